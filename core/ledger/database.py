@@ -3,14 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
-from sqlalchemy.dialects import postgresql, sqlite
 
 from equipoise.errors import InputError, Stopped
 from equipoise.files import sha256
@@ -41,7 +41,7 @@ class Ledger:
         self.name = str(self.path or self.engine.url.set(query={}).render_as_string(hide_password=True))
         self._locker: sa.Connection | None = None
         self._locking = threading.Lock()
-        self._compiled: dict[sa.ClauseElement, str] = {}
+        self._mark = "?" if self.path else "%s"
         self._held: set[str] = set()
         try:
             self._migrate()
@@ -85,21 +85,16 @@ class Ledger:
         with self.begin() as connection:
             return connection.scalar(query)
 
-    def sql(self, statement: sa.ClauseElement) -> str:
-        """A constant statement's text for the driver. Executing that skips SQLAlchemy's work on each row."""
-        if statement not in self._compiled:
-            self._compiled[statement] = str(statement.compile(self.engine))
-        return self._compiled[statement]
-
-    def upsert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-        return sqlite.insert(table) if self.path else postgresql.insert(table)
+    def insert(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Sequence[Any]], end: str = "") -> None:
+        """Add rows that hold all of a table's columns, in order. SQLAlchemy would do work on each row."""
+        if rows:
+            connection.exec_driver_sql(_insert(table, self._mark, end), rows)
 
     def store(self, contents: Mapping[str, bytes]) -> None:
         """Keep blobs, by their digests."""
         if contents:
-            rows = [{"digest": digest, "content": content} for digest, content in sorted(contents.items())]
             with self.begin() as connection:
-                connection.execute(self.upsert(blobs).on_conflict_do_nothing(), rows)
+                self.insert(connection, blobs, sorted(contents.items()), "ON CONFLICT DO NOTHING")
 
     def blob(self, digest: str) -> bytes:
         content = self.scalar(sa.select(blobs.c.content).where(blobs.c.digest == digest))
@@ -109,7 +104,8 @@ class Ledger:
 
     def add(self, connection: sa.Connection, account: str, amount: int) -> int:
         """Add to an account and give its total. The row stays locked until the transaction ends."""
-        return int(connection.exec_driver_sql(self.sql(_ADD), {"name": account, "amount": amount}).scalar_one())
+        adding = "ON CONFLICT (name) DO UPDATE SET amount = accounts.amount + excluded.amount RETURNING amount"
+        return int(connection.exec_driver_sql(_insert(accounts, self._mark, adding), (account, amount)).scalar_one())
 
     def book(self, account: str, seconds: float) -> float:
         """Book the next stretch of a shared timetable, and say how long it is until that starts."""
@@ -189,10 +185,10 @@ class Ledger:
                 raise InputError(f"{self.name}: a newer Equipoise wrote this ledger. Upgrade to open it.") from None
 
 
-_ADD = sa.text(
-    f"INSERT INTO {accounts.name} (name, amount) VALUES (:name, :amount) "
-    "ON CONFLICT (name) DO UPDATE SET amount = accounts.amount + excluded.amount RETURNING amount"
-)
+@cache
+def _insert(table: sa.Table, mark: str, end: str) -> str:
+    names = ", ".join(f'"{column.name}"' for column in table.columns)
+    return f"INSERT INTO {table.name} ({names}) VALUES ({', '.join([mark] * len(table.columns))}) {end}"
 
 
 def _sqlite(path: Path) -> sa.Engine:
@@ -201,9 +197,7 @@ def _sqlite(path: Path) -> sa.Engine:
     except OSError as error:
         raise InputError(f"{path.parent}: {error.strerror}. Use a folder that you can write to.") from None
     # The path goes in as a field, since the text of a URL is percent-decoded.
-    engine = sa.create_engine(
-        sa.URL.create("sqlite", database=str(path)), paramstyle="named", connect_args={"timeout": 60}
-    )
+    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
 
     @sa.event.listens_for(engine, "connect")
     def make_durable(connection: Any, _: object) -> None:

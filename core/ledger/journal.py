@@ -4,15 +4,17 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from equipoise.files import canonical, sha256
 from equipoise.ledger.run import ATTEMPT_REPLY, UNIT_OUTCOME, Run, spent_query
 from equipoise.ledger.schema import attempts, blobs, outcomes, replies, units
-from equipoise.units import Outcome, Unit
+from equipoise.units import NOTHING, Outcome, Unit
 
 MOST_ATTEMPTS = 2
 
@@ -32,8 +34,7 @@ class Owed:
     attempts: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(NamedTuple):
     """The intent to send, with the money that it reserves."""
 
     unit: str
@@ -43,17 +44,15 @@ class Claim:
     reserved: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(NamedTuple):
     unit: str
     outcome: Outcome
     sendings: int = 0
     score: float | None = None
-    record: Mapping[str, Any] = field(default_factory=dict)
+    record: Mapping[str, Any] = NOTHING
 
 
-@dataclass(frozen=True, slots=True)
-class Landing:
+class Landing(NamedTuple):
     """What came of a claim."""
 
     claim: Claim
@@ -63,7 +62,7 @@ class Landing:
     charged: int | None
     http_status: int | None = None
     body: bytes = b""
-    detail: Mapping[str, Any] = field(default_factory=dict)
+    detail: Mapping[str, Any] = NOTHING
     ending: Ending | None = None
 
 
@@ -120,12 +119,15 @@ def owed_units(run: Run, stage: str, number: int) -> list[Owed]:
     ]
     if claims:
         commit(run, [_lost(claim) for claim in claims])
-    query = _pending(run, stage, units, blobs.c.content).outerjoin(blobs, blobs.c.digest == units.c.request)
-    key, owed = run.key, {}
-    for row in sorted(run.ledger.rows(query.where(*in_slice)), key=lambda row: row.position):
-        arm, data = key[row.condition], json.loads(row.data)
-        unit = Unit(row.item, arm, row.seat, row.draw, row.variant, data=data, stratum=row.stratum)
-        owed[row.unit] = Owed(row.unit, unit, row.block, row.request, row.content, row.prompt_bound, row.output_cap)
+    place = [units.c[name] for name in ("unit", "item", "condition", "seat", "draw", "variant", "stratum", "data")]
+    call = (units.c.block, units.c.request, blobs.c.content, units.c.prompt_bound, units.c.output_cap)
+    query = _pending(run, stage, *place, *call).outerjoin(blobs, blobs.c.digest == units.c.request)
+    # Sorted here, since SQLite would copy the requests to sort them.
+    found = sorted(run.ledger.rows(query.add_columns(units.c.position).where(*in_slice)), key=itemgetter(-1))
+    key, loads, owed = run.key, cache(json.loads), {}
+    for id, item, code, seat, draw, variant, stratum, data, *sending, _ in found:
+        unit = Unit(item, key[code], seat, draw, variant, None, NOTHING, loads(data), None, stratum)
+        owed[id] = Owed(id, unit, *sending)
     for row in history:
         if row.unit in owed:
             owed[row.unit].sendings += 1
@@ -168,56 +170,43 @@ def commit(
     ceiling: int | None = None,
 ) -> tuple[int, int]:
     """One durable transaction. Gives how many of the claims fit under the ceiling, and the total now committed."""
-    account, at = f"run {run.id}", time.time()
+    with run.ledger.begin() as connection:
+        return write(connection, run, landings, endings, claims, ceiling)
+
+
+def write(
+    connection: sa.Connection,
+    run: Run,
+    landings: Sequence[Landing],
+    endings: Sequence[Ending],
+    claims: Sequence[Claim],
+    ceiling: int | None,
+) -> tuple[int, int]:
+    """As `commit`, in a transaction that the caller ends."""
+    ledger, account, at = run.ledger, f"run {run.id}", time.time()
     asked = sum(claim.reserved or 0 for claim in claims)
     settled = sum((landing.charged or 0) - (landing.claim.reserved or 0) for landing in landings)
     ended = [*endings, *(landing.ending for landing in landings if landing.ending)]
-    with run.ledger.begin() as connection:
-        total = run.ledger.add(connection, account, settled + asked)
-        granted = affordable(claims, None if ceiling is None else ceiling - total + asked)
-        if refused := sum(claim.reserved or 0 for claim in claims[granted:]):
-            total = run.ledger.add(connection, account, -refused)
-        if landings:
-            connection.exec_driver_sql(
-                run.ledger.sql(_ADD_REPLY), [_reply_row(run, landing, at) for landing in landings]
-            )
-        if ended:
-            connection.exec_driver_sql(run.ledger.sql(_ADD_OUTCOME), [_outcome_row(run, ending) for ending in ended])
-        if granted:
-            connection.exec_driver_sql(
-                run.ledger.sql(_ADD_ATTEMPT), [_attempt_row(run, claim, at) for claim in claims[:granted]]
-            )
+    total = ledger.add(connection, account, settled + asked)
+    granted = affordable(claims, None if ceiling is None else ceiling - total + asked)
+    if refused := sum(claim.reserved or 0 for claim in claims[granted:]):
+        total = ledger.add(connection, account, -refused)
+    ledger.insert(connection, replies, [_reply_row(run, landing, at) for landing in landings])
+    ledger.insert(connection, outcomes, [_outcome_row(run, ending) for ending in ended])
+    ledger.insert(connection, attempts, [_attempt_row(run, claim, at) for claim in claims[:granted]])
     return granted, total
 
 
-_ADD_ATTEMPT, _ADD_REPLY, _ADD_OUTCOME = attempts.insert(), replies.insert(), outcomes.insert()
+def _attempt_row(run: Run, claim: Claim, at: float) -> tuple[Any, ...]:
+    return run.id, claim.unit, claim.number, claim.attempt, claim.request, at, claim.reserved
 
 
-def _attempt_row(run: Run, claim: Claim, at: float) -> dict[str, Any]:
-    place = {"run": run.id, "unit": claim.unit, "number": claim.number, "attempt": claim.attempt}
-    return place | {"request": claim.request, "reserved": claim.reserved, "sent_at": at}
+def _reply_row(run: Run, landing: Landing, at: float) -> tuple[Any, ...]:
+    claim, detail = landing.claim, canonical(dict(landing.detail))
+    facts = (landing.cause, landing.counts, landing.dead, landing.http_status)
+    digest = sha256(canonical((*claim, *facts, landing.charged, detail, sha256(landing.body))))
+    return run.id, claim.unit, claim.number, at, *facts, landing.body, landing.charged, detail, digest
 
 
-def _reply_row(run: Run, landing: Landing, at: float) -> dict[str, Any]:
-    claim = landing.claim
-    facts = {
-        "cause": landing.cause,
-        "counts": landing.counts,
-        "dead": landing.dead,
-        "http_status": landing.http_status,
-        "charged": landing.charged,
-        "detail": canonical(landing.detail),
-    }
-    sent = [claim.unit, claim.number, claim.attempt, claim.request, claim.reserved]
-    digest = sha256(canonical([*sent, *facts.values(), sha256(landing.body)]))
-    place = {"run": run.id, "unit": claim.unit, "number": claim.number}
-    return place | facts | {"ended_at": at, "body": landing.body, "digest": digest}
-
-
-def _outcome_row(run: Run, ending: Ending) -> dict[str, Any]:
-    place = {"run": run.id, "unit": ending.unit, "sendings": ending.sendings}
-    return place | {
-        "outcome": ending.outcome.value,
-        "score": ending.score,
-        "record": canonical(ending.record),
-    }
+def _outcome_row(run: Run, ending: Ending) -> tuple[Any, ...]:
+    return run.id, ending.unit, ending.outcome.value, ending.score, ending.sendings, canonical(dict(ending.record))

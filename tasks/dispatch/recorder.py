@@ -3,19 +3,19 @@
 import asyncio
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
 from equipoise.home import daily_cap, home
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import Claim, Ending, Landing, affordable, commit, spent
+from equipoise.ledger.journal import Claim, Ending, Landing, affordable, commit, spent, write
 from equipoise.ledger.run import Run
 from equipoise.spec import Dispatch
-from equipoise.tasks.dispatch.signals import Signals
+from equipoise.tasks.dispatch.signals import PaidWork, Signals
 from equipoise.tasks.wire.prices import pico
 
 BALLAST_BYTES = 8 * 1024**2
-GROUP_S = 0.008
 
 
 class Day:
@@ -69,10 +69,8 @@ class Recorder:
         self._landings: list[Landing] = []
         self._endings: list[Ending] = []
         self._landed: list[asyncio.Future[bool]] = []
-        self._due = False
-        self._flushed_at = 0.0
-        self.patient = False
-        """While calls are claimed ahead of their turn, a commit can wait to serve more of them."""
+        self._writer: PaidWork | None = None
+        self._disk = stack.enter_context(ThreadPoolExecutor(1))
         # Room to give back when the disk fills, so that the replies in flight are still kept.
         self._ballast = run.ledger.path and run.ledger.path.with_name(".ballast")
         if self._ballast:
@@ -112,23 +110,30 @@ class Recorder:
         self._landed.append(durable := self._promise())
         return durable
 
-    def _promise(self) -> "asyncio.Future[bool]":
-        loop = asyncio.get_running_loop()
-        if not self._due:
-            self._due = True
-            # Two turns of the loop let a landing and the claim that takes its place share one commit.
-            loop.call_at(self._flushed_at + GROUP_S * self.patient, loop.call_soon, loop.call_soon, self._flush)
-        return loop.create_future()
+    async def finish(self) -> None:
+        if self._writer:
+            await asyncio.wait([self._writer])
 
-    def _flush(self) -> None:
+    def _promise(self) -> "asyncio.Future[bool]":
+        if self._writer is None or self._writer.done():
+            self._writer = PaidWork(self._write_groups())
+        return self._writer.get_loop().create_future()
+
+    async def _write_groups(self) -> None:
+        while self._claims or self._landed:
+            # Two turns of the loop let a landing and the claim that takes its place share one commit.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            await self._flush()
+
+    async def _flush(self) -> None:
         claims, landings, endings, landed = self._claims, self._landings, self._endings, self._landed
-        self._claims, self._landings, self._endings, self._landed, self._due = [], [], [], [], False
-        granted, durable, self._flushed_at = 0, False, asyncio.get_running_loop().time()
+        self._claims, self._landings, self._endings, self._landed = [], [], [], []
+        granted, durable = 0, False
         try:
             try:
-                granted = self._commit(
-                    landings, endings, [] if self._signals.halted else [claim for claim, _ in claims]
-                )
+                asked = [] if self._signals.halted else [claim for claim, _ in claims]
+                granted = await self._commit(landings, endings, asked)
             except LedgerFault as fault:
                 self._signals.halt(str(fault))
                 if self._ballast:
@@ -146,15 +151,19 @@ class Recorder:
                 if not promise.done():
                     promise.set_result(answer)
 
-    def _commit(self, landings: list[Landing], endings: list[Ending], claims: list[Claim]) -> int:
+    async def _commit(self, landings: list[Landing], endings: list[Ending], claims: list[Claim]) -> int:
         for landing in landings:
             self.day.settle(landing.claim, landing.charged)
         claims = claims[: self.day.reserve(claims)]
-        granted, self.committed = commit(self._run, landings, endings, claims, self.ceiling)
-        for claim in claims[granted:]:
-            self.day.settle(claim, 0)
-        self.flying += sum(claim.reserved or 0 for claim in claims[:granted])
-        self.flying -= sum(landing.claim.reserved or 0 for landing in landings)
+        with ExitStack() as transaction:
+            connection = transaction.enter_context(self._run.ledger.begin())
+            granted, self.committed = write(connection, self._run, landings, endings, claims, self.ceiling)
+            for claim in claims[granted:]:
+                self.day.settle(claim, 0)
+            self.flying += sum(claim.reserved or 0 for claim in claims[:granted])
+            self.flying -= sum(landing.claim.reserved or 0 for landing in landings)
+            # Only the wait for the disk leaves the loop: a thread that wrote the rows would fight it for the GIL.
+            await asyncio.get_running_loop().run_in_executor(self._disk, transaction.pop_all().close)
         return granted
 
     def _close(self) -> None:

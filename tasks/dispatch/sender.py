@@ -18,7 +18,7 @@ from equipoise.tasks.dispatch.landing import excerpt, landing_of
 from equipoise.tasks.dispatch.pace import Pace, shares
 from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.tasks.dispatch.seats import client_for
-from equipoise.tasks.dispatch.signals import Halted, Signals
+from equipoise.tasks.dispatch.signals import Halted, PaidWork, Signals
 from equipoise.tasks.dispatch.transport import Transport
 from equipoise.tasks.job import Job, Progress, control
 from equipoise.tasks.render.units import treatment
@@ -35,12 +35,6 @@ CURES = {
 # Prefect kills a cancelled flow's process after 30 s.
 GRACE_S = 25
 OnDead = Callable[[Owed, Landing], None]
-
-
-class _Call(asyncio.Task[None]):
-    def cancel(self, msg: object = None) -> bool:
-        # Prefect's cancel breaks out of the event loop, and asyncio then cancels every task. A paid call goes on.
-        return self.get_loop().is_running() and super().cancel(msg)
 
 
 class Sender:
@@ -81,6 +75,7 @@ class Sender:
                 task.cancel()
             control().on_progress(self.progress())
             await self._transport.aclose()
+            await self.recorder.finish()
             self._stack.close()
 
     async def drain(self) -> None:
@@ -149,7 +144,7 @@ class Sender:
             await self.signals.changed()
         pace.busy += 1
         pace.fresh += not owed.attempts
-        call = _Call(self._call(owed, key, on_dead))
+        call = PaidWork(self._call(owed, key, on_dead))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         return call
@@ -198,13 +193,17 @@ class Sender:
         name, cell = owed.unit.seat, (owed.unit.arm, owed.unit.seat)
         pace, client = self.paces[name], self._clients[name]
         sent_at = await pace.turn(owed, self.budget.prompt_tokens(name, owed.prompt_bound))
-        ahead = self.recorder.patient = pace.ahead > 0
+        ahead = pace.ahead > 0
         async with nullcontext() if ahead else self._at_once:
             if (claim := await self._claim(owed)) is None:
                 return None
             owed.sendings += 1
+            request = addressed(client.seat, owed.body)
             async with self._at_once if ahead else nullcontext():
-                response = await client.send(addressed(client.seat, owed.body))
+                arrival = await client.exchange(request)
+        if ahead:
+            await self.signals.beat()  # Replies cost less to read and commit in groups, and their places are taken.
+        response = client.read(arrival)
         kind = response.kind
         if response.cause == "bad_request" and cell in self._answered:
             kind = Kind.PROVIDER  # Its parameters have been accepted, so the fault is not the whole seat's.

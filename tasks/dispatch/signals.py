@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from equipoise.errors import Stopped
 
+BEAT_S = 0.01
+
 
 class Halted(Stopped):
     """Why a run stopped. `state` names it in Prefect."""
@@ -14,11 +16,20 @@ class Halted(Stopped):
         self.state = state
 
 
+class PaidWork(asyncio.Task[None]):
+    """Prefect's cancel breaks out of the event loop, and asyncio then cancels every task. This one goes on."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return self.get_loop().is_running() and super().cancel(msg)
+
+
 class Signals:
     def __init__(self) -> None:
         self.halted: Halted | None = None
         self._halt = asyncio.Event()
         self._change = asyncio.Event()
+        self._beat = asyncio.Event()
+        self._beat.set()
 
     def halt(self, reason: str, state: str = "Stopped") -> None:
         """Start no more calls. The first reason stands."""
@@ -33,6 +44,13 @@ class Signals:
     async def changed(self, within: float | None = None) -> None:
         """Wait for a call to land or end, or for a halt."""
         await self._wait(self._change, within)
+
+    async def beat(self) -> None:
+        """Wait a moment, and go on together with all who began to wait in it."""
+        if self._beat.is_set():
+            self._beat.clear()
+            asyncio.get_running_loop().call_later(BEAT_S, self._beat.set)
+        await self._beat.wait()
 
     async def sleep(self, seconds: float) -> None:
         """Sleep, but not past a halt."""

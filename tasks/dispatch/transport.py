@@ -12,6 +12,10 @@ import aiohttp
 import httpx
 from yarl import URL
 
+from equipoise.tasks.wire.client import body_of
+
+_timeout = cache(aiohttp.ClientTimeout)
+
 
 @cache
 def _trust() -> SSLContext:
@@ -53,11 +57,11 @@ class Transport(httpx.AsyncBaseTransport):
                 request.method,
                 url,
                 headers=request.headers.multi_items(),
-                data=request.content or None,
+                data=body_of(request) or None,
                 allow_redirects=False,
                 proxy=proxy,
                 ssl=_trust() if url.scheme == "https" else True,
-                timeout=aiohttp.ClientTimeout(connect=request.extensions["timeout"]["connect"]),
+                timeout=_timeout(connect=request.extensions["timeout"]["connect"]),
             )
         except (
             aiohttp.ClientConnectorError,

@@ -16,7 +16,7 @@ import httpx
 from equipoise import __version__
 from equipoise.files import canonical, now
 from equipoise.spec import Seat
-from equipoise.tasks.wire.client import Client
+from equipoise.tasks.wire.client import Client, body_of
 from equipoise.tasks.wire.requests import Request
 
 CAPTURES_FORMAT = 1
@@ -69,7 +69,7 @@ class Capture(httpx.AsyncBaseTransport):
 
     def _keep(self, request: Any) -> None:
         headers = {name: value for name, value in request.headers.items() if name not in _LEFT_OUT}
-        self.arrived.append(Request(str(request.url), headers, request.content))
+        self.arrived.append(Request(str(request.url), headers, body_of(request)))
 
 
 Stack = Callable[[Capture], Any]

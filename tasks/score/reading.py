@@ -1,8 +1,7 @@
 """Turns a stage's record into a unit's outcome. Dispatch and rescoring both go through here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from equipoise.adapter import Stage
 from equipoise.errors import describe
@@ -13,16 +12,15 @@ from equipoise.units import Outcome, Record, Reply, Unit
 LONGEST_TEXT = 200_000
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     outcome: Outcome
-    cause: str = "ok"
-    score: float | None = None
-    record: dict[str, Any] = field(default_factory=dict)
+    cause: str
+    score: float | None
+    record: dict[str, Any]
 
 
 def harness_error(reason: str, **kept: Any) -> Reading:
-    return Reading(Outcome.HARNESS_ERROR, record={"reason": reason, **kept})
+    return Reading(Outcome.HARNESS_ERROR, "ok", None, {"reason": reason, **kept})
 
 
 def read_reply(stage: Stage, unit: Unit, reply: Reply) -> Reading:

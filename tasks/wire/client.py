@@ -4,8 +4,6 @@ import asyncio
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import httpx
@@ -17,7 +15,12 @@ from equipoise.tasks.wire.requests import Request, base_url
 
 # A shorter key is a placeholder such as "EMPTY", and striking it out would damage real replies.
 SHORTEST_SECRET = 8
-_url = lru_cache(maxsize=256)(httpx.URL)
+Arrival = tuple[int | None, Mapping[str, str], bytes, Response | None]
+"""A status, headers and a body, as far as they came, and the fault that cut them short."""
+
+
+def body_of(request: httpx.Request) -> bytes:
+    return b"".join(request.stream) if type(request.stream) is httpx.ByteStream else request.content
 
 
 class Client:
@@ -36,6 +39,9 @@ class Client:
         self._timeout_s = timeout_s
         self._max_bytes = max_bytes
         self._headers = {"user-agent": f"equipoise/{__version__}"}
+        self._heads: dict[object, tuple[httpx.URL, httpx.Headers]] = {}
+        # Connecting gets less time than the call, so that it is told apart from a late reply.
+        self._extensions = {"timeout": {"connect": min(timeout_s / 2, 10)}}
         self._secret: re.Pattern[bytes] | None = None
         if key:
             self._headers |= {"x-api-key": key} if seat.api == "anthropic" else {"authorization": f"Bearer {key}"}
@@ -49,38 +55,41 @@ class Client:
 
     async def deliver(self, request: Request) -> httpx.Response:
         """Hand the request to the transport."""
-        # Connecting gets less time than the call, so that it is told apart from a late reply.
-        extensions = {"timeout": {"connect": min(self._timeout_s / 2, 10)}}
-        url, method = _url(request.url), "POST" if request.body else "GET"
-        headers = {**request.headers, **self._headers, "content-length": str(len(request.body))}
+        if (head := (request.url, *request.headers.items())) not in self._heads:
+            self._heads[head] = httpx.URL(request.url), httpx.Headers({**request.headers, **self._headers})
+        (url, headers), method = self._heads[head], "POST" if request.body else "GET"
         # Given a stream, httpx adds no headers of its own, which is half the cost of a request.
-        sent = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(request.body), extensions=extensions)
-        sent.read()
+        body = httpx.ByteStream(request.body)
+        sent = httpx.Request(method, url, headers=headers, stream=body, extensions=self._extensions)
         return await self._transport.handle_async_request(sent)
 
     async def send(self, request: Request) -> Response:
-        status, headers, body, fault = await self._exchange(request)
+        return self.read(await self.exchange(request))
+
+    def read(self, arrival: Arrival) -> Response:
+        status, headers, body, fault = arrival
         if status is not None and fault is None:
             return parse(self.seat.api, status, headers, body)
         assert fault is not None
-        return replace(fault, status=status, body=body, message=self.redact(fault.message.encode()).decode())
+        return fault._replace(status=status, body=body, message=self.redact(fault.message.encode()).decode())
 
     async def get(self, path: str, *, from_root: bool = False) -> Any:
         """JSON from a path under the seat's address, or None."""
         base = base_url(self.seat).removesuffix("/v1" if from_root else "")
-        status, _, body, fault = await self._exchange(Request(base + path, {}, b""))
+        status, _, body, fault = await self.exchange(Request(base + path, {}, b""))
         try:
             return json.loads(body) if status == 200 and fault is None else None
         except (ValueError, RecursionError):
             return None
 
-    async def _exchange(self, request: Request) -> tuple[int | None, Mapping[str, str], bytes, Response | None]:
+    async def exchange(self, request: Request) -> Arrival:
         status, fault, body = None, None, bytearray()
         headers: Mapping[str, str] = {}
         try:
             # httpx's own read timeout starts again with each chunk, so a trickle would never end.
             async with asyncio.timeout(self._timeout_s):
                 response = await self.deliver(request)
+                response.headers.encoding = "latin-1"  # Or httpx tries one after another on them all.
                 status, headers = response.status_code, response.headers
                 assert isinstance(response.stream, httpx.AsyncByteStream)
                 try:

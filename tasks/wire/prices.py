@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from operator import mul
 
 from equipoise.spec import Seat
 from equipoise.tasks.wire.replies import Response
@@ -43,4 +44,4 @@ class Tariff:
             return pico(response.cost_usd)
         if self.rates is None or response.usage is None:
             return None
-        return sum(tokens * rate for tokens, rate in zip(response.usage, self.rates, strict=True))
+        return int(sum(map(mul, response.usage, self.rates)))

@@ -2,8 +2,9 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from equipoise.tasks.wire.failures import KINDS, Kind, classify, retry_after
@@ -27,8 +28,7 @@ class Usage(NamedTuple):
         return self.input + self.cache_read + self.cache_write
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(NamedTuple):
     cause: str
     status: int | None = None
     body: bytes = b""
@@ -48,7 +48,7 @@ class Response:
 
 def parse(api: str, status: int, headers: Mapping[str, str], body: bytes) -> Response:
     try:
-        data = _loads(body.decode("utf-8-sig", "replace"))
+        data = _loads(body.removeprefix(BOM_UTF8).decode("utf-8", "replace"))
     except (ValueError, RecursionError):
         data = None
     if isinstance(data, list) and data:

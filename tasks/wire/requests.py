@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from equipoise.spec import Seat
 from equipoise.units import Prompt, Tool
@@ -32,8 +31,7 @@ _HEADERS = {
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=dict).encode
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(NamedTuple):
     """All that goes out, but for the key."""
 
     url: str
@@ -60,8 +58,10 @@ def _server_at(url: str) -> str | None:
 
 
 def output_cap(params: Mapping[str, Any]) -> int | None:
-    cap = next((params[name] for name in CAP_NAMES if name in params), None)
-    return cap if type(cap) is int and 0 < cap < 2**31 else None
+    for name in CAP_NAMES:
+        if name in params:
+            return cap if type(cap := params[name]) is int and 0 < cap < 2**31 else None
+    return None
 
 
 def addressed(seat: Seat, body: bytes) -> Request:

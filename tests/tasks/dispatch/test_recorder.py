@@ -1,0 +1,58 @@
+"""Commits, on a disk that is slow or fails, with calls claimed at their turn and ahead of it."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
+
+from equipoise.files import sha256
+from equipoise.tasks.dispatch import pace
+from tests.support import run_plain, write_study
+
+
+@pytest.fixture(params=[8, 32], ids=["at their turn", "ahead"])
+def concurrency(request, monkeypatch):
+    monkeypatch.setattr(pace, "TORRENT", 0)  # However slow this machine is, 32 at once are claimed ahead.
+    return request.param
+
+
+def before_each_write_commits(monkeypatch, act):
+    def commit(dialect, connection):
+        if connection.in_transaction:
+            act()
+        connection.commit()
+
+    monkeypatch.setattr(SQLiteDialect, "do_commit", commit)
+
+
+def test_no_request_leaves_before_its_claim_is_durable(tmp_path, provider, monkeypatch, concurrency):
+    def answer(call):
+        with closing(sqlite3.connect(tmp_path / "runs/ledger.sqlite")) as ledger:
+            claimed = ledger.execute("SELECT 1 FROM attempts WHERE request = ?", [sha256(call.raw)]).fetchall()
+        return "claimed" if claimed else "unclaimed"
+
+    provider.answer = answer
+    before_each_write_commits(monkeypatch, lambda: time.sleep(0.03))
+    result = run_plain(write_study(tmp_path, provider.url, 80, dispatch=f"concurrency = {concurrency}"))
+    assert [call.answer for call in provider.calls] == ["claimed"] * 160
+    assert provider.most_open <= concurrency
+    assert result["verification"]["verified"]
+
+
+def test_a_commit_that_fails_loses_no_reply_and_sends_nothing_twice(tmp_path, provider, monkeypatch, concurrency):
+    faults = [sqlite3.OperationalError("disk I/O error")]
+
+    def fail_once():
+        if len(provider.calls) > 40 and faults:
+            raise faults.pop()
+
+    before_each_write_commits(monkeypatch, fail_once)
+    folder = write_study(tmp_path, provider.url, 200, dispatch=f"concurrency = {concurrency}")
+    stopped = run_plain(folder)
+    assert "the disk is full" in stopped["reasons"][0]
+    assert 40 < stopped["units"]["scored"] == len(provider.calls) < 400
+    result = run_plain(folder)
+    assert (result["units"]["scored"], len(provider.calls), result["retried"]) == (400, 400, 0)
+    assert result["verification"]["verified"]
