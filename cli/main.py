@@ -30,7 +30,7 @@ for module in (running, review, serving, audit, chess):
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # Imports and plans make many objects and few cycles.
+    gc.set_threshold(50_000, 50)  # Imports and plans make many objects and few cycles.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -6,6 +6,7 @@ from typing import Any, ParamSpec
 
 from prefect import get_run_logger
 from prefect.client.schemas.objects import State
+from prefect.context import SyncClientContext
 from prefect.events import emit_event
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
@@ -53,7 +54,8 @@ def truthful(body: Callable[P, Awaitable[dict[str, Any]]]) -> Callable[P, Corout
         caller = control()
         caller.flow_run_id = flow_run.id
         try:
-            result: dict[str, Any] | EquipoiseError = await body(*args, **kwargs)
+            with SyncClientContext.get_or_create():  # Or each task and artifact loads the certificates anew.
+                result: dict[str, Any] | EquipoiseError = await body(*args, **kwargs)
         except EquipoiseError as error:
             get_run_logger().error("%s", error)
             result = error

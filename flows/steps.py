@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from equipoise.errors import InputError, Stopped, suggest
 
 if TYPE_CHECKING:
+    from equipoise.study import Study
     from equipoise.tasks.job import Control
 
 Json = dict[str, Any]
@@ -47,7 +48,7 @@ def preflight(folder: str | Path, *, flow: bool = False) -> Json:
 
     study = load_study(folder)
     if flow:
-        return drive_flow("preflight_flow", study.folder, study.spec.name, None)
+        return drive_flow("preflight_flow", study, None)
     if not (study.folder / "runs" / "ledger.sqlite").exists():  # A PostgreSQL ledger would need the network.
         return preflight_study(study)
     from equipoise.flows.runs import freeze_checks
@@ -103,9 +104,7 @@ def watched_run(folder: str | Path, *, new: bool, reason: str, control: "Control
             return summary_of(current, study.folder)
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
-    source, name = study.folder, study.spec.name
-    del study, current  # The flow loads its own, and a large study should not be held twice.
-    return _until_stopped(source, "run", lambda: drive_flow("run_flow", source, name, control, new=new, reason=reason))
+    return _until_stopped(study.folder, "run", lambda: drive_flow("run_flow", study, control, new=new, reason=reason))
 
 
 def pilot(folder: str | Path, *, blocks: int = 8, local: bool | str = False) -> Json:
@@ -119,9 +118,7 @@ def watched_pilot(folder: str | Path, *, blocks: int, local: bool | str, control
 
     study, model = load_study(folder), LOCAL_MODEL if local is True else local or None
     return _until_stopped(
-        study.folder,
-        "pilot",
-        lambda: drive_flow("pilot_flow", study.folder, study.spec.name, control, blocks=blocks, local=model),
+        study.folder, "pilot", lambda: drive_flow("pilot_flow", study, control, blocks=blocks, local=model)
     )
 
 
@@ -135,14 +132,14 @@ def critique(folder: str | Path, *, seats: Sequence[str] = (), answers: Mapping[
     study = load_study(folder)
     if answers is None:
         asked = list(critique_study(study, seats).spec.seats)
-        drive_flow("critique_flow", study.folder, study.spec.name, None, seats=asked)
+        drive_flow("critique_flow", study, None, seats=asked)
     with study_ledger(study.folder, study.spec.dispatch.ledger) as ledger:
         runs = list_runs(ledger, study.spec.name, "critique")
         record_answers(runs, answers or {})
         return critiques(runs)
 
 
-def drive_flow(flow: str, folder: Path, study: str, control: "Control | None", **parameters: Any) -> Json:
+def drive_flow(flow: str, study: "Study", control: "Control | None", **parameters: Any) -> Json:
     from equipoise.flows.server import silence_telemetry
 
     silence_telemetry()
@@ -150,7 +147,9 @@ def drive_flow(flow: str, folder: Path, study: str, control: "Control | None", *
     from equipoise.flows.drive import drive
     from equipoise.tasks.job import Control
 
-    return drive(getattr(flows, flow), control or Control(), study, folder=str(folder), **parameters)
+    control = control or Control()
+    control.study = study
+    return drive(getattr(flows, flow), control, study.spec.name, folder=str(study.folder), **parameters)
 
 
 def _until_stopped(folder: Path, kind: str, work: Callable[[], Json]) -> Json:

@@ -17,13 +17,13 @@ from equipoise.flows.states import truthful
 from equipoise.flows.workers import fan_out
 from equipoise.ledger.database import Ledger, LedgerFault
 from equipoise.ledger.run import Run, list_runs
-from equipoise.study import Study, load_study
+from equipoise.study import Study
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.critic import critique_study
 from equipoise.tasks.dispatch.seats import read_keys, ready_seats
 from equipoise.tasks.dispatch_task import dispatch, read_secrets
 from equipoise.tasks.freeze import freeze_next, freeze_study, note_resume, open_run
-from equipoise.tasks.job import Job, control
+from equipoise.tasks.job import Job, control, study_in
 from equipoise.tasks.preflight_task import preflight
 from equipoise.tasks.render_task import render
 from equipoise.tasks.report_task import publish, report
@@ -58,14 +58,14 @@ def _named(what: str) -> Any:
 @truthful
 async def preflight_flow(folder: Folder) -> dict[str, Any]:
     """Render, check and price a study. Nothing is sent."""
-    return preflight(load_study(folder))
+    return preflight(study_in(folder))
 
 
 @flow(name="equipoise-run", flow_run_name=_named("run"))
 @truthful
 async def run_flow(folder: Folder, new: New = False, reason: Reason = "") -> dict[str, Any]:
     """Take a study from its file to a verified report, resuming where it stopped."""
-    study = load_study(folder)
+    study = study_in(folder)
     async with _alone(study) as ledger:
         run = _resumable(study, ledger, new, reason)
         if run is None:
@@ -79,7 +79,7 @@ async def run_flow(folder: Folder, new: New = False, reason: Reason = "") -> dic
 @truthful
 async def pilot_flow(folder: Folder, blocks: int = 8, local: str | None = None) -> dict[str, Any]:
     """Run a few blocks, apart from the registered runs."""
-    study = pilot_study(load_study(folder), blocks, local)
+    study = pilot_study(study_in(folder), blocks, local)
     async with _alone(study) as ledger:
         return await carry_out(Job(study, freeze_study(study, ledger, preflight(study, pilot=True), "pilot")))
 
@@ -88,7 +88,7 @@ async def pilot_flow(folder: Folder, blocks: int = 8, local: str | None = None) 
 @truthful
 async def critique_flow(folder: Folder, seats: list[str]) -> dict[str, Any]:
     """Show the design to the critics."""
-    study = critique_study(load_study(folder), seats)
+    study = critique_study(study_in(folder), seats)
     async with _alone(study) as ledger:
         await send_all(Job(study, freeze_study(study, ledger, preflight(study, pilot=True), "critique")))
     return {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from equipoise.ledger.run import Run
-from equipoise.study import Study
+from equipoise.study import Study, load_study
 from equipoise.tasks.analysis.wording import money
 
 
@@ -36,6 +36,8 @@ class Control:
     stop: threading.Event = field(default_factory=threading.Event)
     """Send nothing more, and let the calls in flight land."""
     abort: threading.Event = field(default_factory=threading.Event)
+    study: Study | None = None
+    """The study as the caller loaded it."""
     result: dict[str, Any] | Exception | None = None
     flow_run_id: str | None = None
     task_runs: set[object] = field(default_factory=set)
@@ -48,6 +50,10 @@ def control() -> Control:
     if (current := CONTROL.get()) is None:
         CONTROL.set(current := Control())
     return current
+
+
+def study_in(folder: str) -> Study:
+    return control().study or load_study(folder)
 
 
 class Job:

@@ -79,7 +79,8 @@ class Ledger:
 
     def rows(self, query: sa.Executable) -> Iterator[Any]:
         with self.begin() as connection:
-            yield from connection.execute(query, execution_options={"yield_per": 1000})
+            for batch in connection.execute(query, execution_options={"yield_per": 1000}).partitions():
+                yield from batch
 
     def scalar(self, query: sa.Executable) -> Any:
         with self.begin() as connection:

@@ -5,7 +5,7 @@ import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from sys import intern
@@ -30,6 +30,7 @@ ATTEMPT_REPLY = sa.and_(
 )
 # An attempt that is still in flight stands at its reservation.
 CHARGED = sa.case((replies.c.cause.is_(None), attempts.c.reserved), else_=replies.c.charged)
+CONNECTED = replies.c.cause.is_distinct_from("not_connected")
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,16 @@ class Run:
         """Store a stage's units, all or none. Each row has the columns of `units`, with `arm` for `condition`."""
         codes = {arm: code for code, arm in self.key.items()}
         known = set(codes)
-        stream = iter(rows)
+        names = units.columns.keys()
+
+        def stored(row: Mapping[str, Any]) -> tuple[Any, ...]:
+            code = codes.get(row["arm"]) or codes.setdefault(row["arm"], secrets.token_hex(6))
+            return tuple(map({**row, "run": self.id, "stage": stage, "condition": code}.get, names))
+
+        stream = map(stored, rows)
         with self.ledger.begin() as connection:
-            while batch := [dict(row, run=self.id, stage=stage) for row in islice(stream, 5000)]:
-                for row in batch:
-                    arm = str(row.pop("arm"))
-                    row["condition"] = codes.get(arm) or codes.setdefault(arm, secrets.token_hex(6))
-                connection.execute(units.insert(), batch)
+            while batch := list(islice(stream, 5000)):
+                self.ledger.insert(connection, units, batch)
             if new := [{"run": self.id, "condition": codes[arm], "arm": arm} for arm in codes.keys() - known]:
                 connection.execute(conditions.insert(), new)
             if skips:
@@ -115,41 +119,14 @@ class Run:
             .outerjoin(outcomes, UNIT_OUTCOME)
             .where(units.c.run == self.id, units.c.stage == stage)
         )
-        key, rows = self.key, []
-        shared: dict[str, Any] = {"{}": NOTHING}
-        for (
-            unit,
-            item,
-            cluster,
-            code,
-            variant,
-            seat,
-            stratum,
-            draw,
-            at,
-            data,
-            outcome,
-            score,
-            stored,
-        ) in self.ledger.rows(query):
+        key, rows, loads = self.key, [], cache(lambda data: json.loads(data) or NOTHING)
+        for unit, item, cluster, code, variant, seat, stratum, draw, at, data, *ending in self.ledger.rows(query):
+            outcome, score, stored = ending
             record = json.loads(stored) if stored else NOTHING
-            rows.append(
-                Row(
-                    *(unit, stage, intern(item), intern(cluster), key[code], intern(variant), intern(seat)),
-                    *(
-                        intern(stratum),
-                        draw,
-                        at,
-                        Outcome(outcome or "pending"),
-                        score,
-                        record.get("text", ""),
-                    ),
-                    fields=record.get("fields") or NOTHING,
-                    data=shared[data] if data in shared else shared.setdefault(data, json.loads(data)),
-                    reason=record.get("reason"),
-                    route=record.get("route") and intern(record["route"]),
-                )
-            )
+            where = intern(item), intern(cluster), key[code], intern(variant), intern(seat), intern(stratum), draw, at
+            read = score, record.get("text", ""), record.get("fields") or NOTHING, loads(data), record.get("reason")
+            route = record.get("route")
+            rows.append(Row(unit, stage, *where, Outcome(outcome or "pending"), *read, route and intern(route)))
         return sorted(rows, key=lambda row: row.position)
 
     def cells(self) -> list[dict[str, Any]]:
@@ -177,6 +154,14 @@ class Run:
         [(retried, charged, unknown)] = self.ledger.rows(query.where(attempts.c.run == self.id))
         return {"retried": retried, "spend_usd": None if unknown else usd(charged or 0)}
 
+    def bills(self) -> Iterator[tuple[str, str, str, int | None, dict[str, Any]]]:
+        """The stage, seat, arm, picodollars and detail of each request that may have reached a provider."""
+        query = sa.select(units.c.stage, units.c.seat, units.c.condition, CHARGED, replies.c.detail)
+        query = query.select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, UNIT_ATTEMPT))
+        key, loads = self.key, lru_cache(1024)(json.loads)
+        for stage, seat, code, charged, detail in self.ledger.rows(query.where(attempts.c.run == self.id, CONNECTED)):
+            yield stage, seat, key[code], charged, loads(detail or "{}")
+
     def attempts(self, *, dead: bool = False, bodies: bool = False) -> Iterator[dict[str, Any]]:
         """Each request that may have reached a provider, or with `dead` the attrition log."""
         query = (
@@ -184,12 +169,12 @@ class Run:
             .add_columns(attempts.c.attempt, attempts.c.sent_at, replies.c.ended_at, replies.c.cause, replies.c.dead)
             .add_columns(replies.c.counts, replies.c.http_status, replies.c.detail, CHARGED.label("charged"))
             .select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, UNIT_ATTEMPT))
-            .where(
-                attempts.c.run == self.id,
-                replies.c.dead if dead else replies.c.cause.is_distinct_from("not_connected"),
-            )
+            .where(attempts.c.run == self.id, replies.c.dead if dead else CONNECTED)
             .order_by(attempts.c.sent_at, attempts.c.number)
         )
+        if dead:  # Lets the database start from the few dead calls.
+            died = sa.select(replies.c.unit).where(replies.c.run == self.id, replies.c.dead).correlate(None)
+            query = query.where(attempts.c.unit.in_(died))
         if bodies:
             query = query.add_columns(replies.c.body, schema.blobs.c.content)
             query = query.join(schema.blobs, schema.blobs.c.digest == attempts.c.request)

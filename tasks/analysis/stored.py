@@ -10,6 +10,7 @@ from typing import Any
 
 from equipoise.errors import InputError
 from equipoise.files import sha256, write_whole
+from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import graded
@@ -97,22 +98,19 @@ def _usage(run: Run) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     cells: dict[tuple[str, ...], dict[str, Any]] = {}
     served: Counter[tuple[str, ...]] = Counter()
     names = [f"{name}_tokens" for name in Usage._fields]
-    for call in run.attempts():
-        place = (call["stage"], call["seat"], call["arm"])
-        if place not in cells:
+    for stage, seat, arm, charged, detail in run.bills():
+        if (cell := cells.get((stage, seat, arm))) is None:
             zeros = dict.fromkeys(["attempts", "with_usage", *names, "cost_usd"], 0)
-            cells[place] = dict(zip(("stage", "seat", "arm"), place, strict=True)) | zeros
-        cell = cells[place]
+            cell = cells[stage, seat, arm] = {"stage": stage, "seat": seat, "arm": arm} | zeros
         cell["attempts"] += 1
-        cell["with_usage"] += "usage" in call
-        for name, tokens in zip(names, call.get("usage", ()), strict=False):
+        cell["with_usage"] += "usage" in detail
+        for name, tokens in zip(names, detail.get("usage", ()), strict=False):
             cell[name] += tokens
-        known = None not in (cell["cost_usd"], call["cost_usd"])
-        cell["cost_usd"] = round(cell["cost_usd"] + call["cost_usd"], 12) if known else None
-        if "model" in call:
-            served[call["seat"], call["model"], call.get("route", ""), call.get("fingerprint", "")] += 1
+        cell["cost_usd"] = None if None in (cell["cost_usd"], charged) else cell["cost_usd"] + charged
+        if "model" in detail:
+            served[seat, detail["model"], detail.get("route", ""), detail.get("fingerprint", "")] += 1
     keys = ("seat", "model", "route", "fingerprint", "calls")
-    return [cells[place] for place in sorted(cells)], [
+    return [cell | {"cost_usd": usd(cell["cost_usd"])} for _, cell in sorted(cells.items())], [
         dict(zip(keys, (*who, count), strict=True)) for who, count in sorted(served.items())
     ]
 

@@ -52,6 +52,7 @@ class Transport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, proxy = _route(str(request.url))
+        request.headers.encoding = "utf-8"  # Or httpx tries one after another on them all.
         try:
             response = await self._session.request(
                 request.method,

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -68,8 +69,12 @@ class Capture(httpx.AsyncBaseTransport):
         return self._nothing
 
     def _keep(self, request: Any) -> None:
-        headers = {name: value for name, value in request.headers.items() if name not in _LEFT_OUT}
-        self.arrived.append(Request(str(request.url), headers, body_of(request)))
+        self.arrived.append(Request(str(request.url), _compared(*request.headers.raw), body_of(request)))
+
+
+@lru_cache(maxsize=64)
+def _compared(*headers: tuple[bytes, bytes]) -> Mapping[str, str]:
+    return {name: value for name, value in httpx.Headers(headers).items() if name not in _LEFT_OUT}
 
 
 Stack = Callable[[Capture], Any]

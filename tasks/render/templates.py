@@ -39,6 +39,7 @@ class Template:
         try:
             self.names = frozenset(meta.find_undeclared_variables(_JINJA.parse(source)))
             self._template = _JINJA.from_string(source)
+            self._template.globals = {}  # Jinja would walk its empty chain of them on each rendering.
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             raise InputError(f"{self.place}: the template is broken ({error}). Mend it.") from None
 

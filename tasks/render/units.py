@@ -3,8 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from equipoise.adapter import Stage
 from equipoise.errors import EquipoiseError, InputError, describe
@@ -16,8 +15,7 @@ from equipoise.tasks.wire.requests import CAP_NAMES, build_body
 from equipoise.units import Rows, Unit, unit_id
 
 
-@dataclass(frozen=True, slots=True)
-class Rendered:
+class Rendered(NamedTuple):
     id: str
     unit: Unit
     stratum: str
@@ -78,8 +76,8 @@ def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
             check_units(len(seen))
             body, params = b"", {}
             if stage.read and unit.skip is None:
-                if faults := unknown("a unit", "seat", [unit.seat], study.spec.seats):
-                    raise ValueError(faults[0])
+                if unit.seat not in study.spec.seats:
+                    raise ValueError(*unknown("a unit", "seat", [unit.seat], study.spec.seats))
                 if unit.prompt is None:
                     raise ValueError(f'a unit for the item "{unit.item}" has no prompt')
                 seat, cell = study.spec.seats[unit.seat], (unit.arm, unit.seat)
