@@ -198,7 +198,9 @@ def _sqlite(path: Path) -> sa.Engine:
     except OSError as error:
         raise InputError(f"{path.parent}: {error.strerror}. Use a folder that you can write to.") from None
     # The path goes in as a field, since the text of a URL is percent-decoded.
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60})
+    address = sa.URL.create("sqlite", database=str(path))
+    # A write empties the other connections' caches, so the last one used is used again.
+    engine = sa.create_engine(address, pool_use_lifo=True, connect_args={"timeout": 60})
 
     @sa.event.listens_for(engine, "connect")
     def make_durable(connection: Any, _: object) -> None:

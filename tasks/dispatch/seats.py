@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import PurePath
 from typing import Any
-
-import httpx
 
 from equipoise.errors import CheckFailed, InputError, Stopped
 from equipoise.ledger.database import LedgerFault
@@ -41,11 +40,11 @@ def read_keys(study: Study, secrets: Mapping[str, str] | None) -> dict[str, str]
     return keys
 
 
-def client_for(job: Job, name: str, transport: httpx.AsyncBaseTransport) -> Client:
+def client_maker(job: Job, name: str) -> Callable[[Transport], Client]:
     seat, rules = job.study.spec.seats[name], job.study.spec.dispatch
     if name in job.addresses:
         seat = seat.model_copy(update={"base_url": job.addresses[name]})
-    return Client(seat, transport, job.keys.get(name), rules.timeout_s, rules.max_reply_bytes)
+    return partial(Client, seat, key=job.keys.get(name), timeout_s=rules.timeout_s, max_bytes=rules.max_reply_bytes)
 
 
 @asynccontextmanager
@@ -59,7 +58,7 @@ async def ready_seats(job: Job, secrets: Mapping[str, str] | None) -> AsyncItera
     with ExitStack() as servers:
         _start_local(job, {name: seat for name, seat in seats.items() if seat.api == "local"}, servers)
         async with Transport() as transport:
-            clients = {name: client_for(job, name, transport) for name in seats}
+            clients = {name: client_maker(job, name)(transport) for name in seats}
             for name, client in clients.items():
                 if client.seat.loras:
                     job.run.note("loras", seat=name, served=await _served_loras(name, client))

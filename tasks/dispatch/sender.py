@@ -14,12 +14,12 @@ from equipoise.ledger.database import LedgerFault, usd
 from equipoise.ledger.journal import Claim, Ending, Landing, Owed
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.dispatch.budget import Budget
+from equipoise.tasks.dispatch.courier import Courier
 from equipoise.tasks.dispatch.landing import excerpt, landing_of
 from equipoise.tasks.dispatch.pace import Pace, shares
 from equipoise.tasks.dispatch.recorder import Recorder
-from equipoise.tasks.dispatch.seats import client_for
+from equipoise.tasks.dispatch.seats import client_maker
 from equipoise.tasks.dispatch.signals import Halted, PaidWork, Signals
-from equipoise.tasks.dispatch.transport import Transport
 from equipoise.tasks.job import Job, Progress, control
 from equipoise.tasks.render.units import treatment
 from equipoise.tasks.wire.failures import Kind
@@ -62,8 +62,7 @@ class Sender:
         self._tally["retried"], self._priced = totals["retried"], totals["spend_usd"] is not None
         self._answered = {(cell["arm"], cell["seat"]) for cell in cells if cell["scored"] or cell["failed"]}
         self.paces = {name: Pace(name, seat, self._rules, job.run, self.signals) for name, seat in seats.items()}
-        self._transport = Transport()
-        self._clients = {name: client_for(job, name, self._transport) for name in seats}
+        self._courier = Courier({name: client_maker(job, name) for name in seats}, self._rules.concurrency)
         self._watch = asyncio.create_task(self._follow_control())
         return self
 
@@ -74,7 +73,7 @@ class Sender:
             for task in (*self._calls, self._watch):
                 task.cancel()
             control().on_progress(self.progress())
-            await self._transport.aclose()
+            await self._courier.aclose()
             await self.recorder.finish()
             self._stack.close()
 
@@ -168,7 +167,7 @@ class Sender:
             if sent and await sent[1]:
                 landing = sent[0]
                 self._count(owed, landing, on_dead)
-        except LedgerFault as fault:
+        except (LedgerFault, Halted) as fault:
             self.signals.halt(str(fault))
         finally:
             pace.fresh -= first
@@ -191,18 +190,16 @@ class Sender:
     async def _send(self, owed: Owed) -> "tuple[Landing, asyncio.Future[bool]] | None":
         """One sending. Gives its landing and the promise that this is durable, or None if nothing left."""
         name, cell = owed.unit.seat, (owed.unit.arm, owed.unit.seat)
-        pace, client = self.paces[name], self._clients[name]
+        pace, client = self.paces[name], self._courier.clients[name]
         sent_at = await pace.turn(owed, self.budget.prompt_tokens(name, owed.prompt_bound))
-        ahead = pace.ahead > 0
+        if ahead := pace.ahead:
+            self._courier.hurry()
+        # Unless it is meant to be ahead, a call is claimed only once it has a place.
         async with nullcontext() if ahead else self._at_once:
             if (claim := await self._claim(owed)) is None:
                 return None
             owed.sendings += 1
-            request = addressed(client.seat, owed.body)
-            async with self._at_once if ahead else nullcontext():
-                arrival = await client.exchange(request)
-        if ahead:
-            await self.signals.beat()  # Replies cost less to read and commit in groups, and their places are taken.
+            arrival = await self._courier.exchange(name, addressed(client.seat, owed.body))
         response = client.read(arrival)
         kind = response.kind
         if response.cause == "bad_request" and cell in self._answered:

@@ -5,8 +5,6 @@ from contextlib import suppress
 
 from equipoise.errors import Stopped
 
-BEAT_S = 0.01
-
 
 class Halted(Stopped):
     """Why a run stopped. `state` names it in Prefect."""
@@ -28,8 +26,6 @@ class Signals:
         self.halted: Halted | None = None
         self._halt = asyncio.Event()
         self._change = asyncio.Event()
-        self._beat = asyncio.Event()
-        self._beat.set()
 
     def halt(self, reason: str, state: str = "Stopped") -> None:
         """Start no more calls. The first reason stands."""
@@ -44,13 +40,6 @@ class Signals:
     async def changed(self, within: float | None = None) -> None:
         """Wait for a call to land or end, or for a halt."""
         await self._wait(self._change, within)
-
-    async def beat(self) -> None:
-        """Wait a moment, and go on together with all who began to wait in it."""
-        if self._beat.is_set():
-            self._beat.clear()
-            asyncio.get_running_loop().call_later(BEAT_S, self._beat.set)
-        await self._beat.wait()
 
     async def sleep(self, seconds: float) -> None:
         """Sleep, but not past a halt."""
