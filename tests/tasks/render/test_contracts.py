@@ -45,7 +45,7 @@ def test_a_change_to_any_one_byte_outside_the_span_is_caught(api):
             json.loads(body)
         except ValueError:
             continue
-        passed += [] if faults(sent, replace(sent, body=body)) else [at]
+        passed += [] if faults(sent, sent._replace(body=body)) else [at]
     assert passed == [sent.body.index(b"<a>") + 1]
 
 
@@ -63,7 +63,7 @@ def test_a_change_to_any_one_byte_outside_the_span_is_caught(api):
         (request(seed=1), "seed: nothing against 1"),
         (request(seat={"model": "simulates"}), "model, character 9"),
         (request(seat={"base_url": "http://127.0.0.1/v1", "server": "openai"}), "the URL"),
-        (replace(request(), headers={**request().headers, "x-arm": "b"}), "x-arm"),
+        (request()._replace(headers={**request().headers, "x-arm": "b"}), "x-arm"),
     ],
 )
 def test_a_stray_difference_shows_its_place(other, place):

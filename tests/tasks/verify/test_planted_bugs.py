@@ -2,7 +2,6 @@
 
 import shutil
 from contextlib import closing
-from dataclasses import replace
 from pkgutil import resolve_name
 from random import Random
 
@@ -54,7 +53,7 @@ BUGS = {
     "a reply thrown away": (
         "wire.client:parse",
         lambda real: (
-            lambda *given: replace(real(*given), cause="bad_body", reply=None) if b"YES" in given[3] else real(*given)
+            lambda *given: real(*given)._replace(cause="bad_body", reply=None) if b"YES" in given[3] else real(*given)
         ),
         "filed as bad_body",
     ),
