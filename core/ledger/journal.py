@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from equipoise.files import canonical, sha256
-from equipoise.ledger.run import ATTEMPT_REPLY, UNIT_OUTCOME, Run, spent_query
+from equipoise.ledger.run import ATTEMPT_REPLY, UNIT_ATTEMPT, UNIT_OUTCOME, Run, spent_query
 from equipoise.ledger.schema import attempts, blobs, outcomes, replies, units
 from equipoise.units import NOTHING, Outcome, Unit
 
@@ -110,8 +110,8 @@ def owed_units(run: Run, stage: str, number: int) -> list[Owed]:
     in_slice = (units.c.run == run.id, units.c.stage == stage, units.c.slice == number)
     past = (
         sa.select(attempts, replies.c.counts)
-        .outerjoin(replies, ATTEMPT_REPLY)
-        .where(attempts.c.run == run.id, attempts.c.unit.in_(sa.select(units.c.unit).where(*in_slice)))
+        .select_from(units.join(attempts, UNIT_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY))
+        .where(*in_slice)
     )
     history = list(run.ledger.rows(past))
     claims = [

@@ -23,11 +23,20 @@ from equipoise.units import NOTHING, Outcome, Row
 Kind = Literal["run", "pilot", "critique"]
 LOCK_FORMAT = 1
 
-UNIT_OUTCOME = sa.and_(outcomes.c.run == units.c.run, outcomes.c.unit == units.c.unit)
-UNIT_ATTEMPT = sa.and_(attempts.c.run == units.c.run, attempts.c.unit == units.c.unit)
-ATTEMPT_REPLY = sa.and_(
-    replies.c.run == attempts.c.run, replies.c.unit == attempts.c.unit, replies.c.number == attempts.c.number
-)
+
+def _looked_up(found: sa.Table, known: sa.Table, *more: str) -> sa.ColumnElement[bool]:
+    """Joins each known row to its unit's rows in another table.
+
+    PostgreSQL's statistics lag behind a new run, so it takes the run for one row, and would scan the whole run for
+    each known row. Adding 0 hides which run is meant, and leaves it the lookup by key.
+    """
+    return sa.and_(found.c.run == known.c.run + 0, *(found.c[name] == known.c[name] for name in ("unit", *more)))
+
+
+UNIT_OUTCOME = _looked_up(outcomes, units)
+UNIT_ATTEMPT = _looked_up(attempts, units)
+ATTEMPT_UNIT = _looked_up(units, attempts)
+ATTEMPT_REPLY = _looked_up(replies, attempts, "number")
 # An attempt that is still in flight stands at its reservation.
 CHARGED = sa.case((replies.c.cause.is_(None), attempts.c.reserved), else_=replies.c.charged)
 CONNECTED = replies.c.cause.is_distinct_from("not_connected")
@@ -157,7 +166,7 @@ class Run:
     def bills(self) -> Iterator[tuple[str, str, str, int | None, dict[str, Any]]]:
         """The stage, seat, arm, picodollars and detail of each request that may have reached a provider."""
         query = sa.select(units.c.stage, units.c.seat, units.c.condition, CHARGED, replies.c.detail)
-        query = query.select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, UNIT_ATTEMPT))
+        query = query.select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT))
         key, loads = self.key, lru_cache(1024)(json.loads)
         for stage, seat, code, charged, detail in self.ledger.rows(query.where(attempts.c.run == self.id, CONNECTED)):
             yield stage, seat, key[code], charged, loads(detail or "{}")
@@ -168,13 +177,10 @@ class Run:
             sa.select(*(units.c[name] for name in ("unit", "stage", "item", "condition", "variant", "seat", "draw")))
             .add_columns(attempts.c.attempt, attempts.c.sent_at, replies.c.ended_at, replies.c.cause, replies.c.dead)
             .add_columns(replies.c.counts, replies.c.http_status, replies.c.detail, CHARGED.label("charged"))
-            .select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, UNIT_ATTEMPT))
+            .select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT))
             .where(attempts.c.run == self.id, replies.c.dead if dead else CONNECTED)
             .order_by(attempts.c.sent_at, attempts.c.number)
         )
-        if dead:  # Lets the database start from the few dead calls.
-            died = sa.select(replies.c.unit).where(replies.c.run == self.id, replies.c.dead).correlate(None)
-            query = query.where(attempts.c.unit.in_(died))
         if bodies:
             query = query.add_columns(replies.c.body, schema.blobs.c.content)
             query = query.join(schema.blobs, schema.blobs.c.digest == attempts.c.request)

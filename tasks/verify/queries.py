@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from equipoise.ledger.database import Ledger
 from equipoise.tasks.verify.stored import Row, Stored, digest
 
+# Without "+ 0", PostgreSQL may scan a new run, which its statistics do not know, once for each unit.
 _SENDINGS = """
 SELECT u.unit, u.stage, u.item, u.cluster, u.condition, u.variant, u.seat, u.stratum, u.draw, u.position,
        u.data, u.request, b.content, o.outcome, o.score, o.sendings, o.record,
@@ -20,9 +21,9 @@ SELECT u.unit, u.stage, u.item, u.cluster, u.condition, u.variant, u.seat, u.str
        r.cause, r.counts, r.dead, r.http_status, r.charged, r.detail, r.body, r.digest
 FROM units u
 LEFT JOIN blobs b ON b.digest = u.request
-LEFT JOIN outcomes o ON o.run = u.run AND o.unit = u.unit
-LEFT JOIN attempts a ON a.run = u.run AND a.unit = u.unit
-LEFT JOIN replies r ON r.run = a.run AND r.unit = a.unit AND r.number = a.number
+LEFT JOIN outcomes o ON o.run = u.run + 0 AND o.unit = u.unit
+LEFT JOIN attempts a ON a.run = u.run + 0 AND a.unit = u.unit
+LEFT JOIN replies r ON r.run = a.run + 0 AND r.unit = a.unit AND r.number = a.number
 WHERE u.run = :run ORDER BY u.unit, a.number
 """
 UNIT_COLUMNS = 17

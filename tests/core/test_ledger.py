@@ -1,5 +1,6 @@
 """The ledger, on SQLite and on a real PostgreSQL."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from equipoise.errors import InputError
 from equipoise.ledger import schema
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import Claim, Ending, Landing, commit, owed_units, spent
+from equipoise.ledger.journal import Claim, Ending, Landing, commit, in_flight, owed_units, spent
 from equipoise.ledger.run import add_run
 from equipoise.units import Outcome
 
@@ -179,3 +180,24 @@ def test_the_timetable_is_shared(ledger, location):
     with Ledger(location) as other:
         assert ledger.book("pace", 1000) == 0
         assert 900 < other.book("pace", 1000) <= 1000
+
+
+def test_postgresql_looks_up_the_rows_of_a_run_that_its_statistics_do_not_know(postgres):
+    def sent(ledger):
+        run = planned(ledger, 400)
+        commit(run, claims=(claims := [Claim(f"u{n}", 1, 1, "r", 1) for n in range(400)]))
+        commit(run, [Landing(one, "ok", True, False, 1, ending=Ending(one.unit, Outcome.SCORED, 1)) for one in claims])
+        return run
+
+    with Ledger(postgres) as ledger:
+        sent(ledger)
+        with ledger.begin() as connection:
+            connection.exec_driver_sql("ANALYZE")
+        run, asked = sent(ledger), []
+        sa.event.listen(ledger.engine, "before_cursor_execute", lambda *given: asked.append(given[2:4]))
+        assert (run.cells()[0]["scored"], run.totals()["retried"], len(list(run.bills()))) == (400, 0, 400)
+        assert (owed_units(run, "answer", 1), in_flight(run, 60)) == ([], 0)
+        with ledger.begin() as connection:
+            for query, values in list(asked):
+                plan = " ".join(connection.exec_driver_sql(f"EXPLAIN ANALYZE {query}", values).scalars())
+                assert sum(map(int, re.findall(r"Removed by Join Filter: (\d+)", plan))) <= 400, query
