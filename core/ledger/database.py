@@ -215,7 +215,7 @@ def _sqlite(path: Path) -> sa.Engine:
                 time.sleep(0.05)
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA fullfsync=ON")
-        connection.execute("PRAGMA wal_autocheckpoint=8000")  # Index pages change many times between checkpoints.
+        connection.execute("PRAGMA wal_autocheckpoint=24000")  # Index pages change many times between checkpoints.
         connection.execute("PRAGMA cache_size=-32000")
 
     return engine

@@ -141,7 +141,8 @@ class Lane:
                     run.ledger.hold(f"slice {run.id} {stage} {number}")
                 ):
                     held.append(number)
-                elif owed := owed_units(run, stage, number):
+                # In a thread, since a large slice takes longer to load than the calls in flight take to land.
+                elif owed := await asyncio.to_thread(owed_units, run, stage, number):
                     piece = Slice(self, number, owed, started[-1] if started else None)
                     started.append(piece.handed_out)
                     ahead = 0 if rules.work_pool else min(math.ceil(rules.concurrency / piece.size), 16)
