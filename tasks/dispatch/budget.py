@@ -48,6 +48,10 @@ class Budget:
         reserved = self.worst(seat, owed.prompt_bound, owed.output_cap)
         if reserved is not None and (excess := max(cost, needed or 0) - reserved) > 0:
             self._surcharge[seat] += excess
+            # Calls that were let in at the declared size may still be in flight, and may cost as much as this one.
+            for amounts in self._earmarks.values():
+                amounts[:] = [max(amount, reserved + excess) for amount in amounts]
+            self._earmarked = sum(map(sum, self._earmarks.values()))
             self._run.note("reservation_raised", seat=seat, surcharge=self._surcharge[seat])
 
     async def admit(self, key: object, calls: Sequence[Call]) -> bool:

@@ -59,8 +59,13 @@ def test_an_attempt_with_no_usage_keeps_its_reservation(tmp_path, provider):
     assert run_plain(write_study(tmp_path / "s", provider.url, seat=DECLARED))["spend_usd"] == pytest.approx(20 * WORST)
 
 
-def test_usage_above_the_declared_prompt_raises_later_reservations(tmp_path, provider):
-    provider.answer = lambda call: Say("yes", usage=(150, 20))
+@pytest.mark.parametrize("first_block_s", [0, 0.5])
+def test_usage_above_the_declared_prompt_raises_later_reservations(tmp_path, provider, first_block_s):
+    async def answer(call):
+        await asyncio.sleep(first_block_s if call in provider.calls[:2] else 0)
+        return Say("yes", usage=(150, 20))
+
+    provider.answer = answer
     folder = write_study(tmp_path / "s", provider.url, seat=DECLARED, dispatch="concurrency = 16\nceiling_usd = 0.001")
     for _ in range(2):
         assert 4 * 190 / 1e6 <= run_plain(folder)["spend_usd"] <= 0.001
