@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -124,9 +123,9 @@ def owed_units(run: Run, stage: str, number: int) -> list[Owed]:
     query = _pending(run, stage, *place, *call).outerjoin(blobs, blobs.c.digest == units.c.request)
     # Sorted here, since SQLite would copy the requests to sort them.
     found = sorted(run.ledger.rows(query.add_columns(units.c.position).where(*in_slice)), key=itemgetter(-1))
-    key, loads, owed = run.key, cache(json.loads), {}
+    key, owed = run.key, {}
     for id, item, code, seat, draw, variant, stratum, data, *sending, _ in found:
-        unit = Unit(item, key[code], seat, draw, variant, None, NOTHING, loads(data), None, stratum)
+        unit = Unit(item, key[code], seat, draw, variant, data=json.loads(data), stratum=stratum)
         owed[id] = Owed(id, unit, *sending)
     for row in history:
         if row.unit in owed:

@@ -63,9 +63,6 @@ class Client:
         sent = httpx.Request(method, url, headers=headers, stream=body, extensions=self._extensions)
         return await self._transport.handle_async_request(sent)
 
-    async def send(self, request: Request) -> Response:
-        return self.read(await self.exchange(request))
-
     def read(self, arrival: Arrival) -> Response:
         status, headers, body, fault = arrival
         if status is not None and fault is None:

@@ -41,7 +41,8 @@ def send():
         async def ask(prompt, cap):
             async with Transport() as transport:
                 body = build_body(served, prompt, {"temperature": 0, "max_tokens": cap})
-                return await Client(served, transport, timeout_s=240).send(addressed(served, body))
+                client = Client(served, transport, timeout_s=240)
+                return client.read(await client.exchange(addressed(served, body)))
 
         yield lambda prompt, cap: asyncio.run(ask(prompt, cap))
 

@@ -69,7 +69,9 @@ def test_a_header_that_our_own_client_adds_to_one_arm_is_a_no_go(tmp_path, monke
     deliver = Client.deliver
 
     def leaky(client, request):
-        return deliver(client, request._replace(headers={**request.headers, "x-hinted": str(b"HINT" in request.body)}))
+        client._headers["x-hinted"] = str(b"HINT" in request.body)
+        client._heads.clear()
+        return deliver(client, request)
 
     monkeypatch.setattr(Client, "deliver", leaky)
     assert "x-hinted" in equipoise.preflight(study(tmp_path))["problems"][0]
