@@ -5,6 +5,7 @@ import ipaddress
 import os
 import signal
 import socket
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -73,15 +74,40 @@ def _check_address(host: str, port: int, *, protected: bool) -> None:
         raise InputError(f"--port: cannot listen on {host}:{port} ({error.strerror}). Choose another.") from None
 
 
+class _Runner(Runner):
+    """Prefect's runner can lose a signal that comes as it starts, and lets a run that it is submitting go on."""
+
+    _stop_asked = False
+
+    def handle_sigterm(self, *args: object, **kwargs: object) -> None:
+        if self._stop_asked:
+            sys.exit(0)
+        self._stop_asked = True
+
+    async def cancel_all(self) -> None:
+        # A run holds its place from before its process exists until that has ended.
+        while self._limiter and self._limiter.borrowed_tokens:
+            await super().cancel_all()
+            await asyncio.sleep(0.1)
+
+    async def until_stopped(self, on_ready: Callable[[], None]) -> None:
+        signal.signal(signal.SIGINT, self.handle_sigterm)
+        running = asyncio.create_task(self.start())
+        on_ready()
+        while not running.done():
+            if self._stop_asked and self.started:
+                await self.astop()
+            await asyncio.wait([running], timeout=0.1)
+        await running
+
+
 async def _serve(studies: Sequence[Study], api: str, on_ready: Callable[[], None]) -> None:
     await require_server(api)
     # Pausing the schedules at shutdown would leave no trace of which ones the user had paused.
-    runner = Runner("equipoise", query_seconds=POLL_S, prefetch_seconds=POLL_S, pause_on_shutdown=False)
+    runner = _Runner("equipoise", query_seconds=POLL_S, prefetch_seconds=POLL_S, pause_on_shutdown=False)
     async with get_client() as client:
         for study in studies:
             for deployment in await deployments_of(study, client):
                 await runner.aadd_deployment(deployment)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")  # The runs' logs are in the UI.
-    signal.signal(signal.SIGINT, runner.handle_sigterm)
-    on_ready()
-    await runner.start()
+    await runner.until_stopped(on_ready)

@@ -2,13 +2,40 @@
 
 import asyncio
 import re
+import subprocess
+import sys
 import threading
 from itertools import pairwise
 
+import pytest
+
 import equipoise
-from tests.servers import serving
-from tests.support import final_state, until, write_study
+from tests.servers import kill_with_children, serving
+from tests.support import edit, final_state, until, write_study
 from tests.ui import Walk, one_dead_call
+
+SERVE = """
+import contextlib, signal, sys
+from prefect import get_client
+from prefect.runner._state_proposer import StateProposer
+from equipoise.deployments.serve import serve
+
+def ctrl_c(*_):
+    with contextlib.suppress(BaseException):  # As a finaliser would, if the signal came while it ran.
+        signal.raise_signal(signal.SIGINT)
+
+def ask_for_a_run(_, names):
+    with get_client(sync_client=True) as client:
+        deployment = client.read_deployment_by_name(f"equipoise-run/{names[0]}")
+        print(client.create_flow_run_from_deployment(deployment.id).id)
+
+async def submit(*given, submit=StateProposer.propose_submitting):
+    ctrl_c()
+    return await submit(*given)
+
+StateProposer.propose_submitting = submit
+serve([sys.argv[1]], host="127.0.0.1", port=0, on_ready=ctrl_c if sys.argv[2] == "ready" else ask_for_a_run)
+"""
 
 
 def test_a_lab_can_live_in_the_ui(tmp_path, provider, chromium):
@@ -64,3 +91,16 @@ def test_a_cancelled_run_resumes_on_retry_and_pays_for_nothing_twice(tmp_path, p
         assert final_state(api, run) == "Completed"
     result = equipoise.status(folder)
     assert (result["run"], result["units"]["scored"], result["retried"], len(provider.calls)) == (1, 400, 0, 400)
+
+
+@pytest.mark.parametrize("moment", ["ready", "submitting"])
+def test_ctrl_c_at_an_awkward_moment_stops_serving_and_pays_for_nothing(tmp_path, provider, prefect_api, moment):
+    folder = write_study(tmp_path / "trial", provider.url, 6)
+    edit(folder, '"trial"', f'"stopped-{moment}"')
+    with subprocess.Popen([sys.executable, "-P", "-c", SERVE, folder, moment], stdout=subprocess.PIPE) as process:
+        try:
+            runs = process.communicate(timeout=90)[0].decode().split()
+        finally:
+            kill_with_children(process)
+    assert (process.returncode, provider.calls) == (0, [])
+    assert [final_state(prefect_api, run) for run in runs] == ["Cancelled"] * (moment == "submitting")
