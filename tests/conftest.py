@@ -14,7 +14,6 @@ for _name in [name for name in os.environ if name.startswith(("PREFECT_", "EQUIP
 os.environ |= {"PREFECT_HOME": str(_HOME / "prefect"), "EQUIPOISE_HOME": str(_HOME / "equipoise")}
 os.environ |= {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
 
-import httpx  # noqa: E402
 import pytest  # noqa: E402
 import sqlalchemy  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
@@ -57,7 +56,7 @@ def provider():
 @pytest.fixture(scope="session")
 def prefect_api():
     """A real Prefect server, which runs in and out of this process find by themselves. Gives a client of its API."""
-    with own_server(lasting=True) as url, httpx.Client(base_url=url, timeout=60) as client:
+    with own_server(lasting=True) as url, servers.api_client(url) as client:
         yield client
 
 

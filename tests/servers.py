@@ -10,12 +10,17 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
-
 from equipoise.children import answers, child, free_port
 from tests.support import lacking, program, start
 
 PREFECT = [sys.executable, "-P", "-m", "prefect"]
+
+
+def api_client(url):
+    """Prefect's own client, since it tries again when the server's SQLite is locked and answers 503."""
+    from prefect.client.base import PrefectHttpxSyncClient  # Late, since Prefect reads its settings once.
+
+    return PrefectHttpxSyncClient(base_url=url, timeout=60, raise_on_all_errors=False)
 
 
 def kill_with_children(process):
@@ -92,7 +97,7 @@ def serving(home, *folders):
     with log.open("a") as errors, start("serve", *folders, "--port", port, stderr=errors, env=env) as process:
         try:
             assert any(f"http://127.0.0.1:{port}" in line for line in process.stdout), log.read_text()
-            with httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=60) as api:
+            with api_client(f"http://127.0.0.1:{port}/api") as api:
                 yield api
             process.send_signal(signal.SIGINT)
             assert process.wait(90) == 0, log.read_text()
