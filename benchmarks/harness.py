@@ -7,11 +7,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 
 from equipoise.children import answers, child, free_port
 from equipoise.flows.server import own_server
@@ -51,6 +53,7 @@ ceiling_usd = 100
 class Measured:
     seconds: float
     megabytes: float
+    """The peak of the command and the processes that it starts, together."""
     span_s: float
     """From the first request to the last reply, by the provider's log."""
     throttled: int
@@ -92,20 +95,28 @@ def write_study(folder: Path, url: str, calls: int, dispatch: str = "concurrency
 def measure(command: Sequence[str | Path], folder: Path, url: str, calls: int) -> Measured:
     """Time a whole command, and check by the provider's count that it made each call once."""
     began = time.monotonic()
-    with (folder / "output.log").open("w") as log:
+    with (folder / "output.log").open("w") as log, ThreadPoolExecutor(1) as watcher:
         process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        together = watcher.submit(_most_bytes, psutil.Process(process.pid))
         _, status, usage = os.wait4(process.pid, 0)
-    seconds, counted = time.monotonic() - began, httpx.get(f"{url}/count").json()
+        seconds = time.monotonic() - began
+    counted = httpx.get(f"{url}/count").json()
     if status or counted["calls"] != calls:
         raise SystemExit(
             f"{command} gave {status} after {counted['calls']} calls:\n{(folder / 'output.log').read_text()[-2000:]}"
         )
-    return Measured(
-        seconds,
-        usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
-        counted["span_s"],
-        counted["throttled"],
-    )
+    alone = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Measured(seconds, max(alone, together.result()) / 1e6, counted["span_s"], counted["throttled"])
+
+
+def _most_bytes(process: psutil.Process) -> int:
+    """Sampled, since the system keeps only each process's own peak."""
+    most = 0
+    while process.is_running():
+        with suppress(psutil.NoSuchProcess):
+            most = max(most, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+        time.sleep(0.5)
+    return most
 
 
 def report(work: str, figure: str, target: str, met: bool) -> None:
