@@ -40,6 +40,14 @@ ATTEMPT_REPLY = _looked_up(replies, attempts, "number")
 # An attempt that is still in flight stands at its reservation.
 CHARGED = sa.case((replies.c.cause.is_(None), attempts.c.reserved), else_=replies.c.charged)
 CONNECTED = replies.c.cause.is_distinct_from("not_connected")
+_CALLS = attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT)
+# Dead calls are few, so the search starts from the replies.
+_DEAD_CALLS = replies.join(attempts, _looked_up(attempts, replies, "number")).join(units, ATTEMPT_UNIT)
+_REQUEST = (
+    sa.select(schema.blobs.c.content)
+    .join(units, units.c.request == schema.blobs.c.digest)
+    .where(units.c.run == sa.bindparam("run"), units.c.unit == sa.bindparam("unit"))
+)
 
 
 @dataclass(frozen=True)
@@ -68,8 +76,8 @@ class Run:
         return {name: self.ledger.blob(digest) for name, digest in self.lock["digests"]["materials"].items()}
 
     def request(self, unit: str) -> bytes | None:
-        query = sa.select(schema.blobs.c.content).join(units, units.c.request == schema.blobs.c.digest)
-        return self.ledger.scalar(query.where(units.c.run == self.id, units.c.unit == unit))  # type: ignore[no-any-return]
+        with self.ledger.begin() as connection:
+            return connection.scalar(_REQUEST, {"run": self.id, "unit": unit})  # type: ignore[no-any-return]
 
     def note(self, kind: str, /, **detail: Any) -> None:
         with self.ledger.begin() as connection:
@@ -165,8 +173,7 @@ class Run:
 
     def bills(self) -> Iterator[tuple[str, str, str, int | None, dict[str, Any]]]:
         """The stage, seat, arm, picodollars and detail of each request that may have reached a provider."""
-        query = sa.select(units.c.stage, units.c.seat, units.c.condition, CHARGED, replies.c.detail)
-        query = query.select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT))
+        query = sa.select(units.c.stage, units.c.seat, units.c.condition, CHARGED, replies.c.detail).select_from(_CALLS)
         key, loads = self.key, lru_cache(1024)(json.loads)
         for stage, seat, code, charged, detail in self.ledger.rows(query.where(attempts.c.run == self.id, CONNECTED)):
             yield stage, seat, key[code], charged, loads(detail or "{}")
@@ -177,8 +184,8 @@ class Run:
             sa.select(*(units.c[name] for name in ("unit", "stage", "item", "condition", "variant", "seat", "draw")))
             .add_columns(attempts.c.attempt, attempts.c.sent_at, replies.c.ended_at, replies.c.cause, replies.c.dead)
             .add_columns(replies.c.counts, replies.c.http_status, replies.c.detail, CHARGED.label("charged"))
-            .select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT))
-            .where(attempts.c.run == self.id, replies.c.dead if dead else CONNECTED)
+            .select_from(_DEAD_CALLS if dead else _CALLS)
+            .where((replies if dead else attempts).c.run == self.id, replies.c.dead if dead else CONNECTED)
             .order_by(attempts.c.sent_at, attempts.c.number)
         )
         if bodies:

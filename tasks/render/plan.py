@@ -67,6 +67,8 @@ def plan_stage(study: Study, run: Run, stage: Stage, rows: Rows) -> None:
 def _in_slices(study: Study, placed: list[_Placed], *, single: bool) -> Iterator[dict[str, Any]]:
     """Cut each stratum's blocks into slices. A Prefect task run costs some 50 ms, so their number is bounded."""
     single = single and len(placed) <= SINGLE_CALL_SLICES
+    # Small stages get small slices, which read better in the UI. Large ones get about ten, until that would hold
+    # over 2,000 requests in memory.
     alone = max(math.sqrt(len(placed)) * 6, min(len(placed) / 10, 2000))
     size = max(math.ceil(alone / study.spec.dispatch.workers), len(placed) // 200)
     filling: dict[str, list[int]] = {}

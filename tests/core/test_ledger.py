@@ -186,7 +186,7 @@ def test_postgresql_looks_up_the_rows_of_a_run_that_its_statistics_do_not_know(p
     def sent(ledger):
         run = planned(ledger, 400)
         commit(run, claims=(claims := [Claim(f"u{n}", 1, 1, "r", 1) for n in range(400)]))
-        commit(run, [Landing(one, "ok", True, False, 1, ending=Ending(one.unit, Outcome.SCORED, 1)) for one in claims])
+        commit(run, [Landing(one, "ok", True, True, 1, ending=Ending(one.unit, Outcome.SCORED, 1)) for one in claims])
         return run
 
     with Ledger(postgres) as ledger:
@@ -196,7 +196,7 @@ def test_postgresql_looks_up_the_rows_of_a_run_that_its_statistics_do_not_know(p
         run, asked = sent(ledger), []
         sa.event.listen(ledger.engine, "before_cursor_execute", lambda *given: asked.append(given[2:4]))
         assert (run.cells()[0]["scored"], run.totals()["retried"], len(list(run.bills()))) == (400, 0, 400)
-        assert (owed_units(run, "answer", 1), in_flight(run, 60)) == ([], 0)
+        assert (owed_units(run, "answer", 1), in_flight(run, 60), len(list(run.attempts(dead=True)))) == ([], 0, 400)
         with ledger.begin() as connection:
             for query, values in list(asked):
                 plan = " ".join(connection.exec_driver_sql(f"EXPLAIN ANALYZE {query}", values).scalars())
