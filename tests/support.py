@@ -8,8 +8,10 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import equipoise
@@ -174,6 +176,12 @@ def start(*words, **options):
     """Start the real command. The caller ends it."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*COMMAND, *map(str, words)], **pipes | options)
+
+
+def sending_helper(process):
+    """The command's helper process, once that has reached the provider."""
+    with suppress(psutil.NoSuchProcess):
+        return next((one for one in psutil.Process(process.pid).children() if one.net_connections("tcp")), None)
 
 
 def until(condition, seconds=120, every=0.05):

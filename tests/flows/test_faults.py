@@ -4,9 +4,11 @@ import asyncio
 import random
 from collections import Counter
 
+import pytest
+
 import equipoise
 from tests.provider import HANG_UP, TRICKLE, Raw, Say, error
-from tests.support import command, edit, exported, start, until, write_study
+from tests.support import command, edit, exported, sending_helper, start, until, write_study
 
 FREE = [
     error(429, headers={"Retry-After": "0.05"}),
@@ -29,8 +31,13 @@ BILLED = [
 WORST, USUAL = 10 * 1.0 + 20 * 2.0, 10 * 1.0 + 5 * 2.0
 
 
-def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api):
+@pytest.mark.parametrize(("concurrency", "items", "through_helper"), [(12, 300, False), (32, 900, True)])
+def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, concurrency, items, through_helper):
     async def answer(call):
+        if waiting_since is not None:
+            # One quick reply calls for the helper, and slow ones leave it work to do.
+            await asyncio.sleep(0 if len(provider.calls) <= waiting_since + concurrency else 1)
+            return "yes"
         luck = random.Random(f"7 {call.text} {call.nth}")
         await asyncio.sleep(luck.random() * 0.06)
         if refusals:
@@ -50,9 +57,9 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api):
             / 1e6
         )
 
-    provider.answer, refusals, stored = answer, [], {}
-    rules = "concurrency = 12\ntimeout_s = 2\nmax_reply_bytes = 5000\nceiling_usd = 0.015"
-    folder = write_study(tmp_path / "s", provider.url, 300, seat="prompt_tokens = 10", dispatch=rules)
+    provider.answer, refusals, stored, waiting_since, ceiling = answer, [], {}, None, items / 20_000
+    rules = f"concurrency = {concurrency}\ntimeout_s = 2\nmax_reply_bytes = 5000\nceiling_usd = {ceiling}"
+    folder = write_study(tmp_path / "s", provider.url, items, seat="prompt_tokens = 10", dispatch=rules)
 
     def check_stored():
         calls = exported(folder, "attempts", unblind=True)
@@ -64,12 +71,18 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api):
         assert stored.items() <= landed.items()
         stored.update(landed)
         for cell in equipoise.status(folder)["cells"]:
-            assert cell["planned"] == 300 == sum(cell[outcome] for outcome in equipoise.Outcome)
+            assert cell["planned"] == items == sum(cell[outcome] for outcome in equipoise.Outcome)
 
-    for calls in (20, 130, 250, 380):
+    for more in (20, 110, 120) if through_helper else (20, 110, 120, 130):
+        waiting_since = len(provider.calls) if through_helper else None
         with start("run", folder) as process:
-            until(lambda calls=calls, process=process: len(provider.calls) >= calls or process.poll() is not None)
-            process.kill()
+            try:
+                helper = through_helper and until(lambda process=process: sending_helper(process))
+                waiting_since, calls = None, len(provider.calls) + more
+                until(lambda calls=calls, process=process: len(provider.calls) >= calls or process.poll() is not None)
+            finally:
+                process.kill()
+        until(lambda helper=helper: not (helper and helper.is_running() and helper.status() != "zombie"))
         check_stored()
     reasons = []
     refusals += NO_CREDIT
@@ -77,14 +90,14 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api):
         reasons += equipoise.run(folder)["reasons"]
         assert len(reasons) in (1, 2, 3)
     assert "no_credit" in reasons[0]
-    assert bill() <= equipoise.status(folder)["spend_usd"] + 1e-9 <= 0.015 + 2e-9
+    assert bill() <= equipoise.status(folder)["spend_usd"] + 1e-9 <= ceiling + 2e-9
 
-    edit(folder, "0.015", "0.03")
+    edit(folder, f"= {ceiling}", f"= {2 * ceiling}")
     assert command("run", folder).returncode == 0
     check_stored()
     result = equipoise.status(folder)
     assert max(Counter(call.text for call in counted()).values()) == 2
-    assert bill() <= result["spend_usd"] + 1e-9 <= 0.03
+    assert bill() <= result["spend_usd"] + 1e-9 <= 2 * ceiling
     assert (result["units"]["pending"], result["verification"]["verified"]) == (0, True)
     assert {"lost", "deadline", "too_large", "too_long", "broken_connection"} <= {
         call["cause"] for call in result["attrition"]
