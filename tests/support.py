@@ -30,6 +30,12 @@ from equipoise.tasks.render.plan import plan_stage
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "equipoise.cli"]
+# The command, for which any pace calls for the helper process, however slow the machine is.
+HURRIED = [
+    *COMMAND[:2],
+    "-c",
+    "from equipoise.tasks.dispatch import pace; pace.TORRENT = 0; import equipoise.cli.__main__",
+]
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -172,10 +178,10 @@ def command(*words, **options):
     return subprocess.run([*COMMAND, *map(str, words)], **options)
 
 
-def start(*words, **options):
+def start(*words, program=COMMAND, **options):
     """Start the real command. The caller ends it."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*COMMAND, *map(str, words)], **pipes | options)
+    return subprocess.Popen([*program, *map(str, words)], **pipes | options)
 
 
 def sending_helper(process):

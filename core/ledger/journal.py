@@ -3,7 +3,7 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -65,6 +65,9 @@ class Landing(NamedTuple):
     ending: Ending | None = None
 
 
+OnDead = Callable[[Owed, Landing], None]
+
+
 @dataclass(frozen=True)
 class Slice:
     number: int
@@ -104,7 +107,7 @@ def rest_of_block(run: Run, stage: str, owed: Owed, number: int) -> list[tuple[s
     return [tuple(row) for row in run.ledger.rows(query.where(units.c.block == owed.block, units.c.slice > number))]
 
 
-def owed_units(run: Run, stage: str, number: int) -> list[Owed]:
+def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed, landing: None) -> list[Owed]:
     """What a slice still owes, in order. The caller holds the slice, so an attempt still open was lost."""
     in_slice = (units.c.run == run.id, units.c.stage == stage, units.c.slice == number)
     past = (
@@ -113,11 +116,6 @@ def owed_units(run: Run, stage: str, number: int) -> list[Owed]:
         .where(*in_slice)
     )
     history = list(run.ledger.rows(past))
-    claims = [
-        Claim(row.unit, row.number, row.attempt, row.request, row.reserved) for row in history if row.counts is None
-    ]
-    if claims:
-        commit(run, [_lost(claim) for claim in claims])
     place = [units.c[name] for name in ("unit", "item", "condition", "seat", "draw", "variant", "stratum", "data")]
     call = (units.c.block, units.c.request, blobs.c.content, units.c.prompt_bound, units.c.output_cap)
     query = _pending(run, stage, *place, *call).outerjoin(blobs, blobs.c.digest == units.c.request)
@@ -131,10 +129,16 @@ def owed_units(run: Run, stage: str, number: int) -> list[Owed]:
         if row.unit in owed:
             owed[row.unit].sendings += 1
             owed[row.unit].attempts += row.counts is not False
+    if lost := [_lost(row) for row in history if row.counts is None]:
+        commit(run, lost)
+    for landing in lost:
+        if unit_lost := (owed.pop if landing.ending else owed.get)(landing.claim.unit, None):
+            on_lost(unit_lost, landing)
     return list(owed.values())
 
 
-def _lost(claim: Claim) -> Landing:
+def _lost(attempt: sa.Row[Any]) -> Landing:
+    claim = Claim(attempt.unit, attempt.number, attempt.attempt, attempt.request, attempt.reserved)
     why = "the process ended while the call was in flight"
     last = claim.attempt == MOST_ATTEMPTS
     ending = Ending(claim.unit, Outcome.DROPPED, claim.number, record={"reason": f"lost: {why}"}) if last else None

@@ -27,6 +27,7 @@ class Budget:
         self._ended: Counter[str] = Counter()
         self._billed: Counter[str] = Counter()
         self._bills: Counter[str] = Counter()
+        self._unbilled: set[str] = set()
         self._earmarks: dict[object, list[int]] = {}
         self._earmarked = 0
 
@@ -41,6 +42,8 @@ class Budget:
         """A bill or a prompt above what was reserved for raises the seat's later reservations."""
         seat = owed.unit.seat
         if cost is None:
+            if response.reply is not None:
+                self._unbilled.add(seat)
             return
         self._billed[seat] += cost
         self._bills[seat] += 1
@@ -61,7 +64,9 @@ class Budget:
             calls = [call for call in calls if call[0] not in self.given_up]
             amounts = [self._cautious(*call) if self.active else self.worst(*call) or 0 for call in calls]
             free = room[0] - self._earmarked - sum(amounts)
-            yielding = next((seat for seat, _, _ in calls if free < self._kept_for_others(seat)), None)
+            # The daily cap comes back tomorrow, so no seat is given up for it.
+            spare = free - room[0] + self._recorder.under_ceiling
+            yielding = next((seat for seat, _, _ in calls if spare < self._kept_for_others(seat)), None)
             if free >= 0 and yielding is None:
                 self._earmarks[key] = amounts
                 self._earmarked += sum(amounts)
@@ -110,8 +115,13 @@ class Budget:
         if seat not in order:
             return float("-inf")
         return sum(
-            max(count - self._ended[other], 0)
-            * (self._billed[other] // self._bills[other] if self._bills[other] else self.worst(other, bound, cap) or 0)
+            max(count - self._ended[other], 0) * self._likely(other, bound, cap)
             for other, (count, bound, cap) in self._owed.items()
             if other not in order[: order.index(seat) + 1]
         )
+
+    def _likely(self, seat: str, bound: int, cap: int | None) -> int:
+        if self._bills[seat]:
+            return self._billed[seat] // self._bills[seat]
+        # Before a seat's first answer, its worst case is a reason to wait, and none to give another up.
+        return (self.worst(seat, bound, cap) or 0) if self.active or seat in self._unbilled else 0

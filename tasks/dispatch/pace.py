@@ -9,6 +9,7 @@ from time import monotonic
 from equipoise.ledger.journal import Owed
 from equipoise.ledger.run import Run
 from equipoise.spec import Dispatch, Seat
+from equipoise.tasks.dispatch.landing import excerpt
 from equipoise.tasks.dispatch.signals import Signals
 from equipoise.tasks.wire.failures import Kind
 from equipoise.tasks.wire.replies import Response
@@ -38,11 +39,15 @@ class Pace:
         """Above 0 while first attempts are under way or still to come."""
         self._turn = asyncio.Lock()
         self._paused_until = self._next_at = self._slowed_at = 0.0
-        self._quickest = math.inf
+        self._quick = 0
         self._rate: float | None = None
         self._answers: deque[float] = deque(maxlen=2000)
         self._throttled_since: float | None = None
         self._streak = 0
+        # These times are when calls left: a late answer tells nothing of the seat as it is now.
+        self._failing_since = 0.0
+        self._up_at = -math.inf
+        self._died_at: dict[str, float] = {}
         self._paused_for = 0.0
         self._probe: Owed | None = None
         self._tokens_per_bound: float | None = None
@@ -52,29 +57,42 @@ class Pace:
         """How many calls may be claimed before their place is free. A crash costs these an attempt too."""
         limited = self._rate or self._streak or self._seat.requests_per_minute or self._seat.tokens_per_minute
         alone = self.share == self._rules.concurrency >= 32
-        return self.share if alone and not limited and self.share > TORRENT * self._quickest else 0
+        return self.share if alone and not limited and self._quick >= self.share / 2 else 0
 
-    @property
-    def may_retry(self) -> bool:
+    def may_retry(self, owed: Owed) -> bool:
         """A retry is kept for a seat that is answering, so that an outage does not use it up."""
-        return (bool(self._answers) and not self._streak) or not self.fresh
+        if self._was_up_after(owed):
+            return self.busy < self.share and not (self._streak and self.fresh)
+        return not (self.fresh or self.busy)
+
+    def _was_up_after(self, owed: Owed) -> bool:
+        return self._up_at > self._died_at.get(owed.id, 0)
 
     async def turn(self, owed: Owed, prompt_tokens: int) -> float:
         """Wait until a request may leave, and give the time."""
         signals = self._signals
         async with self._turn:
-            while not signals.halted and (
-                (wait := max(self._paused_until, self._next_at) - monotonic()) > 0 or self._probe
-            ):
-                await signals.changed(wait if wait > 0 else None)
+            while not signals.halted:
+                if (wait := max(self._paused_until, self._next_at) - monotonic()) > 0 or self._probe:
+                    await signals.changed(wait if wait > 0 else None)
+                    continue
+                if seconds := self._booked_seconds(owed, prompt_tokens):
+                    await self._keep_to_timetable(seconds)
+                if self._paused_until <= monotonic():
+                    break
             if self._streak >= STREAK:
                 self._probe = owed
             if self._rate:
                 self._next_at = max(self._next_at, monotonic() - 0.5 / self._rate) + 1 / self._rate
-            if not signals.halted and (seconds := self._booked_seconds(owed, prompt_tokens)):
-                # The timetable is in the ledger, so the rates hold across workers and resumes.
-                await signals.sleep(self._run.ledger.book(f"pace {self._run.id} {self._name}", seconds))
         return monotonic()
+
+    async def _keep_to_timetable(self, seconds: float) -> None:
+        """It is in the ledger, so the rates hold across workers and resumes. Other rates start another."""
+        seat, ledger = self._seat, self._run.ledger
+        timetable = f"pace {self._run.id} {self._name} {seat.requests_per_minute} {seat.tokens_per_minute}"
+        await self._signals.sleep(ledger.book(timetable, seconds))
+        if self._signals.halted:
+            ledger.book(timetable, -seconds)
 
     def _booked_seconds(self, owed: Owed, prompt_tokens: int) -> float:
         seat = self._seat
@@ -92,16 +110,29 @@ class Pace:
         now, probed = monotonic(), self._probe is owed
         self.unsent(owed)
         if kind in (Kind.ANSWERED, Kind.UNSERVABLE):
-            self._quickest = min(self._quickest, now - sent_at)
-            self._answered(now, owed, response)
+            self._answered(now, owed, response, sent_at)
         elif kind is Kind.THROTTLED:
             self._throttled(now, response.wait_s, sent_at)
-        # A unit that dies again while others are answered says nothing about the seat.
-        elif kind is not Kind.FATAL and (probed or kind is Kind.NOT_CONNECTED or not (owed.attempts and self._answers)):
-            self._failed(now, response, probed)
+        elif kind is not Kind.FATAL:
+            died_again = kind is Kind.PROVIDER and owed.attempts > 0
+            # A unit that dies again while others are answered says nothing about the seat.
+            if probed or not (died_again and self._was_up_after(owed)):
+                self._died_at[owed.id] = sent_at
+                # A resume may have only retries to send, and each that fails costs a unit.
+                at_once = died_again and not self._answers and self._streak < STREAK
+                pause = at_once or self._streak == STREAK - 1 or (probed and self._streak >= STREAK)
+                self._failed(now, response, sent_at, pause=pause)
 
-    def _answered(self, now: float, owed: Owed, response: Response) -> None:
+    def _answered(self, now: float, owed: Owed, response: Response, sent_at: float) -> None:
         self._answers.append(now)
+        self._up_at = max(self._up_at, sent_at)
+        # Claiming ahead lengthens each call, so only a far slower one counts against it.
+        if (slowness := (now - sent_at) * TORRENT / self.share) < 1:
+            self._quick = min(self._quick + 1, self.share)
+        elif slowness > 4:
+            self._quick = max(self._quick - 1, 0)
+        if self._streak >= STREAK and sent_at < self._failing_since:
+            return
         if self._streak >= STREAK:
             self._paused_until = 0
         self._streak, self._paused_for, self._throttled_since = 0, 0, None
@@ -122,14 +153,17 @@ class Pace:
             rate = max(recent, self.share) if self._rate is None else min(self._rate, max(2 * recent, self.share))
             self._rate, self._slowed_at = max(rate * 0.9, recent * 0.9, SLOWEST_LEARNED), now
 
-    def _failed(self, now: float, response: Response, probed: bool) -> None:
+    def _failed(self, now: float, response: Response, sent_at: float, *, pause: bool) -> None:
+        if not self._streak:
+            self._failing_since = sent_at
         self._streak += 1
         if response.wait_s:
             self._paused_until = max(self._paused_until, now + min(response.wait_s, self._rules.max_outage_s))
-        if self._streak == STREAK or (probed and self._streak > STREAK):
-            pause = min(self._paused_for + 1, self._rules.max_outage_s - self._paused_for)
-            if pause <= 0:
-                cause = f"{response.cause}: {response.message[:200]}"
+        if pause:
+            self._streak = max(self._streak, STREAK)
+            seconds = min(self._paused_for + 1, self._rules.max_outage_s - self._paused_for)
+            if seconds <= 0:
+                cause = f"{response.cause}: {excerpt(response.message)}"
                 self._signals.halt(f"The seat {self._name} keeps failing ({cause}). Check that its endpoint is up.")
-            self._paused_for += pause
-            self._paused_until = max(self._paused_until, now + pause)
+            self._paused_for += seconds
+            self._paused_until = max(self._paused_until, now + seconds)

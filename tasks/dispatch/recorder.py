@@ -1,6 +1,7 @@
 """Commits claims and landings in groups. No request leaves, and no reply counts, before its commit."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,12 @@ class Day:
         if change := (charged or 0) - (claim.reserved or 0):
             self._changes[self._day_of[claim.unit]] += change
         del self._day_of[claim.unit]
+
+    def catch_up(self, *, now: bool = False) -> None:
+        """Write what `reserve` has put off."""
+        if any(self._changes.values()):
+            with suppress(LedgerFault):
+                self.reserve([], now=now)
 
     def reserve(self, claims: list[Claim], *, now: bool = False) -> int:
         """How many of the claims fit under the cap. With no cap, the total is written only once a second."""
@@ -81,7 +88,7 @@ class Recorder:
                 raise LedgerFault(
                     f"{self._ballast.parent}: the disk is full ({error.strerror}). Free some space, then run again."
                 ) from None
-        stack.callback(self._close)
+        stack.callback(self.day.catch_up, now=True)
 
     @property
     def room(self) -> tuple[int, str] | None:
@@ -94,6 +101,11 @@ class Recorder:
             ((limit - used + self.flying, name) for limit, used, name in limits if limit is not None),
             default=None,
         )
+
+    @property
+    def under_ceiling(self) -> float:
+        """As `room`, for the ceiling alone."""
+        return math.inf if self.ceiling is None else self.ceiling - self.committed + self.flying
 
     def claim(self, claim: Claim) -> "asyncio.Future[bool]":
         """Resolves to whether the request may leave."""
@@ -165,7 +177,3 @@ class Recorder:
             # Only the wait for the disk leaves the loop: a thread that wrote the rows would fight it for the GIL.
             await asyncio.get_running_loop().run_in_executor(self._disk, transaction.pop_all().close)
         return granted
-
-    def _close(self) -> None:
-        with suppress(LedgerFault):
-            self.day.reserve([], now=True)

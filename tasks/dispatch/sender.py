@@ -3,19 +3,20 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from typing import Self
 
 from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
 from equipoise.adapter import Stage
 from equipoise.ledger.database import LedgerFault, usd
-from equipoise.ledger.journal import Claim, Ending, Landing, Owed
+from equipoise.ledger.journal import Claim, Ending, Landing, OnDead, Owed
 from equipoise.tasks.analysis.wording import money
-from equipoise.tasks.dispatch.budget import Budget
+from equipoise.tasks.dispatch.budget import Budget, Call
 from equipoise.tasks.dispatch.courier import Courier
-from equipoise.tasks.dispatch.landing import excerpt, landing_of
+from equipoise.tasks.dispatch.landing import aside, excerpt, landing_of
 from equipoise.tasks.dispatch.pace import Pace, shares
 from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.tasks.dispatch.seats import client_maker
@@ -32,9 +33,8 @@ CURES = {
     "unknown_model": "Check its model and base_url.",
     "bad_request": "Check its params.",
 }
-# Prefect kills a cancelled flow's process after 30 s.
-GRACE_S = 25
-OnDead = Callable[[Owed, Landing], None]
+# Fewer bad requests than this may be odd prompts, and the others must get their turn.
+BAD_REQUESTS = 3
 
 
 class Sender:
@@ -42,9 +42,12 @@ class Sender:
         self.job, self.stage = job, stage
         self.signals = Signals()
         self.out_of_money: Halted | None = None
+        self.turned_away: Halted | None = None
         self._rules = job.study.spec.dispatch
         self._stack = ExitStack()
-        self._grace_ends = 0.0
+        self._bad_requests: Counter[tuple[str, str]] = Counter()
+        ours = type(job.study.adapter).__module__.startswith("equipoise.") and not job.study.materials.has_code
+        self._one_reader = None if ours else asyncio.Lock()
         self._calls: set[asyncio.Task[None]] = set()
         self._at_once = asyncio.Semaphore(self._rules.concurrency)
         self._expected: dict[tuple[str, str], dict[str, object]] = {}
@@ -80,15 +83,15 @@ class Sender:
     async def drain(self) -> None:
         """However the stage ends, a reply that is on its way is waited for."""
         self.signals.halt("The run was cancelled.")
-        self._grace_ends = self._grace_ends or time.monotonic() + GRACE_S
         if self._calls:
-            await asyncio.wait(self._calls, timeout=self._grace_ends - time.monotonic())
+            await asyncio.wait(self._calls)
 
     async def _follow_control(self) -> None:
         caller = control()
         while not caller.abort.is_set():
             self._heed_stop()
             caller.on_progress(self.progress())
+            self.recorder.day.catch_up()
             await asyncio.sleep(0.1)
         self.signals.halt("Stopped at once, on request. The calls in flight count as attempts.")
         for call in self._calls:
@@ -122,7 +125,21 @@ class Sender:
             self.paces[name].share = share
         self.signals.notify()
 
-    def run_out(self, needed: int) -> None:
+    def forgive(self) -> bool:
+        """Whether the bad requests so far have turned out to be odd prompts, which are then to be sent again."""
+        if self.signals.halted or not (self._bad_requests and self._bad_requests.keys() <= self._answered):
+            return False
+        self._bad_requests.clear()
+        self.turned_away = None
+        return True
+
+    async def admit(self, key: object, calls: Sequence[Call]) -> bool:
+        """Have the budget let calls in, or note that the money ran out."""
+        if not (admitted := await self.budget.admit(key, calls)) and not self.signals.halted:
+            self._run_out(sum(self.budget.worst(*call) or 0 for call in calls))
+        return admitted
+
+    def _run_out(self, needed: int) -> None:
         left, limit = self.recorder.room or (0, "ceiling_usd")
         reason = (
             f"The next calls could cost {money(usd(needed))}, and {money(usd(max(left, 0)))} is left under {limit}. "
@@ -176,7 +193,7 @@ class Sender:
             self.signals.notify()
 
     def _must_wait(self, sent: "tuple[Landing, asyncio.Future[bool]] | None") -> bool:
-        return sent is not None and not sent[0].counts and not self.signals.halted
+        return sent is not None and not (sent[0].counts or sent[0].cause == "bad_request" or self.signals.halted)
 
     def _count(self, owed: Owed, landing: Landing, on_dead: OnDead) -> None:
         self._priced &= landing.charged is not None
@@ -208,13 +225,18 @@ class Sender:
             self._answered.add(cell)
         elif kind is Kind.FATAL:
             status = f"HTTP {response.status}: {excerpt(response.message)}"
-            self.signals.halt(f"The seat {name} was turned away ({response.cause}, {status}). {CURES[response.cause]}")
+            reason = f"The seat {name} was turned away ({response.cause}, {status}). {CURES[response.cause]}"
+            self.turned_away = Halted(reason)
+            self._bad_requests[cell] += 1
+            if response.cause != "bad_request" or self._bad_requests[cell] >= BAD_REQUESTS:
+                self.signals.halt(reason)
         pace.observe(owed, response, kind, sent_at)
         if cell not in self._expected:
             self._expected[cell] = settings(client.seat, treatment(self.job.study, self.stage, *cell))
         cost = self.budget.tariffs[name].cost(response)
         rules = {"retry_model_failures": self._retry_model_failures, "expected": self._expected[cell]}
-        landing = landing_of(self.stage, owed, claim, response, kind=kind, cost=cost, **rules)  # type: ignore[arg-type]
+        read = partial(landing_of, self.stage, owed, claim, response, kind=kind, cost=cost, **rules)  # type: ignore[arg-type]
+        landing = await aside(read, self._one_reader) if self._one_reader else read()
         durable = self.recorder.land(landing)
         self.budget.learn(owed, response, cost)
         return landing, durable
@@ -230,6 +252,6 @@ class Sender:
             if self.recorder.flying:
                 await self.signals.sleep(0.05)
             elif not (self.signals.halted or await self.budget.others_may_settle(since)):
-                self.run_out(reserved or 0)
+                self._run_out(reserved or 0)
                 break
         return None

@@ -9,8 +9,8 @@ from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
 from itertools import groupby
 
 from equipoise.adapter import Stage
-from equipoise.ledger.journal import Ending, Landing, Owed, commit, open_slices, owed_units, rest_of_block
-from equipoise.tasks.dispatch.sender import OnDead, Sender
+from equipoise.ledger.journal import Ending, Landing, OnDead, Owed, commit, open_slices, owed_units, rest_of_block
+from equipoise.tasks.dispatch.sender import Sender
 from equipoise.tasks.dispatch.signals import Halted
 from equipoise.tasks.job import Job, control
 from equipoise.tasks.score.reading import compute
@@ -25,18 +25,28 @@ class DeadCalls(Exception):
 class Slice:
     """One Prefect task's worth of units. It is no dataclass, since Prefect would walk its fields."""
 
-    def __init__(self, lane: "Lane", number: int, owed: list[Owed], after: asyncio.Event | None) -> None:
-        self.lane, self.number, self.size = lane, number, len(owed)
-        self.only = owed[0] if len(owed) == 1 else None
+    def __init__(self, lane: "Lane", number: int, after: asyncio.Event | None) -> None:
+        self.lane, self.number = lane, number
         self.handed_out = asyncio.Event()
-        self._owed: list[Owed] | None = owed
         self._after = after
+        self._lost: list[tuple[Owed, Landing]] = []
+        self._owed: list[Owed] | None = (owed := self._load())
+        self.size = len(owed) or len(self._lost)
+        self.only = owed[0] if len(owed) == 1 else None
+
+    def _load(self) -> list[Owed]:
+        sender = self.lane.sender
+        return owed_units(sender.job.run, sender.stage.name, self.number, lambda *lost: self._lost.append(lost))
 
     async def send(self, on_dead: OnDead, guard: Guard = nullcontext) -> None:
         """Send whatever is still owed, and raise if a call came back dead and has, or has used, its retry."""
         sender = self.lane.sender
-        owed = owed_units(sender.job.run, sender.stage.name, self.number) if self._owed is None else self._owed
+        if (owed := self._owed) is None:
+            await sender.recorder.end([])  # A landing that still waits for its commit would be taken for lost.
+            owed = self._load()
         self._owed, deaths = None, list[str]()
+        while self._lost:
+            on_dead(*self._lost.pop())
 
         def died(unit: Owed, landing: Landing) -> None:
             on_dead(unit, landing)
@@ -53,36 +63,48 @@ class Slice:
                     await _land(calls)
         finally:
             self.handed_out.set()
-        for one in (retries := [one for one in owed if one.attempts]):
-            while not (sender.paces[one.unit.seat].may_retry or sender.signals.halted):
-                await sender.signals.changed()
-        if retries:
-            async with guard():
-                await _land(await self._hand_out(retries, died))
+        await self._retry(deque(one for one in owed if one.attempts), died, guard)
         if deaths:
             raise DeadCalls(f"{len(deaths)} dead: {', '.join(sorted(set(deaths)))}")
 
     async def _hand_out(self, owed: list[Owed], on_dead: OnDead) -> "list[asyncio.Task[None]]":
         sender, calls = self.lane.sender, []
-        for key, group in groupby(owed, lambda one: one.id if one.attempts else one.block):
+        for block, group in groupby(owed, lambda one: one.block):
             members = list(group)
             needs = [(one.unit.seat, one.prompt_bound, one.output_cap) for one in members]
-            if (
-                self.only
-                and not self.only.attempts
-                and sender.recorder.room
-                and not sender.job.study.spec.dispatch.work_pool
-            ):
+            if self.only and sender.recorder.room and not sender.job.study.spec.dispatch.work_pool:
                 needs += rest_of_block(sender.job.run, sender.stage.name, self.only, self.number)
-            if self.lane.closed and not members[0].attempts:
+            if self.lane.closed or not await sender.admit(block, needs):
+                self.lane.closed = True
                 break
-            if not await sender.budget.admit(key, needs):
-                if not sender.signals.halted:
-                    sender.run_out(sum(sender.budget.worst(*need) or 0 for need in needs))
-                self.lane.closed |= not members[0].attempts
-                break
-            calls += [call for one in members if (call := await sender.start(one, key, on_dead))]
+            calls += [call for one in members if (call := await sender.start(one, block, on_dead))]
         return calls
+
+    async def _retry(self, owed: deque[Owed], on_dead: OnDead, guard: Guard) -> None:
+        sender, signals = self.lane.sender, self.lane.sender.signals
+
+        def due() -> bool:
+            return sender.paces[owed[0].unit.seat].may_retry(owed[0])
+
+        while owed and not signals.halted:
+            if not due():
+                await signals.changed()
+                continue
+            # A shared limit is held only while calls are under way: the first attempts waited for may need it.
+            async with guard():
+                calls: list[asyncio.Task[None]] = []
+                while owed and not signals.halted:
+                    if due():
+                        one = owed.popleft()
+                        if not await sender.admit(one.id, [(one.unit.seat, one.prompt_bound, one.output_cap)]):
+                            owed.clear()
+                        elif call := await sender.start(one, one.id, on_dead):
+                            calls.append(call)
+                    elif all(call.done() for call in reversed(calls)):
+                        break
+                    else:
+                        await signals.changed()
+                await _land(calls)
 
 
 async def _land(calls: "Sequence[asyncio.Task[None]]") -> None:
@@ -142,8 +164,7 @@ class Lane:
                 ):
                     held.append(number)
                 # In a thread, since a large slice takes longer to load than the calls in flight take to land.
-                elif owed := await asyncio.to_thread(owed_units, run, stage, number):
-                    piece = Slice(self, number, owed, started[-1] if started else None)
+                elif (piece := await asyncio.to_thread(Slice, self, number, started[-1] if started else None)).size:
                     started.append(piece.handed_out)
                     ahead = 0 if rules.work_pool else min(math.ceil(rules.concurrency / piece.size), 16)
                     tasks.create_task(_holding(lock.pop_all(), piece, run_slice))
@@ -186,8 +207,10 @@ async def send_stage(sender: Sender, run_slice: RunSlice) -> None:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         raise error from None
-    if open_slices(sender.job.run, sender.stage.name):
-        raise sender.signals.halted or sender.out_of_money or Halted("Some units are still owed.")
+    if sender.forgive():
+        await send_stage(sender, run_slice)
+    elif open_slices(sender.job.run, sender.stage.name):
+        raise sender.signals.halted or sender.out_of_money or sender.turned_away or Halted("Some units are still owed.")
 
 
 def compute_stage(job: Job, stage: Stage) -> None:

@@ -55,5 +55,5 @@ def _reading(stage: Stage, unit: Unit, make: Callable[[], Record], failure_cause
         if score is not None and not (stage.score_range and stage.score_range[0] <= score <= stage.score_range[1]):
             return harness_error(f"the score {score} is outside the range {stage.score_range}", **kept)
         return Reading(Outcome.SCORED, "ok", None if score is None else score + 0.0, kept)
-    except Exception as error:  # The reply is paid for, so no fault in reading it may lose it.
+    except (Exception, SystemExit) as error:  # The reply is paid for, so no fault in reading it may lose it.
         return harness_error(f"reading it raised {describe(error)}")

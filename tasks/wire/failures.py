@@ -66,7 +66,8 @@ def classify(error: Any, status: int, hinted: bool) -> str:
     if status == 402 and hinted:
         return "throttled"
     for cause, sign in _SIGNS.items():
-        if re.search(sign, text):
+        # A missing route or a server's fault can speak of guardrails and moderation, and is not this prompt's doing.
+        if re.search(sign, text) and not (cause == "moderated" and (status == 404 or status >= 500)):
             return cause
     if '"retryable":false' in text:
         return "unknown_model"

@@ -58,10 +58,11 @@ def _server_at(url: str) -> str | None:
 
 
 def output_cap(params: Mapping[str, Any]) -> int | None:
-    for name in CAP_NAMES:
-        if name in params:
-            return cap if type(cap := params[name]) is int and 0 < cap < 2**31 else None
-    return None
+    """The most output tokens that a call can be billed for: the largest of its caps, for each of its `n` replies."""
+    caps, replies = [params[name] for name in CAP_NAMES if name in params], params.get("n", 1)
+    if not (caps and all(type(count) is int and count > 0 for count in (*caps, replies))):
+        return None
+    return most if (most := int(max(caps) * replies)) < 2**31 else None
 
 
 def addressed(seat: Seat, body: bytes) -> Request:

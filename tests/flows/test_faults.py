@@ -8,7 +8,7 @@ import pytest
 
 import equipoise
 from tests.provider import HANG_UP, TRICKLE, Raw, Say, error
-from tests.support import command, edit, exported, sending_helper, start, until, write_study
+from tests.support import COMMAND, HURRIED, command, edit, exported, sending_helper, start, until, write_study
 
 FREE = [
     error(429, headers={"Retry-After": "0.05"}),
@@ -34,9 +34,8 @@ WORST, USUAL = 10 * 1.0 + 20 * 2.0, 10 * 1.0 + 5 * 2.0
 @pytest.mark.parametrize(("concurrency", "items", "through_helper"), [(12, 300, False), (32, 900, True)])
 def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, concurrency, items, through_helper):
     async def answer(call):
-        if waiting_since is not None:
-            # One quick reply calls for the helper, and slow ones leave it work to do.
-            await asyncio.sleep(0 if len(provider.calls) <= waiting_since + concurrency else 1)
+        if awaiting_helper:
+            await asyncio.sleep(1)  # So that it has work left when it is up.
             return "yes"
         luck = random.Random(f"7 {call.text} {call.nth}")
         await asyncio.sleep(luck.random() * 0.06)
@@ -57,7 +56,7 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, c
             / 1e6
         )
 
-    provider.answer, refusals, stored, waiting_since, ceiling = answer, [], {}, None, items / 20_000
+    provider.answer, refusals, stored, awaiting_helper, ceiling = answer, [], {}, False, items / 20_000
     rules = f"concurrency = {concurrency}\ntimeout_s = 2\nmax_reply_bytes = 5000\nceiling_usd = {ceiling}"
     folder = write_study(tmp_path / "s", provider.url, items, seat="prompt_tokens = 10", dispatch=rules)
 
@@ -74,11 +73,11 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, c
             assert cell["planned"] == items == sum(cell[outcome] for outcome in equipoise.Outcome)
 
     for more in (20, 110, 120) if through_helper else (20, 110, 120, 130):
-        waiting_since = len(provider.calls) if through_helper else None
-        with start("run", folder) as process:
+        awaiting_helper = through_helper
+        with start("run", folder, program=HURRIED if through_helper else COMMAND) as process:
             try:
                 helper = through_helper and until(lambda process=process: sending_helper(process))
-                waiting_since, calls = None, len(provider.calls) + more
+                awaiting_helper, calls = False, len(provider.calls) + more
                 until(lambda calls=calls, process=process: len(provider.calls) >= calls or process.poll() is not None)
             finally:
                 process.kill()

@@ -14,7 +14,7 @@ import equipoise
 from equipoise.errors import CheckFailed
 from equipoise.flows.server import own_server
 from tests.provider import Say, error
-from tests.support import command, edit, events, exported, sending_helper, start, until, write_study
+from tests.support import HURRIED, command, edit, events, exported, sending_helper, start, until, write_study
 
 VICTIM = "Question 3? HINT"
 
@@ -194,16 +194,20 @@ def test_ctrl_c_lets_calls_land_and_a_second_stops_at_once(tmp_path, provider, p
             release.set()
             process.kill()
     assert [call["cause"] for call in exported(folder, "attempts")] == ["ok" if presses == 1 else "in_flight"] * 4
+    if presses == 2:
+        assert equipoise.run(folder)["retried"] == 4
+        run = flow_run(prefect_api, folder)
+        until(lambda: sum("attempt 1: lost" in log["message"] for log in of(prefect_api, "logs", run)) == 4)
 
 
 def test_ctrl_c_lets_the_calls_that_the_helper_is_making_land(tmp_path, provider, prefect_api):
     async def answer(call):
-        await asyncio.sleep(0 if len(provider.calls) <= 32 else 1)
+        await asyncio.sleep(1)
         return "yes"
 
     provider.answer = answer
     folder = write_study(tmp_path / "s", provider.url, 1000, dispatch="concurrency = 32")
-    with start("run", folder, start_new_session=True) as process:
+    with start("run", folder, program=HURRIED, start_new_session=True) as process:
         try:
             helper = until(lambda: sending_helper(process))
             os.killpg(process.pid, signal.SIGINT)  # A terminal signals the whole group.

@@ -1,5 +1,6 @@
 """What becomes of a unit, over real HTTP."""
 
+import asyncio
 import json
 from collections import Counter
 
@@ -67,7 +68,10 @@ def test_a_prompt_that_is_too_long_is_not_sent_again(tmp_path, provider):
     assert (len(provider.calls), result["units"]["dropped"], result["status"]) == (20, 1, "unreliable")
 
 
-@pytest.mark.parametrize("refusal", [error(401), error(429, type="insufficient_quota"), error(404), error(400)])
+@pytest.mark.parametrize(
+    "refusal",
+    [error(401), error(429, type="insufficient_quota"), error(404, "no route fits your guardrail"), error(400)],
+)
 def test_being_turned_away_stops_the_run_and_uses_up_no_retry(tmp_path, provider, refusal):
     folder = write_study(tmp_path / "s", provider.url)
     provider.answer = lambda call: refusal
@@ -77,6 +81,12 @@ def test_being_turned_away_stops_the_run_and_uses_up_no_retry(tmp_path, provider
     provider.answer = lambda call: "yes"
     result = run_plain(folder)
     assert (result["units"]["scored"], result["retried"]) == (20, 0)
+
+
+def test_an_odd_prompt_that_goes_first_does_not_block_the_run(tmp_path, provider):
+    provider.answer = lambda call: error(400) if call.raw == provider.calls[0].raw else "yes"
+    result = run_plain(write_study(tmp_path / "s", provider.url, dispatch="concurrency = 1"))
+    assert (result["units"]["scored"], result["units"]["dropped"]) == (19, 1)
 
 
 def test_an_endpoint_that_is_down_costs_no_attempt(tmp_path):
@@ -103,6 +113,44 @@ def test_an_outage_stops_the_run_and_drops_nothing(tmp_path, provider, items):
     assert len(provider.calls) < 30
     provider.answer = lambda call: "yes"
     assert run_plain(folder)["units"]["scored"] == 2 * items
+
+
+def test_late_answers_do_not_hide_an_outage(tmp_path, provider):
+    async def answer(call):
+        if (order := provider.calls.index(call)) >= 64:
+            return error(503, "moderation is down \x1b[31m \ud83d")
+        await asyncio.sleep(0.1 + order % 32 * 0.03)
+        return "yes"
+
+    provider.answer = answer
+    result = run_plain(write_study(tmp_path / "s", provider.url, 200, dispatch="concurrency = 30\nmax_outage_s = 1"))
+    assert (result["status"], result["units"]["scored"]) == ("stopped", 64)
+    assert result["units"]["dropped"] < 5  # Calls that leave together can cross, and then one seems to vouch.
+    assert len(provider.calls) < 200
+    assert result["reasons"][0].isprintable()
+
+
+def test_with_only_retries_left_an_outage_costs_one_unit_a_probe(tmp_path, provider):
+    async def answer(call):
+        while len(provider.calls) < 20:
+            await asyncio.sleep(0.01)
+        return error(503)
+
+    provider.answer = answer
+    folder = write_study(tmp_path / "s", provider.url, dispatch="concurrency = 20\nmax_outage_s = 0.3")
+    assert [run_plain(folder)["units"]["dropped"] for _ in range(2)] == [1, 3]
+    provider.answer = lambda call: "yes"
+    assert run_plain(folder)["units"]["scored"] == 17
+
+
+def test_many_prompts_that_always_die_are_no_outage(tmp_path, provider):
+    def answer(call):
+        first = next(at for at, one in enumerate(provider.calls) if one.raw == call.raw)
+        return error(500) if first % 4 == 1 else "yes"
+
+    provider.answer = answer
+    result = run_plain(write_study(tmp_path / "s", provider.url, 60, dispatch="concurrency = 1\nmax_outage_s = 0.3"))
+    assert (result["units"]["pending"], result["units"]["dropped"] > 20) == (0, True)
 
 
 def test_five_draws_are_five_requests_and_five_rows(tmp_path, provider):
@@ -142,13 +190,31 @@ def test_a_key_is_stored_nowhere_even_when_it_is_echoed(tmp_path, provider, monk
     assert not [path for path in folder.rglob("*") if path.is_file() and b"0123456789abcdef" in path.read_bytes()]
 
 
-def test_a_scorer_that_raises_loses_no_reply(tmp_path, provider):
-    folder = write_study(tmp_path / "s", provider.url)
+def scored_by(folder, expression):
     edit(folder, 'kind = "exact"', 'kind = "python"\nfunction = "mine.py:score"')
-    (folder / "mine.py").write_text("def score(text, fields):\n    return 1 / (fields['id'] != 'q3')\n")
-    result = run_plain(folder)
+    (folder / "mine.py").write_text(f"import sys, time\ndef score(text, fields):\n    return {expression}\n")
+    return folder
+
+
+def test_a_slow_scorer_makes_no_other_call_miss_its_deadline(tmp_path, provider):
+    async def answer(call):
+        first = call is provider.calls[0]
+        await asyncio.sleep(0.2 if first else 0.4)
+        return "slow" if first else "yes"
+
+    provider.answer = answer
+    folder = write_study(tmp_path / "s", provider.url, 6, dispatch="concurrency = 12\ntimeout_s = 3")
+    result = run_plain(scored_by(folder, "time.sleep(3.5 * (text == 'slow')) or 1"))
+    assert (result["units"]["scored"], len(provider.calls)) == (12, 12)
+
+
+@pytest.mark.parametrize(("fault", "named"), [("1 / 0", "ZeroDivisionError"), ("sys.exit(3)", "SystemExit")])
+def test_a_scorer_that_raises_loses_no_reply(tmp_path, provider, fault, named):
+    result = run_plain(
+        folder := scored_by(write_study(tmp_path / "s", provider.url), f"fields['id'] != 'q3' or {fault}")
+    )
     assert (result["units"]["harness_error"], len(provider.calls)) == (2, 20)
-    assert "ZeroDivisionError: division by zero (mine.py, line 2)" in " ".join(result["flags"])
+    assert any(named in flag and "(mine.py, line 3)" in flag for flag in result["flags"])
     assert all("simulated" in call["reply"] for call in exported(folder, "attempts"))
 
 

@@ -1,14 +1,18 @@
 """Pace and money."""
 
 import asyncio
+import sqlite3
+import threading
 from collections import Counter
+from contextlib import closing
 
 import pytest
 import sqlalchemy
 
 from equipoise.errors import InputError
 from equipoise.ledger import database
-from equipoise.tasks.dispatch.pace import shares
+from equipoise.tasks.dispatch import pace
+from equipoise.tasks.job import Control
 from tests.provider import Say, error
 from tests.support import edit, events, exported, run_plain, write_study
 
@@ -72,6 +76,14 @@ def test_usage_above_the_declared_prompt_raises_later_reservations(tmp_path, pro
     assert [event["surcharge"] for event in events(folder, "reservation_raised")] == [140 * 10**6]
 
 
+@pytest.mark.parametrize("params", ["n = 8", "max_tokens = 20, max_completion_tokens = 160"])
+def test_all_the_output_that_an_arm_asks_for_is_reserved(tmp_path, provider, params):
+    provider.answer = lambda call: Say("yes", usage=(10, 160 if "HINT" in call.text else 20))
+    folder = write_study(tmp_path / "s", provider.url, seat=DECLARED, dispatch=f"ceiling_usd = {5 * WORST}")
+    edit(folder, 'hint = " HINT"', f'hint = " HINT"\nparams = {{ {params} }}')
+    assert run_plain(folder)["spend_usd"] <= 5 * WORST
+
+
 def test_a_ceiling_needs_a_price_and_spend_without_one_is_unknown(tmp_path, provider):
     folder = write_study(tmp_path / "s", provider.url, dispatch="ceiling_usd = 1")
     edit(folder, "price = { input = 1.0, output = 2.0 }", "")
@@ -102,6 +114,35 @@ def test_the_daily_cap_spans_studies_even_those_that_set_none(tmp_path, provider
     )
     assert "daily cap" in result["reasons"][0]
     assert len(provider.calls) == 26
+
+
+def test_the_day_s_total_has_calls_that_are_still_in_flight(tmp_path, provider, monkeypatch):
+    async def answer(call):
+        for _ in range(200):
+            with closing(sqlite3.connect(tmp_path / "home/spend.sqlite")) as days:
+                if (days.execute("SELECT sum(amount) FROM accounts").fetchone()[0] or 0) >= 3.9 * WORST * 1e12:
+                    return Say("yes", usage=(10, 20))
+            await asyncio.sleep(0.05)
+        return error(401)
+
+    monkeypatch.setenv("EQUIPOISE_HOME", str(tmp_path / "home"))
+    provider.answer = answer
+    rules = {"seat": f"{DECLARED}\nrequests_per_minute = 1200", "dispatch": "concurrency = 4"}
+    assert run_plain(write_study(tmp_path / "s", provider.url, 6, **rules))["status"] == "complete"
+
+
+@pytest.mark.parametrize("seat", ["small", "other"])
+def test_no_seat_is_given_up_for_a_worst_case_that_the_first_bills_refute(tmp_path, provider, seat):
+    parts = {"rules": f'give_up = ["{seat}"]', "more": second_seat(provider), "dispatch": "ceiling_usd = 0.004"}
+    assert run_plain(write_study(tmp_path / "s", provider.url, **parts))["units"]["scored"] == 40
+
+
+def test_no_seat_is_given_up_for_the_daily_cap(tmp_path, provider, monkeypatch):
+    monkeypatch.setenv("EQUIPOISE_HOME", str(tmp_path / "home"))
+    provider.answer, limits = dear, f"ceiling_usd = 1\ndaily_cap_usd = {28.5 * WORST}"
+    parts = {"seat": DECLARED, "rules": 'give_up = ["other"]', "more": second_seat(provider, DECLARED)}
+    result = run_plain(write_study(tmp_path / "s", provider.url, dispatch=limits, **parts))
+    assert (result["status"], result["units"]["skipped"]) == ("stopped", 0)
 
 
 def test_a_registered_seat_is_given_up_so_that_the_others_finish(tmp_path, provider):
@@ -139,6 +180,38 @@ def test_a_seat_s_rate_is_kept(tmp_path, provider, limit):
     assert sent[-1] - sent[0] > 0.6  # 19 gaps of 50 ms, less any lateness of the first.
 
 
+def test_retry_after_holds_back_a_call_that_has_booked_its_turn(tmp_path, provider):
+    provider.answer = lambda call: error(429 if len(provider.calls) == 1 else 401, headers={"Retry-After": "3"})
+    run_plain(write_study(tmp_path / "s", provider.url, seat="requests_per_minute = 30"))
+    assert provider.calls[1].at - provider.calls[0].ended >= 3
+
+
+def test_a_corrected_rate_is_not_held_to_the_old_timetable(tmp_path, provider):
+    provider.answer = lambda call: error(401)
+    run_plain(folder := write_study(tmp_path / "s", provider.url, seat="tokens_per_minute = 30"))
+    edit(folder, "tokens_per_minute = 30", "tokens_per_minute = 3000000")
+    provider.answer, control = lambda call: "yes", Control()
+    (patience := threading.Timer(20, control.stop.set)).start()
+    result = run_plain(folder, control=control)
+    patience.cancel()
+    assert result["status"] == "complete"
+
+
+def test_one_quick_reply_does_not_have_calls_claimed_ahead(tmp_path, provider, monkeypatch):
+    async def answer(call):
+        if call is provider.calls[0]:
+            return "yes"
+        await asyncio.sleep(0.5)
+        control.stop.set()
+        await asyncio.sleep(0.3)
+        return "yes"
+
+    provider.answer, control = answer, Control()
+    monkeypatch.setattr(pace, "TORRENT", 100)  # So that the one reply is quick enough on any machine.
+    run_plain(write_study(tmp_path / "s", provider.url, 100, dispatch="concurrency = 32"), control=control)
+    assert len(provider.calls) <= 33
+
+
 def test_calls_at_once_are_limited_for_the_seat_and_for_the_study(tmp_path, provider):
     async def slow(call):
         await asyncio.sleep(0.1)
@@ -165,7 +238,7 @@ def test_a_stalled_seat_does_not_hold_up_another(tmp_path, provider):
 
 
 def test_a_small_seat_s_unused_share_goes_to_the_others():
-    assert shares(10, {"a": 1, "b": None, "c": None}) == {"a": 1, "b": 5, "c": 4}
+    assert pace.shares(10, {"a": 1, "b": None, "c": None}) == {"a": 1, "b": 5, "c": 4}
 
 
 def test_a_full_disk_stops_the_run_and_leaves_a_ledger_that_resumes(tmp_path, provider, monkeypatch):

@@ -1,5 +1,6 @@
 """Commits, on a disk that is slow or fails, with calls claimed at their turn and ahead of it."""
 
+import asyncio
 import sqlite3
 import time
 from contextlib import closing
@@ -9,7 +10,9 @@ from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from equipoise.files import sha256
 from equipoise.tasks.dispatch import pace
-from tests.support import run_plain, write_study
+from equipoise.tasks.job import Control
+from tests.provider import error
+from tests.support import exported, run_plain, write_study
 
 
 @pytest.fixture(params=[8, 32], ids=["at their turn", "ahead"])
@@ -56,3 +59,28 @@ def test_a_commit_that_fails_loses_no_reply_and_sends_nothing_twice(tmp_path, pr
     result = run_plain(folder)
     assert (result["units"]["scored"], len(provider.calls), result["retried"]) == (400, 400, 0)
     assert result["verification"]["verified"]
+
+
+def test_a_slice_s_retry_does_not_take_a_landing_that_awaits_its_commit_for_lost(tmp_path, provider, monkeypatch):
+    """The first slice, of 64, has a dead call, and its last call is throttled just as the run is stopped."""
+
+    async def answer(call):
+        order = provider.calls.index(call)
+        if order == 0:
+            return error(500)
+        if order == 74:
+            await asyncio.sleep(1.5)
+            committing.set()
+        elif order == 39 or order >= 64:
+            await committing.wait()
+            await asyncio.sleep(0.1 if order == 39 else 0.12)
+        if order == 39:
+            control.stop.set()
+            return error(429)
+        return "yes"
+
+    provider.answer, control, committing = answer, Control(), asyncio.Event()
+    before_each_write_commits(monkeypatch, lambda: time.sleep(0.3 * committing.is_set()))
+    run_plain(folder := write_study(tmp_path / "s", provider.url, 55, dispatch="concurrency = 30"), control=control)
+    causes = [call["cause"] for call in exported(folder, "attempts")]
+    assert sorted(causes) == ["ok"] * (len(provider.calls) - 2) + ["server_error", "throttled"]
