@@ -60,11 +60,6 @@ class Materials:
         paths = [path for path in root.glob(pattern.removeprefix(Path(pattern).anchor)) if path.is_file()]
         return sorted((path if root != self.folder else path.relative_to(root)).as_posix() for path in paths)
 
-    @property
-    def has_code(self) -> bool:
-        """Whether any of the study's own Python has been loaded."""
-        return bool(self._modules)
-
     def code(self, reference: str) -> Any:
         """The object that "file.py:name" names. Files of the study that it imports are frozen too."""
         file, _, attribute = reference.rpartition(":")

@@ -1,10 +1,7 @@
 """What becomes of a unit, given what came back."""
 
-import asyncio
 import json
-import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Mapping
 from typing import Any
 
 from equipoise.adapter import Stage
@@ -22,22 +19,6 @@ EXCERPT = 300
 def excerpt(text: str) -> str:
     """One printable line, safe for a terminal and a log."""
     return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in " ".join(text.split())[:EXCERPT])
-
-
-async def aside(read: Callable[[], Landing], turn: asyncio.Lock) -> Landing:
-    """Read a reply by a user's code, which on the event loop could stall other calls past their deadlines."""
-    future: Future[Landing] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(read())
-        except BaseException as error:
-            future.set_exception(error)
-
-    async with turn:
-        threading.Thread(target=work, daemon=True).start()  # An executor's thread would hold up the exit.
-        return await asyncio.wrap_future(future)
 
 
 def landing_of(

@@ -44,6 +44,8 @@ class Pace:
         self._answers: deque[float] = deque(maxlen=2000)
         self._throttled_since: float | None = None
         self._streak = 0
+        self._revived = 0
+        """Retries that were answered, less those that died."""
         # These times are when calls left: a late answer tells nothing of the seat as it is now.
         self._failing_since = 0.0
         self._up_at = -math.inf
@@ -115,9 +117,12 @@ class Pace:
             self._throttled(now, response.wait_s, sent_at)
         elif kind is not Kind.FATAL:
             died_again = kind is Kind.PROVIDER and owed.attempts > 0
-            # A unit that dies again while others are answered says nothing about the seat.
-            if probed or not (died_again and self._was_up_after(owed)):
-                self._died_at[owed.id] = sent_at
+            # Where retries seldom succeed, a unit that dies again while others are answered has itself to blame.
+            own_fault = died_again and self._revived <= 0 and self._was_up_after(owed)
+            overtaken = sent_at < self._up_at and not response.wait_s
+            self._revived -= died_again
+            self._died_at[owed.id] = sent_at
+            if probed or not (own_fault or overtaken):
                 # A resume may have only retries to send, and each that fails costs a unit.
                 at_once = died_again and not self._answers and self._streak < STREAK
                 pause = at_once or self._streak == STREAK - 1 or (probed and self._streak >= STREAK)
@@ -125,6 +130,7 @@ class Pace:
 
     def _answered(self, now: float, owed: Owed, response: Response, sent_at: float) -> None:
         self._answers.append(now)
+        self._revived += owed.attempts
         self._up_at = max(self._up_at, sent_at)
         # Claiming ahead lengthens each call, so only a far slower one counts against it.
         if (slowness := (now - sent_at) * TORRENT / self.share) < 1:
@@ -164,6 +170,9 @@ class Pace:
             seconds = min(self._paused_for + 1, self._rules.max_outage_s - self._paused_for)
             if seconds <= 0:
                 cause = f"{response.cause}: {excerpt(response.message)}"
-                self._signals.halt(f"The seat {self._name} keeps failing ({cause}). Check that its endpoint is up.")
+                cure = "Check that its endpoint is up."
+                if not self.fresh:
+                    cure += " If it is, the prompts that are left are at fault, and each run drops a few of them."
+                self._signals.halt(f"The seat {self._name} keeps failing ({cause}). {cure}")
             self._paused_for += seconds
             self._paused_until = max(self._paused_until, now + seconds)

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
-from functools import partial
 from typing import Self
 
 from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
@@ -16,7 +15,7 @@ from equipoise.ledger.journal import Claim, Ending, Landing, OnDead, Owed
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.dispatch.budget import Budget, Call
 from equipoise.tasks.dispatch.courier import Courier
-from equipoise.tasks.dispatch.landing import aside, excerpt, landing_of
+from equipoise.tasks.dispatch.landing import excerpt, landing_of
 from equipoise.tasks.dispatch.pace import Pace, shares
 from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.tasks.dispatch.seats import client_maker
@@ -35,6 +34,7 @@ CURES = {
 }
 # Fewer bad requests than this may be odd prompts, and the others must get their turn.
 BAD_REQUESTS = 3
+SLOW_READING_S = 0.01
 
 
 class Sender:
@@ -46,8 +46,6 @@ class Sender:
         self._rules = job.study.spec.dispatch
         self._stack = ExitStack()
         self._bad_requests: Counter[tuple[str, str]] = Counter()
-        ours = type(job.study.adapter).__module__.startswith("equipoise.") and not job.study.materials.has_code
-        self._one_reader = None if ours else asyncio.Lock()
         self._calls: set[asyncio.Task[None]] = set()
         self._at_once = asyncio.Semaphore(self._rules.concurrency)
         self._expected: dict[tuple[str, str], dict[str, object]] = {}
@@ -219,6 +217,8 @@ class Sender:
             arrival = await self._courier.exchange(name, addressed(client.seat, owed.body))
         response = client.read(arrival)
         kind = response.kind
+        # A prompt that was turned away before is no news of its seat.
+        odd = response.cause == "bad_request" and owed.sendings > owed.attempts + 1
         if response.cause == "bad_request" and cell in self._answered:
             kind = Kind.PROVIDER  # Its parameters have been accepted, so the fault is not the whole seat's.
         elif kind is Kind.ANSWERED:
@@ -227,16 +227,19 @@ class Sender:
             status = f"HTTP {response.status}: {excerpt(response.message)}"
             reason = f"The seat {name} was turned away ({response.cause}, {status}). {CURES[response.cause]}"
             self.turned_away = Halted(reason)
-            self._bad_requests[cell] += 1
+            self._bad_requests[cell] += not odd
             if response.cause != "bad_request" or self._bad_requests[cell] >= BAD_REQUESTS:
                 self.signals.halt(reason)
-        pace.observe(owed, response, kind, sent_at)
+        pace.observe(owed, response, Kind.FATAL if odd else kind, sent_at)
         if cell not in self._expected:
             self._expected[cell] = settings(client.seat, treatment(self.job.study, self.stage, *cell))
         cost = self.budget.tariffs[name].cost(response)
         rules = {"retry_model_failures": self._retry_model_failures, "expected": self._expected[cell]}
-        read = partial(landing_of, self.stage, owed, claim, response, kind=kind, cost=cost, **rules)  # type: ignore[arg-type]
-        landing = await aside(read, self._one_reader) if self._one_reader else read()
+        began = time.monotonic()
+        landing = landing_of(self.stage, owed, claim, response, kind=kind, cost=cost, **rules)  # type: ignore[arg-type]
+        if (stalled := time.monotonic() - began) > SLOW_READING_S:
+            for other in self._courier.clients.values():
+                other.allow(stalled)
         durable = self.recorder.land(landing)
         self.budget.learn(owed, response, cost)
         return landing, durable

@@ -42,6 +42,7 @@ class Client:
         self._heads: dict[object, tuple[httpx.URL, httpx.Headers]] = {}
         # Connecting gets less time than the call, so that it is told apart from a late reply.
         self._extensions = {"timeout": {"connect": min(timeout_s / 2, 10)}}
+        self._deadlines: set[asyncio.Timeout] = set()
         self._secret: re.Pattern[bytes] | None = None
         if key:
             self._headers |= {"x-api-key": key} if seat.api == "anthropic" else {"authorization": f"Bearer {key}"}
@@ -52,6 +53,12 @@ class Client:
     def redact(self, content: bytes) -> bytes:
         """Strike out the key, in JSON and URL escapes too."""
         return self._secret.sub(b"[key]", content) if self._secret else content
+
+    def allow(self, seconds: float) -> None:
+        """Give the calls in flight back the time for which the event loop could not read their replies."""
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule((deadline.when() or 0) + seconds)
 
     async def deliver(self, request: Request) -> httpx.Response:
         """Hand the request to the transport."""
@@ -82,9 +89,10 @@ class Client:
     async def exchange(self, request: Request) -> Arrival:
         status, fault, body = None, None, bytearray()
         headers: Mapping[str, str] = {}
+        self._deadlines.add(deadline := asyncio.timeout(self._timeout_s))
         try:
             # httpx's own read timeout starts again with each chunk, so a trickle would never end.
-            async with asyncio.timeout(self._timeout_s):
+            async with deadline:
                 response = await self.deliver(request)
                 response.headers.encoding = "latin-1"  # Or httpx tries one after another on them all.
                 status, headers = response.status_code, response.headers
@@ -103,6 +111,8 @@ class Client:
             fault = Response("not_connected", message=str(error))
         except httpx.TransportError as error:
             fault = Response("broken_connection", message=ascii(str(error))[1:-1])
+        finally:
+            self._deadlines.remove(deadline)
         # A body that was cut short may end in the first part of the key.
         kept = self.redact(bytes(body))
         return status, headers, kept if fault is None else re.sub(rb"[\w-]{1,200}\Z", b"", kept[:4096]), fault

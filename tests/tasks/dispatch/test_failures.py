@@ -83,10 +83,15 @@ def test_being_turned_away_stops_the_run_and_uses_up_no_retry(tmp_path, provider
     assert (result["units"]["scored"], result["retried"]) == (20, 0)
 
 
-def test_an_odd_prompt_that_goes_first_does_not_block_the_run(tmp_path, provider):
-    provider.answer = lambda call: error(400) if call.raw == provider.calls[0].raw else "yes"
-    result = run_plain(write_study(tmp_path / "s", provider.url, dispatch="concurrency = 1"))
-    assert (result["units"]["scored"], result["units"]["dropped"]) == (19, 1)
+@pytest.mark.parametrize(("odd", "runs"), [(1, 1), (6, 2)])
+def test_odd_prompts_that_go_first_do_not_block_the_run(tmp_path, provider, odd, runs):
+    def answer(call):
+        return error(400) if call.raw in list(dict.fromkeys(one.raw for one in provider.calls))[:odd] else "yes"
+
+    provider.answer = answer
+    folder = write_study(tmp_path / "s", provider.url, dispatch="concurrency = 1\nmax_outage_s = 0.3")
+    result = [run_plain(folder) for _ in range(runs)][-1]
+    assert (result["units"]["scored"], result["units"]["dropped"]) == (20 - odd, odd)
 
 
 def test_an_endpoint_that_is_down_costs_no_attempt(tmp_path):
@@ -141,6 +146,33 @@ def test_with_only_retries_left_an_outage_costs_one_unit_a_probe(tmp_path, provi
     assert [run_plain(folder)["units"]["dropped"] for _ in range(2)] == [1, 3]
     provider.answer = lambda call: "yes"
     assert run_plain(folder)["units"]["scored"] == 17
+
+
+def test_an_outage_after_the_last_first_attempt_does_not_burn_the_waiting_retries(tmp_path, provider):
+    def answer(call):
+        if len(seen) == 600:
+            return error(503)
+        seen.add(call.raw)
+        return error(503) if call.nth == 1 and len(seen) % 4 == 2 else "yes"
+
+    provider.answer, seen = answer, set()
+    result = run_plain(write_study(tmp_path / "s", provider.url, 300, dispatch="concurrency = 2\nmax_outage_s = 0.3"))
+    assert result["status"] == "stopped"
+    assert result["units"]["dropped"] < 10
+
+
+def test_failures_that_later_answers_have_overtaken_are_no_outage(tmp_path, provider):
+    async def answer(call):
+        if call.raw not in [one.raw for one in provider.calls[:12]]:
+            return "yes"
+        while provider.open > 12 or len(provider.calls) < 120:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.3)
+        return error(504)
+
+    provider.answer = answer
+    result = run_plain(write_study(tmp_path / "s", provider.url, 60, dispatch="concurrency = 16\nmax_outage_s = 0.3"))
+    assert (result["units"]["scored"], result["units"]["dropped"]) == (108, 12)
 
 
 def test_many_prompts_that_always_die_are_no_outage(tmp_path, provider):
