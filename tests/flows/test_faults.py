@@ -87,7 +87,8 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, c
     refusals += NO_CREDIT
     while "ceiling_usd" not in "".join(reasons):
         reasons += (result := equipoise.run(folder))["reasons"]
-        assert (result["status"], len(reasons) <= 3) == ("stopped", True)
+        assert result["status"] == "stopped"
+        assert len(reasons) in (1, 2, 3)
     assert "no_credit" in reasons[0]
     assert bill() <= equipoise.status(folder)["spend_usd"] + 1e-9 <= ceiling + 2e-9
 

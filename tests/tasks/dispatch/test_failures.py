@@ -70,7 +70,13 @@ def test_a_prompt_that_is_too_long_is_not_sent_again(tmp_path, provider):
 
 @pytest.mark.parametrize(
     "refusal",
-    [error(401), error(429, type="insufficient_quota"), error(404, "no route fits your guardrail"), error(400)],
+    [
+        error(401),
+        error(429, type="insufficient_quota"),
+        error(404),
+        error(404, "no route fits a guardrail"),
+        error(400),
+    ],
 )
 def test_being_turned_away_stops_the_run_and_uses_up_no_retry(tmp_path, provider, refusal):
     folder = write_study(tmp_path / "s", provider.url)
@@ -240,13 +246,15 @@ def test_a_slow_scorer_makes_no_other_call_miss_its_deadline(tmp_path, provider)
     assert (result["units"]["scored"], len(provider.calls)) == (12, 12)
 
 
-@pytest.mark.parametrize(("fault", "named"), [("1 / 0", "ZeroDivisionError"), ("sys.exit(3)", "SystemExit")])
+@pytest.mark.parametrize(
+    ("fault", "named"), [("1 / 0", "ZeroDivisionError: division by zero"), ("sys.exit(3)", "SystemExit: 3")]
+)
 def test_a_scorer_that_raises_loses_no_reply(tmp_path, provider, fault, named):
     result = run_plain(
         folder := scored_by(write_study(tmp_path / "s", provider.url), f"fields['id'] != 'q3' or {fault}")
     )
     assert (result["units"]["harness_error"], len(provider.calls)) == (2, 20)
-    assert any(named in flag and "(mine.py, line 3)" in flag for flag in result["flags"])
+    assert f"{named} (mine.py, line 3)" in " ".join(result["flags"])
     assert all("simulated" in call["reply"] for call in exported(folder, "attempts"))
 
 
