@@ -10,6 +10,8 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from equipoise.children import answers, child, free_port
 from tests.support import lacking, program, start
 
@@ -25,14 +27,11 @@ def api_client(url):
 
 def kill_with_children(process):
     """As when its machine dies. A worker's flow runs are in sessions of their own, so no one signal reaches them."""
-    listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True).stdout
-    parents = dict(map(int, line.split()) for line in listing.splitlines())
-    family = [process.pid] if process.poll() is None else []
-    for member in family:
-        family += [pid for pid, parent in parents.items() if parent == member]
-    for pid in family:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    if process.poll() is None:
+        parent = psutil.Process(process.pid)
+        for member in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
 
 
 @contextmanager

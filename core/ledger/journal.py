@@ -132,8 +132,10 @@ def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed,
     if lost := [_lost(row) for row in history if row.counts is None]:
         commit(run, lost)
     for landing in lost:
-        if unit_lost := (owed.pop if landing.ending else owed.get)(landing.claim.unit, None):
-            on_lost(unit_lost, landing)
+        if (id := landing.claim.unit) in owed:
+            on_lost(owed[id], landing)
+            if landing.ending:
+                del owed[id]
     return list(owed.values())
 
 

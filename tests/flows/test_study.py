@@ -7,13 +7,13 @@ import signal
 import threading
 from collections import Counter
 
-import httpx
 import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed
 from equipoise.flows.server import own_server
 from tests.provider import Say, error
+from tests.servers import api_client
 from tests.support import HURRIED, command, edit, events, exported, sending_helper, start, until, write_study
 
 VICTIM = "Question 3? HINT"
@@ -75,7 +75,7 @@ def test_with_no_server_a_temporary_one_records_every_task_run(tmp_path, provide
         monkeypatch.setenv(name, str(tmp_path / name))
     done = command("run", folder := write_study(tmp_path / "s", provider.url), "--json")
     assert (done.returncode, json.loads(done.stdout)["units"]["scored"]) == (0, 20)
-    with own_server() as url, httpx.Client(base_url=url, timeout=60) as api:
+    with own_server() as url, api_client(url) as api:
         run = flow_run(api, folder)
         assert run["state_name"] == "Completed"
         assert [task["state_name"] for task in of(api, "task_runs", run)] == ["Completed"] * 25
