@@ -16,7 +16,7 @@ import httpx
 import psutil
 
 from equipoise.children import answers, child, free_port
-from equipoise.flows.server import own_server
+from equipoise.flows.runtime.server import own_server
 
 HERE = Path(__file__).parent
 EQUIPOISE = [sys.executable, "-P", "-m", "equipoise.cli"]

@@ -19,7 +19,7 @@ MOST_REASONS = 20
 def audit(records: str, arms: str, **columns: Any) -> Shown:
     """Check that units made elsewhere were made as their arms say."""
     from equipoise.adapter import Section
-    from equipoise.flows import audit as steps
+    from equipoise.flows.api import audit as steps
 
     result = steps.audit(records, arms, **columns)
     words = {True: "passed", False: "FAILED", None: "not evaluated"}
@@ -50,7 +50,7 @@ def worksheet(folder: str, output: str | None, size: int, labels: str | None, la
     if bool(output) == bool(labels):
         raise click.UsageError("Give --output to write a worksheet, or --labels to read one back.")
     from equipoise.adapter import Section
-    from equipoise.flows import audit as steps
+    from equipoise.flows.api import audit as steps
     from equipoise.tasks.analysis.wording import number
 
     if output:

@@ -19,7 +19,7 @@ _unblind = click.option("--unblind", is_flag=True, help="Show an unfinished run'
 @_unblind
 def analyze(folder: str, run: str | None, unblind: bool) -> Shown:
     """Score and analyse the stored replies anew. Nothing is sent."""
-    from equipoise.flows import review
+    from equipoise.flows.api import review
 
     return summarised(review.analyze(folder, run=run, unblind=unblind), folder)
 
@@ -27,12 +27,13 @@ def analyze(folder: str, run: str | None, unblind: bool) -> Shown:
 @command("verify")
 @folder_argument
 @run_option
-def verify(folder: str, run: str | None) -> Shown:
+@click.option("--run-code", is_flag=True, help="Run the study's own Python, for its adapter's independent check.")
+def verify(folder: str, run: str | None, run_code: bool) -> Shown:
     """Recompute the results from the stored bytes."""
-    from equipoise.flows import review
+    from equipoise.flows.api import review
     from equipoise.tasks.report.sections import verification_text
 
-    verification = review.verify(folder, run=run)
+    verification = review.verify(folder, run=run, run_code=run_code)
     return verification, said(verification_text(verification))
 
 
@@ -41,7 +42,7 @@ def verify(folder: str, run: str | None) -> Shown:
 @run_option
 def report(folder: str, run: str | None) -> Shown:
     """Write a finished run's report again."""
-    from equipoise.flows import review
+    from equipoise.flows.api import review
 
     return summarised(review.report(folder, run=run), folder)
 
@@ -59,7 +60,7 @@ def report(folder: str, run: str | None) -> Shown:
 @_unblind
 def export(folder: str, table: Any, format: Any, output: str | None, run: str | None, unblind: bool) -> Shown:
     """Write a run's units or attempts as a table."""
-    from equipoise.flows import review, steps
+    from equipoise.flows.api import review, running
 
     if output is None and (format == "folder" or click.get_current_context().params["as_json"]):
         raise click.UsageError("--json and --format folder need --output.")
@@ -68,7 +69,7 @@ def export(folder: str, table: Any, format: Any, output: str | None, run: str | 
             f"Wrote {output}. Check it with: equipoise verify {output}"
         )
     format = format or next((kind for kind in ("jsonl", "parquet") if (output or "").endswith(f".{kind}")), "csv")
-    written = steps.export(folder, table=table, format=format, output=output, run=run, unblind=unblind)
+    written = running.export(folder, table=table, format=format, output=output, run=run, unblind=unblind)
     if written["blind"]:
         click.echo(
             "The run has not finished, so scores and replies are withheld. --unblind shows them, on the record.",
@@ -110,7 +111,7 @@ def _replacement(text: str) -> tuple[str, Any]:
 @run_option
 def erratum(folder: str, figures: tuple[str, ...], statements: tuple[tuple[str, str], ...], **options: Any) -> Shown:
     """Add a dated correction to a finished run."""
-    from equipoise.flows import review
+    from equipoise.flows.api import review
     from equipoise.tasks.report.sections import errata_section
 
     entry = review.erratum(folder, figures=dict(map(_replacement, figures)), statements=dict(statements), **options)
@@ -121,7 +122,7 @@ def erratum(folder: str, figures: tuple[str, ...], statements: tuple[tuple[str, 
 @folder_argument
 def history(folder: str) -> Shown:
     """Show each run's contrasts, attrition and served model."""
-    from equipoise.flows import review
+    from equipoise.flows.api import review
     from equipoise.tasks.report.history import history_sections
 
     found = review.history(folder)
@@ -154,7 +155,7 @@ def _numbers(kind: type) -> Any:
 @click.option("--simulations", default=200, show_default=True)
 def power(folder: str, **options: Any) -> Shown:
     """Simulate the registered test at several sizes, with their costs."""
-    from equipoise.flows import review
+    from equipoise.flows.api import review
     from equipoise.tasks.power import power_section
 
     found = review.power(folder, **options)
@@ -176,7 +177,7 @@ def power(folder: str, **options: Any) -> Shown:
 @click.option("--fail-if-worse", is_flag=True, help="Exit with 3 if an arm is significantly worse than the control.")
 def compare(files: tuple[str, ...], fail_if_worse: bool, **options: Any) -> Shown:
     """Test other tools' results: Inspect AI logs, lm-eval samples, or a table."""
-    from equipoise.flows.compare import compare
+    from equipoise.flows.api.compare import compare
 
     results = compare(*files, **options)
     return summarised(results | ({"passed": not results["worse"]} if fail_if_worse else {}), "")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from equipoise.cli.output import Shown, command, folder_argument, run_option, said
-from equipoise.flows import steps
+from equipoise.flows.api import running
 
 if TYPE_CHECKING:
     from equipoise.adapter import Section
@@ -34,7 +34,7 @@ def init(template: str, folder: str) -> Shown:
 
     TEMPLATE is prompt, text-arms, chess, rerolls, lora-gate or pipeline.
     """
-    made = steps.init(template, folder)
+    made = running.init(template, folder)
     return made, said(f"Laid out {template} in {folder}. Edit its study.toml, then: equipoise preflight {folder}")
 
 
@@ -45,7 +45,7 @@ def preflight(folder: str, flow: bool) -> Shown:
     """Check and price a study. Nothing is sent."""
     from equipoise.tasks.report.sections import preflight_sections
 
-    verdict = steps.preflight(folder, flow=flow)
+    verdict = running.preflight(folder, flow=flow)
     return verdict, preflight_sections(verdict)
 
 
@@ -65,7 +65,7 @@ def pilot(folder: str, blocks: int, local: bool, model: str | None) -> Shown:
     from equipoise.cli.terminal import watching
 
     with watching() as control:
-        return summarised(steps.watched_pilot(folder, blocks=blocks, local=model or local, control=control), folder)
+        return summarised(running.pilot(folder, blocks=blocks, local=model or local, control=control), folder)
 
 
 @command("critique")
@@ -79,7 +79,7 @@ def critique(folder: str, seats: tuple[str, ...], answers: tuple[tuple[str, str]
     """Have models criticise the design, before the freeze."""
     from equipoise.tasks.report.sections import critique_sections
 
-    found = steps.critique(folder, seats=seats, answers=dict(answers) if answers or listing else None)
+    found = running.critique(folder, seats=seats, answers=dict(answers) if answers or listing else None)
     return found, critique_sections(found)
 
 
@@ -89,7 +89,7 @@ def critique(folder: str, seats: tuple[str, ...], answers: tuple[tuple[str, str]
 @_reason
 def freeze(folder: str, new: bool, reason: str) -> Shown:
     """Lock the design. Nothing is sent."""
-    lock = steps.freeze(folder, new=new, reason=reason)
+    lock = running.freeze(folder, new=new, reason=reason)
     return lock, said(
         f"Run {lock['run']} was frozen at {lock['frozen_at']}: {Path(folder) / lock['lock']}",
         f"Design: {lock['digests']['design']}",
@@ -106,7 +106,7 @@ def run(folder: str, new: bool, reason: str, approve: bool) -> Shown:
     from equipoise.cli.terminal import watching
 
     with watching(approve=approve) as control:
-        return summarised(steps.watched_run(folder, new=new, reason=reason, control=control), folder)
+        return summarised(running.run(folder, new=new, reason=reason, control=control), folder)
 
 
 @command("status", code=lambda result: 0)
@@ -114,7 +114,7 @@ def run(folder: str, new: bool, reason: str, approve: bool) -> Shown:
 @run_option
 def status(folder: str, run: str | None) -> Shown:
     """Show how far a run is, and its dead calls."""
-    return summarised(steps.status(folder, run=run), folder)
+    return summarised(running.status(folder, run=run), folder)
 
 
 @command("schema")

@@ -8,7 +8,7 @@ import click
 
 from equipoise.cli.output import Shown, command
 from equipoise.errors import InputError
-from equipoise.flows import steps
+from equipoise.flows.api import running
 
 READY = Path("studies")
 
@@ -22,7 +22,7 @@ READY = Path("studies")
 @click.option("--yes", is_flag=True, help=f"With no DIR, lay out the ready studies in ./{READY} without asking.")
 def serve(folders: tuple[str, ...], host: str, port: int, yes: bool) -> Shown:
     """Serve studies in the Prefect UI, until Ctrl-C."""
-    from equipoise.flows.server import silence_telemetry
+    from equipoise.flows.runtime.server import silence_telemetry
 
     chosen = list(folders) or _ready_studies(yes)
     silence_telemetry()
@@ -46,4 +46,4 @@ def _ready_studies(yes: bool) -> list[str]:
         raise InputError(
             f"Give a study's folder, or lay out the ready studies in ./{READY} with: equipoise serve --yes"
         )
-    return [steps.init(template, READY / template)["folder"] for template in steps.TEMPLATES]
+    return [running.init(template, READY / template)["folder"] for template in running.TEMPLATES]

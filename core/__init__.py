@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from equipoise.adapter import Adapter, Check, Findings, Need, Plot, Section, Stage
     from equipoise.errors import CheckFailed, EquipoiseError, InputError, Stopped
-    from equipoise.flows.audit import agreement, audit, worksheet
-    from equipoise.flows.compare import compare
-    from equipoise.flows.review import analyze, erratum, history, power, report, verify
-    from equipoise.flows.steps import critique, export, freeze, init, pilot, preflight, run, status
+    from equipoise.flows.api.audit import agreement, audit, worksheet
+    from equipoise.flows.api.compare import compare
+    from equipoise.flows.api.review import analyze, erratum, history, power, report, verify
+    from equipoise.flows.api.running import critique, export, freeze, init, pilot, preflight, run, status
     from equipoise.study import Study, load_study
+    from equipoise.tasks.verify.check import Expected, IndependentCheck
     from equipoise.units import Item, Message, Outcome, Prompt, Record, Reply, Row, Rows, Tool, Unit
 
 __version__ = "0.1.0"
@@ -20,7 +21,9 @@ __all__ = [
     "Check",
     "CheckFailed",
     "EquipoiseError",
+    "Expected",
     "Findings",
+    "IndependentCheck",
     "InputError",
     "Item",
     "Message",
@@ -60,8 +63,8 @@ __all__ = [
 ]
 
 # Each name is loaded on first use, so that importing the package loads neither Prefect nor numpy.
-_CLASSES = ("errors", "units", "adapter", "study")
-_STEPS = ("flows.steps", "study", "flows.review", "flows.audit", "flows.compare")
+_CLASSES = ("errors", "units", "adapter", "study", "tasks.verify.check")
+_STEPS = ("flows.api.running", "study", "flows.api.review", "flows.api.audit", "flows.api.compare")
 
 
 def __getattr__(name: str) -> Any:

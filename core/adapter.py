@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from equipoise.spec import Contract, Strict
+from equipoise.measure import Measure
+from equipoise.spec import Contract
 from equipoise.units import Item, Record, Reply, Rows, Unit
+from equipoise.validation import Strict
 
 if TYPE_CHECKING:
     from equipoise.study import Study
+    from equipoise.tasks.verify.check import IndependentCheck
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,12 @@ class Stage:
     rehearse: Callable[[Unit, Random], Record] | None = None
     """A synthetic record for preflight, where later stages or findings need more than text and a score."""
 
+    def measure(self, name: str = "score") -> Measure:
+        return Measure(name, self.score_range if name == "score" else None, self.better)
+
     @property
     def worst(self) -> float | None:
-        return None if self.score_range is None else self.score_range[self.better == "lower"]
+        return self.measure().worst
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,8 @@ class Adapter(Strict):
     """A kind of experiment. Its fields are its options, read from the table that bears its `name`."""
 
     name: ClassVar[str]
+    independent_check: ClassVar[IndependentCheck | None] = None
+    """Lets `verify` recompute this adapter's scores and figures. A subclass does not inherit it."""
 
     def items(self, study: Study) -> Sequence[Item]:
         """By default, the rows of the study's `[items]` file."""

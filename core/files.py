@@ -1,26 +1,21 @@
 """Reading text and JSON as people save them, and writing files whole or not at all."""
 
-import codecs
 import hashlib
 import json
 import os
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from charset_normalizer import from_bytes
 
 from equipoise.errors import InputError
 
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_NESTING = 100
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# In order of preference, since valid UTF-8 is valid Windows-1252 too, and nearly any bytes are valid UTF-16.
+_ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
 
 
 def read_bytes(path: Path, name: str | None = None) -> bytes:
@@ -37,26 +32,13 @@ def read_bytes(path: Path, name: str | None = None) -> bytes:
         raise InputError(f"{name}: cannot be read ({error}). Check the path and its permissions.") from None
 
 
-def decode(content: bytes, name: str) -> str:
-    """Text from UTF-8, UTF-16 or Windows-1252, with every line end as a line feed."""
-    encoding = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), "utf-8")
-    head = content[:200]
-    if encoding == "utf-8" and head.count(0) > len(head) / 4:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        text = _as_windows(content, name, error)
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-
-
-def _as_windows(content: bytes, name: str, error: UnicodeDecodeError) -> str:
-    # With UTF-8 elsewhere in the file, Windows-1252 would garble that part without a sign.
-    mixed = not content.decode("utf-8", "ignore").isascii()
-    if not mixed and b"\0" not in content and not re.search(rb"[\x81\x8d\x8f\x90\x9d]", content):
-        return content.decode("cp1252")
-    line = content.count(b"\n", 0, error.start) + 1
-    raise InputError(f"{name}, line {line}: this is not text in one known encoding. Save it as UTF-8.")
+def decode(content: bytes, name: str, *, frozen: bool = False) -> str:
+    """Text, with every line end as a line feed. What a run has `frozen` is read even if it looks garbled."""
+    readings = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=3, preemptive_behaviour=False)
+    text = min(readings, key=lambda reading: _ENCODINGS[reading.encoding], default=None)
+    if text is None or (_ENCODINGS[text.encoding] and text.chaos > 0.2 and not frozen):
+        raise InputError(f"{name}: this is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def parse_json(text: str, place: str, *, numbers_as_typed: bool = False) -> Any:

@@ -1,9 +1,11 @@
 """A study's files. Whatever is read through here is frozen with the study."""
 
+import re
 import sys
 import threading
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
@@ -39,15 +41,24 @@ class Materials:
             self.files[name] = content
         return self.files[name]
 
+    def is_frozen(self, name: str) -> bool:
+        """Whether a run holds this file as it is, and so must go on reading it as it did."""
+        return self._frozen is not None or sha256(self.content(name)) in self._locked
+
+    @cached_property
+    def _locked(self) -> set[str]:
+        locks = self.folder.glob("runs/*/lock.json")
+        return {digest.decode() for lock in locks for digest in re.findall(rb"[0-9a-f]{64}", read_bytes(lock))}
+
     def text(self, name: str) -> str:
-        return decode(self.content(name), name)
+        return decode(self.content(name), name, frozen=self.is_frozen(name))
 
     def json(self, name: str) -> Any:
         return parse_json(self.text(name), name)
 
     def table(self, name: str, *columns: str) -> Table:
         """A table that must have the given columns."""
-        table = read_table(self.content(name), name, expect=columns)
+        table = read_table(self.content(name), name, expect=columns, frozen=self.is_frozen(name))
         table.require(*columns)
         return table
 

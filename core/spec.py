@@ -1,18 +1,21 @@
 """The study file, typed. `equipoise schema` prints these models as a JSON Schema for editors."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
+from equipoise.errors import suggest
+from equipoise.rulebooks import Rulebook
+from equipoise.scorers import AnyScorer
+from equipoise.validation import Pattern, Strict
 
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"this is not a regular expression ({error})") from None
-    return pattern
+if TYPE_CHECKING:
+    from equipoise.tasks.wire.format import WireFormat
 
 
 def _keyless(url: str) -> str:
@@ -37,22 +40,25 @@ def _variable(name: str) -> str:
     return name
 
 
-Api = Literal["openai-chat", "openrouter", "openai-responses", "anthropic", "local"]
+@cache
+def wire_formats() -> "Mapping[str, WireFormat]":
+    formats: Mapping[str, WireFormat] = import_module("equipoise.tasks.wire").FORMATS  # They import this module.
+    return formats
+
+
+def _known_api(name: str) -> str:
+    if name not in wire_formats():
+        raise ValueError(f"not a known value. {suggest(name, wire_formats())}")
+    return name
+
+
+Api = Annotated[str, AfterValidator(_known_api), Field(json_schema_extra=lambda it: it.update(enum=[*wire_formats()]))]
 Name = Annotated[str, Field(pattern=r"^\w[\w .+=-]{0,99}$")]
-Pattern = Annotated[str, AfterValidator(_compiles)]
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 Positive = Annotated[float, Field(gt=0, le=10**12)]
 Usd = Annotated[float, Field(ge=0, le=1_000_000)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Params = dict[str, JsonValue]
-
-
-class Strict(BaseModel):
-    """A frozen table that refuses unknown keys."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
 
 
 class Items(Strict):
@@ -83,41 +89,6 @@ class Arm(Strict):
     @property
     def values(self) -> dict[str, Any]:
         return self.model_extra or {}
-
-
-class Score(Strict):
-    kind: Literal["exact", "contains", "choice", "number", "regex", "json", "value", "judge", "python"] = "exact"
-    target: str | None = None
-    """The item's field that holds the right answer."""
-    better: Literal["higher", "lower"] = "higher"
-    range: tuple[float, float] = (0, 1)
-    """The lowest and highest score, for `value`, `judge` and `python`."""
-    choices: list[str] | str = ["A", "B", "C", "D"]
-    """For `choice`: the options, or the item's field that lists them."""
-    tolerance: Annotated[float, Field(ge=0)] = 0
-    """For `number`: the largest difference that counts as right."""
-    pattern: Pattern | None = None
-    """For `regex`: its first group, or else its whole match, is the answer."""
-    field: str | None = None
-    """For `json`: the dotted path of the answer."""
-    function: str | None = None
-    """For `python`: "file.py:name", called with the reply's text and the item's fields."""
-    seat: str | None = None
-    """For `judge`: the judge's seat."""
-    prompt: str | None = None
-    """For `judge`: a template that sees `reply` and the item's fields, and never the arm."""
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        needs = {"regex": ["pattern"], "python": ["function"], "judge": ["seat", "prompt"], "value": []}
-        for key in needs.get(self.kind, ["target"]):
-            if getattr(self, key) is None:
-                raise ValueError(f'kind = "{self.kind}" needs the key "{key}"')
-        if self.range[0] >= self.range[1]:
-            raise ValueError("range must be [lowest, highest]")
-        if self.range != (0, 1) and self.kind not in ("value", "judge", "python"):
-            raise ValueError(f'kind = "{self.kind}" scores 0 or 1, so take "range" out')
-        return self
 
 
 class Price(Strict):
@@ -169,11 +140,15 @@ class Seat(Strict):
 
     @model_validator(mode="after")
     def _fits_its_api(self) -> Self:
-        if self.route and self.api != "openrouter":
+        if self.route and not self.wire.routes:
             raise ValueError('"route" needs api = "openrouter"')
-        if self.base_url and self.api == "local":
+        if self.base_url and self.wire.local:
             raise ValueError('a local seat starts its own server, so take "base_url" out')
         return self
+
+    @property
+    def wire(self) -> "WireFormat":
+        return wire_formats()[self.api]
 
 
 class Floor(Strict):
@@ -313,10 +288,17 @@ class Spec(Strict):
     arms: dict[Name, Arm] = {}
     factors: dict[Name, Annotated[dict[Name, Arm], Field(min_length=1)]] = {}
     """Factors and their levels. Each crossing is an arm."""
-    score: Score | None = None
+    score: AnyScorer | None = None
     seats: dict[Name, Seat] = {}
     rules: Rules = Rules()
     contract: Contract = Contract()
     critic: Critic | None = None
     dispatch: Dispatch = Dispatch()
     contrasts: list[Contrast] = []
+
+    def under(self, rulebook: Rulebook) -> Self:
+        """The same file, with the defaults of an earlier rulebook."""
+        stated = [contrast.model_dump(exclude_unset=True) for contrast in self.contrasts]
+        return self.model_copy(
+            update={"contrasts": [Contrast(**{**rulebook.contrast_defaults, **one}) for one in stated]}
+        )

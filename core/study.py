@@ -5,13 +5,13 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from itertools import product
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, Union
 
 from pydantic import create_model
 
@@ -19,6 +19,8 @@ from equipoise.adapter import Adapter, Stage
 from equipoise.errors import EquipoiseError, InputError, describe, suggest
 from equipoise.files import canonical, check_nesting, sha256
 from equipoise.materials import Materials
+from equipoise.rulebooks import Rulebook, newest
+from equipoise.scorers import Scorer
 from equipoise.spec import Arm, Contrast, Difference, Spec
 from equipoise.tables import read_table
 from equipoise.units import Item, Unit
@@ -46,8 +48,11 @@ class Study:
     materials: Materials
     sample: int | None = None
     """A pilot keeps only so many items, drawn by seed."""
-    checked: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
-    """The first stage as preflight rendered it, if it is small enough to keep until it is stored."""
+    rulebook: Rulebook = field(default_factory=newest)
+
+    def under(self, rulebook: Rulebook) -> "Study":
+        """The study as a run that was frozen under this rulebook reads it."""
+        return self if rulebook is self.rulebook else replace(self, spec=self.spec.under(rulebook), rulebook=rulebook)
 
     @property
     def folder(self) -> Path:
@@ -126,7 +131,8 @@ class Study:
             raise InputError(f'{STUDY_FILE}: items: this table is required. Add [items] with path = "items.csv".')
         keys = [column for column in (source.id, source.cluster) if column]
         content = self.materials.content(source.path, source.sha256)
-        table = read_table(content, source.path, expect=keys, as_typed=[*keys, "id"])
+        frozen = self.materials.is_frozen(source.path)
+        table = read_table(content, source.path, expect=keys, as_typed=[*keys, "id"], frozen=frozen)
         table.require(*keys)
         column = source.id or ("id" if table.has("id") else None)
         items, faults = [], []
@@ -243,7 +249,7 @@ def adapter_class(name: str, materials: Materials) -> type[Adapter]:
 def study_schema(adapter: str) -> dict[str, Any]:
     """A JSON Schema of the study file, with a built-in or installed adapter's options."""
     kind = adapter_class(adapter, Materials(Path()))
-    options: dict[str, Any] = {kind.name: (kind, None)}
+    options: dict[str, Any] = {kind.name: (kind, None), "score": (Union[*Scorer.kinds.values(), None], None)}
     return create_model("Study", __base__=Spec, **options).model_json_schema()
 
 

@@ -68,7 +68,9 @@ class Table:
             )
 
 
-def read_table(content: bytes, name: str, *, expect: Sequence[str] = (), as_typed: Sequence[str] = ()) -> Table:
+def read_table(
+    content: bytes, name: str, *, expect: Sequence[str] = (), as_typed: Sequence[str] = (), frozen: bool = False
+) -> Table:
     """Read a table, by the ending of its name. Cells of text formats and workbooks stay text.
 
     `expect` names columns that help to find the header under a title. Columns in `as_typed` keep a decimal comma.
@@ -79,9 +81,9 @@ def read_table(content: bytes, name: str, *, expect: Sequence[str] = (), as_type
     elif suffix in (".xlsx", ".xlsm") or content.startswith(b"PK\x03\x04"):
         table = _from_lines(name, _workbook(content, name, expect), expect)
     elif suffix in (".json", ".jsonl", ".ndjson"):
-        table = _from_records(name, _json_records(decode(content, name), name))
+        table = _from_records(name, _json_records(decode(content, name, frozen=frozen), name))
     elif suffix in (".csv", ".tsv", ".txt", ".tab"):
-        table = _delimited(decode(content, name), name, expect, as_typed)
+        table = _delimited(decode(content, name, frozen=frozen), name, expect, as_typed)
     else:
         raise InputError(f"{name}: not a known kind of table. Save it as csv, tsv, json, jsonl, parquet or xlsx.")
     if not table.rows:

@@ -1,5 +1,6 @@
 """The values that pass between adapters, dispatch and analysis."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -103,6 +104,14 @@ class Reply:
     tool_calls: Sequence[ToolCall] = ()
     cut_off: bool = False
     refused: bool = False
+
+    @property
+    def content(self) -> str:
+        """What is scored: the arguments of the first tool call as JSON, or else the text."""
+        if not self.tool_calls:
+            return self.text
+        arguments = self.tool_calls[0].arguments
+        return "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
 
 
 @dataclass(frozen=True, slots=True)

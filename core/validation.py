@@ -1,21 +1,38 @@
-"""Turns pydantic's errors into ours, and keeps what is sound so that later checks can run too."""
+"""Checks a table of settings, words pydantic's errors as ours, and keeps what is sound for later checks."""
 
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
+from equipoise.differences import place
 from equipoise.errors import suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 Path = Sequence[str | int]
 
 
-def place(path: Path) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"this is not a regular expression ({error})") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+
+
+class Strict(BaseModel):
+    """A frozen table that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
 
 
 def salvage(model: type[Model], raw: Any, *, file: str, prefix: Path = ()) -> tuple[Model | None, list[str]]:
@@ -33,7 +50,7 @@ def salvage(model: type[Model], raw: Any, *, file: str, prefix: Path = ()) -> tu
         paths = [_path_in(raw, error) for error in errors]
         for error, path in zip(errors, paths, strict=True):
             if round_ == 0:
-                where = place([*prefix, *path])
+                where = place((*prefix, *path))
                 faults.setdefault(where, f"{file}: {where + ': ' if where else ''}{_cause(model, error, path)}")
         doomed = [path[:-1] if error["type"] == "missing" else path for error, path in zip(errors, paths, strict=True)]
         if not all(doomed):
@@ -80,7 +97,8 @@ def _cause(model: type[BaseModel], error: ErrorDetails, path: Path) -> str:
             return "this must be a table."
         case "string_pattern_mismatch" if error["ctx"]["pattern"].startswith(r"^\w"):
             return "a name has up to 100 letters, digits, spaces and the marks . + = - _"
-    return error["msg"].removeprefix("Value error, ").replace("Input should", "this should") + "."
+    cause = error["msg"].removeprefix("Value error, ").replace("Input should", "this should")
+    return cause if cause.endswith((".", "?")) else f"{cause}."
 
 
 def _keys_at(kind: Any, path: Path) -> list[str]:
@@ -91,7 +109,8 @@ def _keys_at(kind: Any, path: Path) -> list[str]:
         return _keys_at(get_args(kind)[-1], path[1:])
     if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
         return []
-    fields = {field.alias or name: field for name, field in kind.model_fields.items()}
+    kinds = getattr(kind, "kinds", {"": kind}).values()
+    fields = {field.alias or name: field for one in kinds for name, field in one.model_fields.items()}
     if not path:
         return list(fields)
     return _keys_at(fields[str(path[0])].annotation, path[1:]) if path[0] in fields else []

@@ -17,8 +17,8 @@ from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_curre
 
 from equipoise.deployments.studies import deployments_of, file_schedule
 from equipoise.errors import InputError
-from equipoise.flows.drive import require_server
-from equipoise.flows.server import known_server, own_server
+from equipoise.flows.runtime.drive import require_server
+from equipoise.flows.runtime.server import known_server, own_server
 from equipoise.study import Study, load_study
 
 POLL_S = 2

@@ -1,1 +1,1 @@
-"""Prefect flows, and the Python functions that start them."""
+"""The way of a study, the Prefect flows that run it, and the public functions."""

@@ -1,21 +1,24 @@
-"""Finds a study's ledger and its runs. This loads no Prefect, and runs none of the study's code."""
+"""Finds a study's ledger and its runs. This loads no Prefect."""
 
 import json
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from equipoise.adapter import Check
-from equipoise.errors import CheckFailed, InputError, suggest
+from equipoise.errors import CheckFailed, InputError, Stopped, suggest
+from equipoise.files import write_json
+from equipoise.ledger import events
 from equipoise.ledger.database import Ledger, locate
 from equipoise.ledger.run import Run, list_runs
 from equipoise.materials import Materials
+from equipoise.records import Results, Verification
 from equipoise.spec import Seat
-from equipoise.study import Study, read_study_file, study_folder
-from equipoise.tasks.analysis.stored import status_of
+from equipoise.study import Study, adapter_class, read_study_file, study_folder
+from equipoise.tasks.analysis.stored import restore_results, status_of
 from equipoise.tasks.freeze import open_run
 from equipoise.tasks.wire.requests import CAP_NAMES
 
@@ -61,10 +64,53 @@ def stored_run(path: str | Path, label: int | str | None = None) -> Iterator[tup
         )
 
 
-def summary_of(run: Run, folder: Path) -> dict[str, Any]:
-    summary = status_of(run) | {"errata": run.events("erratum")}
-    verification = run.folder(folder) / "verification.json"
-    return summary | ({"verification": json.loads(verification.read_bytes())} if verification.exists() else {})
+def summary_of(run: Run, folder: Path) -> Results:
+    summary = status_of(run) | {"errata": run.events(events.Erratum)}
+    if (verification := run.folder(folder) / "verification.json").exists():
+        summary["verification"] = json.loads(verification.read_bytes())
+    return summary
+
+
+def stopped_summary(folder: Path, kind: str, stop: Stopped) -> Results:
+    """How far the latest run or pilot got. If there is none to read, the stop is raised again."""
+    try:
+        with stored_runs(folder) as runs:
+            summary = summary_of([run for run in runs if run.kind == kind][-1], folder)
+    except (InputError, Stopped, IndexError):
+        raise stop from None
+    return summary | {"status": "stopped", "reasons": stop.problems}
+
+
+def verify_stored(run: Run, folder: Path, *, run_code: bool = False) -> Verification:
+    """Verify a run, with its adapter's independent check. A study's own adapter is loaded only with `run_code`."""
+    from equipoise.tasks.verify.run import verify_run
+
+    name, check = run.lock["design"]["adapter"], None
+    own = ":" in name
+    if run_code or not own:
+        with suppress(InputError):  # The verifier then names the adapter's figures as unchecked.
+            kind = adapter_class(name, Materials(folder, run.materials() if own else {}))
+            check = vars(kind).get("independent_check")
+    verification = verify_run(run.ledger, run.id, run.folder(folder), check)
+    if own and check and verification["mismatches"] and not run.last(events.OwnCheckFailed):
+        others = verify_run(run.ledger, run.id, run.folder(folder), None)["mismatches"]
+        if not others:
+            run.note(events.OwnCheckFailed, mismatches=verification["mismatches"])
+    elif not check and (failed := run.last(events.OwnCheckFailed)):
+        verification |= {"verified": False, "mismatches": [*verification["mismatches"], *failed["mismatches"]]}
+    return verification
+
+
+def reissue(run: Run, folder: Path, *, only_if_missing: bool = False) -> None:
+    """Verify a finished run, and write its report."""
+    from equipoise.tasks.report.write import write_run_report
+
+    restore_results(run, folder)
+    verification = verify_stored(run, folder)
+    if only_if_missing and (run.folder(folder) / "report.html").exists():
+        write_json(run.folder(folder) / "verification.json", verification)
+    else:
+        write_run_report(run, folder, verification)
 
 
 def freeze_checks(study: Study) -> list[Check]:
@@ -86,7 +132,7 @@ def pilot_study(study: Study, blocks: int, local: str | None) -> Study:
     changes["dispatch"] = study.spec.dispatch.model_copy(update={"work_pool": None, "workers": 1})
     if local:
         changes["seats"] = {
-            name: seat if seat.api == "local" else _as_local(seat, local) for name, seat in study.spec.seats.items()
+            name: seat if seat.wire.local else _as_local(seat, local) for name, seat in study.spec.seats.items()
         }
         changes["dispatch"] = changes["dispatch"].model_copy(
             update={"timeout_s": max(study.spec.dispatch.timeout_s, 600)}

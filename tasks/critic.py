@@ -8,6 +8,7 @@ from typing import Any
 
 from equipoise.adapter import Adapter, Stage
 from equipoise.errors import CheckFailed, InputError, suggest
+from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, list_runs
 from equipoise.spec import Arm, Contract, Rules
@@ -80,7 +81,7 @@ def critiques(runs: Sequence[Run]) -> dict[str, Any]:
     replies: list[dict[str, Any]] = []
     findings: list[dict[str, Any]] = []
     for run in runs:
-        answers = {event["finding"]: event["text"] for event in run.events("answer")}
+        answers = {event["finding"]: event["text"] for event in run.events(events.Answer)}
         for row in sorted(run.rows("critique"), key=lambda row: row.seat):
             reply = {"critique": run.number, "seat": row.seat, "outcome": row.outcome.value, "text": row.text}
             replies.append(reply | {"cut_off": bool(row.fields.get("cut_off"))})
@@ -99,7 +100,7 @@ def record_answers(runs: Sequence[Run], answers: Mapping[str, str]) -> None:
         if not text.strip():
             raise InputError(f"The answer to {name} is empty. Say what it changed, or why it changed nothing.")
     for name, text in answers.items():
-        next(run for run in runs if name.startswith(f"{run.number}.")).note("answer", finding=name, text=text)
+        next(run for run in runs if name.startswith(f"{run.number}.")).note(events.Answer, finding=name, text=text)
 
 
 def answered_findings(study: Study, ledger: Ledger) -> list[dict[str, Any]]:

@@ -5,17 +5,21 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from equipoise import __version__
+from equipoise.differences import ABSENT, pairs, place
 from equipoise.errors import CheckFailed, InputError
 from equipoise.files import canonical, decode, now, sha256, write_json
+from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import LOCK_FORMAT, Kind, Run, add_run, list_runs
 from equipoise.materials import Materials
+from equipoise.records import Amendment, FrozenStage, Json, Lock, Verdict
+from equipoise.scorers import SHARED_KEYS
 from equipoise.spec import Spec
 from equipoise.study import STUDY_FILE, Study, read_study_file
 from equipoise.tables import fold, read_table
@@ -42,7 +46,8 @@ _NOT_DESIGN: dict[str, Any] = {
 
 def design_of(spec: Spec, options: Mapping[str, Any]) -> dict[str, Any]:
     """All that the study registers, with its defaults spelled out."""
-    return spec.model_dump(mode="json", exclude=_NOT_DESIGN) | {"options": options}
+    design = spec.model_dump(mode="json", exclude=_NOT_DESIGN)
+    return design | {"options": options, "score": design["score"] and SHARED_KEYS | design["score"]}
 
 
 def pace_of(study: Study) -> dict[str, Any]:
@@ -53,7 +58,7 @@ def pace_of(study: Study) -> dict[str, Any]:
 def _code_digests(study: Study) -> dict[str, str]:
     """The user's code is among the materials. This is the installed code that plans and scores."""
     module = sys.modules.get(type(study.adapter).__module__)
-    names = ["equipoise.tasks.score"]
+    names = ["equipoise.tasks.score", "equipoise.scorers"]
     if module and module.__spec__:
         alone = module.__spec__.parent in ("", "equipoise.adapters", "equipoise.tasks")
         names.append(module.__name__ if alone else module.__spec__.parent or "")
@@ -68,36 +73,40 @@ def _code_digests(study: Study) -> dict[str, str]:
 def freeze_study(
     study: Study,
     ledger: Ledger,
-    verdict: Mapping[str, Any],
+    verdict: Verdict,
     kind: Kind = "run",
-    history: Mapping[str, Any] | None = None,
+    amendment: Amendment | None = None,
+    critique: Sequence[Json] = (),
 ) -> Run:
     """Start a run under the design that preflight passed."""
     if not verdict["go"]:
         raise CheckFailed("Preflight says NO-GO.", *verdict["problems"])
     design = design_of(study.spec, study.adapter.model_dump(mode="json"))
     stages = [
-        {
-            **{
-                name: getattr(stage, name)
-                for name in ("name", "score_range", "better", "cut_off_fails", "judge", "grades")
-            },
-            "on_model_failure": stage.on_model_failure or study.spec.rules.on_model_failure,
-            "in_code": stage.compute is not None,
-        }
+        FrozenStage(
+            name=stage.name,
+            score_range=stage.score_range,
+            better=stage.better,
+            cut_off_fails=stage.cut_off_fails,
+            judge=stage.judge,
+            grades=stage.grades,
+            on_model_failure=stage.on_model_failure or study.spec.rules.on_model_failure,
+            in_code=stage.compute is not None,
+        )
         for stage in study.stages
     ]
     files = {name: sha256(content) for name, content in study.materials.files.items()}
     ledger.store({files[name]: content for name, content in study.materials.files.items()})
-    lock = {
+    lock: Lock = {
         "format": LOCK_FORMAT,
+        "rulebook": study.rulebook.number,
         "frozen_at": now(),
         "equipoise": __version__,
         "python": platform.python_version(),
         "adapter": study.adapter.name,
         "design": design,
         "stages": stages,
-        "levels": study.levels,
+        "levels": {arm: dict(levels) for arm, levels in study.levels.items()},
         "digests": {
             "design": sha256(canonical(design)),
             "materials": files,
@@ -106,9 +115,8 @@ def freeze_study(
             "code": _code_digests(study),
         },
         "preflight": verdict,
-        "amendment": None,
-        "critique": [],
-        **(history or {}),
+        "amendment": amendment,
+        "critique": list(critique),
     }
     run = add_run(ledger, study.spec.name, kind, lock)
     if (run.folder(study.folder) / "results.json").exists():
@@ -132,7 +140,7 @@ def open_run(study: Study, ledger: Ledger, *, new: bool = False, reason: str | N
     return None if new else last
 
 
-def freeze_next(study: Study, ledger: Ledger, verdict: Mapping[str, Any], reason: str | None) -> Run:
+def freeze_next(study: Study, ledger: Ledger, verdict: Verdict, reason: str | None) -> Run:
     """Freeze the study's next run, in place of one that made no call."""
     runs = list(list_runs(ledger, study.spec.name))
     unused = runs.pop() if runs and not runs[-1].has_calls else None
@@ -147,26 +155,28 @@ def freeze_next(study: Study, ledger: Ledger, verdict: Mapping[str, Any], reason
             *changed[:20],
             'Say why, with --new --reason "..."',
         )
-    amendment = (
+    amendment: Amendment | None = (
         {"after": runs[-1].number, "reason": reason, "changes": changed, "seen": [_seen(run) for run in runs]}
         if changed
         else None
     )
-    history = {"amendment": amendment, "critique": answered_findings(study, ledger)}
+    critique = answered_findings(study, ledger)
     if unused and verdict["go"]:
         unused.forget()
-    run = freeze_study(study, ledger, verdict, history=history)
+    run = freeze_study(study, ledger, verdict, amendment=amendment, critique=critique)
     if reason and not changed:
-        run.note("reason", text=reason)
+        run.note(events.Reason, text=reason)
     return run
 
 
 def _seen(run: Run) -> dict[str, Any]:
     results = stored_results(run)
     contrasts = (
-        [{key: one[key] for key in ("name", "estimate", "p")} for one in results["contrasts"]] if results else []
+        [{"name": one["name"], "estimate": one["estimate"], "p": one["p"]} for one in results["contrasts"]]
+        if results
+        else []
     )
-    looked = bool(results or run.events("looked"))
+    looked = bool(results or run.events(events.Looked))
     return {"run": run.number, "units": total_units(run.cells()), "unblinded": looked, "contrasts": contrasts}
 
 
@@ -174,16 +184,17 @@ def note_resume(study: Study, run: Run) -> None:
     """Record what may change between resumes: pace, money and the installed code."""
     unpriced = [seat["seat"] for seat in run.lock["preflight"]["seats"] if seat["worst_case_usd"] is None]
     require_prices(study, unpriced)  # A ceiling may have been added since preflight.
-    last = run.last("dispatch")
+    last = run.last(events.Dispatch)
     if (pace := pace_of(study)) != (last and last["settings"]):
         run.note(
-            "dispatch",
+            events.Dispatch,
             settings=pace,
             changes=list(_differences(last["settings"], pace, "dispatch")) if last else [],
         )
     code = _code_digests(study)
-    if code != (run.last("software") or run.lock["digests"])["code"]:
-        run.note("software", equipoise=__version__, code=code)
+    software = run.last(events.Software)
+    if code != (software["code"] if software else run.lock["digests"]["code"]):
+        run.note(events.Software, equipoise=__version__, code=code)
 
 
 def changes(study: Study, run: Run) -> Iterator[str]:
@@ -198,8 +209,8 @@ def changes(study: Study, run: Run) -> Iterator[str]:
             continue
         frozen = run.ledger.blob(digest)
         if name == STUDY_FILE:
-            current = design_of(study.spec, study.adapter.model_dump(mode="json"))
-            for change in _differences(_frozen_design(study, run, frozen), current, ""):
+            current = design_of(study.spec.under(run.rulebook), study.adapter.model_dump(mode="json"))
+            for change in _differences(_frozen_design(study, run, frozen), current):
                 yield f"{STUDY_FILE}: " + re.sub(r"^options\b", study.adapter.name, change)
         elif found := _material_change(name, frozen, content):
             yield f"{name}: {found}"
@@ -215,19 +226,15 @@ def _frozen_design(study: Study, run: Run, frozen: bytes) -> dict[str, Any]:
         options = type(study.adapter).model_validate(raw.pop(run.lock["adapter"], {})).model_dump(mode="json")
     except ValueError:
         options = run.lock["design"]["options"]
-    return design_of(Spec.model_validate(raw), options)
+    return design_of(Spec.model_validate(raw).under(run.rulebook), options)
 
 
-def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in sorted(old.keys() | new.keys()):
-            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for at, pair in enumerate(zip(old, new, strict=True)):
-            yield from _differences(*pair[:2], f"{path}[{at}]")
-    elif old != new:
-        was, is_now = (json.dumps(value, ensure_ascii=False) for value in (old, new))
-        yield f"{path}: was {was[:120]}, is now {is_now[:120]}"
+def _differences(old: Any, new: Any, *start: str) -> Iterator[str]:
+    for path, *values in pairs(old, new, start):
+        before, after = (None if value is ABSENT else value for value in values)
+        if before != after:
+            was, is_now = (json.dumps(value, ensure_ascii=False)[:120] for value in (before, after))
+            yield f"{place(path)}: was {was}, is now {is_now}"
 
 
 def _material_change(name: str, frozen: bytes, content: bytes) -> str | None:
@@ -236,14 +243,19 @@ def _material_change(name: str, frozen: bytes, content: bytes) -> str | None:
             return "the code has changed" if _code(frozen) != _code(content) else None
         if name.lower().endswith((".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")):
             old, new = (
-                [{fold(key): str(value) for key, value in row.items()} for row in read_table(one, name).rows]
+                [
+                    {fold(key): str(value) for key, value in row.items()}
+                    for row in read_table(one, name, frozen=True).rows
+                ]
                 for one in (frozen, content)
             )
             at = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None)
             if at is not None:
                 return next(_differences(old[at], new[at], f"row {at + 1} of the data"))
             return f"it had {len(old)} rows, and has {len(new)}" if len(old) != len(new) else None
-        return "the text has changed" if decode(frozen, name) != decode(content, name) else None
+        return (
+            "the text has changed" if decode(frozen, name, frozen=True) != decode(content, name, frozen=True) else None
+        )
     except (InputError, SyntaxError):
         return "the file has changed"
 

@@ -1,14 +1,14 @@
 """What the steps of a flow hand to one another, and how a caller follows and stops them."""
 
 import threading
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from equipoise.ledger.run import Run
-from equipoise.study import Study, load_study
+from equipoise.records import Verdict
+from equipoise.study import Study
 from equipoise.tasks.analysis.wording import money
+from equipoise.tasks.render.units import Rendered
 
 
 @dataclass(frozen=True)
@@ -31,40 +31,25 @@ class Control:
 
     on_progress: Callable[[Progress], None] = lambda progress: None
     on_message: Callable[[str], None] = lambda text: None
-    approve: Callable[[Mapping[str, Any]], bool] | None = None
+    approve: Callable[[Verdict], bool] | None = None
     """Given preflight's verdict. Without it, a study that asks for approval pauses in Prefect."""
     stop: threading.Event = field(default_factory=threading.Event)
     """Send nothing more, and let the calls in flight land."""
     abort: threading.Event = field(default_factory=threading.Event)
-    study: Study | None = None
-    """The study as the caller loaded it."""
-    result: dict[str, Any] | Exception | None = None
-    flow_run_id: str | None = None
-    task_runs: set[object] = field(default_factory=set)
-
-
-CONTROL: ContextVar[Control | None] = ContextVar("control", default=None)
-
-
-def control() -> Control:
-    if (current := CONTROL.get()) is None:
-        CONTROL.set(current := Control())
-    return current
-
-
-def study_in(folder: str) -> Study:
-    return control().study or load_study(folder)
 
 
 class Job:
-    """A study and its run. It is no dataclass, since Prefect would walk its fields for each task."""
+    """A study and its run."""
 
-    def __init__(self, study: Study, run: Run) -> None:
-        self.study = study
-        self.run = run
+    def __init__(self, study: Study, run: Run, control: Control, requests: list[Rendered] | None = None) -> None:
+        self.study, self.run, self.control = study.under(run.rulebook), run, control
+        self.requests = requests or []
+        """The first stage's, if preflight kept them."""
         self.keys: dict[str, str] = {}
         self.addresses: dict[str, str] = {}
         """Where each local seat's server listens."""
+        self.progress: Progress | None = None
 
-    def __repr__(self) -> str:
-        return f"{self.study.spec.name} {self.run.label}"
+    def tell(self, progress: Progress) -> None:
+        self.progress = progress
+        self.control.on_progress(progress)

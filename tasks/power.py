@@ -54,7 +54,7 @@ def power_table(
     reach = max(world.scores[-1] - world.scores[0], 1e-9)
     effects = effects or [round(sign * share * reach, 6) for share in (0.05, 0.1, 0.2, 0.3)]
     items = items or (
-        [now_items * times for times in (1, 2, 4)] if test.strata is None and now_items <= 1000 else [now_items]
+        [now_items * times for times in (1, 2, 4)] if test.method.strata is None and now_items <= 1000 else [now_items]
     )
     draws = draws or ([now_draws] if len(items) > 1 else [now_draws, 2 * now_draws])
     work = sum(items) * sum(draws) * len(effects) * simulations * len(test.arms) * shape["seats"] * shape["variants"]
@@ -63,7 +63,7 @@ def power_table(
 
     # The rest of the family is taken to be null, which is Holm's hardest case.
     alpha = test.contrast.alpha / family_size(tests, test)
-    worst, table = preflight_study(study, pilot=True)["worst_case_usd"], []
+    worst, table = preflight_study(study, pilot=True).verdict["worst_case_usd"], []
     for count, times in product(items, draws):
         layout = Layout(test.arms, count, times, cluster_sizes=sizes, **shape)
         growth = count * times / (now_items * now_draws)
@@ -92,7 +92,7 @@ def simulated_power(
     random = np.random.default_rng(abs(test.seed))
     found = 0
     for _ in range(simulations):
-        result = test.test(layout.draw(world, dict.fromkeys(test.treatment, effect), random), with_interval=False)
+        result = test.method.run(layout.draw(world, dict.fromkeys(test.treatment, effect), random), with_interval=False)
         found += result.p is not None and result.p <= alpha
     return found / simulations
 
@@ -107,7 +107,7 @@ def _chosen(tests: Sequence[Comparison], name: str | None) -> Comparison:
 def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparison | None) -> World:
     if not all(share is None or 0 <= share < 1 for share in vars(assumed).values()) or assumed.rate == 0:
         raise InputError("The rate, the correlation and the attrition must lie between 0 and 1.")
-    low, high = test.score_range or (0, 1)
+    low, high = test.measure.range or (0, 1)
     right = min(max(round((assumed.rate or 0.5) * 1000), 1), 999)
     greedy = all(seat.params.get("temperature") == 0 for seat in study.spec.seats.values())
     world = World([float(low)] * (1000 - right) + [float(high)] * right, repeatability=1 if greedy else 0.7)

@@ -18,7 +18,7 @@ import pytest  # noqa: E402
 import sqlalchemy  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from equipoise.flows.server import own_server  # noqa: E402
+from equipoise.flows.runtime.server import own_server  # noqa: E402
 from tests import servers  # noqa: E402
 from tests.provider import Provider  # noqa: E402
 

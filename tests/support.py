@@ -16,17 +16,9 @@ import pytest
 
 import equipoise
 from equipoise.errors import Stopped
-from equipoise.flows.review import reissue
-from equipoise.flows.runs import stored_run, study_ledger, summary_of
-from equipoise.tasks.analysis.frames import graded
-from equipoise.tasks.analysis.stored import finish
-from equipoise.tasks.dispatch.seats import ready_seats
-from equipoise.tasks.dispatch.sender import Sender
-from equipoise.tasks.dispatch.slices import DeadCalls, compute_stage, send_stage
-from equipoise.tasks.freeze import freeze_next, note_resume, open_run
-from equipoise.tasks.job import CONTROL, Control, Job
-from equipoise.tasks.preflight.verdict import preflight_study
-from equipoise.tasks.render.plan import plan_stage
+from equipoise.flows.protocol import Steps, run_study
+from equipoise.flows.runs import stopped_summary, stored_run
+from equipoise.tasks.job import Control
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "equipoise.cli"]
@@ -122,43 +114,12 @@ def point_at(folder, provider):
 
 
 def run_plain(folder, *, new=False, reason="", control=None):
-    """The flow's steps without Prefect, which is far quicker. Gives what `equipoise.run` gives."""
+    """The protocol with plain steps, which is far quicker than through Prefect. Gives what `equipoise.run` gives."""
     study = equipoise.load_study(folder)
-    with study_ledger(study.folder, study.spec.dispatch.ledger) as ledger:
-        run = open_run(study, ledger, new=new, reason=reason)
-        run = run or freeze_next(study, ledger, preflight_study(study), reason)
-        note_resume(study, run)
-        try:
-            asyncio.run(_send(Job(study, run), control or Control()))
-        except Stopped as stop:
-            run.note("stopped", reason=str(stop))
-        else:
-            finish(study, run)
-            reissue(run, study.folder)
-        return summary_of(run, study.folder)
-
-
-async def _send(job, control):
-    async def twice(piece):
-        for _ in range(2):
-            try:
-                return await piece.send(lambda owed, landing: None)
-            except DeadCalls:
-                continue
-        return None
-
-    CONTROL.set(control)
-    stages = job.study.stages
-    async with ready_seats(job, {}):
-        for at, stage in enumerate(stages):
-            if not job.run.is_planned(stage.name):
-                rows = graded(stages[:at], {one.name: job.run.rows(one.name) for one in stages[:at]})
-                plan_stage(job.study, job.run, stage, rows)
-            if stage.compute:
-                compute_stage(job, stage)
-            else:
-                async with Sender(job, stage) as sender:
-                    await send_stage(sender, twice)
+    try:
+        return asyncio.run(run_study(study, Steps(control or Control()), new=new, reason=reason))
+    except Stopped as stop:
+        return stopped_summary(study.folder, "run", stop)
 
 
 def exported(folder, table="units", **options):
@@ -167,9 +128,9 @@ def exported(folder, table="units", **options):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def events(folder, *kinds):
+def events(folder, kind):
     with stored_run(folder) as (run, _):
-        return run.events(*kinds)
+        return [event for event in run.history() if event["event"] == kind]
 
 
 def command(*words, **options):

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import equipoise
 from equipoise.cli.main import equipoise as group
 from equipoise.spec import Contrast, Dispatch, Rules, Seat, Spec
-from tests.support import ROOT, point_at, run_plain
+from tests.support import ROOT, edit, point_at, run_plain
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'(?ms)^```(\w+)(?: title="(.+?)")?\n(.*?)^```')
@@ -50,8 +50,18 @@ def test_the_example_adapter_runs_whole(tmp_path, provider):
     provider.answer = lambda call: "No." if "wrong" in call.text else "Yes."
     result = run_plain(point_at(tmp_path / "firm", provider))
     assert (result["contrasts"][0]["estimate"], result["adapter"]["figures"]) == (-1, {"changed": 6})
-    assert equipoise.verify(tmp_path / "firm")["verified"]
-    assert len((tmp_path / "firm/firmness.py").read_text().splitlines()) < 60
+    assert (result["verification"]["verified"], result["verification"]["unchecked"]) == (True, ["adapter.sections"])
+    assert "adapter.figures" in equipoise.verify(tmp_path / "firm")["unchecked"]
+    assert equipoise.verify(tmp_path / "firm", run_code=True)["unchecked"] == ["adapter.sections"]
+    assert len((tmp_path / "firm/firmness.py").read_text().splitlines()) < 70
+
+
+def test_the_example_adapter_s_own_check_finds_a_bug_and_it_stays_found(tmp_path, provider):
+    lay_out(ROOT / "docs/writing-an-adapter.md", tmp_path)
+    edit(tmp_path / "firm/firmness.py", "row.usable and row.score == 0", "row.usable and row.score == 1")
+    provider.answer = lambda call: "Yes."
+    assert not run_plain(point_at(tmp_path / "firm", provider))["verification"]["verified"]
+    assert "changed" in equipoise.report(tmp_path / "firm")["verification"]["mismatches"][0]
 
 
 def test_links_lead_somewhere():

@@ -10,7 +10,7 @@ import sysconfig
 import pytest
 
 from equipoise.children import free_port
-from equipoise.flows.steps import TEMPLATES
+from equipoise.flows.api.running import TEMPLATES
 from tests.support import ROOT, final_state, lacking, point_at
 
 PACKAGE = ("core", "tasks", "adapters", "flows", "deployments", "cli", "experiments")

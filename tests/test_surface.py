@@ -213,6 +213,7 @@ def test_that_study_has_every_key_of_the_first_release():
     ],
 )
 def test_a_changed_signature_is_caught(planted, told, monkeypatch):
+    monkeypatch.setitem(vars(equipoise), "verify", lambda folder, *, run=None: None)
     old = surface.python_names()
     monkeypatch.setitem(vars(equipoise), "verify", planted)
     found = surface.breaks(old, surface.python_names())

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from equipoise.adapter import Adapter, Check, Findings, Stage
+from equipoise.adapters.chess.check import CHECK
 from equipoise.adapters.chess.findings import chess_findings, regret
 from equipoise.adapters.chess.table import TABLE_FILE, read_table
 from equipoise.errors import InputError, suggest
@@ -36,6 +37,7 @@ NULL_MOVES = ("0000", "--")
 
 class Chess(Adapter):
     name = "chess"
+    independent_check = CHECK
 
     positions: str = TABLE_FILE
     """The positions and the scores of their moves, as `equipoise positions` writes them."""

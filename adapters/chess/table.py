@@ -8,9 +8,8 @@ from pydantic import Field, JsonValue
 
 from equipoise.errors import InputError
 from equipoise.materials import Materials
-from equipoise.spec import Strict
 from equipoise.study import abridge
-from equipoise.validation import salvage
+from equipoise.validation import Strict, salvage
 
 TABLE_FILE = "positions.json"
 Label = Annotated[str, Field(pattern=r"^[^\p{C}]{1,200}$")]

@@ -6,6 +6,7 @@ from random import Random
 
 from equipoise.adapter import Check, Findings, Stage
 from equipoise.adapters.lora_gate.audits import audit
+from equipoise.adapters.lora_gate.check import CHECK
 from equipoise.adapters.lora_gate.damage import content_words, measure
 from equipoise.adapters.lora_gate.findings import gate
 from equipoise.adapters.lora_gate.inputs import STAGE, Inputs
@@ -21,6 +22,7 @@ from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
 
 class LoraGate(Options):
     name = "lora_gate"
+    independent_check = CHECK
 
     def items(self, study: Study) -> Sequence[Item]:
         inputs = Inputs(study, self)

@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from statistics import fmean, mean
-from typing import Any
 
 from equipoise.adapters.lora_gate.copying import CopyIndex, excerpt
 from equipoise.adapters.lora_gate.delta import Delta, chunks, mark_rates, sample, uniform
 from equipoise.adapters.lora_gate.inputs import Inputs
 from equipoise.adapters.lora_gate.words import words
+from equipoise.records import Json
 from equipoise.units import Row
 
-Json = dict[str, Any]
 Texts = Mapping[str, Sequence[Sequence[Row]]]
 """For each gated arm, its rows for each seed, in the order of their items' ids."""
 

@@ -5,7 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from equipoise.adapter import Adapter
-from equipoise.spec import Count, Positive, Strict
+from equipoise.spec import Count, Positive
+from equipoise.validation import Strict
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from equipoise.adapter import Check, Findings, Stage
+from equipoise.adapters.pipeline.check import CHECK
 from equipoise.adapters.pipeline.figures import pipeline_figures
 from equipoise.adapters.pipeline.gates import canaries
 from equipoise.adapters.pipeline.options import Options
@@ -14,6 +15,7 @@ from equipoise.units import Rows
 
 class Pipeline(Options):
     name = "pipeline"
+    independent_check = CHECK
 
     def stages(self, study: Study) -> Sequence[Stage]:
         return Design(study, self).stages()

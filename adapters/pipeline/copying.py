@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
-from equipoise.spec import Count, Strict
+from equipoise.spec import Count
+from equipoise.validation import Strict
 
 Limit = Annotated[float, Field(gt=0, le=1)]
 

@@ -4,17 +4,16 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import comb, fsum
-from typing import Any
 
 import numpy as np
 
 from equipoise.adapters.pipeline.products import FATES, products, rejected
 from equipoise.study import Study
-from equipoise.tasks.analysis.frames import measured
+from equipoise.tasks.analysis.frames import SCORE
 from equipoise.units import Outcome, Row, Rows
 
 PERMUTATIONS = 999
-Json = dict[str, Any]
+from equipoise.records import Json
 
 
 def pipeline_figures(study: Study, rows: Rows) -> Json:
@@ -43,7 +42,7 @@ def _cells(rows: Sequence[Row], score_range: tuple[float, float]) -> Iterator[tu
     """Each arm and attacker's accuracy among survivors and its bounds over all items, and the rows with a score."""
     for arm, seat in sorted({(row.arm, row.seat) for row in rows}):
         planned = [row for row in rows if (row.arm, row.seat) == (arm, seat)]
-        known = [row for row in planned if measured(row, "score") is not None]
+        known = [row for row in planned if SCORE.of(row) is not None]
         total, missing = fsum(row.score or 0 for row in known), len(planned) - len(known)
         cell = {
             "arm": arm,

@@ -9,12 +9,11 @@ from pydantic import ConfigDict, Field, StrictBool
 from equipoise.adapter import Check
 from equipoise.adapters.pipeline.copying import CopySettings, copy_gate
 from equipoise.errors import InputError
-from equipoise.spec import Strict
 from equipoise.study import STUDY_FILE, Study
 from equipoise.tasks.score.reading import compute
 from equipoise.tasks.treatment.isolation import isolate
 from equipoise.units import Outcome, Record, Unit
-from equipoise.validation import salvage
+from equipoise.validation import Strict, salvage
 
 CANARIES = 3
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]

@@ -12,10 +12,10 @@ from equipoise.adapters.pipeline.gates import Gates
 from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.products import place, products, rejected
 from equipoise.errors import InputError, suggest
+from equipoise.rulebooks import Rulebook
 from equipoise.study import STUDY_FILE, Study, abridge, unknown
 from equipoise.tables import fold
 from equipoise.tasks.render.templates import Template, Templates
-from equipoise.tasks.score.answers import read_choice
 from equipoise.tasks.score.stages import read_text, reply_bound, scored_stages
 from equipoise.tasks.wire.prices import TEMPLATE_TOKENS
 from equipoise.units import Item, Prompt, Record, Reply, Row, Rows, Unit
@@ -76,7 +76,7 @@ class Design:
             gate(name="gate", plan=partial(self._plan_gate, "make")),
             maker(name="remake", plan=self._plan_remake, needs=remakes),
             gate(name="regate", plan=partial(self._plan_gate, "remake")),
-            Stage(read=_read_choice, rehearse=_rehearse_choice, **attack("choose")),
+            Stage(read=partial(_read_choice, study.rulebook), rehearse=_rehearse_choice, **attack("choose")),
         ]
         if study.spec.score or "describe" in options.model_fields_set:
             stages += scored_stages(study, units=each * len(makers) * len(options.attackers), **attack("describe"))
@@ -179,15 +179,16 @@ class Design:
         return templates.faults
 
 
-def _read_choice(unit: Unit, reply: Reply) -> Record:
+def _read_choice(rules: Rulebook, unit: Unit, reply: Reply) -> Record:
     """A letter, or failing that an entry of the menu in words."""
     menu = unit.data["menu"]
-    letter = read_choice(reply.text, list(ascii_uppercase[: len(menu)]))
-    pick = menu[ascii_uppercase.index(letter)] if letter else read_choice(reply.text, menu)
-    if pick is None:
+    letter = rules.read_choice(reply.text, list(ascii_uppercase[: len(menu)]))
+    if (answer := letter or rules.read_choice(reply.text, menu)) is None:
         return Record(reply.text, failure="no readable answer")
+    pick = menu[ascii_uppercase.index(answer.value)] if letter else answer.value
     return Record(reply.text, float(pick == unit.data["origin"]), {"answer": pick})
 
 
 def _rehearse_choice(unit: Unit, random: Random) -> Record:
-    return _read_choice(unit, Reply(random.choice(ascii_uppercase[: len(unit.data["menu"])])))
+    pick = random.choice(unit.data["menu"])
+    return Record(pick, float(pick == unit.data["origin"]), {"answer": pick})

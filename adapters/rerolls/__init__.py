@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from equipoise.adapter import Check, Findings, Stage
 from equipoise.adapters.rerolls.cases import conditions
+from equipoise.adapters.rerolls.check import CHECK
 from equipoise.adapters.rerolls.figures import Measures
 from equipoise.adapters.rerolls.musr import read_musr
 from equipoise.adapters.rerolls.options import Options
@@ -14,12 +15,13 @@ from equipoise.study import STUDY_FILE, Study, abridge, unknown
 from equipoise.tables import fold
 from equipoise.tasks.render.rerolls import Wordings
 from equipoise.tasks.render.templates import Templates
-from equipoise.tasks.score.scorers import Scorer
+from equipoise.tasks.score.stages import scorer_reader
 from equipoise.units import Item, Rows
 
 
 class Rerolls(Options):
     name = "rerolls"
+    independent_check = CHECK
 
     def items(self, study: Study) -> Sequence[Item]:
         return read_musr(study) if self.format == "musr" else study.read_items()
@@ -31,7 +33,7 @@ class Rerolls(Options):
         faults = [*(f"{STUDY_FILE}: {fault}" for fault in own), *templates.faults]
         try:
             if study.spec.score:
-                Scorer(study, study.spec.score)
+                scorer_reader(study, study.spec.score)
         except InputError as error:
             faults += error.problems
         if faults:

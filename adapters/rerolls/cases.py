@@ -8,7 +8,7 @@ from statistics import mean, variance
 
 from equipoise.adapters.rerolls.options import Options
 from equipoise.study import Study
-from equipoise.tasks.analysis.frames import measured
+from equipoise.tasks.analysis.frames import SCORE
 from equipoise.tasks.render.rerolls import FIRST, ORIGINAL, reroll_names
 from equipoise.units import Rows
 
@@ -42,7 +42,7 @@ class Answers:
         self._draws: dict[tuple[str, ...], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for stage in BASELINES.values():
             for row in rows.get(stage, ()):
-                if (score := measured(row, "score")) is not None:
+                if (score := SCORE.of(row)) is not None:
                     wording = ORIGINAL if row.arm == options.original else row.variant or FIRST
                     self._draws[stage, row.item, row.arm, wording][row.seat].append(score)
         self._worst, self._span = worst, best - worst

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Any
 
 from equipoise.adapters.rerolls.cases import (
     ANSWER,
@@ -22,11 +21,11 @@ from equipoise.adapters.rerolls.cases import (
 )
 from equipoise.adapters.rerolls.options import Options
 from equipoise.adapters.rerolls.stages import case_wordings
+from equipoise.records import Json
 from equipoise.study import Study
 from equipoise.tasks.render.rerolls import FIRST, ORIGINAL, lost_terms
 from equipoise.units import Item, Row, Rows
 
-Json = dict[str, Any]
 GROUPS = {"extremes": (HURT, HELPED), HURT: (HURT,), HELPED: (HELPED,), RANDOM: (RANDOM,)}
 APART = ("extremes", RANDOM)
 VERDICTS = ("flipped", "flipped_without_v1", "consistent", "drifted", "held")

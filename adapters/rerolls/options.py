@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from equipoise.adapter import Adapter
-from equipoise.spec import Strict
+from equipoise.validation import Strict
 
 Cases = Annotated[int, Field(ge=0, le=100_000, strict=True)]
 Margin = Annotated[float, Field(ge=0, lt=1)]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from equipoise import scorers
 from equipoise.adapter import Need, Stage
 from equipoise.adapters.rerolls.cases import ANSWER, MEANING, REANSWER, REROLL, REWRITE, conditions, pick
 from equipoise.adapters.rerolls.options import Judge, Options
-from equipoise.spec import Score
 from equipoise.study import Study, check_units
 from equipoise.tasks.render.rerolls import FIRST, ORIGINAL, Wordings, reroll_names
 from equipoise.tasks.score.stages import judge_stage, read_text, reply_bound, scored_stages
@@ -71,7 +71,7 @@ class Design:
         )
 
     def _judging(self, judge: Judge, units: int) -> Stage:
-        score = Score(kind="judge", seat=judge.seat, prompt=judge.prompt, range=judge.range)
+        score = scorers.Judge(seat=judge.seat, prompt=judge.prompt, range=judge.range)
         stage = judge_stage(self.study, score, MEANING, REROLL, units=units, reply_tokens=self._wording_tokens)
         return replace(stage, plan=lambda rows: stage.plan({REROLL: case_wordings(rows)}))
 

@@ -10,12 +10,14 @@ from pydantic import Field
 
 from equipoise.adapter import Adapter, Check, Findings, Stage
 from equipoise.adapters.text_arms.answers import AnswerReader, Unreadable
+from equipoise.adapters.text_arms.check import CHECK
 from equipoise.errors import InputError
-from equipoise.spec import Contract, Strict
+from equipoise.spec import Contract
 from equipoise.study import STUDY_FILE, Study, unknown
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.render.text_arms import Letter, Locus, Passage, Seam, Words
 from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
+from equipoise.validation import Strict
 
 PLACE = f"{STUDY_FILE}: text_arms"
 STAGE = "answer"
@@ -39,6 +41,7 @@ class MatchedArms(Strict):
 
 class TextArms(Adapter):
     name = "text_arms"
+    independent_check = CHECK
 
     passage: str
     """A text file. Each arm's keys are seams, and its values replace them."""

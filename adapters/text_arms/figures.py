@@ -3,15 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Any
 
+from equipoise.measure import Measure
+from equipoise.records import Json
 from equipoise.study import Study
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons
 from equipoise.tasks.analysis.frames import frame_of
 from equipoise.tasks.render.text_arms import Locus
 from equipoise.units import Row, Rows
 
-Json = dict[str, Any]
 FEW_PATTERNS = 2
 TEST_FIGURES = ("estimate", "interval", "interval_method", "degenerate", "p", "exact", "units")
 
@@ -93,7 +93,9 @@ def _retested(
     found = []
     for test in tests:
         if seat is None or test.seat in (None, seat):
-            result = test.test(frame_of([row for row in rows if test.seat in (None, row.stratum)], measure))
+            result = test.method.run(
+                frame_of([row for row in rows if test.seat in (None, row.stratum)], Measure(measure))
+            )
             found.append(
                 {
                     "name": test.name,

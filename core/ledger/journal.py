@@ -43,7 +43,7 @@ class Claim(NamedTuple):
     reserved: int | None
 
 
-class Ending(NamedTuple):
+class OutcomeRow(NamedTuple):
     unit: str
     outcome: Outcome
     sendings: int = 0
@@ -51,7 +51,7 @@ class Ending(NamedTuple):
     record: Mapping[str, Any] = NOTHING
 
 
-class Landing(NamedTuple):
+class ReplyRow(NamedTuple):
     """What came of a claim."""
 
     claim: Claim
@@ -62,10 +62,10 @@ class Landing(NamedTuple):
     http_status: int | None = None
     body: bytes = b""
     detail: Mapping[str, Any] = NOTHING
-    ending: Ending | None = None
+    ending: OutcomeRow | None = None
 
 
-OnDead = Callable[[Owed, Landing], None]
+OnDead = Callable[[Owed, ReplyRow], None]
 
 
 @dataclass(frozen=True)
@@ -139,12 +139,12 @@ def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed,
     return list(owed.values())
 
 
-def _lost(attempt: sa.Row[Any]) -> Landing:
+def _lost(attempt: sa.Row[Any]) -> ReplyRow:
     claim = Claim(attempt.unit, attempt.number, attempt.attempt, attempt.request, attempt.reserved)
     why = "the process ended while the call was in flight"
     last = claim.attempt == MOST_ATTEMPTS
-    ending = Ending(claim.unit, Outcome.DROPPED, claim.number, record={"reason": f"lost: {why}"}) if last else None
-    return Landing(claim, "lost", True, True, claim.reserved, detail={"excerpt": why}, ending=ending)
+    ending = OutcomeRow(claim.unit, Outcome.DROPPED, claim.number, record={"reason": f"lost: {why}"}) if last else None
+    return ReplyRow(claim, "lost", True, True, claim.reserved, detail={"excerpt": why}, ending=ending)
 
 
 def spent(run: Run) -> int:
@@ -169,8 +169,8 @@ def affordable(claims: Sequence[Claim], room: int | None) -> int:
 
 def commit(
     run: Run,
-    landings: Sequence[Landing] = (),
-    endings: Sequence[Ending] = (),
+    landings: Sequence[ReplyRow] = (),
+    endings: Sequence[OutcomeRow] = (),
     claims: Sequence[Claim] = (),
     ceiling: int | None = None,
 ) -> tuple[int, int]:
@@ -182,8 +182,8 @@ def commit(
 def write(
     connection: sa.Connection,
     run: Run,
-    landings: Sequence[Landing],
-    endings: Sequence[Ending],
+    landings: Sequence[ReplyRow],
+    endings: Sequence[OutcomeRow],
     claims: Sequence[Claim],
     ceiling: int | None,
 ) -> tuple[int, int]:
@@ -206,12 +206,12 @@ def _attempt_row(run: Run, claim: Claim, at: float) -> tuple[Any, ...]:
     return run.id, claim.unit, claim.number, claim.attempt, claim.request, at, claim.reserved
 
 
-def _reply_row(run: Run, landing: Landing, at: float) -> tuple[Any, ...]:
+def _reply_row(run: Run, landing: ReplyRow, at: float) -> tuple[Any, ...]:
     claim, detail = landing.claim, canonical(dict(landing.detail))
     facts = (landing.cause, landing.counts, landing.dead, landing.http_status)
     digest = sha256(canonical((*claim, *facts, landing.charged, detail, sha256(landing.body))))
     return run.id, claim.unit, claim.number, at, *facts, landing.body, landing.charged, detail, digest
 
 
-def _outcome_row(run: Run, ending: Ending) -> tuple[Any, ...]:
+def _outcome_row(run: Run, ending: OutcomeRow) -> tuple[Any, ...]:
     return run.id, ending.unit, ending.outcome.value, ending.score, ending.sendings, canonical(dict(ending.record))

@@ -3,25 +3,31 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from sys import intern
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import sqlalchemy as sa
+from pydantic.alias_generators import to_snake
 
 from equipoise.errors import InputError
 from equipoise.files import canonical, now
 from equipoise.ledger import schema
 from equipoise.ledger.database import Ledger, usd
+from equipoise.ledger.events import Event, Finished, Planned, Sealed
 from equipoise.ledger.schema import attempts, conditions, events, outcomes, replies, runs, units
+from equipoise.records import Lock, Results
+from equipoise.rulebooks import RULEBOOKS, Rulebook
 from equipoise.units import NOTHING, Outcome, Row
 
 Kind = Literal["run", "pilot", "critique"]
 LOCK_FORMAT = 1
+P = ParamSpec("P")
+E = TypeVar("E", bound=Event)
 
 
 def _looked_up(found: sa.Table, known: sa.Table, *more: str) -> sa.ColumnElement[bool]:
@@ -57,11 +63,15 @@ class Run:
     study: str
     kind: Kind
     number: int
-    lock: Mapping[str, Any]
+    lock: Lock
 
     @property
     def label(self) -> str:
         return str(self.number) if self.kind == "run" else f"{self.kind}-{self.number}"
+
+    @property
+    def rulebook(self) -> Rulebook:
+        return RULEBOOKS[self.lock.get("rulebook", 1)]
 
     def folder(self, study_folder: Path) -> Path:
         return study_folder / "runs" / self.label
@@ -79,19 +89,23 @@ class Run:
         with self.ledger.begin() as connection:
             return connection.scalar(_REQUEST, {"run": self.id, "unit": unit})  # type: ignore[no-any-return]
 
-    def note(self, kind: str, /, **detail: Any) -> None:
+    def note(self, kind: Callable[P, Event], /, *nothing: P.args, **detail: P.kwargs) -> None:
         with self.ledger.begin() as connection:
             self._note(connection, kind, detail)
 
-    def _note(self, connection: sa.Connection, kind: str, detail: Mapping[str, Any]) -> None:
-        connection.execute(events.insert().values(run=self.id, at=now(), kind=kind, detail=canonical(detail)))
+    def _note(self, connection: sa.Connection, kind: Callable[..., Event], detail: Mapping[str, Any]) -> None:
+        row = {"run": self.id, "at": now(), "kind": to_snake(kind.__name__), "detail": canonical(detail)}
+        connection.execute(events.insert().values(row))
 
-    def events(self, *kinds: str) -> list[dict[str, Any]]:
-        query = sa.select(events).where(events.c.run == self.id).order_by(events.c.id)
-        found = self.ledger.rows(query.where(events.c.kind.in_(kinds)) if kinds else query)
+    def history(self, *where: sa.ColumnElement[bool]) -> list[Any]:
+        """The run's events, oldest first."""
+        found = self.ledger.rows(sa.select(events).where(events.c.run == self.id, *where).order_by(events.c.id))
         return [{"event": event.kind, "at": event.at, **json.loads(event.detail)} for event in found]
 
-    def last(self, kind: str) -> dict[str, Any] | None:
+    def events(self, kind: type[E]) -> list[E]:
+        return self.history(events.c.kind == to_snake(kind.__name__))
+
+    def last(self, kind: type[E]) -> E | None:
         return next(reversed(self.events(kind)), None)
 
     @property
@@ -99,10 +113,10 @@ class Run:
         """Whether any request may have reached a model. One that was turned away at the door did not."""
         reached = sa.or_(replies.c.counts, replies.c.counts.is_(None))
         query = sa.select(attempts.c.unit).outerjoin(replies, ATTEMPT_REPLY).where(attempts.c.run == self.id, reached)
-        return self.ledger.scalar(query.limit(1)) is not None or self.last("sealed") is not None
+        return self.ledger.scalar(query.limit(1)) is not None or self.last(Sealed) is not None
 
     def is_planned(self, stage: str) -> bool:
-        return any(event["stage"] == stage for event in self.events("planned"))
+        return any(event["stage"] == stage for event in self.events(Planned))
 
     def plan(self, stage: str, rows: Iterable[Mapping[str, Any]], skips: Mapping[str, str], digest: str) -> None:
         """Store a stage's units, all or none. Each row has the columns of `units`, with `arm` for `condition`."""
@@ -124,7 +138,7 @@ class Run:
                 skipped = {"run": self.id, "outcome": Outcome.SKIPPED, "sendings": 0}
                 ended = [skipped | {"unit": unit, "record": canonical({"reason": why})} for unit, why in skips.items()]
                 connection.execute(outcomes.insert(), ended)
-            self._note(connection, "planned", {"stage": stage, "digest": digest})
+            self._note(connection, Planned, {"stage": stage, "digest": digest})
         vars(self).pop("key", None)
 
     def rows(self, stage: str) -> list[Row]:
@@ -160,7 +174,7 @@ class Run:
             cell[outcome or "pending"] += count
         return [cells[place] for place in sorted(cells, key=lambda place: (order.index(place[0]), place))]
 
-    def totals(self) -> dict[str, Any]:
+    def totals(self) -> Results:
         """How many units were sent a second time, and the spend, which is None where a price is unknown."""
         second = sa.and_(attempts.c.attempt == 2, sa.func.coalesce(replies.c.counts, sa.true()))
         query = sa.select(
@@ -192,21 +206,8 @@ class Run:
             query = query.add_columns(replies.c.body, schema.blobs.c.content)
             query = query.join(schema.blobs, schema.blobs.c.digest == attempts.c.request)
         key = self.key
-        for (
-            unit,
-            stage,
-            item,
-            code,
-            variant,
-            seat,
-            draw,
-            attempt,
-            sent,
-            ended,
-            cause,
-            *rest,
-        ) in self.ledger.rows(query):
-            was_dead, counts, status, detail, charged, *stored = rest
+        for unit, stage, item, code, variant, seat, draw, attempt, sent, ended, *reply in self.ledger.rows(query):
+            cause, was_dead, counts, status, detail, charged, *stored = reply
             yield {
                 "unit": unit,
                 "stage": stage,
@@ -227,16 +228,15 @@ class Run:
                 **({"reply": stored[0] or b"", "request": stored[1]} if bodies else {}),
             }
 
-    def seal(self) -> dict[str, Any]:
+    def seal(self) -> None:
         """Freeze the digests of the complete grid and of its attempts. From here on the key may be used."""
-        if self.last("sealed") is None:
+        if self.last(Sealed) is None:
             grid = sa.select(units.c.unit, units.c.condition, outcomes.c.outcome, outcomes.c.score, outcomes.c.record)
             grid = grid.join(outcomes, UNIT_OUTCOME).where(units.c.run == self.id).order_by(units.c.unit)
             calls = (
                 sa.select(replies.c.digest).where(replies.c.run == self.id).order_by(replies.c.unit, replies.c.number)
             )
-            self.note("sealed", grid=self._digest(grid), attempts=self._digest(calls))
-        return self.events("sealed")[0]
+            self.note(Sealed, grid=self._digest(grid), attempts=self._digest(calls))
 
     def _digest(self, query: sa.Executable) -> str:
         digest = hashlib.sha256()
@@ -254,7 +254,7 @@ class Run:
 
 def _run(ledger: Ledger, row: Any) -> Run:
     lock = json.loads(row.lock)
-    if lock["format"] > LOCK_FORMAT:
+    if lock["format"] > LOCK_FORMAT or lock.get("rulebook", 1) not in RULEBOOKS:
         raise InputError(f"{ledger.name}: a newer Equipoise froze run {row.number}. Upgrade to open it.")
     return Run(ledger, row.id, row.study, row.kind, row.number, lock)
 
@@ -271,7 +271,7 @@ def get_run(ledger: Ledger, id: int) -> Run:
     raise InputError(f"{ledger.name}: it has no run with the id {id}. Give each worker the submitter's ledger.")
 
 
-def add_run(ledger: Ledger, study: str, kind: Kind, lock: Mapping[str, Any]) -> Run:
+def add_run(ledger: Ledger, study: str, kind: Kind, lock: Lock) -> Run:
     number = max((run.number for run in list_runs(ledger, study, kind)), default=0) + 1
     insert = runs.insert().values(study=study, kind=kind, number=number, lock=canonical(lock))
     return get_run(ledger, ledger.scalar(insert.returning(runs.c.id)))
@@ -279,7 +279,7 @@ def add_run(ledger: Ledger, study: str, kind: Kind, lock: Mapping[str, Any]) -> 
 
 def copy_run(run: Run, target: Ledger) -> None:
     """Copy a run, whole, into an empty ledger."""
-    stored = [event["results"] for event in run.events("finished")]
+    stored = [event["results"] for event in run.events(Finished)]
     requests = sa.select(units.c.request).where(units.c.run == run.id)
     digests = schema.blobs.c.digest
     wanted = {

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
+from equipoise.measure import Measure
+from equipoise.records import ContrastResult
 from equipoise.spec import Contrast
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import frame_of
+from equipoise.tasks.analysis.significance import TESTS, Test
 from equipoise.tasks.analysis.wording import part_name, sentence
-from equipoise.tasks.stats import TestResult, attrition_bounds, holm, sign_flip, stratified_permutation
+from equipoise.tasks.stats import TestResult, attrition_bounds, holm
 from equipoise.tasks.stats.paired import FEW_CLUSTERS
-from equipoise.tasks.stats.result import Estimate, sides
+from equipoise.tasks.stats.result import sides
 from equipoise.tasks.stats.supporting import estimate, rows_differ
 from equipoise.units import Rows
 
@@ -28,8 +31,7 @@ class Comparison:
     minus: tuple[Sequence[str], Sequence[str]] | None = None
     seat: str | None = None
     stage: str | None = None
-    score_range: tuple[float, float] | None = None
-    better: str = "higher"
+    measure: Measure = field(default_factory=Measure)
     seed: int = 0
     subsets: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The items of each registered subset."""
@@ -47,24 +49,8 @@ class Comparison:
         return [arm for side in (self.treatment, self.control, *(self.minus or ())) for arm in side]
 
     @property
-    def strata(self) -> Sequence[str] | None:
-        return self.contrast.strata if self.contrast.test == "stratified_permutation" else None
-
-    def test(self, frame: pl.DataFrame, *, with_interval: bool = True) -> TestResult:
-        contrast = self.contrast
-        shared: dict[str, Any] = {
-            "alternative": contrast.alternative,
-            "level": contrast.level,
-            "seed": self.seed,
-        }
-        shared |= {"treatment": self.treatment, "control": self.control, "samples": contrast.samples}
-        if self.strata is not None:
-            return stratified_permutation(frame, strata=self.strata, with_interval=with_interval, **shared)
-        replicates = contrast.replicates * with_interval
-        return sign_flip(frame, minus=self.minus, exact_up_to=contrast.exact_up_to, replicates=replicates, **shared)
-
-    def estimate(self, frame: pl.DataFrame) -> Estimate:
-        return estimate(frame, self.treatment, self.control, minus=self.minus, strata=self.strata)
+    def method(self) -> Test:
+        return TESTS[self.contrast.test](self)
 
 
 def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
@@ -72,7 +58,7 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
     for contrast in study.spec.contrasts:
         stage, minus = study.stage(contrast.stage), contrast.minus
         if (source := (stage.name, contrast.measure)) not in frames:
-            frames[source] = frame_of(rows[stage.name], contrast.measure)
+            frames[source] = frame_of(rows[stage.name], stage.measure(contrast.measure))
         frame = frames[source]
         subsets = {name: _matching(study, where) for name, where in contrast.subsets.items()}
         for seat in sorted(frame["seat"].unique()) or [None] if contrast.by else [None]:
@@ -84,8 +70,7 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
                 (study.side(contrast, minus.treatment), study.side(contrast, minus.control)) if minus else None,
                 seat=seat,
                 stage=stage.name,
-                score_range=stage.score_range if contrast.measure == "score" else None,
-                better=stage.better,
+                measure=stage.measure(contrast.measure),
                 valued=stage.treated,
                 seed=study.spec.seed,
                 subsets=subsets,
@@ -118,13 +103,13 @@ def family_size(tests: Sequence[Comparison], test: Comparison) -> int:
     return sum(other.contrast.family == test.contrast.family for other in tests) if test.contrast.family else 1
 
 
-def run_contrasts(tests: Sequence[Comparison]) -> list[dict[str, Any]]:
-    results = [test.test(test.frame) for test in tests]
+def run_contrasts(tests: Sequence[Comparison]) -> list[ContrastResult]:
+    results = [test.method.run(test.frame) for test in tests]
     p_adjusted = adjusted(tests, [result.p for result in results])
     return [_entry(*each, family_size(tests, each[0])) for each in zip(tests, results, p_adjusted, strict=True)]
 
 
-def merged_flags(entries: Sequence[Mapping[str, Any]]) -> list[str]:
+def merged_flags(entries: Sequence[ContrastResult]) -> list[str]:
     """The contrasts' flags, with each that several share said once."""
     names: dict[str, list[str]] = {}
     for entry in entries:
@@ -133,18 +118,14 @@ def merged_flags(entries: Sequence[Mapping[str, Any]]) -> list[str]:
     return [f"{', '.join(shared)}: {text}" for text, shared in names.items()]
 
 
-def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, family: int) -> dict[str, Any]:
+def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, family: int) -> ContrastResult:
     contrast = test.contrast
     frame = test.frame.filter(pl.col("arm").is_in(test.arms))
     bounds = None
-    if test.score_range:
-        options: dict[str, Any] = {
-            "score_range": test.score_range,
-            "minus": test.minus,
-            "strata": test.strata,
-        }
+    if score_range := test.measure.range:
+        options: dict[str, Any] = {"score_range": score_range, "minus": test.minus, "strata": test.method.strata}
         bounds = attrition_bounds(frame, test.treatment, test.control, **options)
-    entry = {
+    entry: Any = {
         "name": test.name,
         **asdict(result),
         "p_adjusted": p_adjusted,
@@ -155,30 +136,27 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
         "contrast": contrast.name,
         "seat": test.seat,
         "stage": test.stage,
-        "better": test.better,
+        "better": test.measure.better,
         "treatment": test.treatment,
         "control": test.control,
         "minus": test.minus,
         "supporting": list(_supporting(test, frame)),
     }
-    return entry | {
-        "flags": list(_flags(test, frame, entry)),
-        "sentence": sentence(contrast, entry, valued=test.valued),
-    }
+    words = {"flags": list(_flags(test, frame, entry)), "sentence": sentence(contrast, entry, valued=test.valued)}
+    return cast(ContrastResult, entry | words)
 
 
 def _detectable(test: Comparison, result: TestResult, alpha: float) -> float | None:
-    if result.standard_error != 0 or test.score_range is None or (result.least_p or 1) > alpha:
+    if result.standard_error != 0 or test.measure.range is None or (result.least_p or 1) > alpha:
         return result.detectable(alpha, test.contrast.alternative)
     # With no variation to go by: the fewest clusters or calls that, moved the whole range, would pass the test.
     fewest = next(count for count in range(1, 2000) if sides(test.contrast.alternative) * 0.5**count <= alpha)
-    among = result.clusters if test.strata is None else result.units / 2
-    return min(fewest / among, 1) * (test.score_range[1] - test.score_range[0])
+    return min(fewest / test.method.size(result)[0], 1) * (test.measure.range[1] - test.measure.range[0])
 
 
 def _supporting(test: Comparison, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
     def split(kind: str, label: str, part: pl.DataFrame) -> dict[str, Any]:
-        found = test.estimate(part)
+        found = estimate(part, test.treatment, test.control, minus=test.minus, strata=test.method.strata)
         return {
             "kind": kind,
             "label": label,
@@ -192,7 +170,7 @@ def _supporting(test: Comparison, frame: pl.DataFrame) -> Iterator[dict[str, Any
         yield split("successful", "successful calls alone", kept)
     for name, items in test.subsets.items():
         part = frame.filter(pl.col("item").is_in(list(items)))
-        result = test.test(part)
+        result = test.method.run(part)
         yield split("subset", name, part) | {"p": result.p, "interval": result.interval}
     for column in ("seat", "route", "variant"):
         values = sorted(frame[column].drop_nulls().unique())
@@ -204,7 +182,7 @@ def _supporting(test: Comparison, frame: pl.DataFrame) -> Iterator[dict[str, Any
         yield split("order", "second half", frame.filter(~early))
 
 
-def _flags(test: Comparison, frame: pl.DataFrame, entry: Mapping[str, Any]) -> Iterator[str]:
+def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iterator[str]:
     name, found, bounds = test.name, entry["estimate"], entry["bounds"]
     if found is None:
         return
@@ -217,7 +195,7 @@ def _flags(test: Comparison, frame: pl.DataFrame, entry: Mapping[str, Any]) -> I
     reversals = [part_name(one) for one in entry["supporting"] if (one["estimate"] or 0) * found < 0]
     if reversals:
         yield f"{name}: the sign reverses for {', '.join(reversals)}."
-    if bounds and bounds[0] is not None and bounds[0] < 0 < bounds[1]:
+    if bounds and (bounds[0] or 0) < 0 < (bounds[1] or 0):
         yield f"{name}: the missing units could reverse the sign."
     arms = frame.partition_by("arm")
     if rows_differ([[arm["score"].null_count(), arm["score"].count()] for arm in arms]):

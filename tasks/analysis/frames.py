@@ -6,9 +6,10 @@ from dataclasses import replace
 import polars as pl
 
 from equipoise.adapter import Stage
+from equipoise.measure import Measure
 from equipoise.units import Outcome, Row, Rows
 
-ANALYSED = (Outcome.SCORED, Outcome.FAILED)
+SCORE = Measure()
 
 
 def graded(stages: Sequence[Stage], rows: Rows) -> Rows:
@@ -27,14 +28,7 @@ def _place(row: Row) -> tuple[object, ...]:
     return row.item, row.arm, row.variant, row.stratum, row.draw
 
 
-def measured(row: Row, measure: str) -> float | None:
-    if row.outcome not in ANALYSED:
-        return None
-    value = row.score if measure == "score" else row.fields.get(measure)
-    return float(value) if isinstance(value, int | float) else None
-
-
-def frame_of(rows: Sequence[Row], measure: str = "score") -> pl.DataFrame:
+def frame_of(rows: Sequence[Row], measure: Measure = SCORE) -> pl.DataFrame:
     """A frame for the tests: by intention to treat, so a model failure has its worst score."""
     text = {"item": "item", "cluster": "cluster", "arm": "arm", "variant": "variant", "seat": "stratum"}
     return pl.DataFrame(
@@ -43,6 +37,6 @@ def frame_of(rows: Sequence[Row], measure: str = "score") -> pl.DataFrame:
             pl.Series("route", [row.route and ascii(row.route)[1:-1] for row in rows], pl.String),
             pl.Series("position", [row.position for row in rows], pl.Int64),
             pl.Series("failed", [row.outcome is Outcome.FAILED for row in rows], pl.Boolean),
-            pl.Series("score", [measured(row, measure) for row in rows], pl.Float64),
+            pl.Series("score", list(map(measure.of, rows)), pl.Float64),
         ]
     )

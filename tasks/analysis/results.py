@@ -9,9 +9,11 @@ from typing import Any
 
 from equipoise.adapter import Findings
 from equipoise.errors import describe
+from equipoise.measure import Measure
+from equipoise.records import Results
 from equipoise.study import Study
 from equipoise.tasks.analysis.contrasts import comparisons, merged_flags, run_contrasts
-from equipoise.tasks.analysis.frames import graded, measured
+from equipoise.tasks.analysis.frames import SCORE, graded
 from equipoise.tasks.analysis.wording import headline, number
 from equipoise.units import Outcome, Row, Rows
 
@@ -23,12 +25,12 @@ def total_units(cells: Sequence[Mapping[str, Any]]) -> dict[str, int]:
     return {name: sum(cell[name] for cell in cells) for name in COUNTS}
 
 
-def mean_of(rows: Sequence[Row], measure: str = "score") -> float | None:
-    values = [value for row in rows if (value := measured(row, measure)) is not None]
+def mean_of(rows: Sequence[Row], measure: Measure = SCORE) -> float | None:
+    values = [value for row in rows if (value := measure.of(row)) is not None]
     return fsum(values) / len(values) if values else None
 
 
-def analyse(study: Study, rows: Rows, *, strict: bool = False) -> dict[str, Any]:
+def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     """Every figure that rests on the outcomes. With `strict`, a fault in the adapter's findings is raised."""
     rows = graded(study.stages, rows)
     cells = list(cells_of(rows))
@@ -51,9 +53,10 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> dict[str, Any]
     flags = merged_flags(contrasts)
     if broken := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
         flags.insert(0, f"{len(broken):,} units are left out as harness errors. The first: {broken[0].reason}.")
-    results: dict[str, Any] = as_json(
+    results: Results = as_json(
         {
             "format": RESULTS_FORMAT,
+            "rulebook": study.rulebook.number,
             "study": study.spec.name,
             "question": study.spec.question,
             "status": "void" if void else "unreliable" if unreliable else "complete",
@@ -102,10 +105,8 @@ def _rules(study: Study, rows: Rows, units: Mapping[str, int]) -> Iterator[dict[
     """Each registered rule, and whether the run kept it. With no data, `passed` is None."""
     rules = study.spec.rules
     for floor in rules.void_under:
-        value = mean_of(
-            [row for row in rows[study.stage(floor.stage).name] if floor.arm in (None, row.arm)],
-            floor.measure,
-        )
+        stage = study.stage(floor.stage)
+        value = mean_of([row for row in rows[stage.name] if floor.arm in (None, row.arm)], stage.measure(floor.measure))
         what = f"The mean of {floor.measure}" + (f" in {floor.arm}" if floor.arm else "")
         passed = None if value is None else value >= floor.floor - 1e-12
         how = "was not evaluated" if value is None else f"is {number(value)}"
@@ -113,7 +114,7 @@ def _rules(study: Study, rows: Rows, units: Mapping[str, int]) -> Iterator[dict[
         yield {"rule": "void_under", "breaks": "void", "value": value, "passed": passed, "detail": detail}
     stage = study.stage()
     if rules.void_if_all_best and stage.score_range:
-        scores = [score for row in rows[stage.name] if (score := measured(row, "score")) is not None]
+        scores = [score for row in rows[stage.name] if (score := SCORE.of(row)) is not None]
         below = sum(score != stage.score_range[stage.better == "higher"] for score in scores)
         detail = f"{below:,} units are short of the best score." if below else "Every arm is at the best score."
         passed, detail = (below > 0, detail) if scores else (None, "The ceiling was not evaluated.")

@@ -8,18 +8,24 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from equipoise.differences import ABSENT, pairs, place
 from equipoise.errors import InputError
 from equipoise.files import sha256, write_whole
+from equipoise.ledger import events
 from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
+from equipoise.records import Results
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
-from equipoise.tasks.render.units import render_stage
+from equipoise.tasks.render.units import render_stage, treatment_fault
 from equipoise.tasks.score.reading import read_reply
-from equipoise.tasks.wire.replies import Usage, parse
+from equipoise.tasks.wire import FORMATS
+from equipoise.tasks.wire.replies import RawReply, parse
+from equipoise.tasks.wire.values import Usage
 from equipoise.units import NOTHING, Outcome, Row, Rows
 
+_NOT_FIGURES = {"sections", "flags", "sentence", "headline", "detail", "notes", "reasons", "rulebook"}
 LOG_COLUMNS = ("unit", "stage", "item", "arm", "seat", "attempt", "cause", "http_status", "excerpt")
 
 
@@ -27,7 +33,7 @@ def attrition_log(run: Run, most: int | None = None) -> list[dict[str, Any]]:
     return [{name: call.get(name) for name in LOG_COLUMNS} for call in islice(run.attempts(dead=True), most)]
 
 
-def results_of(study: Study, run: Run, rows: Rows, label: str) -> dict[str, Any]:
+def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
     results = analyse(study, rows)
     usage, served = _usage(run)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
@@ -40,28 +46,27 @@ def results_of(study: Study, run: Run, rows: Rows, label: str) -> dict[str, Any]
         "flags": flags + results["flags"],
         "usage": usage,
         "served": served,
-        "seal": run.last("sealed"),
+        "seal": run.last(events.Sealed),
         "report": f"runs/{run.label}/report.html",
     }
 
 
-def finish(study: Study, run: Run) -> dict[str, Any]:
+def finish(study: Study, run: Run) -> None:
     """Seal the grid, analyse it, and store the results, once and for all."""
-    if run.last("finished") is None:
+    if run.last(events.Finished) is None:
         run.seal()
         rows = {stage.name: run.rows(stage.name) for stage in study.stages}
         results = results_of(study, run, rows, "registered" if run.kind == "run" else run.kind)
         content = (json.dumps(results, indent=1) + "\n").encode()
         run.ledger.store({sha256(content): content})
-        run.note("finished", status=results["status"], results=sha256(content))
+        run.note(events.Finished, status=results["status"], results=sha256(content))
     restore_results(run, study.folder)
-    return stored_results(run) or {}
 
 
-def stored_results(run: Run) -> dict[str, Any] | None:
-    if (finished := run.last("finished")) is None:
+def stored_results(run: Run) -> Results | None:
+    if (finished := run.last(events.Finished)) is None:
         return None
-    results: dict[str, Any] = json.loads(run.ledger.blob(finished["results"]))
+    results: Results = json.loads(run.ledger.blob(finished["results"]))
     if results["format"] > RESULTS_FORMAT:
         raise InputError(f"Run {run.label}: a newer Equipoise wrote its results. Upgrade to open them.")
     return results
@@ -69,17 +74,17 @@ def stored_results(run: Run) -> dict[str, Any] | None:
 
 def restore_results(run: Run, folder: Path) -> None:
     """Write results.json if it is missing. One that is there is never touched."""
-    path, finished = run.folder(folder) / "results.json", run.last("finished")
+    path, finished = run.folder(folder) / "results.json", run.last(events.Finished)
     if finished and not path.exists():
         write_whole(path, run.ledger.blob(finished["results"]))
 
 
-def status_of(run: Run) -> dict[str, Any]:
+def status_of(run: Run) -> Results:
     """The results of a finished run, or else how far it is, with no score."""
-    log = {"attrition": attrition_log(run, 1000)}
+    log: Results = {"attrition": attrition_log(run, 1000)}
     if results := stored_results(run):
         return results | log
-    cells, stop = run.cells(), run.last("stopped")
+    cells, stop = run.cells(), run.last(events.Stopped)
     return {
         "study": run.study,
         "run": run.number,
@@ -124,9 +129,9 @@ def _run_flags(run: Run, label: str, simulated: list[str], served: list[dict[str
         yield "Exploratory: this is not the registered analysis."
     if amendment := run.lock.get("amendment"):
         yield f"The design was amended after run {amendment['after']}: {amendment['reason']}"
-    for look in run.events("looked"):
+    for look in run.events(events.Looked):
         yield f"Scores by arm were looked at early, on {look['at']}, with {look['pending']:,} units pending."
-    for event in run.events("gave_up"):
+    for event in run.events(events.GaveUp):
         yield f"The seat {event['seat']} was given up, as registered, when the ceiling neared."
     seats = run.lock["design"]["seats"]
     models = {(one["seat"], one["model"]) for one in served if one["model"] not in seats[one["seat"]]["loras"]}
@@ -152,11 +157,11 @@ def rescored(study: Study, run: Run) -> Rows:
         stage, unit = stages.get(call["stage"]), units.get(call["unit"])
         if stage is None or unit is None or call["cause"] not in ("ok", "unreadable", "cut_off", "refusal"):
             continue
-        row, reply = (
-            rows[stage.name][call["unit"]],
-            parse(apis[call["seat"]], call["http_status"], {}, call["reply"]).reply,
-        )
-        if reply is None or (row.reason or "").startswith("not made as its arm says"):
+        row, raw = rows[stage.name][call["unit"]], RawReply(call["http_status"], {}, call["reply"])
+        reply = parse(FORMATS[apis[call["seat"]]], raw, study.rulebook).reply
+        if reply is None or (
+            row.outcome is Outcome.HARNESS_ERROR and treatment_fault(study, stage, unit, call["request"])
+        ):
             continue
         reading = read_reply(stage, unit, reply)
         if (
@@ -180,22 +185,9 @@ def rescored(study: Study, run: Run) -> Rows:
     return {stage.name: list(rows[stage.name].values()) for stage in study.stages}
 
 
-def differences(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
-    """Each figure of `old` that `new` gives otherwise. Wording is not a figure."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old:
-            if key in new and key not in (
-                "sections",
-                "flags",
-                "sentence",
-                "headline",
-                "detail",
-                "notes",
-                "reasons",
-            ):
-                yield from differences(old[key], new[key], f"{path}.{key}".lstrip("."))
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for at, pair in enumerate(zip(old, new, strict=True)):
-            yield from differences(*pair[:2], f"{path}[{at}]")
-    elif old != new and not (isinstance(old, float) and isinstance(new, float) and abs(old - new) <= 1e-9 * abs(old)):
-        yield {"figure": path, "stored": old, "now": new}
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each figure that both results have, and give differently. Wording is not a figure."""
+    for path, stored, now in pairs(old, new):
+        close = isinstance(stored, float) and isinstance(now, float) and abs(stored - now) <= 1e-9 * abs(stored)
+        if stored != now and not close and ABSENT not in (stored, now) and _NOT_FIGURES.isdisjoint(path):
+            yield {"figure": place(path), "stored": stored, "now": now}

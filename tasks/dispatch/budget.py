@@ -4,12 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from equipoise.ledger import events
 from equipoise.ledger.journal import Owed, in_flight, pending_by_seat, spent
 from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.tasks.dispatch.signals import Signals
 from equipoise.tasks.job import Job
 from equipoise.tasks.wire.prices import Tariff
-from equipoise.tasks.wire.replies import Response
+from equipoise.tasks.wire.replies import ParsedReply
 
 Call = tuple[str, int, int | None]
 """A seat, a prompt's upper bound and an output cap."""
@@ -19,10 +20,12 @@ class Budget:
     def __init__(self, job: Job, stage: str, recorder: Recorder, signals: Signals) -> None:
         self._run, self._spec, self._recorder, self._signals = job.run, job.study.spec, recorder, signals
         self.tariffs = {name: Tariff.of(seat) for name, seat in self._spec.seats.items()}
-        self.given_up = {event["seat"] for event in job.run.events("gave_up")}
+        self.given_up = {event["seat"] for event in job.run.events(events.GaveUp)}
         self.active = 0
         """Calls that were let in and have not ended."""
-        self._surcharge = Counter({event["seat"]: event["surcharge"] for event in job.run.events("reservation_raised")})
+        self._surcharge = Counter(
+            {event["seat"]: event["surcharge"] for event in job.run.events(events.ReservationRaised)}
+        )
         self._owed = pending_by_seat(job.run, stage)
         self._ended: Counter[str] = Counter()
         self._billed: Counter[str] = Counter()
@@ -38,7 +41,7 @@ class Budget:
         worst = self.tariffs[seat].worst(self.prompt_tokens(seat, bound), cap)
         return None if worst is None else worst + self._surcharge[seat]
 
-    def learn(self, owed: Owed, response: Response, cost: int | None) -> None:
+    def learn(self, owed: Owed, response: ParsedReply, cost: int | None) -> None:
         """A bill or a prompt above what was reserved for raises the seat's later reservations."""
         seat = owed.unit.seat
         if cost is None:
@@ -55,7 +58,7 @@ class Budget:
             for amounts in self._earmarks.values():
                 amounts[:] = [max(amount, reserved + excess) for amount in amounts]
             self._earmarked = sum(map(sum, self._earmarks.values()))
-            self._run.note("reservation_raised", seat=seat, surcharge=self._surcharge[seat])
+            self._run.note(events.ReservationRaised, seat=seat, surcharge=self._surcharge[seat])
 
     async def admit(self, key: object, calls: Sequence[Call]) -> bool:
         """Set money aside for a block, or for one retry. False when it will never fit."""
@@ -79,7 +82,7 @@ class Budget:
                 for seat in order[: order.index(yielding) + 1]:
                     if seat not in self.given_up:
                         self.given_up.add(seat)
-                        self._run.note("gave_up", seat=seat)
+                        self._run.note(events.GaveUp, seat=seat)
             else:
                 return False
         return not self._signals.halted

@@ -19,7 +19,8 @@ from typing import Any
 
 from equipoise.tasks.dispatch.signals import Halted, PaidWork
 from equipoise.tasks.dispatch.transport import Transport
-from equipoise.tasks.wire.client import Arrival, Client
+from equipoise.tasks.wire.client import Client
+from equipoise.tasks.wire.replies import RawReply
 from equipoise.tasks.wire.requests import Request
 
 HELPER = [sys.executable, "-P", "-m", "equipoise.tasks.dispatch.courier"]
@@ -40,13 +41,13 @@ class Courier:
         self._line: asyncio.StreamWriter | None = None
         self._numbers = count()
         self._orders: list[Order] = []
-        self._promises: dict[int, asyncio.Future[Arrival]] = {}
+        self._promises: dict[int, asyncio.Future[RawReply]] = {}
 
     def hurry(self) -> None:
         """Start the helper. Until it is up, and if it never is, this process makes the calls."""
         self._helper = self._helper or PaidWork(self._employ())
 
-    async def exchange(self, seat: str, request: Request) -> Arrival:
+    async def exchange(self, seat: str, request: Request) -> RawReply:
         if self._line is None:
             self._here += 1
             try:
@@ -110,7 +111,7 @@ async def _hear(reader: asyncio.StreamReader) -> Any:
 
 async def _help() -> None:
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=0))
-    waiting, arrived, busy = deque[Order](), list[tuple[int, Arrival]](), 0
+    waiting, arrived, busy = deque[Order](), list[tuple[int, RawReply]](), 0
 
     def hand_over() -> None:
         _tell(writer, arrived)
@@ -122,7 +123,7 @@ async def _help() -> None:
             status, headers, body, fault = await clients[seat].exchange(request)
             if not arrived:
                 asyncio.get_running_loop().call_later(GROUP_S, hand_over)
-            arrived.append((number, (status, dict(headers.items()), body, fault)))
+            arrived.append((number, RawReply(status, dict(headers.items()), body, fault)))
             if not waiting:
                 busy -= 1
                 return

@@ -6,11 +6,11 @@ from typing import Any
 
 from equipoise.adapter import Stage
 from equipoise.files import sha256
-from equipoise.ledger.journal import MOST_ATTEMPTS, Claim, Ending, Landing, Owed
+from equipoise.ledger.journal import MOST_ATTEMPTS, Claim, OutcomeRow, Owed, ReplyRow
 from equipoise.tasks.render.units import mismatch
 from equipoise.tasks.score.reading import harness_error, read_reply
 from equipoise.tasks.wire.failures import Kind
-from equipoise.tasks.wire.replies import Response
+from equipoise.tasks.wire.replies import ParsedReply
 from equipoise.units import Outcome
 
 EXCERPT = 300
@@ -25,13 +25,13 @@ def landing_of(
     stage: Stage,
     owed: Owed,
     claim: Claim,
-    response: Response,
+    response: ParsedReply,
     *,
     kind: Kind,
     cost: int | None,
     retry_model_failures: bool,
     expected: Mapping[str, Any],
-) -> Landing:
+) -> ReplyRow:
     """`expected` holds the request's fields that the unit's arm defines."""
     detail: dict[str, Any] = dict(response.served or {})
     if response.usage:
@@ -54,14 +54,14 @@ def landing_of(
         if reading.outcome is Outcome.FAILED and retry_model_failures:
             dead, message = True, f"{reading.record['reason']}: {response.reply.text}"
         else:
-            ending = Ending(owed.id, reading.outcome, claim.number, reading.score, reading.record | route)
+            ending = OutcomeRow(owed.id, reading.outcome, claim.number, reading.score, reading.record | route)
     if dead or not counts:
         detail["excerpt"] = excerpt(message)
     if dead and (kind is Kind.UNSERVABLE or claim.attempt == MOST_ATTEMPTS):
-        ending = Ending(
+        ending = OutcomeRow(
             owed.id,
             Outcome.DROPPED,
             claim.number,
             record={"reason": f"{cause}: {detail['excerpt']}", **route},
         )
-    return Landing(claim, cause, counts, dead, charged, response.status, response.body, detail, ending)
+    return ReplyRow(claim, cause, counts, dead, charged, response.status, response.body, detail, ending)

@@ -12,7 +12,7 @@ from equipoise.spec import Dispatch, Seat
 from equipoise.tasks.dispatch.landing import excerpt
 from equipoise.tasks.dispatch.signals import Signals
 from equipoise.tasks.wire.failures import Kind
-from equipoise.tasks.wire.replies import Response
+from equipoise.tasks.wire.replies import ParsedReply
 
 STREAK = 5
 # Under this many calls a second, each throttled call's own backoff does the slowing down.
@@ -108,7 +108,7 @@ class Pace:
             self._probe = None
             self._signals.notify()
 
-    def observe(self, owed: Owed, response: Response, kind: Kind, sent_at: float) -> None:
+    def observe(self, owed: Owed, response: ParsedReply, kind: Kind, sent_at: float) -> None:
         now, probed = monotonic(), self._probe is owed
         self.unsent(owed)
         if kind in (Kind.ANSWERED, Kind.UNSERVABLE):
@@ -128,7 +128,7 @@ class Pace:
                 pause = at_once or self._streak == STREAK - 1 or (probed and self._streak >= STREAK)
                 self._failed(now, response, sent_at, pause=pause)
 
-    def _answered(self, now: float, owed: Owed, response: Response, sent_at: float) -> None:
+    def _answered(self, now: float, owed: Owed, response: ParsedReply, sent_at: float) -> None:
         self._answers.append(now)
         self._revived += owed.attempts
         self._up_at = max(self._up_at, sent_at)
@@ -159,7 +159,7 @@ class Pace:
             rate = max(recent, self.share) if self._rate is None else min(self._rate, max(2 * recent, self.share))
             self._rate, self._slowed_at = max(rate * 0.9, recent * 0.9, SLOWEST_LEARNED), now
 
-    def _failed(self, now: float, response: Response, sent_at: float, *, pause: bool) -> None:
+    def _failed(self, now: float, response: ParsedReply, sent_at: float, *, pause: bool) -> None:
         if not self._streak:
             self._failing_since = sent_at
         self._streak += 1

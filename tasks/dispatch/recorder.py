@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from equipoise.home import daily_cap, home
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import Claim, Ending, Landing, affordable, commit, spent, write
+from equipoise.ledger.journal import Claim, OutcomeRow, ReplyRow, affordable, commit, spent, write
 from equipoise.ledger.run import Run
 from equipoise.spec import Dispatch
 from equipoise.tasks.dispatch.signals import PaidWork, Signals
@@ -73,8 +73,8 @@ class Recorder:
         shared = run.ledger if run.ledger.path is None else stack.enter_context(Ledger(home() / "spend.sqlite"))
         self.day = Day(shared, daily_cap(rules.daily_cap_usd))
         self._claims: list[tuple[Claim, asyncio.Future[bool]]] = []
-        self._landings: list[Landing] = []
-        self._endings: list[Ending] = []
+        self._landings: list[ReplyRow] = []
+        self._endings: list[OutcomeRow] = []
         self._landed: list[asyncio.Future[bool]] = []
         self._writer: PaidWork | None = None
         self._disk = stack.enter_context(ThreadPoolExecutor(1))
@@ -112,12 +112,12 @@ class Recorder:
         self._claims.append((claim, granted := self._promise()))
         return granted
 
-    def land(self, landing: Landing) -> "asyncio.Future[bool]":
+    def land(self, landing: ReplyRow) -> "asyncio.Future[bool]":
         self._landings.append(landing)
         self._landed.append(durable := self._promise())
         return durable
 
-    def end(self, endings: list[Ending]) -> "asyncio.Future[bool]":
+    def end(self, endings: list[OutcomeRow]) -> "asyncio.Future[bool]":
         self._endings += endings
         self._landed.append(durable := self._promise())
         return durable
@@ -163,7 +163,7 @@ class Recorder:
                 if not promise.done():
                     promise.set_result(answer)
 
-    async def _commit(self, landings: list[Landing], endings: list[Ending], claims: list[Claim]) -> int:
+    async def _commit(self, landings: list[ReplyRow], endings: list[OutcomeRow], claims: list[Claim]) -> int:
         for landing in landings:
             self.day.settle(landing.claim, landing.charged)
         claims = claims[: self.day.reserve(claims)]

@@ -9,13 +9,13 @@ from pathlib import PurePath
 from typing import Any
 
 from equipoise.errors import CheckFailed, InputError, Stopped
+from equipoise.ledger import events
 from equipoise.ledger.database import LedgerFault
 from equipoise.spec import Seat
 from equipoise.study import STUDY_FILE, Study
 from equipoise.tasks.dispatch.transport import Transport
-from equipoise.tasks.job import Job, control
+from equipoise.tasks.job import Job
 from equipoise.tasks.wire.client import Client
-from equipoise.tasks.wire.requests import server
 
 
 def used_seats(study: Study) -> list[str]:
@@ -56,18 +56,18 @@ async def ready_seats(job: Job, secrets: Mapping[str, str] | None) -> AsyncItera
     job.keys = read_keys(job.study, secrets)
     seats = {name: job.study.spec.seats[name] for name in used_seats(job.study)}
     with ExitStack() as servers:
-        _start_local(job, {name: seat for name, seat in seats.items() if seat.api == "local"}, servers)
+        _start_local(job, {name: seat for name, seat in seats.items() if seat.wire.local}, servers)
         async with Transport() as transport:
             clients = {name: client_maker(job, name)(transport) for name in seats}
             for name, client in clients.items():
                 if client.seat.loras:
-                    job.run.note("loras", seat=name, served=await _served_loras(name, client))
-            metered = {name: client for name, client in clients.items() if client.seat.api == "openrouter"}
+                    job.run.note(events.Loras, seat=name, served=await _served_loras(name, client))
+            metered = {name: client for name, client in clients.items() if client.seat.wire.routes}
             await _note_key_usage(job, metered, "before")
             try:
                 yield
             finally:
-                if not control().abort.is_set():
+                if not job.control.abort.is_set():
                     with suppress(LedgerFault):
                         await _note_key_usage(job, metered, "after")
 
@@ -81,25 +81,25 @@ def _start_local(job: Job, seats: Mapping[str, Seat], servers: ExitStack) -> Non
     started: dict[tuple[object, ...], tuple[str, dict[str, Any]]] = {}
     for name, seat in seats.items():
         if (same := (seat.model, seat.context, seat.concurrency, *seat.loras)) not in started:
-            files = local_files(name, seat, job.study.folder, control().on_message)
-            control().on_message(f"Starting llama.cpp for {seat.model}")
+            files = local_files(name, seat, job.study.folder, job.control.on_message)
+            job.control.on_message(f"Starting llama.cpp for {seat.model}")
             address, program = servers.enter_context(
                 llama_server(files, seat.model, seat.context, seat.concurrency or 1)
             )
             started[same] = address, {"sha256": files.digests(), "server": program}
         job.addresses[name], facts = started[same]
-        earlier = [event for event in job.run.events("model") if event["seat"] == name]
+        earlier = [event for event in job.run.events(events.Model) if event["seat"] == name]
         if earlier and job.run.has_calls and earlier[-1]["sha256"] != facts["sha256"]:
             raise CheckFailed(
                 f"seats.{name}: its model or LoRA files have changed since this run began. Put them back, or use --new."
             )
-        job.run.note("model", seat=name, model=seat.model, **facts)
+        job.run.note(events.Model, seat=name, model=seat.model, **facts)
 
 
 async def _served_loras(name: str, client: Client) -> list[Any]:
     """A server answers for an adapter that it lacks without any error, so ask what it has."""
     seat, wanted = client.seat, list(client.seat.loras)
-    vllm = server(seat) == "vllm"
+    vllm = seat.wire.server(seat).lora_field == "model"
     answer = await client.get("/models") if vllm else await client.get("/lora-adapters", from_root=True)
     listed = answer.get("data") if vllm and isinstance(answer, dict) else answer
     if not (isinstance(listed, list) and all(isinstance(one, dict) for one in listed)):
@@ -109,7 +109,7 @@ async def _served_loras(name: str, client: Client) -> list[Any]:
         fits = set(wanted) <= set(served)
     else:
         served = [PurePath(str(one.get("path"))).name for one in listed]
-        fits = len(served) == len(wanted) and (seat.api == "local" or _stems(served) == _stems(wanted))
+        fits = len(served) == len(wanted) and (seat.wire.local or _stems(served) == _stems(wanted))
     if not fits:
         raise CheckFailed(f"seats.{name}.loras: the study has {wanted}, and the server has {served}. Make them agree.")
     return served
@@ -126,7 +126,7 @@ async def _note_key_usage(job: Job, clients: Mapping[str, Client], when: str) ->
         data = answer.get("data") if isinstance(answer, dict) else None
         usage = data.get("usage") if isinstance(data, dict) else None
         job.run.note(
-            "key_usage",
+            events.KeyUsage,
             seat=name,
             when=when,
             usd=usage if isinstance(usage, int | float) and abs(usage) < 1e12 else None,

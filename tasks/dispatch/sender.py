@@ -11,7 +11,7 @@ from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
 from equipoise.adapter import Stage
 from equipoise.ledger.database import LedgerFault, usd
-from equipoise.ledger.journal import Claim, Ending, Landing, OnDead, Owed
+from equipoise.ledger.journal import Claim, OnDead, OutcomeRow, Owed, ReplyRow
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.dispatch.budget import Budget, Call
 from equipoise.tasks.dispatch.courier import Courier
@@ -20,9 +20,10 @@ from equipoise.tasks.dispatch.pace import Pace, shares
 from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.tasks.dispatch.seats import client_maker
 from equipoise.tasks.dispatch.signals import Halted, PaidWork, Signals
-from equipoise.tasks.job import Job, Progress, control
+from equipoise.tasks.job import Job, Progress
 from equipoise.tasks.render.units import treatment
 from equipoise.tasks.wire.failures import Kind
+from equipoise.tasks.wire.replies import parse
 from equipoise.tasks.wire.requests import addressed, settings
 from equipoise.units import Outcome
 
@@ -60,7 +61,7 @@ class Sender:
             totals = job.run.totals()
             self._stack = stack.pop_all()
         self._tally = Counter({name: sum(cell[name] for cell in cells) for name in ("planned", "pending", "dropped")})
-        self._tally["retried"], self._priced = totals["retried"], totals["spend_usd"] is not None
+        self._tally["retried"], self._priced = totals["retried"] or 0, totals["spend_usd"] is not None
         self._answered = {(cell["arm"], cell["seat"]) for cell in cells if cell["scored"] or cell["failed"]}
         self.paces = {name: Pace(name, seat, self._rules, job.run, self.signals) for name, seat in seats.items()}
         self._courier = Courier({name: client_maker(job, name) for name in seats}, self._rules.concurrency)
@@ -73,7 +74,7 @@ class Sender:
         finally:
             for task in (*self._calls, self._watch):
                 task.cancel()
-            control().on_progress(self.progress())
+            self.job.tell(self.progress())
             await self._courier.aclose()
             await self.recorder.finish()
             self._stack.close()
@@ -85,10 +86,10 @@ class Sender:
             await asyncio.wait(self._calls)
 
     async def _follow_control(self) -> None:
-        caller = control()
+        caller = self.job.control
         while not caller.abort.is_set():
             self._heed_stop()
-            caller.on_progress(self.progress())
+            self.job.tell(self.progress())
             self.recorder.day.catch_up()
             await asyncio.sleep(0.1)
         self.signals.halt("Stopped at once, on request. The calls in flight count as attempts.")
@@ -96,7 +97,7 @@ class Sender:
             call.cancel()
 
     def _heed_stop(self) -> None:
-        if control().stop.is_set():
+        if self.job.control.stop.is_set():
             self.signals.halt("Stopped on request.")
 
     def progress(self) -> Progress:
@@ -117,7 +118,7 @@ class Sender:
         """Share the calls at once among the seats that still have work."""
         spec, limits = self.job.study.spec, {}
         for name in sorted(seats):
-            limit = spec.seats[name].concurrency or (1 if spec.seats[name].api == "local" else None)
+            limit = spec.seats[name].concurrency or (1 if spec.seats[name].wire.local else None)
             limits[name] = limit and max(limit // (self._rules.workers if self._rules.work_pool else 1), 1)
         for name, share in shares(self._rules.concurrency, limits).items():
             self.paces[name].share = share
@@ -151,7 +152,7 @@ class Sender:
         if seat in self.budget.given_up:
             self._tally["pending"] -= 1
             reason = {"reason": "its seat was given up when the ceiling neared"}
-            await self.recorder.end([Ending(owed.id, Outcome.SKIPPED, owed.sendings, record=reason)])
+            await self.recorder.end([OutcomeRow(owed.id, Outcome.SKIPPED, owed.sendings, record=reason)])
             return None
         self.budget.active += 1
         while pace.busy >= pace.share + pace.ahead and not self.signals.halted:
@@ -190,10 +191,10 @@ class Sender:
             self.budget.release(key, owed.unit.seat if landing and landing.ending else None)
             self.signals.notify()
 
-    def _must_wait(self, sent: "tuple[Landing, asyncio.Future[bool]] | None") -> bool:
+    def _must_wait(self, sent: "tuple[ReplyRow, asyncio.Future[bool]] | None") -> bool:
         return sent is not None and not (sent[0].counts or sent[0].cause == "bad_request" or self.signals.halted)
 
-    def _count(self, owed: Owed, landing: Landing, on_dead: OnDead) -> None:
+    def _count(self, owed: Owed, landing: ReplyRow, on_dead: OnDead) -> None:
         self._priced &= landing.charged is not None
         self._tally["retried"] += landing.counts and landing.claim.attempt == 2
         if landing.ending:
@@ -202,7 +203,7 @@ class Sender:
         if landing.dead:
             on_dead(owed, landing)
 
-    async def _send(self, owed: Owed) -> "tuple[Landing, asyncio.Future[bool]] | None":
+    async def _send(self, owed: Owed) -> "tuple[ReplyRow, asyncio.Future[bool]] | None":
         """One sending. Gives its landing and the promise that this is durable, or None if nothing left."""
         name, cell = owed.unit.seat, (owed.unit.arm, owed.unit.seat)
         pace, client = self.paces[name], self._courier.clients[name]
@@ -215,7 +216,7 @@ class Sender:
                 return None
             owed.sendings += 1
             arrival = await self._courier.exchange(name, addressed(client.seat, owed.body))
-        response = client.read(arrival)
+        response = parse(client.seat.wire, arrival, self.job.study.rulebook)
         kind = response.kind
         # A prompt that was turned away before is no news of its seat.
         odd = response.cause == "bad_request" and owed.sendings > owed.attempts + 1

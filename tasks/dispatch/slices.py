@@ -5,14 +5,24 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
 from itertools import groupby
 
 from equipoise.adapter import Stage
-from equipoise.ledger.journal import Ending, Landing, OnDead, Owed, commit, open_slices, owed_units, rest_of_block
+from equipoise.ledger.journal import (
+    MOST_ATTEMPTS,
+    OnDead,
+    OutcomeRow,
+    Owed,
+    ReplyRow,
+    commit,
+    open_slices,
+    owed_units,
+    rest_of_block,
+)
 from equipoise.tasks.dispatch.sender import Sender
 from equipoise.tasks.dispatch.signals import Halted
-from equipoise.tasks.job import Job, control
+from equipoise.tasks.job import Job
 from equipoise.tasks.score.reading import compute
 
 Guard = Callable[[], AbstractAsyncContextManager[object]]
@@ -23,13 +33,13 @@ class DeadCalls(Exception):
 
 
 class Slice:
-    """One Prefect task's worth of units. It is no dataclass, since Prefect would walk its fields."""
+    """One Prefect task's worth of units."""
 
     def __init__(self, lane: "Lane", number: int, after: asyncio.Event | None) -> None:
-        self.lane, self.number = lane, number
+        self.lane, self.number, self.seats = lane, number, lane.seats
         self.handed_out = asyncio.Event()
         self._after = after
-        self._lost: list[tuple[Owed, Landing]] = []
+        self._lost: list[tuple[Owed, ReplyRow]] = []
         self._owed: list[Owed] | None = (owed := self._load())
         self.size = len(owed) or len(self._lost)
         self.only = owed[0] if len(owed) == 1 else None
@@ -48,7 +58,7 @@ class Slice:
         while self._lost:
             on_dead(*self._lost.pop())
 
-        def died(unit: Owed, landing: Landing) -> None:
+        def died(unit: Owed, landing: ReplyRow) -> None:
             on_dead(unit, landing)
             if landing.ending is None or landing.claim.attempt > 1:
                 deaths.append(landing.cause)
@@ -185,8 +195,20 @@ async def _holding(lock: ExitStack, piece: Slice, run_slice: RunSlice) -> None:
             piece.handed_out.set()
 
 
-async def send_stage(sender: Sender, run_slice: RunSlice) -> None:
+async def _send_twice(piece: Slice) -> None:
+    for _ in range(MOST_ATTEMPTS):
+        with suppress(DeadCalls):
+            await piece.send(lambda owed, reply: None)
+            return
+
+
+async def send_stage(job: Job, stage: Stage, run_slice: RunSlice = _send_twice) -> None:
     """Send all that a stage owes, or raise why it stopped."""
+    async with Sender(job, stage) as sender:
+        await _send_owed(sender, run_slice)
+
+
+async def _send_owed(sender: Sender, run_slice: RunSlice) -> None:
     numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for piece in open_slices(sender.job.run, sender.stage.name):
         numbers[tuple(seat for seat in piece.seats if seat in sender.paces)].append(piece.number)
@@ -208,7 +230,7 @@ async def send_stage(sender: Sender, run_slice: RunSlice) -> None:
             error = error.exceptions[0]
         raise error from None
     if sender.forgive():
-        await send_stage(sender, run_slice)
+        await _send_owed(sender, run_slice)
     elif open_slices(sender.job.run, sender.stage.name):
         raise sender.signals.halted or sender.out_of_money or sender.turned_away or Halted("Some units are still owed.")
 
@@ -217,12 +239,12 @@ def compute_stage(job: Job, stage: Stage) -> None:
     """Do a stage whose units are checks in code, side by side."""
     with ThreadPoolExecutor(job.study.spec.dispatch.concurrency) as pool:
         for piece in open_slices(job.run, stage.name):
-            if control().stop.is_set():
+            if job.control.stop.is_set():
                 raise Halted("Stopped on request.")
             owed = owed_units(job.run, stage.name, piece.number)
             readings = pool.map(lambda one: compute(stage, one.unit), owed)
             endings = [
-                Ending(one.id, read.outcome, 0, read.score, read.record)
+                OutcomeRow(one.id, read.outcome, 0, read.score, read.record)
                 for one, read in zip(owed, readings, strict=True)
             ]
             commit(job.run, endings=endings)

@@ -92,20 +92,15 @@ def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
 
 def _reach(study: Study, rows: Rows) -> Iterator[Check]:
     tests = list(comparisons(study, rows))
-    best = [test.test(test.frame.with_columns(score=pl.lit(0.0)), with_interval=False) for test in tests]
+    best = [test.method.run(test.frame.with_columns(score=pl.lit(0.0)), with_interval=False) for test in tests]
     reachable = True
     for test, result, p in zip(tests, best, adjusted(tests, [result.least_p for result in best]), strict=True):
         if p is None or p > test.contrast.alpha * (1 + 1e-12):
             reachable = False
-            size = f"{result.units} calls" if test.strata is not None else f"{result.clusters} clusters"
             least = "it cannot be computed" if p is None else f"its smallest possible p is {p:.3g}"
-            holm = " after Holm" if test.contrast.family else ""
-            cure = "Add draws." if test.strata is not None else "Add items, in more clusters."
-            yield Check(
-                "reach",
-                False,
-                f"{test.name}: with {size} {least}{holm}, so it can never reach {test.contrast.alpha:g}. {cure}",
-            )
+            holm, size = " after Holm" if test.contrast.family else "", test.method.size(result)[1]
+            text = f"{test.name}: with {size} {least}{holm}, so it can never reach {test.contrast.alpha:g}."
+            yield Check("reach", False, f"{text} {test.method.more_data}")
     if reachable:
         yield Check(
             "reach",

@@ -4,11 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from equipoise.adapter import Check
 from equipoise.errors import EquipoiseError, InputError, describe
 from equipoise.files import canonical
+from equipoise.records import Verdict
 from equipoise.study import STUDY_FILE, Study, check_units
 from equipoise.tasks.preflight.blocks import BlockAudit
 from equipoise.tasks.preflight.pricing import Quote
@@ -20,8 +21,14 @@ from equipoise.tasks.wire.requests import output_cap
 KEPT_BYTES = 64_000_000
 
 
-def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] = ()) -> dict[str, Any]:
-    """The verdict, as JSON. Bad input is raised; a check that says no makes `go` false."""
+class Preflight(NamedTuple):
+    verdict: Verdict
+    requests: list[Rendered]
+    """The first stage's, kept so that they are not rendered twice. Empty if they are too large to hold."""
+
+
+def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] = ()) -> Preflight:
+    """Bad input is raised; a check that says no makes `go` false."""
     first, *later = study.stages
     needs = [(stage, need) for stage in later for need in stage.needs]
     check_units(sum(need.units for _, need in needs))
@@ -30,13 +37,13 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
     shapes: dict[tuple[Any, ...], tuple[Mapping[str, Any], bool, int]] = {}
     digests, rows = [], []
     twins, size = _Twins(), 0
-    study.checked.clear()
+    kept: list[Rendered] = []
     for position, one in enumerate(render_stage(study, first, {})):
         digests.append(one.digest)
         if (size := size + len(one.body) + 1000) <= KEPT_BYTES:
-            study.checked.append(one)
+            kept.append(one)
         else:
-            study.checked.clear()
+            kept.clear()
         rows.append(synthetic_row(study, first, one, position, random))
         if one.body and (prompt := one.unit.prompt):
             twins.add(one)
@@ -86,7 +93,7 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
     stages += [
         {"stage": stage.name, "units": sum(need.units for need in stage.needs)} for stage in later if stage.needs
     ]
-    return {
+    verdict: Verdict = {
         "study": study.spec.name,
         "go": all(check.warning for check in failed),
         "units": len(rows) + sum(need.units for _, need in needs),
@@ -114,6 +121,7 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
         "captures": audit.captures(),
         "requests_digest": stage_digest(digests),
     }
+    return Preflight(verdict, kept)
 
 
 class _Twins:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from equipoise.differences import Path, place
 from equipoise.spec import Contract, Span
-from equipoise.tasks.render.differences import Path, changed_words, excerpts, first_difference, shared_start, unlike
+from equipoise.tasks.render.differences import changed_words, excerpts, first_difference, shared_start, unlike
 from equipoise.tasks.render.templates import Template
 from equipoise.tasks.wire.requests import CAP_NAMES, PROMPT_FIELDS, Request
-from equipoise.validation import place
 
 Text = tuple[str, str, str]
 """A message's place, role and text."""

@@ -6,15 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from equipoise.validation import place
-
-Path = tuple[str | int, ...]
+from equipoise.differences import ABSENT, pairs, place
 
 
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
     """How many characters, or pieces, are the same before the first that differs."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (ours, theirs) in pairs if ours != theirs), min(len(one), len(other)))
+    both = enumerate(zip(one, other, strict=False))
+    return next((at for at, (ours, theirs) in both if ours != theirs), min(len(one), len(other)))
 
 
 def excerpts(one: str, at: int, other: str, other_at: int) -> str:
@@ -30,20 +28,16 @@ def unlike(one: str, other: str) -> str:
     return excerpts(one, at, other, at)
 
 
-def first_difference(one: Any, other: Any, path: Path = ()) -> str | None:
+def first_difference(one: Any, other: Any) -> str | None:
     """The first place at which two JSON values differ, with what each has there."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        steps = [(key, one.get(key, ...), other.get(key, ...)) for key in one | other]
-    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        steps = [(at, *pair) for at, pair in enumerate(zip(one, other, strict=True))]
-    elif one == other and type(one) is type(other):
-        return None
-    elif isinstance(one, str) and isinstance(other, str):
-        return f"{place(path)}, {unlike(one, other)}"
-    else:
-        shown = ["nothing" if value is ... else json.dumps(value)[:80] for value in (one, other)]
+    for path, ours, theirs in pairs(one, other):
+        if ours == theirs and type(ours) is type(theirs):
+            continue
+        if isinstance(ours, str) and isinstance(theirs, str):
+            return f"{place(path)}, {unlike(ours, theirs)}"
+        shown = ["nothing" if value is ABSENT else json.dumps(value)[:80] for value in (ours, theirs)]
         return f"{place(path)}: {shown[0]} against {shown[1]}"
-    return next(filter(None, (first_difference(ours, theirs, (*path, step)) for step, ours, theirs in steps)), None)
+    return None
 
 
 def changed_words(one: str, other: str, context: int) -> list[tuple[str, str]]:

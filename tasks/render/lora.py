@@ -5,14 +5,11 @@ from typing import Any
 from equipoise.errors import InputError, suggest
 from equipoise.spec import Seat
 from equipoise.study import STUDY_FILE
-from equipoise.tasks.wire.requests import server
-
-_FIELDS = {"vllm": "model", "llama.cpp": "lora"}
 
 
 def lora_field(name: str, seat: Seat) -> str:
     """The one field of the request in which arms with different adapters differ."""
-    if (field := _FIELDS.get(server(seat) or "")) is None:
+    if (field := seat.wire.server(seat).lora_field) is None:
         raise InputError(f'{STUDY_FILE}: seats.{name}.loras: set server = "vllm" or "llama.cpp", or use api = "local".')
     return field
 

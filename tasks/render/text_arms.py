@@ -9,7 +9,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from equipoise.errors import InputError
-from equipoise.spec import Span, Strict
+from equipoise.spec import Span
+from equipoise.validation import Strict
 
 Words = Annotated[str, Field(pattern=r"\S")]
 Letter = Annotated[str, Field(pattern=r"^[A-Z]$")]

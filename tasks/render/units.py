@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from equipoise.adapter import Stage
+from equipoise.differences import ABSENT, pairs, place
 from equipoise.errors import EquipoiseError, InputError, describe
 from equipoise.files import canonical, sha256
 from equipoise.study import Study, check_units, unknown
 from equipoise.tasks.render.lora import select_lora
 from equipoise.tasks.wire.prices import prompt_bound
-from equipoise.tasks.wire.requests import CAP_NAMES, build_body
+from equipoise.tasks.wire.requests import CAP_NAMES, build_body, settings
 from equipoise.units import Rows, Unit, unit_id
 
 
@@ -92,16 +93,19 @@ def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
         raise InputError(f'Planning the stage "{stage.name}" raised {describe(error)}. Mend the adapter.') from error
 
 
-def mismatch(expected: Mapping[str, Any], applied: Mapping[str, Any] | None, path: str = "") -> str | None:
+def treatment_fault(study: Study, stage: Stage, unit: Unit, body: bytes) -> str | None:
+    """Proof of treatment: the arm's settings are read back from the bytes that went out."""
+    asked = treatment(study, stage, unit.arm, unit.seat)
+    return mismatch(settings(study.spec.seats[unit.seat], asked), json.loads(body)) if asked else None
+
+
+def mismatch(expected: Mapping[str, Any], applied: Mapping[str, Any] | None) -> str | None:
     """How the settings that a unit was made under differ from its arm's. No record at all fails too."""
     if applied is None:
         return "there is no record of the settings that were applied"
-    for name, value in expected.items():
-        if name not in applied:
-            return f"{path}{name} is not in the record of what was applied"
-        if isinstance(value, Mapping) and isinstance(applied[name], Mapping):
-            if found := mismatch(value, applied[name], f"{path}{name}."):
-                return found
-        elif applied[name] != value:
-            return f"{path}{name} was {json.dumps(applied[name])}, and the arm says {json.dumps(value)}"
+    for path, wanted, found in pairs(expected, applied):
+        if found is ABSENT:
+            return f"{place(path)} is not in the record of what was applied"
+        if wanted is not ABSENT and wanted != found:
+            return f"{place(path)} was {json.dumps(found)}, and the arm says {json.dumps(wanted)}"
     return None

@@ -13,7 +13,7 @@ import polars as pl
 from equipoise.adapter import Stage
 from equipoise.ledger.run import Run
 from equipoise.tasks.analysis.frames import graded
-from equipoise.tasks.wire.replies import Usage
+from equipoise.tasks.wire.values import Usage
 
 TEXT, WHOLE, REAL = pl.String, pl.Int64, pl.Float64
 _PLACE = {

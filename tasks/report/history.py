@@ -25,10 +25,12 @@ def write_history(runs: Sequence[Run], folder: Path) -> dict[str, Any]:
                 }
             )
             entries.append(
-                {name: results[name] for name in ("run", "status", "units", "retried", "spend_usd")}
+                {name: results.get(name) for name in ("run", "status", "units", "retried", "spend_usd")}
+                | {"rulebook": run.rulebook.number}
+                | {"rulebook_changed": bool(entries) and run.rulebook.number != entries[-1]["rulebook"]}
                 | {"at": results["seal"]["at"], "amended": bool(run.lock["amendment"]), "served": served}
                 | {"served_changed": bool(entries) and served != entries[-1]["served"]}
-                | {"contrasts": [{name: one[name] for name in _KEPT} for one in results["contrasts"]]}
+                | {"contrasts": [{name: one.get(name) for name in _KEPT} for one in results["contrasts"]]}
             )
     history = {"runs": entries, "report": "runs/history.html"}
     write_page(f"{folder.name}: history", list(history_sections(history)), folder / "runs" / "history.html")
@@ -60,7 +62,13 @@ def history_sections(history: Mapping[str, Any]) -> Iterator[Section]:
         "share of units",
         dict(list(changes.items())[-3:]),
     )
-    yield Section("Runs", table=table, plots=[attrition])
+    marks = [
+        f"From run {run['run']} on, replies are read and analysed under rulebook {run['rulebook']}. "
+        "That alone can move a figure. `equipoise analyze --run N` gives an earlier run's under the newest."
+        for run in runs
+        if run["rulebook_changed"]
+    ]
+    yield Section("Runs", " ".join(marks), table=table, plots=[attrition])
     for name in dict.fromkeys(one["name"] for run in runs for one in run["contrasts"]):
         found = [(run, one) for run in runs for one in run["contrasts"] if one["name"] == name]
         rows = [

@@ -55,7 +55,7 @@ def run_dossier(run: Run, results: Json, verification: Json | None, rows: Rows |
         return readable(body) if (body := run.request(row.unit)) else ""
 
     rows = dict(rows or {stage["name"]: run.rows(stage["name"]) for stage in run.lock["stages"]})
-    events = [event for event in run.events() if results["label"] != "exploratory" or event["event"] != "erratum"]
+    events = [event for event in run.history() if results["label"] != "exploratory" or event["event"] != "erratum"]
     return Dossier(results, rows, run.lock, events, verification, attrition_log(run, MOST_ROWS), prompt_of)
 
 

@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from equipoise.adapter import Need, Stage
-from equipoise.errors import InputError
-from equipoise.spec import Score
-from equipoise.study import STUDY_FILE, Study
+from equipoise.errors import InputError, suggest
+from equipoise.scorers import Judge, Scorer
+from equipoise.study import STUDY_FILE, Study, abridge
 from equipoise.tasks.render.templates import Template
-from equipoise.tasks.score.scorers import Scorer, reply_text
 from equipoise.tasks.wire.prices import TEMPLATE_TOKENS
 from equipoise.tasks.wire.requests import output_cap
-from equipoise.units import Prompt, Record, Reply, Row, Rows, Unit
+from equipoise.units import Item, Prompt, Record, Reply, Row, Rows, Unit
 
 # One model's token can be several of another's.
 REPLY_TOKENS_EACH = 2
@@ -24,6 +23,29 @@ def reply_bound(study: Study, seats: Iterable[str]) -> int:
     return REPLY_TOKENS_EACH * max((cap for params in layers if (cap := output_cap(params))), default=4096)
 
 
+def scorer_reader(study: Study, score: Scorer) -> Callable[[Unit, Reply], Record]:
+    """A stage's `read`, once each item's target has been found fit for the scorer."""
+    read, items = score.reader(study), study.items.values()
+    if score.target and all(item.fields.get(score.target) is None for item in items):
+        near = suggest(score.target, next(iter(items)).fields)
+        raise InputError(f'{STUDY_FILE}: score.target: the items have no "{score.target}". {near}')
+    source = study.spec.items.path if study.spec.items else "the items"
+    if faults := [f'{source}, item "{item.id}": {fault}' for item in items if (fault := _fault(study, score, item))]:
+        raise InputError(*abridge(faults))
+    return lambda unit, reply: read(unit, reply.content)
+
+
+def _fault(study: Study, score: Scorer, item: Item) -> str | None:
+    data, rules = score.data(item), study.rulebook
+    targets = data.get("targets", ())
+    if data and (item.fields.get(score.target or "") in (None, "", []) or not all(map(rules.plain, targets))):
+        return f'"{score.target}" is empty. Give the right answer.'
+    for target in targets:
+        if fault := score.target_fault(target, data, rules):
+            return f'the target "{target[:40]}" {fault}'
+    return None
+
+
 def scored_stages(
     study: Study,
     name: str,
@@ -31,7 +53,7 @@ def scored_stages(
     *,
     seats: Sequence[str],
     units: int,
-    score: Score | None = None,
+    score: Scorer | None = None,
     **more: Any,
 ) -> list[Stage]:
     """A stage whose replies are scored, and after it the judge's stage if there is a judge.
@@ -41,23 +63,22 @@ def scored_stages(
     score = score or study.spec.score
     if score is None:
         raise InputError(f'{STUDY_FILE}: score: this table is required. Add [score] with kind = "exact" and a target.')
-    scorer = Scorer(study, score)
+    read = scorer_reader(study, score)
 
     def with_targets(rows: Rows) -> Iterator[Unit]:
         for unit in plan(rows):
-            yield replace(unit, data={**scorer.data(study.items[unit.item]), **unit.data})
+            yield replace(unit, data={**score.data(study.items[unit.item]), **unit.data})
 
-    read = read_text if score.kind == "judge" else scorer.read
     stage = Stage(
         name=name,
         plan=with_targets,
-        read=read,
+        read=read_text if isinstance(score, Judge) else read,
         seats=seats,
         score_range=score.range,
         better=score.better,
         **more,
     )
-    if score.kind != "judge":
+    if not isinstance(score, Judge):
         return [stage]
     judge = judge_stage(study, score, f"{name}_judge", name, units=units, reply_tokens=reply_bound(study, seats))
     return [stage, replace(judge, grades=name)]
@@ -65,13 +86,13 @@ def scored_stages(
 
 def read_text(unit: Unit, reply: Reply) -> Record:
     """For a stage whose reply is material for another: any text will do."""
-    text = reply_text(reply).strip()
+    text = reply.content.strip()
     return Record(text, failure=None if text else "no text")
 
 
 def judge_stage(
     study: Study,
-    score: Score,
+    score: Judge,
     name: str,
     source: str,
     *,
@@ -83,11 +104,7 @@ def judge_stage(
 
     Its template gets `reply`, the item's fields and what `extra` adds. Its failure is missing data.
     """
-    seat, template, scorer = (
-        score.seat or "",
-        Template(score.prompt or "", "score.prompt"),
-        Scorer(study, score),
-    )
+    seat, template = score.seat or "", Template(score.prompt, "score.prompt")
     if "reply" not in template.names:
         raise InputError(f"{template.place}: the judge would not see what it grades. Add {{{{ reply }}}}.")
 
@@ -103,11 +120,11 @@ def judge_stage(
     known = max(
         sum(len(str(item.fields.get(one, "")).encode()) for one in template.names) for item in study.items.values()
     )
-    tokens = len((score.prompt or "").encode()) + known + reply_tokens + TEMPLATE_TOKENS
+    tokens = len(score.prompt.encode()) + known + reply_tokens + TEMPLATE_TOKENS
     return Stage(
         name=name,
         plan=plan,
-        read=scorer.read,
+        read=scorer_reader(study, score),
         seats=[seat],
         needs=[Need(seat, units, tokens)],
         score_range=score.range,

@@ -8,11 +8,11 @@ from typing import Any
 
 from equipoise.errors import InputError, suggest
 from equipoise.files import canonical, sha256
+from equipoise.ledger import events
 from equipoise.ledger.run import Run
 from equipoise.study import abridge
 from equipoise.tables import Table
 from equipoise.tasks.render.contracts import prompt_texts
-from equipoise.tasks.score.answers import as_number
 from equipoise.units import Row
 
 Pairs = Sequence[tuple[float, float]]
@@ -29,9 +29,9 @@ class Worksheet:
         self.stage = stage or next(iter(judges))
         if self.stage not in judges:
             raise InputError(f'Run {run.label} has no judge stage "{stage}". {suggest(self.stage, judges)}')
-        if (seal := run.last("sealed")) is None:
+        if (seal := run.last(events.Sealed)) is None:
             raise InputError(f"Run {run.label} has not finished, so it has no sample. `equipoise run` resumes it.")
-        self._run, self.range = run, judges[self.stage]["score_range"]
+        self._run, self.range = run, judges[self.stage]["score_range"] or (0, 1)
         graded = [row for row in run.rows(self.stage) if row.usable]
         if not graded:
             raise InputError(f"Run {run.label}: the judge graded no row, so there is nothing to compare labels with.")
@@ -61,7 +61,7 @@ class Worksheet:
                 faults.append(f'{place}: run {self._run.label} has no row "{id[:40]}" in {self.stage}. {cure}')
             elif seen.setdefault(id, line) != line:
                 faults.append(f'{place}: the id "{id}" is in row {seen[id]} too. Keep one.')
-            elif (label := as_number(text)) is not None and low <= label <= high:
+            elif (label := self._run.rulebook.as_number(text)) is not None and low <= label <= high:
                 labels[id] = float(label)
             elif text:
                 faults.append(

@@ -1,11 +1,66 @@
 """Spend, usage and the models that served, added up from the replies' own bytes."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
-from equipoise.tasks.verify.replies import PICO
 from equipoise.tasks.verify.stored import Row
+
+PICO = 10**12
+BILLED_APIS = ("openai-chat", "openrouter", "local", "openai-responses", "anthropic")
+Json = Mapping[str, Any]
+
+
+def _object(value: Any) -> Json:
+    return value if type(value) is dict else {}
+
+
+def _tokens(value: Any, otherwise: int = 0) -> int:
+    return value if type(value) is int and 0 <= value < 10**9 else otherwise
+
+
+def tokens_in(api: str, usage: Json) -> list[int] | None:
+    """Fresh input, cache reads, cache writes and output, each token once."""
+    chat = api != "anthropic" and api != "openai-responses"
+    prompt = _tokens(usage.get("prompt_tokens" if chat else "input_tokens"), -1)
+    output = _tokens(usage.get("completion_tokens" if chat else "output_tokens"), -1)
+    if prompt < 0 or output < 0:
+        return None
+    if api == "anthropic":
+        return [prompt, *(_tokens(usage.get(f"cache_{use}_input_tokens")) for use in ("read", "creation")), output]
+    read = written = 0
+    if details := _object(usage.get("prompt_tokens_details" if chat else "input_tokens_details")):
+        read = min(prompt, _tokens(details.get("cached_tokens")))
+        written = min(prompt - read, _tokens(details.get("cache_write_tokens")))
+    return [prompt - read - written, read, written, max(output, _tokens(usage.get("total_tokens")) - prompt)]
+
+
+def rates_of(seat: Json) -> list[int] | None:
+    """Picodollars a token, in the order of `tokens_in`."""
+    if (price := seat["price"]) is None:
+        return [0] * 4 if seat["api"] == "local" else None
+    listed = [price[name] for name in ("input", "cache_read", "cache_write", "output")]
+    return [_picodollars(price["input"] if one is None else one) // 10**6 for one in listed]
+
+
+def _picodollars(dollars: float) -> int:
+    return round(Fraction(str(dollars)) * PICO)
+
+
+def _is_money(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 100_000
+
+
+def cost_of(usage: Json, tokens: list[int] | None, rates: list[int] | None) -> int | None:
+    """Picodollars: the provider's own figure, or else the tokens at the seat's prices."""
+    if "cost" in usage and _is_money(usage["cost"]):
+        upstream = _object(usage.get("cost_details")).get("upstream_inference_cost")
+        return _picodollars(usage["cost"] + (upstream if usage.get("is_byok") and _is_money(upstream) else 0))
+    if tokens is None or rates is None:
+        return None
+    return sum(count * rate for count, rate in zip(tokens, rates, strict=True))
 
 
 @dataclass(slots=True)
@@ -25,7 +80,7 @@ class Bills:
         self._usage: dict[tuple[str, str, str], _Usage] = {}
         self._served: Counter[tuple[str, str, str, str]] = Counter()
 
-    def add(self, row: Row, cost: int | None, tokens: list[int] | None, served: dict[str, str]) -> None:
+    def add(self, row: Row, cost: int | None, tokens: list[int] | None, served: Mapping[str, str]) -> None:
         cell = (row.stage, row.seat, row.arm)
         usage = self._usage.get(cell) or self._usage.setdefault(cell, _Usage())
         usage.attempts += 1

@@ -6,13 +6,13 @@ from itertools import compress, count
 from statistics import NormalDist
 from typing import Any
 
+from equipoise.records import Json
 from equipoise.tasks.verify import statistics
 from equipoise.tasks.verify.statistics import Call
 from equipoise.tasks.verify.statistics.stratified import SAMPLED
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.tasks.verify.tally import About, agrees
 
-Json = dict[str, Any]
 Items = Callable[[], Mapping[str, Item] | None]
 MOST_SPLITS = 50
 
@@ -58,7 +58,7 @@ def _detectable(stored: Stored, entry: Json, family: int, claim: Json) -> float 
         return About((NormalDist().inv_cdf(1 - alpha) + NormalDist().inv_cdf(0.8)) * error)
     if entry["measure"] != "score":
         return None
-    low, high = stored.stages[entry["stage"]]["score_range"]
+    low, high = stored.stages[entry["stage"]]["score_range"] or (0, 1)
     fewest = next(moved for moved in count(1) if 2.0**-moved <= alpha)
     among = entry["clusters"] if entry["test"] == "sign_flip" else entry["units"] / 2
     return About((high - low) * min(1, fewest / among))
@@ -118,7 +118,7 @@ class _Contrast:
             return None
         if all(call.score is not None for call in self._calls):
             return [estimate, estimate]
-        options = {"score_range": self._stage["score_range"], "minus": self._minus, "strata": self._strata}
+        options: Json = {"score_range": self._stage["score_range"], "minus": self._minus, "strata": self._strata}
         return statistics.attrition_bounds(self._calls, *self._sides, **options)
 
     def _split(self, kind: str, label: str, calls: Sequence[Call]) -> Json:

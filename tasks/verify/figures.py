@@ -3,20 +3,20 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from types import ModuleType
 from typing import Any
 
+from equipoise.tasks.verify.check import IndependentCheck
 from equipoise.tasks.verify.contrasts import recompute_contrasts
 from equipoise.tasks.verify.statistics.calls import slack_of
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.tasks.verify.tally import About, Tally
 
 OUTCOMES = ("scored", "failed", "dropped", "skipped", "harness_error", "pending")
-PROSE = ("format", "study", "report", "headline", "sentence", "reasons", "flags", "notes", "detail")
+PROSE = {"format", "study", "report", "headline", "sentence", "reasons", "flags", "notes", "detail"}
 
 
 def check_figures(
-    tally: Tally, stored: Stored, checks: ModuleType | None, results: Any, known: Mapping[str, Any]
+    tally: Tally, stored: Stored, checks: IndependentCheck | None, results: Any, known: Mapping[str, Any]
 ) -> None:
     """`known` holds the figures that do not come from the rows."""
     cells = [cell for name, rows in stored.rows.items() for cell in _cells(name, rows)]
@@ -32,17 +32,19 @@ def check_figures(
         "rules": rules,
         "adapter": {"name": stored.lock["adapter"]},
     }
+    if "rulebook" in results:
+        found["rulebook"] = stored.rulebook.number
     with tally.reading("results.json: contrasts"):
         found["contrasts"] = recompute_contrasts(stored, results["contrasts"], lambda: _items(stored, checks))
     void = None
     with tally.reading("results.json: adapter.figures"):
-        for fault in checks.check(stored) if checks and hasattr(checks, "check") else ():
+        for fault in checks.check(stored) if checks else ():
             tally.mismatch(fault)
-        if any(flag.startswith("The adapter's own figures are missing") for flag in results["flags"]):
+        if results["adapter"]["figures"] == {} and checks and checks.figures:
             tally.unchecked("adapter.figures, which the adapter failed to give")
         elif checks:
-            void = checks.void(stored) if hasattr(checks, "void") else None
-            if hasattr(checks, "figures"):
+            void = checks.void(stored) if checks.void else None
+            if checks.figures:
                 stored.claimed = results["adapter"]["figures"]
                 found["adapter"]["figures"] = checks.figures(stored)
     broken = {rule["breaks"] for rule in rules if rule["passed"] is False} | ({"void"} if void else set())
@@ -50,12 +52,12 @@ def check_figures(
         found["status"] = "void" if "void" in broken else "unreliable" if broken else "complete"
     for what in stored.unchecked:
         tally.unchecked(what)
-    tally.compare("", results, found, PROSE)
+    tally.compare(results, found, PROSE)
 
 
-def _items(stored: Stored, checks: ModuleType | None) -> Mapping[str, Item] | None:
-    if checks and hasattr(checks, "items"):
-        return dict(checks.items(stored))
+def _items(stored: Stored, checks: IndependentCheck | None) -> Mapping[str, Item] | None:
+    if checks and checks.items:
+        return checks.items(stored)
     return stored.items if checks and stored.design["items"] else None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from equipoise.differences import ABSENT
 from equipoise.spec import Spec
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.verify.stored import Row, Stored, compact, digest, quoted
@@ -15,7 +16,6 @@ from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
 
 ANALYSIS = ("seed", "score", "rules", "contrasts")
-_ABSENT: Any = object()
 
 
 def _file(tally: Tally, path: Path) -> Any:
@@ -25,33 +25,26 @@ def _file(tally: Tally, path: Path) -> Any:
         tally.mismatch(
             path.name, "it is missing" if isinstance(error, FileNotFoundError) else f"it cannot be read ({error})"
         )
-        return _ABSENT
+        return ABSENT
 
 
 def check_lock(tally: Tally, queries: Queries, stored: Stored, folder: Path) -> None:
     lock, design, digests = stored.lock, stored.design, stored.lock["digests"]
-    if (file := _file(tally, folder / "lock.json")) is not _ABSENT:
-        tally.same("lock.json", "", file, lock)
+    if (file := _file(tally, folder / "lock.json")) is not ABSENT:
+        tally.same("lock.json", file, lock)
     for name, part in {"design": design, "rules": [lock["stages"], design["options"], design["score"]]}.items():
-        holds = digest(compact(part).encode()) == digests[name]
+        holds = digest(compact(part).encode()) == dict(digests)[name]
         tally.expect(holds, f"the ledger's lock: digests.{name}", f"the {name} that it covers changed after the freeze")
     for name, frozen in digests["materials"].items():
         found, stored.sizes[name] = queries.blob_facts(frozen)
         tally.expect(found == frozen, f"the ledger's copy of {name}", "it was altered" if found else "it is missing")
     written = tomllib.loads(stored.text("study.toml"))
-    spec = Spec.model_validate({key: written[key] for key in ANALYSIS if key in written})
-    registered = spec.model_dump(mode="json", include=set(ANALYSIS))
-    locked = {key: design[key] for key in ANALYSIS}
-    tally.same("the ledger's lock", "design", locked, _within(registered, locked), "the frozen study.toml")
-
-
-def _within(value: Any, shape: Any) -> Any:
-    """Without the keys that a later release has added."""
-    if isinstance(value, dict) and isinstance(shape, dict):
-        return {key: _within(inner, shape[key]) for key, inner in value.items() if key in shape}
-    if isinstance(value, list) and isinstance(shape, list) and len(value) == len(shape):
-        return list(map(_within, value, shape))
-    return value
+    # Both are read by today's code, so that a key that a later release added is no difference.
+    locked, registered = (
+        Spec(**{key: source[key] for key in ANALYSIS if key in source}).under(stored.rulebook).model_dump(mode="json")
+        for source in (design, written)
+    )
+    tally.same("the ledger's lock", {"design": locked}, {"design": registered}, "the frozen study.toml")
 
 
 def read_results(tally: Tally, queries: Queries, folder: Path) -> Any:
@@ -65,10 +58,10 @@ def read_results(tally: Tally, queries: Queries, folder: Path) -> Any:
             found == name, "the ledger's copy of results.json", "it was altered" if found else "it is missing"
         ):
             kept = json.loads(queries.ledger.blob(name))
-            if file is not _ABSENT:
-                tally.same("results.json", "", file, kept)
+            if file is not ABSENT:
+                tally.same("results.json", file, kept)
             return kept
-    return None if file is _ABSENT else file
+    return None if file is ABSENT else file
 
 
 def check_seal(tally: Tally, queries: Queries, walk: Walk) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -26,7 +28,45 @@ LEFT JOIN attempts a ON a.run = u.run + 0 AND a.unit = u.unit
 LEFT JOIN replies r ON r.run = a.run + 0 AND r.unit = a.unit AND r.number = a.number
 WHERE u.run = :run ORDER BY u.unit, a.number
 """
-UNIT_COLUMNS = 17
+
+
+class UnitRow(NamedTuple):
+    unit: str
+    stage: str
+    item: str
+    cluster: str
+    condition: str
+    variant: str
+    seat: str
+    stratum: str
+    draw: int
+    position: int
+    data: str
+    request: str | None
+    content: bytes | None
+    outcome: str | None
+    score: float | None
+    sendings: int | None
+    record: str
+
+
+class Sending(NamedTuple):
+    """An attempt, with its reply. `cause` is None where that is missing."""
+
+    number: int
+    attempt: int
+    request: str
+    reserved: int | None
+    cause: str
+    counts: bool
+    dead: bool
+    status: int | None
+    charged: int | None
+    detail: str
+    body: bytes
+    digest: str
+
+
 _OWNERS = {
     "attempts": "units o WHERE o.run = t.run AND o.unit = t.unit",
     "outcomes": "units o WHERE o.run = t.run AND o.unit = t.unit",
@@ -80,14 +120,16 @@ class Queries:
                     return hashed.hexdigest(), len(blob)
         return None, 0
 
-    def sendings(self) -> Iterator[tuple[Any, ...]]:
-        """Each unit with each of its attempts, in the order in which the seal takes them."""
+    def units(self) -> Iterator[tuple[UnitRow, list[Sending]]]:
+        """Each unit with its attempts, in the order in which the seal takes them."""
         with self.ledger.begin() as connection, self._small_cache(connection):
             found = connection.execute(
                 sa.text(_SENDINGS), {"run": self.run}, execution_options={"stream_results": True}
             )
-            while batch := found.fetchmany(100):
-                yield from map(tuple, batch)
+            split = len(UnitRow._fields)
+            for _, group in groupby(chain.from_iterable(found.partitions(100)), itemgetter(0)):
+                rows = list(group)
+                yield UnitRow(*rows[0][:split]), [Sending(*row[split:]) for row in rows if row[split] is not None]
 
     @contextmanager
     def _small_cache(self, connection: sa.Connection) -> Iterator[None]:

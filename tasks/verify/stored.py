@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 from equipoise.files import decode
+from equipoise.records import FrozenStage, Lock
+from equipoise.rulebooks import RULEBOOKS, Rulebook
+from equipoise.scorers import AnyScorer, Scorer
 from equipoise.tables import Table, read_table
 
 compact = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
@@ -61,30 +66,6 @@ class Row:
         return float(value) if self.outcome in ("scored", "failed") and isinstance(value, _NUMBER) else None
 
 
-class ToolCall(NamedTuple):
-    name: str
-    arguments: Mapping[str, Any] | None
-
-
-class Reply(NamedTuple):
-    """What a model said, without its hidden reasoning."""
-
-    text: str
-    tool_calls: tuple[ToolCall, ...] = ()
-    cut_off: bool = False
-    refused: bool = False
-
-
-class Reading(NamedTuple):
-    """What a reply, or a check in code, should have given. Only the `fields` and `text` given here are compared."""
-
-    score: float | None = None
-    fields: Mapping[str, Any] | None = None
-    text: str | None = None
-    failed: bool = False
-    """A model failure, whose score is the stage's worst whatever `score` says."""
-
-
 class Item(NamedTuple):
     cluster: str
     fields: Mapping[str, Any]
@@ -92,7 +73,7 @@ class Item(NamedTuple):
 
 @dataclass
 class Stored:
-    lock: Mapping[str, Any]
+    lock: Lock
     blob: Callable[[str], bytes]
     request: Callable[[Row], Any]
     """A unit's frozen request as JSON, or None if it has none. Each call is a query."""
@@ -116,8 +97,15 @@ class Stored:
         return dict(self.design["options"])
 
     @cached_property
-    def stages(self) -> Mapping[str, Mapping[str, Any]]:
-        """In order: each one's `score_range`, `better`, `cut_off_fails`, `on_model_failure`, `grades` and `in_code`."""
+    def rulebook(self) -> Rulebook:
+        return RULEBOOKS[self.lock.get("rulebook", 1)]
+
+    @cached_property
+    def scorer(self) -> Scorer | None:
+        return TypeAdapter(AnyScorer).validate_python(self.design["score"]) if self.design["score"] else None
+
+    @cached_property
+    def stages(self) -> Mapping[str, FrozenStage]:
         return {stage["name"]: stage for stage in self.lock["stages"]}
 
     @cached_property
@@ -147,10 +135,10 @@ class Stored:
         return self.blob(self.lock["digests"]["materials"][name])
 
     def text(self, name: str) -> str:
-        return decode(self.content(name), name)
+        return decode(self.content(name), name, frozen=True)
 
     def table(self, name: str, *columns: str) -> Table:
-        return read_table(self.content(name), name, expect=columns)
+        return read_table(self.content(name), name, expect=columns, frozen=True)
 
     @cached_property
     def items(self) -> Mapping[str, Item]:
@@ -158,7 +146,9 @@ class Stored:
         if (source := self.design["items"]) is None:
             return {}
         keys = [column for column in (source["id"], source["cluster"]) if column]
-        table = read_table(self.content(source["path"]), source["path"], expect=keys, as_typed=[*keys, "id"])
+        table = read_table(
+            self.content(source["path"]), source["path"], expect=keys, as_typed=[*keys, "id"], frozen=True
+        )
         column = source["id"] or ("id" if table.has("id") else None)
         items = {}
         for number, fields in enumerate(table.rows[: source["limit"]], 1):

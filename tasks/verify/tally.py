@@ -2,10 +2,13 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+from equipoise.differences import ABSENT, pairs, place
+from equipoise.records import Verification
 from equipoise.tasks.verify.stored import Row
 
 MOST_MISMATCHES = 100
@@ -24,23 +27,15 @@ class About(float):
 
 def agrees(stored: Any, found: Any) -> bool:
     """Whole numbers must be equal, and others the same to 9 digits."""
-    if isinstance(found, list | tuple):
-        return isinstance(stored, list | tuple) and len(stored) == len(found) and all(map(agrees, stored, found))
-    if isinstance(found, Mapping):
-        return (
-            isinstance(stored, dict)
-            and stored.keys() == found.keys()
-            and all(agrees(stored[k], found[k]) for k in found)
-        )
+    return all(_same(one, other) for _, one, other in pairs(stored, found))
+
+
+def _same(stored: Any, found: Any) -> bool:
     if isinstance(stored, bool) != isinstance(found, bool):
         return False
-    if isinstance(stored, int | float) and isinstance(found, int | float) and float in map(_kind, (stored, found)):
+    if all(isinstance(one, int | float) for one in (stored, found)) and not isinstance(stored + found, int):
         return math.isclose(stored, found, rel_tol=1e-9, abs_tol=getattr(found, "slack", 1e-12))
     return bool(stored == found)
-
-
-def _kind(number: float) -> type:
-    return int if isinstance(number, int) else float
 
 
 def shown(value: Any) -> str:
@@ -55,70 +50,54 @@ class Tally:
         self._more = 0
         self._unchecked: set[str] = set()
 
-    def mismatch(self, place: str | Row, fault: str = "") -> None:
+    def mismatch(self, where: str | Row, fault: str = "") -> None:
         if len(self._mismatches) == MOST_MISMATCHES:
             self._more += 1
             return
-        line = ": ".join(filter(None, [place.place if isinstance(place, Row) else place, fault]))
+        line = ": ".join(filter(None, [where.place if isinstance(where, Row) else where, fault]))
         self._mismatches.append("".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in line))
 
-    def expect(self, holds: bool, place: str | Row, fault: str) -> bool:
+    def expect(self, holds: bool, where: str | Row, fault: str) -> bool:
         self.checked += 1
         if not holds:
-            self.mismatch(place, fault)
+            self.mismatch(where, fault)
         return holds
 
-    def unreadable(self, place: str | Row, error: Exception) -> None:
-        self.mismatch(place, f"it could not be read for checking ({type(error).__name__}: {str(error)[:300]})")
+    def unreadable(self, where: str | Row, error: Exception) -> None:
+        self.mismatch(where, f"it could not be read for checking ({type(error).__name__}: {str(error)[:300]})")
 
     @contextmanager
-    def reading(self, place: str | Row) -> Iterator[None]:
+    def reading(self, where: str | Row) -> Iterator[None]:
         """An altered store can hold anything, so whatever reading it raises is a mismatch."""
         try:
             yield
         except Exception as error:
-            self.unreadable(place, error)
+            self.unreadable(where, error)
 
     def unchecked(self, what: str) -> None:
         self._unchecked.add(what)
 
-    def compare(self, place: str, stored: Any, found: Any, prose: Collection[str] = (), general: str = "") -> None:
-        """Compare figure by figure. A stored key that `found` lacks is unchecked, unless it is `prose`."""
-        if isinstance(stored, dict) and isinstance(found, Mapping):
-            for key in {**found, **stored}:
-                inner, kind = f"{place}.{key}".lstrip("."), f"{general or place}.{key}".lstrip(".")
-                if key not in stored:
-                    self.mismatch(f"results.json: {inner}", "it is missing")
-                elif key in found:
-                    self.compare(inner, stored[key], found[key], () if key == "figures" else prose, kind)
-                elif key not in prose and stored[key] not in ([], {}):
-                    self.unchecked(kind)
-        elif isinstance(stored, list) and isinstance(found, list | tuple) and len(stored) == len(found):
-            for at, pair in enumerate(zip(stored, found, strict=True)):
-                self.compare(f"{place}[{at}]", *pair, prose, f"{general or place}[]")
-        elif agrees(stored, found):
-            self.checked += 1
-        else:
-            self.expect(False, f"results.json: {place}", f"it is {shown(stored)}, and the ledger gives {shown(found)}")
+    def compare(self, results: Any, recomputed: Any, prose: set[str]) -> None:
+        """Compare figure by figure. A stored key that was not recomputed is unchecked, unless it is `prose`."""
+        for path, stored, found in pairs(results, recomputed):
+            where = f"results.json: {place(path)}"
+            if stored is ABSENT:
+                self.mismatch(where, "it is missing")
+            elif found is not ABSENT:
+                self.expect(_same(stored, found), where, f"it is {shown(stored)}, and the ledger gives {shown(found)}")
+            elif stored not in ([], {}) and (path[-1] not in prose or "figures" in path):
+                self.unchecked(re.sub(r"\[\d+\]", "[]", place(path)))
 
-    def same(self, file: str, place: str, value: Any, kept: Any, keeper: str = "the ledger's copy") -> None:
+    def same(self, file: str, copy: Any, kept: Any, keeper: str = "the ledger's copy") -> None:
         """Name each place at which two copies differ at all."""
-        if isinstance(value, dict) and isinstance(kept, dict):
-            for key in {**kept, **value}:
-                inner = f"{place}.{key}".lstrip(".")
-                if key in value and key in kept:
-                    self.same(file, inner, value[key], kept[key], keeper)
-                else:
-                    self.mismatch(f"{file}: {inner}", f"it was {'added' if key in value else 'removed'}")
-        elif isinstance(value, list) and isinstance(kept, list) and len(value) == len(kept):
-            for at, pair in enumerate(zip(value, kept, strict=True)):
-                self.same(file, f"{place}[{at}]", *pair, keeper)
-        elif value != kept or isinstance(value, bool) != isinstance(kept, bool):
-            self.mismatch(
-                f"{file}: {place}".removesuffix(": "), f"it is {shown(value)}, and {keeper} has {shown(kept)}"
-            )
+        for path, one, other in pairs(copy, kept):
+            where = f"{file}: {place(path)}".removesuffix(": ")
+            if ABSENT in (one, other):
+                self.mismatch(where, f"it was {'added' if other is ABSENT else 'removed'}")
+            elif one != other or isinstance(one, bool) != isinstance(other, bool):
+                self.mismatch(where, f"it is {shown(one)}, and {keeper} has {shown(other)}")
 
-    def verdict(self) -> dict[str, Any]:
+    def verdict(self) -> Verification:
         more = [f"... and {self._more:,} more."] if self._more else []
         return {
             "verified": not self._mismatches,

@@ -3,18 +3,17 @@
 import json
 from collections import defaultdict
 from hashlib import sha256
-from itertools import groupby
-from operator import itemgetter
 from sys import intern
-from types import ModuleType
 from typing import Any
 
-from equipoise.tasks.verify import replies
-from equipoise.tasks.verify.bills import Bills
-from equipoise.tasks.verify.queries import UNIT_COLUMNS, Queries
-from equipoise.tasks.verify.scoring import read_by_score
-from equipoise.tasks.verify.stored import Reading, Reply, Row, Stored, quoted
+from equipoise.tasks.verify import bills
+from equipoise.tasks.verify.check import Expected, IndependentCheck
+from equipoise.tasks.verify.queries import Queries, Sending, UnitRow
+from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally, agrees, shown
+from equipoise.tasks.wire import FORMATS
+from equipoise.tasks.wire.replies import ParsedReply, RawReply, parse
+from equipoise.units import Reply
 
 LONGEST_TEXT = 200_000
 ANSWERED = ("ok", "unreadable", "cut_off", "refusal")
@@ -22,7 +21,6 @@ NEVER_WHOLE = ("deadline", "broken_connection", "too_large", "lost", "not_connec
 NEVER_SERVABLE = ("too_long", "moderated")
 NOT_COUNTED = ("throttled", "not_connected")
 _NO_FIELDS: dict[str, Any] = {}
-_SENDING = itemgetter(slice(UNIT_COLUMNS, None))
 _COMMON_SCORES: dict[float | None, float] = {0.0: 0.0, 1.0: 1.0}
 _TRUTH = ("false", "true")
 _stored_json = json.JSONDecoder().raw_decode
@@ -31,30 +29,29 @@ _stored_json = json.JSONDecoder().raw_decode
 class Walk:
     """Fills `stored.rows`, and keeps of the bytes only their digests."""
 
-    def __init__(self, tally: Tally, stored: Stored, checks: ModuleType | None) -> None:
-        self.bills = Bills()
+    def __init__(self, tally: Tally, stored: Stored, checks: IndependentCheck | None) -> None:
+        self.bills = bills.Bills()
         self.grid, self.attempts = sha256(), sha256()
         self.unit_digests: dict[str, bytearray] = defaultdict(bytearray)
         self.seen = {"attempts": 0, "replies": 0, "outcomes": 0}
         self._tally, self._stored, self._checks = tally, stored, checks
-        self._read = getattr(checks, "read", read_by_score) if checks else None
-        self._seats = {name: (seat["api"], replies.rates_of(seat)) for name, seat in stored.design["seats"].items()}
+        self._seats = {name: (seat["api"], bills.rates_of(seat)) for name, seat in stored.design["seats"].items()}
         self._data: dict[str, Any] = {}
-        self._keeps_text = hasattr(checks, "figures") or hasattr(checks, "compute")
+        self._keeps_text = checks and (checks.figures or checks.compute)
         self._measures = {one["measure"] for one in stored.design["contrasts"] + stored.design["rules"]["void_under"]}
 
     def through(self, queries: Queries) -> None:
         arms = queries.arms()
         rows: dict[str, list[Row]] = {stage: [] for stage in self._stored.stages}
-        for unit, group in groupby(queries.sendings(), itemgetter(0)):
-            joined, row = list(group), None
+        for unit, sendings in queries.units():
+            row = None
             try:
-                row = self._unit(joined[0], arms)
+                row = self._unit(unit, arms)
                 rows[row.stage].append(row)
-                self._history(row, joined)
+                self._history(row, unit, sendings)
                 self._shrink(row)
             except Exception as error:
-                self._tally.unreadable(row or f"unit {unit}", error)
+                self._tally.unreadable(row or f"unit {unit.unit}", error)
         self._data.clear()
         for found in rows.values():
             found.sort(key=lambda row: row.position)
@@ -62,9 +59,9 @@ class Walk:
         self._grade()
         self._compute()
 
-    def _unit(self, columns: tuple[Any, ...], arms: dict[str, str]) -> Row:
-        unit, stage, item, cluster, code, variant, seat, stratum, draw, position = columns[:10]
-        data, request, content, outcome, score, _, record = columns[10:UNIT_COLUMNS]
+    def _unit(self, columns: UnitRow, arms: dict[str, str]) -> Row:
+        unit, stage, item, cluster, code, variant, seat, stratum, draw, position, data, *call = columns
+        request, content, outcome, score, _, record = call
         sent = request or sha256().hexdigest()
         self.unit_digests[stage] += sha256(f"{unit} {seat} {sent} {data}".encode()).digest()
         if outcome is not None:
@@ -87,28 +84,26 @@ class Walk:
             self._tally.mismatch(row, f"its request {'is missing' if content is None else 'was altered'}")
         return row
 
-    def _history(self, row: Row, joined: list[tuple[Any, ...]]) -> None:
+    def _history(self, row: Row, unit: UnitRow, sendings: list[Sending]) -> None:
         """The attempts must be those that the rules allow, and end as the outcome says."""
-        tally, frozen, expected = self._tally, joined[0][11], joined[0][15]
-        sendings = [] if joined[0][UNIT_COLUMNS] is None else list(map(_SENDING, joined))
+        tally, frozen, expected = self._tally, unit.request, unit.sendings
         self.seen["attempts"] += len(sendings)
         if expected is None:
             tally.mismatch(row, "its outcome is missing")
-        elif len(sendings) != expected or (sendings and (sendings[0][0], sendings[-1][0]) != (1, expected)):
-            numbers = [sending[0] for sending in sendings]
+        elif len(sendings) != expected or (sendings and (sendings[0].number, sendings[-1].number) != (1, expected)):
+            numbers = [sending.number for sending in sendings]
             for number in sorted(set(numbers) ^ set(range(1, min(expected, 10_000) + 1))):
                 tally.mismatch(row, f"its attempt {number} was {'added' if number in numbers else 'removed'}")
         used, ending = 0, None
         for sending in sendings:
-            number, attempt, request, _, cause, counts = sending[:6]
-            if request != frozen:
-                tally.mismatch(row, f"its attempt {number} sent another request than the frozen one")
-            if ending or attempt != used + 1:
-                tally.mismatch(row, f"its attempt {number} is not one that the rule of one retry allows")
-            if cause is None:
-                tally.mismatch(row, f"the reply to its attempt {number} is missing")
+            if sending.request != frozen:
+                tally.mismatch(row, f"its attempt {sending.number} sent another request than the frozen one")
+            if ending or sending.attempt != used + 1:
+                tally.mismatch(row, f"its attempt {sending.number} is not one that the rule of one retry allows")
+            if sending.cause is None:
+                tally.mismatch(row, f"the reply to its attempt {sending.number} is missing")
                 return
-            used += bool(counts)
+            used += bool(sending.counts)
             ending = self._sending(row, sending, last=sending is sendings[-1])
         tally.checked += 1
         if ending is None and self._stored.stages[row.stage]["in_code"] and not frozen:
@@ -116,7 +111,7 @@ class Walk:
         if expected == len(sendings) and row.outcome != (ending or "skipped"):
             tally.mismatch(row, f"its outcome is {row.outcome}, and its attempts give {ending or 'none'}")
 
-    def _sending(self, row: Row, sending: tuple[Any, ...], *, last: bool) -> str | None:
+    def _sending(self, row: Row, sending: Sending, *, last: bool) -> str | None:
         """Check one attempt, and give the outcome with which it ends the unit, if it does."""
         number, attempt, request, reserved, cause, counts, dead, status, charged, detail, content, sealed = sending
         tally = self._tally
@@ -131,9 +126,13 @@ class Walk:
             tally.mismatch(row, f"its attempt {number} or the reply to it was altered")
 
         api, rates = self._seats[row.seat]
-        body = {} if cause in NEVER_WHOLE else replies.document(content)
-        tokens, served = replies.tokens_in(api, body), replies.served_by(body)
-        if (cost := replies.cost_of(body, tokens, rates)) is None:
+        raw = RawReply(status, {}, content)
+        parsed = ParsedReply(cause) if cause in NEVER_WHOLE else parse(FORMATS[api], raw, self._stored.rulebook)
+        tokens, served = bills.tokens_in(api, parsed.billed), parsed.served
+        if api not in bills.BILLED_APIS:
+            tokens = list(parsed.usage) if parsed.usage else None
+            tally.unchecked(f'how "{api}" counts tokens')
+        if (cost := bills.cost_of(parsed.billed, tokens, rates)) is None:
             cost = reserved if counts else 0
         if cost != charged:
             tally.mismatch(row, f"its attempt {number} was charged {charged} picodollars, and its reply gives {cost}")
@@ -143,10 +142,9 @@ class Walk:
         if last and row.outcome != "skipped" and row.route != served.get("route"):
             tally.mismatch(row, f"its route is {shown(row.route)}, and its reply gives {shown(served.get('route'))}")
 
-        reply = replies.reply_in(api, status, body) if body and cause != "cached_reply" else None
+        reply = None if cause == "cached_reply" else parsed.reply
         if reply is None or cause not in ANSWERED:
-            # An error's body can name a refusal beside the fault that it is filed under.
-            if cause in ANSWERED or (reply and (reply.text or not (reply.refused or reply.cut_off))):
+            if reply or cause in ANSWERED:
                 tally.mismatch(row, f"its attempt {number} is filed as {cause}, which its reply does not bear out")
             if bool(dead) != bool(counts) or (counts and cause in NOT_COUNTED):
                 tally.mismatch(row, f"its attempt {number} ({cause}) is counted wrongly")
@@ -154,36 +152,36 @@ class Walk:
         if last and row.outcome == "harness_error":
             tally.unchecked("the causes of harness errors")
             return row.outcome
-        reading = self._reading(row, reply) or self._as_stored(row, failed=cause != "ok")
-        again = reading.failed and self._stored.stages[row.stage]["on_model_failure"] == "retry"
+        expected = self._expected(row, reply) or self._as_stored(row, failed=cause != "ok")
+        again = expected.failed and self._stored.stages[row.stage]["on_model_failure"] == "retry"
         if not counts or bool(dead) != again:
             tally.mismatch(row, f"its attempt {number} is filed as {cause}, which its reply does not bear out")
         if again:
             return "dropped" if attempt == 2 else None
-        return self._compare(row, reading, "its reply")
+        return self._compare(row, expected, "its reply")
 
-    def _reading(self, row: Row, reply: Reply) -> Reading | None:
+    def _expected(self, row: Row, reply: Reply) -> Expected | None:
         if reply.refused or (reply.cut_off and self._stored.stages[row.stage]["cut_off_fails"]):
-            return Reading(text=reply.text, failed=True)
-        return self._read(self._stored, row, reply) if self._read else None
+            return Expected(text=reply.text, failed=True)
+        return self._checks.read(self._stored, row, reply) if self._checks else None
 
-    def _as_stored(self, row: Row, *, failed: bool) -> Reading:
+    def _as_stored(self, row: Row, *, failed: bool) -> Expected:
         self._tally.unchecked(f'the scores and fields of the stage "{row.stage}"')
-        return Reading(row.score, failed=failed)
+        return Expected(row.score, failed=failed)
 
-    def _compare(self, row: Row, reading: Reading, source: str) -> str:
-        score, stage = reading.score, self._stored.stages[row.stage]
-        if reading.failed:
+    def _compare(self, row: Row, expected: Expected, source: str) -> str:
+        score, stage = expected.score, self._stored.stages[row.stage]
+        if expected.failed:
             score = stage["score_range"] and (min if stage["better"] == "higher" else max)(stage["score_range"])
         self._tally.checked += 1
         if row.score != score and not agrees(row.score, None if score is None else float(score)):
             self._tally.mismatch(row, f"its score is {shown(row.score)}, and {source} gives {shown(score)}")
-        if reading.text is not None and row.text != reading.text[:LONGEST_TEXT]:
-            self._tally.mismatch(row, f"its text is {shown(row.text)}, and {source} gives {shown(reading.text)}")
-        for name, value in (reading.fields or _NO_FIELDS).items():
+        if expected.text is not None and row.text != expected.text[:LONGEST_TEXT]:
+            self._tally.mismatch(row, f"its text is {shown(row.text)}, and {source} gives {shown(expected.text)}")
+        for name, value in (expected.fields or _NO_FIELDS).items():
             if (kept := row.fields.get(name)) != value and not agrees(kept, value):
                 self._tally.mismatch(row, f"its field {name} is {shown(kept)}, and {source} gives {shown(value)}")
-        return "failed" if reading.failed else "scored"
+        return "failed" if expected.failed else "scored"
 
     def _shrink(self, row: Row) -> None:
         """Where no adapter's check will read a text, it only has to be told apart from the others."""
@@ -204,15 +202,15 @@ class Walk:
                         row.score = given.get(_twin(row))
 
     def _compute(self) -> None:
-        compute = getattr(self._checks, "compute", lambda stored, row: None)
+        compute = (self._checks and self._checks.compute) or (lambda stored, row: None)
         for name, stage in self._stored.stages.items():
             for row in self._stored.rows[name] if stage["in_code"] else ():
                 if row.outcome == "harness_error":
                     self._tally.unchecked("the causes of harness errors")
                 elif row.outcome in ("scored", "failed"):
                     with self._tally.reading(row):
-                        reading = compute(self._stored, row) or self._as_stored(row, failed=not row.usable)
-                        if (outcome := self._compare(row, reading, "the check")) != row.outcome:
+                        expected = compute(self._stored, row) or self._as_stored(row, failed=not row.usable)
+                        if (outcome := self._compare(row, expected, "the check")) != row.outcome:
                             self._tally.mismatch(row, f"its outcome is {row.outcome}, and the check gives {outcome}")
 
 

@@ -10,13 +10,11 @@ import httpx
 
 from equipoise import __version__
 from equipoise.spec import Seat
-from equipoise.tasks.wire.replies import Response, parse
-from equipoise.tasks.wire.requests import Request, base_url
+from equipoise.tasks.wire.replies import RawReply
+from equipoise.tasks.wire.requests import Request
 
 # A shorter key is a placeholder such as "EMPTY", and striking it out would damage real replies.
 SHORTEST_SECRET = 8
-Arrival = tuple[int | None, Mapping[str, str], bytes, Response | None]
-"""A status, headers and a body, as far as they came, and the fault that cut them short."""
 
 
 def body_of(request: httpx.Request) -> bytes:
@@ -45,7 +43,7 @@ class Client:
         self._deadlines: set[asyncio.Timeout] = set()
         self._secret: re.Pattern[bytes] | None = None
         if key:
-            self._headers |= {"x-api-key": key} if seat.api == "anthropic" else {"authorization": f"Bearer {key}"}
+            self._headers |= seat.wire.key_header(key)
         if key and len(key) >= SHORTEST_SECRET:
             spelled = (f"(?:\\\\?{re.escape(mark)}|(?i:\\\\u00|%)(?i:{ord(mark):02x}))" for mark in key[1:])
             self._secret = re.compile((re.escape(key[0]) + "".join(spelled)).encode())
@@ -70,23 +68,16 @@ class Client:
         sent = httpx.Request(method, url, headers=headers, stream=body, extensions=self._extensions)
         return await self._transport.handle_async_request(sent)
 
-    def read(self, arrival: Arrival) -> Response:
-        status, headers, body, fault = arrival
-        if status is not None and fault is None:
-            return parse(self.seat.api, status, headers, body)
-        assert fault is not None
-        return fault._replace(status=status, body=body, message=self.redact(fault.message.encode()).decode())
-
     async def get(self, path: str, *, from_root: bool = False) -> Any:
         """JSON from a path under the seat's address, or None."""
-        base = base_url(self.seat).removesuffix("/v1" if from_root else "")
+        base = self.seat.wire.base_url(self.seat).removesuffix("/v1" if from_root else "")
         status, _, body, fault = await self.exchange(Request(base + path, {}, b""))
         try:
             return json.loads(body) if status == 200 and fault is None else None
         except (ValueError, RecursionError):
             return None
 
-    async def exchange(self, request: Request) -> Arrival:
+    async def exchange(self, request: Request) -> RawReply:
         status, fault, body = None, None, bytearray()
         headers: Mapping[str, str] = {}
         self._deadlines.add(deadline := asyncio.timeout(self._timeout_s))
@@ -101,18 +92,26 @@ class Client:
                     async for chunk in response.stream:
                         body += chunk
                         if len(body) > self._max_bytes:
-                            fault = Response("too_large", message=f"the reply is over {self._max_bytes:,} bytes")
+                            fault = "too_large", f"the reply is over {self._max_bytes:,} bytes"
                             break
                 finally:
                     await response.stream.aclose()
         except TimeoutError:
-            fault = Response("deadline", message=f"no whole reply within {self._timeout_s:g} s")
+            fault = "deadline", f"no whole reply within {self._timeout_s:g} s"
         except httpx.ConnectError as error:
-            fault = Response("not_connected", message=str(error))
+            fault = "not_connected", str(error)
         except httpx.TransportError as error:
-            fault = Response("broken_connection", message=ascii(str(error))[1:-1])
+            fault = "broken_connection", ascii(str(error))[1:-1]
         finally:
             self._deadlines.remove(deadline)
-        # A body that was cut short may end in the first part of the key.
         kept = self.redact(bytes(body))
-        return status, headers, kept if fault is None else re.sub(rb"[\w-]{1,200}\Z", b"", kept[:4096]), fault
+        if fault is None:
+            return RawReply(status, headers, kept)
+        # A body that was cut short may end in the first part of the key.
+        cause, message = fault
+        return RawReply(
+            status,
+            headers,
+            re.sub(rb"[\w-]{1,200}\Z", b"", kept[:4096]),
+            (cause, self.redact(message.encode()).decode()),
+        )

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from decimal import Decimal
 from operator import mul
+from typing import Any
 
 from equipoise.spec import Seat
-from equipoise.tasks.wire.replies import Response
+from equipoise.tasks.wire.replies import ParsedReply
+from equipoise.tasks.wire.values import table
 
 # A token is at least a byte. These cover what a chat template, and a provider's prompt for tools, add.
 TEMPLATE_TOKENS = 100
@@ -29,7 +31,7 @@ class Tariff:
     @classmethod
     def of(cls, seat: Seat) -> "Tariff":
         if (price := seat.price) is None:
-            return cls((0, 0, 0, 0) if seat.api == "local" else None)
+            return cls((0, 0, 0, 0) if seat.wire.local else None)
         rates = (price.input, price.cache_read, price.cache_write, price.output)
         return cls(tuple(pico(price.input if rate is None else rate) // 10**6 for rate in rates))
 
@@ -38,10 +40,15 @@ class Tariff:
             return None
         return prompt_tokens * max(self.rates[:3]) + (output_cap or 0) * self.rates[3]
 
-    def cost(self, response: Response) -> int | None:
+    def cost(self, parsed: ParsedReply) -> int | None:
         """The provider's own figure, or else its usage at our prices. None where it gave neither."""
-        if response.cost_usd is not None:
-            return pico(response.cost_usd)
-        if self.rates is None or response.usage is None:
+        if (cost := _dollars(parsed.billed.get("cost"))) is not None:
+            upstream = _dollars(table(parsed.billed.get("cost_details")).get("upstream_inference_cost")) or 0
+            return pico(cost + upstream if parsed.billed.get("is_byok") else cost)
+        if self.rates is None or parsed.usage is None:
             return None
-        return int(sum(map(mul, response.usage, self.rates)))
+        return int(sum(map(mul, parsed.usage, self.rates)))
+
+
+def _dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < 10**5 else None

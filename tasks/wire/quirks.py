@@ -1,78 +1,62 @@
-"""What endpoints are known to refuse or to drop, from their documentation and their users' reports."""
+"""Preflight's checks of a seat's parameters against what its endpoint is known to refuse or to drop."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 from equipoise.adapter import Check
 from equipoise.spec import Seat
-from equipoise.tasks.wire.requests import CAP_NAMES, output_cap, server
+from equipoise.tasks.wire.requests import CAP_NAMES, output_cap
 
 SAMPLING = ("temperature", "top_p", "top_k")
-_USUAL = {*SAMPLING, *CAP_NAMES, "reasoning_tokens", "reasoning_effort", "frequency_penalty", "presence_penalty"}
+PENALTIES = ("frequency_penalty", "presence_penalty")
+_USUAL = {*SAMPLING, *CAP_NAMES, "reasoning_tokens", "reasoning_effort", *PENALTIES}
 _USUAL |= {"seed", "stop", "min_p", "min_tokens", "logprobs", "top_logprobs", "repetition_penalty", "repeat_penalty"}
-_REFUSED = {
-    "openai": ("top_k", "min_p", "reasoning_tokens"),
-    "openai-responses": (
-        "seed",
-        "stop",
-        "top_k",
-        "min_p",
-        "frequency_penalty",
-        "presence_penalty",
-        "reasoning_tokens",
-    ),
-    "anthropic": ("seed", "min_p", "frequency_penalty", "presence_penalty", "logprobs"),
-    "gemini": ("seed", "frequency_penalty", "top_k", "reasoning"),
-}
-_DROPPED = {"llama.cpp": ("reasoning_tokens",), "ollama": ("reasoning_tokens", "top_k", "min_p")}
 
 
 def quirks(name: str, seat: Seat, params: Mapping[str, Any], *, requires_tool: bool, tools: int) -> Iterator[Check]:
     """A refused parameter is a NO-GO, and a dropped one a warning."""
-    kind = server(seat) or ""
-    for text in _refusals(kind, seat.model, params):
+    wire = seat.wire
+    refusals = [*wire.refusals(seat, params), *_refusals(seat, params)]
+    if requires_tool and not wire.can_require_tool(seat, tools):
+        refusals.append(
+            "this endpoint does not honour a required tool. Use a JSON schema, a single tool or another seat."
+        )
+    for text in refusals:
         yield Check("parameters", False, f"seats.{name}: {text}")
-    no_forcing = kind == "anthropic" and re.search(r"(opus|sonnet)-5[-.]5|(fable|mythos)-5[-.][12]", seat.model)
-    if requires_tool and (no_forcing or kind == "ollama" or (kind == "llama.cpp" and tools > 1)):
-        text = "this endpoint does not honour a required tool. Use a JSON schema, a single tool or another seat."
-        yield Check("parameters", False, f"seats.{name}: {text}")
-    for text in _drops(kind, seat, params):
+    for text in (*_drops(seat, params), *wire.warnings(seat, params)):
         yield Check("parameters", False, f"seats.{name}: {text}", warning=True)
 
 
-def _refusals(kind: str, model: str, params: Mapping[str, Any]) -> Iterator[str]:
-    refused = list(_REFUSED.get(kind, ()))
-    if kind == "anthropic" and re.search(r"opus-4[-.][78]|fable-5", model):
-        refused += [*SAMPLING, "reasoning_tokens"]
-    if kind in ("openai", "openai-responses") and re.match(r"gpt-5(-|$|\.[124])", model):
-        refused += ["temperature", "top_p", "logprobs"] if params.get("reasoning_effort") != "none" else []
-    for key in refused:
-        if key in params and (key, params[key], kind == "anthropic") != ("temperature", 1, False):
-            yield f'{kind} is known to refuse "{key}" for {model}. Take it out.'
-    cap, budget = output_cap(params), params.get("reasoning_tokens")
-    if cap is None and (kind == "anthropic" or any(key in params for key in CAP_NAMES)):
+def refuses(seat: Seat, params: Mapping[str, Any], keys: Iterable[str]) -> Iterator[str]:
+    for key in sorted(params.keys() & keys):
+        yield f'{seat.wire.server(seat).name} is known to refuse "{key}" for {seat.model}. Take it out.'
+
+
+def gpt_5_refusals(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+    if re.match(r"gpt-5(-|$|\.[124])", seat.model) and params.get("reasoning_effort") != "none":
+        yield from refuses(seat, params, ["top_p", "logprobs", *["temperature"] * (params.get("temperature") != 1)])
+
+
+def _refusals(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+    server, cap, budget = seat.wire.server(seat), output_cap(params), params.get("reasoning_tokens")
+    yield from refuses(seat, params, server.refused)
+    if cap is None and params.keys() & CAP_NAMES:
         yield '"max_tokens" must be set to a whole number above 0.'
-    if isinstance(budget, int) and (budget >= (cap or 2**31) or (kind == "anthropic" and budget < 1024)):
-        yield '"reasoning_tokens" must be under "max_tokens", and for Anthropic at least 1024.'
-    if kind in ("openrouter", "gemini") and budget is not None and "reasoning_effort" in params:
-        yield f'{kind} takes "reasoning_tokens" or "reasoning_effort", not both. Take one out.'
-    highest, temperature = 1 if kind == "anthropic" else 2, params.get("temperature", 0)
-    if kind in (*_REFUSED, "openrouter") and not (isinstance(temperature, int | float) and 0 <= temperature <= highest):
-        yield f'{kind} takes a "temperature" from 0 to {highest}.'
+    if isinstance(budget, int) and budget >= (cap or 2**31):
+        yield '"reasoning_tokens" must be under "max_tokens".'
+    if server.one_reasoning_setting and budget is not None and "reasoning_effort" in params:
+        yield f'{server.name} takes "reasoning_tokens" or "reasoning_effort", not both. Take one out.'
+    highest, temperature = server.highest_temperature, params.get("temperature", 0)
+    if highest and not (isinstance(temperature, int | float) and 0 <= temperature <= highest):
+        yield f'{server.name} takes a "temperature" from 0 to {highest}.'
 
 
-def _drops(kind: str, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+def _drops(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
     for key in sorted(params.keys() - _USUAL):
         for near in get_close_matches(key, _USUAL, n=1, cutoff=0.85):
             yield f'"{key}" goes out as it is, and some servers ignore what they do not know. Did you mean "{near}"?'
-    for key in params.keys() & _DROPPED.get(kind, ()):
-        yield f'{kind} silently drops "{key}".'
-    if kind == "ollama":
-        yield "ollama silently cuts a prompt that is longer than its context, 4,096 tokens by default."
-    if not kind and "reasoning_tokens" in params:
-        yield 'this server is unknown, so "reasoning_tokens" goes out under that name. Set "server".'
-    risky = sorted(params.keys() & {"seed", "top_k", "min_p", "logprobs", "frequency_penalty", "presence_penalty"})
-    if kind == "openrouter" and risky and not seat.route:
-        yield f'an OpenRouter upstream may silently drop "{risky[0]}". Pin one with route = ["..."].'
+    server = seat.wire.server(seat)
+    for key in params.keys() & server.dropped:
+        yield f'{server.name} silently drops "{key}".'

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from equipoise.errors import InputError
 from equipoise.ledger import schema
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import Claim, Ending, Landing, commit, in_flight, owed_units, spent
+from equipoise.ledger.journal import Claim, OutcomeRow, ReplyRow, commit, in_flight, owed_units, spent
 from equipoise.ledger.run import add_run
 from equipoise.units import Outcome
 
@@ -100,7 +100,7 @@ def test_any_text_and_bytes_come_back_intact(ledger):
     commit(
         run,
         [
-            Landing(
+            ReplyRow(
                 claim,
                 "ok",
                 True,
@@ -109,7 +109,7 @@ def test_any_text_and_bytes_come_back_intact(ledger):
                 200,
                 body,
                 {"model": text},
-                Ending("u0", Outcome.SCORED, 1, 0.1, {"text": text}),
+                OutcomeRow("u0", Outcome.SCORED, 1, 0.1, {"text": text}),
             )
         ],
     )
@@ -140,13 +140,13 @@ def test_the_books_balance_whatever_happens(ledger, steps, ceiling):
             commit(
                 run,
                 [
-                    Landing(
+                    ReplyRow(
                         claim,
                         fate,
                         fate != "throttle",
                         fate == "die",
                         charged,
-                        ending=outcome and Ending(owed.id, outcome),
+                        ending=outcome and OutcomeRow(owed.id, outcome),
                     )
                 ],
             )
@@ -186,7 +186,9 @@ def test_postgresql_looks_up_the_rows_of_a_run_that_its_statistics_do_not_know(p
     def sent(ledger):
         run = planned(ledger, 400)
         commit(run, claims=(claims := [Claim(f"u{n}", 1, 1, "r", 1) for n in range(400)]))
-        commit(run, [Landing(one, "ok", True, True, 1, ending=Ending(one.unit, Outcome.SCORED, 1)) for one in claims])
+        commit(
+            run, [ReplyRow(one, "ok", True, True, 1, ending=OutcomeRow(one.unit, Outcome.SCORED, 1)) for one in claims]
+        )
         return run
 
     with Ledger(postgres) as ledger:

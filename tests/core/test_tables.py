@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from equipoise.errors import InputError
+from equipoise.files import decode
 from equipoise.tables import read_table
 
 CLEAN = 'id,question,answer\n007,"Café, or ""tea""?",NA\n8,Two\u2028lines,1.10\n'
@@ -70,6 +71,11 @@ def test_windows_1252_is_read():
     assert read_table("id,q\n1,“Café” €5\n".encode("cp1252"), "a.csv").rows[0]["q"] == "“Café” €5"
 
 
+@given(st.text("ab1 +=()\\$°²×√α…“é日й😀"))
+def test_utf_8_is_never_taken_for_another_encoding(text):
+    assert decode(f"sin 97° = {text}".encode(), "a.txt") == f"sin 97° = {text}"
+
+
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
@@ -77,7 +83,8 @@ def test_windows_1252_is_read():
         ("a.csv", b"id,q\n1,a\n2,a,b\n3,c\n", "row 3: 3 cells under a header of 2"),
         ("a.csv", b'id,q\n1,"never closed\n2,b\n', "row 2: a quotation mark"),
         ("a.csv", b"id,q,Q\n1,a,b\n", 'the column "q" stands twice'),
-        ("a.csv", "id,q\n1,é\n".encode() + b"2,\xe9\n", "line 3: this is not text in one known encoding"),
+        ("a.csv", "id,q\n1,Какой город?\n".encode("cp1251"), "Save it as UTF-8"),
+        ("a.csv", "id,q\n1,中国的首都是哪里\n".encode("gbk"), "Save it as UTF-8"),
         ("a.csv", b"id,q\n", "no rows"),
         ("a.jsonl", b'{"a": 1}\n{"a": \n', "row 2: this is not valid JSON"),
         ("a.json", b"[" * 100_000, "nested over 100"),

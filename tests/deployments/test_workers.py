@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 import equipoise
-from equipoise.flows.review import export_run
+from equipoise.flows.api.review import export_run
 from tests.servers import PREFECT, kill_with_children, worker
 from tests.support import ROOT, edit, exported, run_plain, until, write_study
 

@@ -11,7 +11,7 @@ import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed
-from equipoise.flows.server import own_server
+from equipoise.flows.runtime.server import own_server
 from tests.provider import Say, error
 from tests.servers import api_client
 from tests.support import HURRIED, command, edit, events, exported, sending_helper, start, until, write_study

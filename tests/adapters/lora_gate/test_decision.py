@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import pytest
 
+from equipoise.adapters.lora_gate.check import _decision
 from equipoise.adapters.lora_gate.decision import Candidate, decide
-from equipoise.tasks.verify.adapters.lora_gate import _decision
 
 BASE = Fraction(2, 100)
 GOOD = Candidate(True, True, True, gap=0.5, floor=0.125, spread=0.125, hit_share=Fraction(6, 100))

@@ -80,7 +80,7 @@ def run(folder, provider, **writers):
 
 
 def test_the_template_passes_preflight_with_240_texts_an_arm_and_controls_on_each_check():
-    verdict = preflight_study(equipoise.load_study(TEMPLATE))
+    verdict = preflight_study(equipoise.load_study(TEMPLATE)).verdict
     assert (verdict["go"], verdict["units"], verdict["warnings"]) == (True, 720, [])
     controlled = [one["name"] for one in verdict["checks"] if "control caught, negative control clean" in one["detail"]]
     assert {name.partition(":")[0] for name in controlled} == {"loss curve", "provenance", "leak gate", "contamination"}

@@ -241,7 +241,12 @@ def test_a_pilot_of_one_item_keeps_whole_menus(study):
     [
         (products.Product, "survived", True, "did not survive the gate"),
         (copying, "_similarity", lambda source, product: 0.0, "similarity"),
-        (stages, "read_choice", lambda text, options: options[0], "stage choose"),
+        (
+            stages,
+            "_read_choice",
+            lambda rules, unit, _, read=stages._read_choice: read(rules, unit, equipoise.Reply("A")),
+            "stage choose",
+        ),
         (figures, "PERMUTATIONS", 99, "p_permuted"),
     ],
 )

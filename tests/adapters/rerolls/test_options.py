@@ -10,7 +10,7 @@ ASK = 'ask = "READ {{ narrative }}"'
 
 
 def test_the_template_is_go_with_every_stage_priced(tmp_path):
-    verdict = preflight_study(equipoise.load_study(template(tmp_path / "study")))
+    verdict = preflight_study(equipoise.load_study(template(tmp_path / "study"))).verdict
     assert (verdict["go"], verdict["network_calls"]) == (True, 0)
     # Ten mysteries, four conditions and eight readers, if every case is picked.
     assert [stage["units"] for stage in verdict["stages"]] == [40, 50 * 8, 40 * 3, (40 * 4 + 10) * 8]
@@ -62,6 +62,6 @@ def test_all_faults_come_at_once(tmp_path):
 @pytest.mark.parametrize("param", ["seed = 3", "top_k = 1"])
 def test_a_translator_that_cannot_vary_is_a_no_go(tmp_path, param):
     edit(write(tmp_path), "max_tokens = 50", f"max_tokens = 50, {param}")
-    verdict = preflight_study(equipoise.load_study(tmp_path))
+    verdict = preflight_study(equipoise.load_study(tmp_path)).verdict
     assert not verdict["go"]
     assert "would repeat one wording" in verdict["problems"][0]

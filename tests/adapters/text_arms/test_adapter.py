@@ -19,7 +19,7 @@ def folder(tmp_path):
 
 
 def verdict_of(folder):
-    return preflight_study(equipoise.load_study(folder))
+    return preflight_study(equipoise.load_study(folder)).verdict
 
 
 def results_of(folder, provider, answer):

@@ -1,12 +1,11 @@
 import json
 from dataclasses import replace
-from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from equipoise.spec import Api, Contract, Seat
+from equipoise.spec import Contract, Seat, wire_formats
 from equipoise.tasks.render.contracts import ContractChecker, word_diff
 from equipoise.tasks.render.differences import changed_words
 from equipoise.tasks.wire.requests import addressed, build_body
@@ -30,12 +29,12 @@ def faults(*block, **contract):
     return " | ".join(check(*block, **contract)[0])
 
 
-@pytest.mark.parametrize("api", get_args(Api))
+@pytest.mark.parametrize("api", list(wire_formats()))
 def test_a_difference_within_a_span_passes_and_is_counted_in_bytes(api):
     assert check(request(api=api), request("Say <né\n> now.", api=api)) == ([], {"hint": 4})
 
 
-@pytest.mark.parametrize("api", get_args(Api))
+@pytest.mark.parametrize("api", list(wire_formats()))
 def test_a_change_to_any_one_byte_outside_the_span_is_caught(api):
     sent = request(api=api)
     passed = []
@@ -84,7 +83,7 @@ def test_seats_of_different_formats_must_still_share_their_text():
     assert "the role" in faults(request(), request(swapped, api="anthropic"), seat=True)
 
 
-@pytest.mark.parametrize("api", get_args(Api))
+@pytest.mark.parametrize("api", list(wire_formats()))
 def test_a_registered_parameter_may_differ_under_its_name_on_the_wire(api):
     for name, value in {"max_tokens": 5, "reasoning_tokens": 9, "reasoning_effort": "low", "stop": ["x"]}.items():
         assert not faults(request(api=api), request(api=api, **{name: value}), params=[name])
@@ -95,7 +94,7 @@ def test_a_registered_parameter_does_not_free_its_neighbours():
     assert "reasoning.exclude" in faults(*block, params=["reasoning_effort"])
 
 
-@pytest.mark.parametrize("api", get_args(Api))
+@pytest.mark.parametrize("api", list(wire_formats()))
 def test_a_system_message_that_is_a_span_may_be_absent(api):
     spans = [{"role": "system"}]
     assert check(request(api=api), request(api=api, system=None), spans=spans) == ([], {"treatment": 9})

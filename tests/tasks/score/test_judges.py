@@ -7,7 +7,7 @@ import re
 import pytest
 
 from equipoise.errors import InputError
-from equipoise.flows import audit
+from equipoise.flows.api import audit
 from equipoise.tasks.score.worksheet import agreement
 from tests.provider import error
 from tests.support import command, edit, events, exported, run_plain, write_study

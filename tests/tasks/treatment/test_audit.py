@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from equipoise.errors import InputError
-from equipoise.flows.audit import audit
+from equipoise.flows.api.audit import audit
 from tests.support import command
 
 ARMS = "[arms.gated]\ngate = { enabled = true, run_lines = 20 }\n[arms.ungated]\ngate = { enabled = false }\n"

@@ -8,13 +8,9 @@ import pytest
 
 import equipoise
 from equipoise.flows import runs
-from equipoise.flows.review import export_run
-from equipoise.flows.runs import study_ledger
-from equipoise.tasks.analysis.stored import finish
-from equipoise.tasks.freeze import freeze_study
-from equipoise.tasks.job import Control, Job
-from equipoise.tasks.preflight.verdict import preflight_study
-from tests import support
+from equipoise.flows.api.review import export_run
+from equipoise.flows.protocol import Steps, run_apart
+from equipoise.tasks.job import Control
 from tests.provider import HANG_UP, Raw, Say, error
 from tests.support import edit, run_plain, write_study
 
@@ -59,7 +55,7 @@ subsets.early.topic = "t0"
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """Drawing its plots would take most of the time."""
-    monkeypatch.setattr("tests.support.reissue", lambda run, folder: None)
+    monkeypatch.setattr("equipoise.flows.protocol.write_run_report", lambda *given: None)
 
 
 def answer_from(provider, *answers):
@@ -162,10 +158,7 @@ def test_a_run_that_was_stopped_and_resumed_verifies(tmp_path, provider):
 def test_a_pilot_verifies(tmp_path, provider):
     answer_from(provider, "yes", "no")
     study = runs.pilot_study(equipoise.load_study(write_study(tmp_path, provider.url, top="draws = 3")), 3, None)
-    with study_ledger(study.folder, None) as ledger:
-        run = freeze_study(study, ledger, preflight_study(study, pilot=True), "pilot")
-        asyncio.run(support._send(Job(study, run), Control()))
-        assert finish(study, run)["units"]["planned"] == 6
+    assert asyncio.run(run_apart(study, Steps(Control()), "pilot"))["units"]["planned"] == 6
     assert_verified(tmp_path, run="pilot-1")
 
 

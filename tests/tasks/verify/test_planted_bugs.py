@@ -40,8 +40,8 @@ BUGS = {
         "contrasts[1].p:",
     ),
     "failures left out": (
-        "analysis.frames:measured",
-        lambda real: lambda row, measure: real(row, measure) if row.usable else None,
+        "analysis.frames:Measure.of",
+        lambda real: lambda measure, row: real(measure, row) if row.usable else None,
         "contrasts[0].estimate",
     ),
     "bounds the wrong way round": (
@@ -49,15 +49,20 @@ BUGS = {
         lambda real: lambda *given, **options: real(*given, **options)[::-1],
         "contrasts[0].bounds",
     ),
-    "a scorer that minds case": ("score.scorers:plain", lambda real: str, "its score is 0, and its reply gives 1"),
+    "a score that is lost on the way": (
+        "dispatch.landing:read_reply",
+        lambda real: lambda *given: real(*given)._replace(score=0.0),
+        "its score is 0, and its reply gives 1",
+    ),
     "a reply thrown away": (
-        "wire.client:parse",
+        "dispatch.sender:parse",
         lambda real: (
-            lambda *given: real(*given)._replace(cause="bad_body", reply=None) if b"YES" in given[3] else real(*given)
+            lambda *given: (
+                real(*given)._replace(cause="bad_body", reply=None) if b"YES" in given[1].body else real(*given)
+            )
         ),
         "filed as bad_body",
     ),
-    "reasoning that is scored": ("wire.replies:visible", lambda real: str, "its text is"),
     "a wrong price": ("wire.prices:pico", lambda real: lambda usd: real(usd) * 2, "spend_usd"),
 }
 
@@ -65,7 +70,7 @@ BUGS = {
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """Drawing its plots would take most of the time."""
-    monkeypatch.setattr("tests.support.reissue", lambda run, folder: None)
+    monkeypatch.setattr("equipoise.flows.protocol.write_run_report", lambda *given: None)
 
 
 def answer(call):
@@ -78,8 +83,7 @@ def answer(call):
 def frozen(tmp_path_factory):
     """A study that was frozen and stopped before its first call, so that each bug need not pay for preflight."""
     with closing(Provider()) as provider:
-        provider.answer, control = answer, Control()
-        control.stop.set()
+        provider.answer, control = answer, Control(on_progress=lambda progress: control.stop.set())
         folder = write_study(tmp_path_factory.mktemp("frozen"), provider.url, 20, more=MORE)
         assert run_plain(folder, control=control)["units"]["pending"] == 40
         yield folder

@@ -51,7 +51,7 @@ def assert_same(test, calls, *sides, guess=True, **options):
     real = json.loads(json.dumps(asdict(getattr(stats, test)(frame_of(calls), *sides, **options))))
     claimed = real if guess else {name: real[name] for name in ("exact", "interval_method")}
     tally = Tally()
-    tally.compare("", real, getattr(statistics, test)(calls, *sides, claimed=claimed, **options), ["notes"])
+    tally.compare(real, getattr(statistics, test)(calls, *sides, claimed=claimed, **options), {"notes"})
     assert (tally.verdict()["mismatches"], tally.verdict()["unchecked"]) == ([], [])
     return real
 

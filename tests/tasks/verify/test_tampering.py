@@ -9,10 +9,11 @@ from random import Random
 import pytest
 
 import equipoise
+from equipoise.adapters.prompt.check import CHECK
 from equipoise.files import canonical, sha256
 from equipoise.ledger.database import Ledger
-from equipoise.tasks.verify import verify_run
 from equipoise.tasks.verify.figures import PROSE
+from equipoise.tasks.verify.run import verify_run
 from tests.provider import Provider, error
 from tests.support import command, edit, run_plain, write_study
 
@@ -53,7 +54,7 @@ def sql(folder, statement, *values):
 
 def mismatches(folder):
     with Ledger(folder / "runs/ledger.sqlite") as ledger:
-        found = verify_run(ledger, 1, folder / "runs/1")
+        found = verify_run(ledger, 1, folder / "runs/1", CHECK)
     assert not found["verified"]
     return found["mismatches"]
 

@@ -6,14 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from equipoise.rulebooks import newest
 from equipoise.spec import Price, Seat
+from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.failures import KINDS, retry_after
 from equipoise.tasks.wire.prices import Tariff
-from equipoise.tasks.wire.replies import parse
+from equipoise.tasks.wire.replies import RawReply, parse
 
 
 def read(body, status=200, headers=None, api="openai-chat"):
-    return parse(api, status, headers or {}, body if isinstance(body, bytes) else json.dumps(body).encode())
+    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return parse(FORMATS[api], RawReply(status, headers or {}, content), newest())
 
 
 def chat(content="hi", finish="stop", **message):

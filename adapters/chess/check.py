@@ -1,0 +1,117 @@
+"""Chess: each regret from the frozen table, each figure from the rows, and each prompt's panels from its FEN."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import chess
+
+from equipoise.tasks.verify.check import Expected, IndependentCheck
+from equipoise.tasks.verify.stored import Item, Row, Stored
+from equipoise.units import Reply
+
+# A look at a request is a query, so a larger run has only its first so many prompts checked.
+MOST_PROMPTS = 2000
+_last_table: dict[str, dict[str, Any]] = {}
+
+
+def _positions(stored: Stored) -> dict[str, Any]:
+    name = stored.options["positions"]
+    digest = stored.lock["digests"]["materials"][name]
+    if (found := _last_table.get(digest)) is None:
+        found = {one["id"]: one for one in json.loads(stored.text(name), parse_float=Decimal)["positions"]}
+        _last_table.clear()
+        _last_table[digest] = found
+    return found
+
+
+def _regrets(position: dict[str, Any]) -> dict[str, float]:
+    best = max(position["expected"].values())
+    return {move: float(best - score) for move, score in position["expected"].items()}
+
+
+def items(stored: Stored) -> dict[str, Item]:
+    return {
+        name: Item(one["game"], one | {"turn": {"w": "white", "b": "black"}[one["fen"].split()[1]]})
+        for name, one in _positions(stored).items()
+    }
+
+
+def read(stored: Stored, row: Row, reply: Reply) -> Expected:
+    moves: set[str] = set()
+    for call in reply.tool_calls:
+        if call.name == "submit_move":
+            given = call.arguments.get("move") if call.arguments else None
+            moves.add(given.lower().strip() if isinstance(given, str) else "")
+    regrets = _regrets(_positions(stored)[row.item])
+    if len(moves) == 1 and (move := min(moves)) in regrets:
+        return Expected(regrets[move], {"move": move})
+    fault = "missing" if moves <= {""} else "null" if moves in ({"0000"}, {"--"}) else "illegal"
+    return Expected(fields={"fault": fault}, failed=True)
+
+
+def _share(total: float, among: int) -> float | None:
+    return total / among if among else None
+
+
+def _cell(rows: Sequence[Row]) -> dict[str, Any]:
+    legal = [row.score or 0 for row in rows if row.outcome == "scored"]
+    faults = [row.fields.get("fault") for row in rows if row.outcome == "failed"]
+    answered = len(legal) + len(faults)
+    return {
+        "answered": answered,
+        "regret": _share(sum(legal) + len(faults), answered),
+        "legal_rate": _share(len(legal), answered),
+        "best_rate": _share(legal.count(0), answered),
+        "legal_regret": _share(sum(legal), len(legal)),
+        "illegal": faults.count("illegal"),
+        "null": faults.count("null"),
+        "missing": faults.count("missing") + faults.count(None),
+    }
+
+
+def figures(stored: Stored) -> dict[str, Any]:
+    rows = stored.rows["move"]
+    used = [_positions(stored)[name] for name in {row.item for row in rows}]
+    chance = [sum(regrets.values()) / len(regrets) for regrets in map(_regrets, used)]
+    return {
+        "positions": len(used),
+        "games": len({one["game"] for one in used}),
+        "random_move_regret": _share(sum(chance), len(chance)),
+        "cells": [
+            {"seat": seat, "arm": arm} | _cell([row for row in rows if (row.seat, row.arm) == (seat, arm)])
+            for seat, arm in sorted({(row.seat, row.arm) for row in rows})
+        ],
+    }
+
+
+def _arm(stored: Stored, name: str) -> dict[str, Any]:
+    values = dict(stored.design["arms"].get(name, {}))
+    for factor, level in sorted(stored.lock["levels"].get(name, {}).items()):
+        values |= stored.design["factors"][factor][level]
+    return values
+
+
+def check(stored: Stored) -> Iterator[str]:
+    """A span contract shows where the arms differ. This shows that each arm holds what it says."""
+    for row in stored.rows["move"][:MOST_PROMPTS]:
+        request, fen = stored.request(row), _positions(stored)[row.item]["fen"]
+        text = request.get("messages", request.get("input"))[-1]["content"].rpartition(f"\nFEN: {fen}\n")
+        if not text[1]:
+            yield f"{row.place}: its prompt lacks the position's FEN"
+            continue
+        board, arm = chess.Board(fen), _arm(stored, row.arm)
+        listed = re.search(r"<legal_moves>\n(.*)", text[2])
+        panels = {
+            "board": (" ".join(re.findall(r"(?m)^[1-8] (.*)", text[2])).split(), str(board).split()),
+            "moves": (listed[1].split() if listed else [], sorted(move.uci() for move in board.legal_moves)),
+        }
+        for panel, (found, true) in panels.items():
+            opaque = list(map(len, found)) == list(map(len, true)) and not set("".join(found)) & set("".join(true))
+            if not (found == true if arm[panel] == "shown" else opaque):
+                yield f"{row.place}: its prompt does not have the {panel} {arm[panel]}"
+
+
+CHECK = IndependentCheck(read=read, figures=figures, items=items, check=check)

@@ -1,0 +1,243 @@
+"""Picks the cases of a rerolls study again, and recomputes its figures as docs/adapters/rerolls.md defines them."""
+
+import ast
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from typing import Any
+
+from equipoise.records import Json
+from equipoise.scorers import Value
+from equipoise.tables import Fields
+from equipoise.tasks.verify.check import Expected, IndependentCheck, read_by_score, read_text, read_with
+from equipoise.tasks.verify.stored import Item, Row, Stored
+from equipoise.units import Reply
+
+SIDES = {"hurt": -1, "helped": 1}
+STAGES = {"first": "answer", "fresh": "reanswer"}
+GROUPS = {"extremes": ["hurt", "helped"], "hurt": ["hurt"], "helped": ["helped"], "random": ["random"]}
+APART = ("extremes", "random")
+
+
+def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
+    if row.stage in ("rewrite", "reroll"):
+        return read_text(reply)
+    if row.stage == "meaning":
+        return read_with(Value(range=stored.options["judge"]["range"]), stored, row, reply)
+    return read_by_score(stored, row, reply)
+
+
+def items(stored: Stored) -> dict[str, Item]:
+    if stored.options["format"] != "musr":
+        return dict(stored.items)
+    source, found = stored.design["items"], {}
+    story, suspects, cluster = None, None, ""
+    for at, (key, item) in enumerate(stored.items.items()):
+        name = key if source["id"] or item.fields.get("id") is not None else f"musr-{at}"
+        nested = item.fields.get("questions")
+        narrative = item.fields["context" if nested else "narrative"]
+        for number, asked in enumerate(nested or [item.fields], 1):
+            listed = asked["choices"]
+            choices = [one.strip() for one in (ast.literal_eval(listed) if isinstance(listed, str) else listed)]
+            id = f"{name}.{number}" if nested and len(nested) > 1 else name
+            if narrative != story and set(choices) != suspects:
+                cluster = id
+            story, suspects = narrative, set(choices)
+            answer = choices[int(asked.get("answer_index", asked.get("answer")))]
+            fields = Fields(
+                item.fields, narrative=narrative, question=asked["question"], choices=choices, answer=answer
+            )
+            found[id] = Item(item.cluster if source["cluster"] else cluster, fields)
+    return found
+
+
+def _mean(values: Iterable[Any]) -> Any:
+    listed = list(values)
+    return sum(listed) / len(listed) if listed else None
+
+
+def _float(value: Any) -> float | None:
+    return None if value is None else float(value)
+
+
+def _ratio(count: int, among: int) -> float | None:
+    return count / among if among else None
+
+
+def _holds(text: str, term: str) -> bool:
+    text, term = (re.sub(r"\s+", " ", one.casefold().replace("’", "'")).strip() for one in (text, term))
+    return bool(term and re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text))
+
+
+class _Run:
+    def __init__(self, stored: Stored) -> None:
+        self.stored, self.options, self.items = stored, stored.options, items(stored)
+        self.conditions = [arm for arm in stored.arms if arm != self.options["original"]]
+        self.readers = sorted({row.seat for row in stored.rows["answer"]})
+        self.asked = sorted({row.item for row in stored.rows["rewrite"]})
+        self.rerolls = [f"v{number + 2}" for number in range(self.options["rerolls"])]
+        self.made = {(row.arm, row.item, row.variant): row for row in stored.rows["rewrite"] + stored.rows["reroll"]}
+        low, high = map(Fraction, stored.stages["answer"]["score_range"] or (0, 1))
+        draws: dict[tuple[str, ...], list[Fraction]] = defaultdict(list)
+        for row in stored.rows["answer"] + stored.rows["reanswer"]:
+            if (score := row.measure()) is not None:
+                share = (Fraction(str(score)) - low) / (high - low)
+                place = (row.stage, row.arm, row.item, "original" if row.arm not in self.conditions else row.variant)
+                draws[*place, row.seat].append(share if stored.stages["answer"]["better"] == "higher" else 1 - share)
+        self.scores = {place: _mean(found) for place, found in draws.items()}
+        self.picks = {condition: self._pick(condition) for condition in self.conditions}
+
+    def score(self, stage: str, condition: str, item: str, wording: str, reader: str) -> Any:
+        if wording == "original":
+            return self.scores.get((stage, self.options["original"], item, wording, reader))
+        if (stage, wording) == ("answer", "v1"):
+            return self.scores.get((stage, condition, item, "", reader))
+        return self.scores.get(("reanswer", condition, item, wording, reader))
+
+    def changes(self, stage: str, condition: str, item: str, wording: str) -> list[Fraction]:
+        pairs = [
+            [self.score(stage, condition, item, one, seat) for one in (wording, "original")] for seat in self.readers
+        ]
+        return [after - before for after, before in pairs if after is not None and before is not None]
+
+    def _pick(self, condition: str) -> dict[str, list[str]]:
+        rank, ranked, readable = self.stored.rank, [], []
+        for item in self.asked:
+            changes = self.changes("answer", condition, item, "v1")
+            readable += [item] if changes else []
+            counts = {"hurt": sum(one < 0 for one in changes), "helped": sum(one > 0 for one in changes)}
+            ranked += [(-n, rank("extreme", condition, item, way), item, way) for way, n in counts.items() if n]
+        picks: dict[str, list[str]] = {"hurt": [], "helped": []}
+        for _, _, item, way in sorted(ranked):
+            if len(picks[way]) < self.options["extremes"] and item not in picks["hurt"] + picks["helped"]:
+                picks[way].append(item)
+        picks["random"] = sorted(readable, key=lambda item: rank("sample", condition, item))[: self.options["sample"]]
+        return {group: sorted(found) for group, found in picks.items()}
+
+    def members(self, group: str, conditions: list[str]) -> list[tuple[str, str, str]]:
+        return [(name, item, way) for name in conditions for way in GROUPS[group] for item in self.picks[name][way]]
+
+    def label(self, effect: Fraction) -> int:
+        return 0 if abs(effect) <= Fraction(str(self.options["band"])) else 1 if effect > 0 else -1
+
+    def case(self, stage: str, condition: str, item: str, way: str) -> Json:
+        found = {name: _mean(self.changes(stage, condition, item, name)) for name in ("v1", *self.rerolls)}
+        effects = [effect for effect in found.values() if effect is not None]
+        later = [found[name] for name in self.rerolls if found[name] is not None]
+        side = SIDES[way] if way in SIDES else self.label(_mean(self.changes("answer", condition, item, "v1")))
+        labels, later_labels = list(map(self.label, effects)), list(map(self.label, later))
+        needed = [-side] if side else [-1, 1]
+        flipped, centre = all(one in labels for one in needed), _mean(effects)
+        return {
+            "effects": effects,
+            "v1": found["v1"],
+            "later": _mean(later),
+            "variance": sum((one - centre) ** 2 for one in effects) / (len(effects) - 1) if effects[1:] else None,
+            "flipped": flipped,
+            "flipped_without_v1": all(one in later_labels for one in needed),
+            "consistent": all(one == labels[0] for one in labels),
+            "drifted": bool(side) and 0 in labels and not flipped,
+            "held": bool(side) and all(one == side for one in labels),
+        }
+
+    def tally(self, stage: str, group: str, conditions: list[str]) -> Json:
+        members = [self.case(stage, *member) for member in self.members(group, conditions)]
+        cases = [case for case in members if case["effects"]]
+        exposed = [case for case in cases if case["later"] is not None]
+        tally: Json = {"cases": len(cases), "unread": len(members) - len(cases), "exposed": len(exposed)}
+        for name in ("flipped", "flipped_without_v1", "consistent", "drifted", "held"):
+            count, within = sum(case[name] for case in cases), sum(case[name] for case in exposed)
+            tally[name] = {"count": count, "rate": _ratio(count, len(cases))}
+            tally[name] |= {"exposed_count": within, "exposed_rate": _ratio(within, len(exposed))}
+        spreads = [case["variance"] for case in cases if case["variance"] is not None]
+        fragile = sum(one > Fraction(str(self.options["fragile_above"])) ** 2 for one in spreads)
+        tally["fragility"] = {"cases": len(spreads), "mean_sd": _mean(map(math.sqrt, spreads))}
+        tally["fragility"] |= {"fragile": fragile, "share": _ratio(fragile, len(spreads))}
+        both = [case for case in exposed if case["v1"] is not None]
+        means = {name: _float(_mean(case[key] for case in both)) for name, key in (("v1", "v1"), ("rerolls", "later"))}
+        return tally | {"effect": {"cases": len(both), **means}}
+
+    def movement(self, stage: str, group: str, condition: str, reader: str) -> Json:
+        net, absolute = [], []
+        for _, item, _ in self.members(group, [condition]):
+            first, *later = (self.score(stage, condition, item, name, reader) for name in ("v1", *self.rerolls))
+            if first is not None and (moves := [score - first for score in later if score is not None]):
+                net.append(_mean(moves))
+                absolute.append(_mean(map(abs, moves)))
+        return {"cases": len(net), "net": _float(_mean(net)), "absolute": _float(_mean(absolute))}
+
+    def wordings(self, group: str, condition: str) -> Json:
+        counts = dict.fromkeys(["rerolls", "unusable", "usable", "repeated", "lost_terms"], 0)
+        graded = {
+            (row.arm, row.item, row.variant): row.score for row in self.stored.rows.get("meaning", []) if row.usable
+        }
+        grades = []
+        for _, item, _ in self.members(group, [condition]):
+            fields, terms = self.items[item].fields, list(self.options["terms"])
+            for listed in (fields.get(name) or [] for name in self.options["term_fields"]):
+                terms += map(str, listed) if isinstance(listed, list) else str(listed).split("|")
+            original, seen = fields[self.options["field"]].strip(), []
+            counts["rerolls"] += len(self.rerolls)
+            for name in ("v1", *self.rerolls):
+                row = self.made.get((condition, item, name))
+                if row is None or not row.usable:
+                    counts["unusable"] += 1
+                    continue
+                counts["usable"] += 1
+                counts["repeated"] += row.text in seen or original in row.text
+                counts["lost_terms"] += any(_holds(original, term) and not _holds(row.text, term) for term in terms)
+                seen.append(row.text)
+                grades += [graded[condition, item, name]] if (condition, item, name) in graded else []
+        unregistered = {} if self.options["terms"] or self.options["term_fields"] else {"lost_terms": None}
+        return {**counts, **unregistered, "judged": len(grades), "mean_grade": _mean(grades)}
+
+
+def figures(stored: Stored) -> Json:
+    run = _Run(stored)
+    found: Json = {"picks": run.picks, "originals": {}}
+    for reader in run.readers:
+        scores = [run.score("answer", "", item, "original", reader) for item in run.asked]
+        found["originals"][reader] = _float(_mean(score for score in scores if score is not None))
+    found["wordings"] = {group: {name: run.wordings(group, name) for name in run.conditions} for group in APART}
+    for baseline, stage in STAGES.items():
+        found[baseline] = {group: run.tally(stage, group, run.conditions) for group in GROUPS}
+        for group in APART:
+            found[baseline][group]["conditions"] = {
+                name: run.tally(stage, group, [name])
+                | {"readers": {reader: run.movement(stage, group, name, reader) for reader in run.readers}}
+                for name in run.conditions
+            }
+    return found
+
+
+def check(stored: Stored) -> Iterator[str]:
+    """That readers were shown the wording that their unit names, and were scored by the item's own key."""
+    options, known, score = stored.options, items(stored), stored.design["score"]
+    made = {(row.arm, row.item, row.variant): row for row in stored.rows["rewrite"] + stored.rows["reroll"]}
+    for row in made.values():
+        wanted = 0 if row.stage == "rewrite" else options["temperature"]
+        if (sent := stored.request(row).get("temperature")) != wanted:
+            yield f"{row.place}: it was sent at temperature {sent}, and the design says {wanted}"
+    # A template that filters the text need not hold it whole.
+    verbatim = re.search(rf"{{{{\s*{re.escape(options['field'])}\s*}}}}", options["ask"]) and "{%" not in options["ask"]
+    # Readers of one wording get one prompt, so one of them stands for the rest.
+    readings = {
+        (row.stage, row.arm, row.item, row.variant): row for stage in STAGES.values() for row in stored.rows[stage]
+    }
+    for row in readings.values():
+        fields = known[row.item].fields
+        if "targets" in row.data:
+            key = fields[score["target"]]
+            if row.data["targets"] != [str(one) for one in (key if isinstance(key, list) else [key])]:
+                yield f"{row.place}: it was scored by another key than its item's"
+        if verbatim and row.outcome != "skipped":
+            original = row.arm == options["original"]
+            text = fields[options["field"]] if original else made[row.arm, row.item, row.variant or "v1"].text
+            if json.dumps(text)[1:-1] not in json.dumps(stored.request(row)):
+                yield f"{row.place}: its request does not hold the wording that it names"
+
+
+CHECK = IndependentCheck(read=read, figures=figures, items=items, check=check)

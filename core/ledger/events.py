@@ -1,0 +1,128 @@
+"""What a run notes as it goes. An event is stored under its class's name, as `GaveUp` is under "gave_up"."""
+
+from typing import Any, TypedDict
+
+from equipoise.records import Json
+
+
+class Event(TypedDict, total=False):
+    """The ledger adds these."""
+
+    event: str
+    at: str
+
+
+class Reason(Event):
+    text: str
+
+
+class FlowRun(Event):
+    id: str | None
+
+
+class Approved(Event):
+    pass
+
+
+class Dispatch(Event):
+    settings: Json
+    changes: list[str]
+
+
+class Software(Event):
+    equipoise: str
+    code: dict[str, str]
+
+
+class Model(Event):
+    seat: str
+    model: str
+    sha256: list[str]
+    server: str
+
+
+class Loras(Event):
+    seat: str
+    served: list[Any]
+
+
+class KeyUsage(Event):
+    seat: str
+    when: str
+    usd: float | None
+
+
+class Planned(Event):
+    stage: str
+    digest: str
+
+
+class ReservationRaised(Event):
+    seat: str
+    surcharge: int
+
+
+class GaveUp(Event):
+    seat: str
+
+
+class Halt(Event):
+    """Tells the workers of one `batch` to stop."""
+
+    batch: str
+    reason: str
+    state: str
+
+
+class Stopped(Event):
+    reason: str
+
+
+class Looked(Event):
+    how: str
+    pending: int
+
+
+class Sealed(Event):
+    grid: str
+    attempts: str
+
+
+class Finished(Event):
+    status: str
+    results: str
+
+
+class OwnCheckFailed(Event):
+    """What a study's own independent check found, for each later `verify` that does not run it."""
+
+    mismatches: list[str]
+
+
+class Explored(Event):
+    report: str
+    changes: list[str]
+
+
+class Answer(Event):
+    finding: str
+    text: str
+
+
+class Erratum(Event):
+    format: int
+    number: int
+    fault: str
+    effect: str
+    needs_new_calls: str | None
+    figures: list[Json]
+    statements: list[Json]
+    rerun: Json | None
+
+
+class Worksheet(Event):
+    stage: str
+
+
+class Agreement(Event):
+    stage: str

@@ -1,0 +1,147 @@
+"""The records that are stored and printed as JSON. Each is typed, and is its own JSON: a stored one opens whole.
+
+A key that a later release adds is `NotRequired`, since older records lack it.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+Json = dict[str, Any]
+
+
+class Verdict(TypedDict):
+    """What preflight found."""
+
+    study: str
+    go: bool
+    units: int
+    blocks: int
+    worst_case_usd: float | None
+    worst_case_with_retries_usd: float | None
+    ceiling_usd: float | None
+    network_calls: int
+    problems: list[str]
+    warnings: list[str]
+    checks: list[Json]
+    stages: list[Json]
+    seats: list[Json]
+    treatment_bytes: dict[str, dict[str, int]]
+    diffs: list[Json]
+    captures: list[Json]
+    requests_digest: str
+
+
+class FrozenStage(TypedDict):
+    name: str
+    score_range: tuple[float, float] | None
+    better: Literal["higher", "lower"]
+    cut_off_fails: bool
+    judge: bool
+    grades: str | None
+    on_model_failure: Literal["worst", "retry"]
+    in_code: bool
+
+
+class Digests(TypedDict):
+    design: str
+    materials: dict[str, str]
+    requests: str
+    rules: str
+    code: dict[str, str]
+
+
+class Amendment(TypedDict):
+    after: int
+    reason: str | None
+    changes: list[str]
+    seen: list[Json]
+
+
+class Lock(TypedDict):
+    format: int
+    rulebook: NotRequired[int]
+    frozen_at: str
+    equipoise: str
+    python: str
+    adapter: str
+    design: Json
+    stages: list[FrozenStage]
+    levels: dict[str, dict[str, str]]
+    digests: Digests
+    preflight: Verdict
+    amendment: Amendment | None
+    critique: list[Json]
+
+
+class ContrastResult(TypedDict, total=False):
+    """It also holds the rest of its test's result: see `equipoise.tasks.stats.TestResult`."""
+
+    name: str
+    contrast: str
+    seat: str | None
+    stage: str | None
+    measure: str
+    better: str
+    treatment: list[str]
+    control: list[str]
+    alpha: float
+    level: float
+    family: str | None
+    treatment_mean: float | None
+    control_mean: float | None
+    estimate: float | None
+    interval: tuple[float | None, float | None]
+    inverted_interval: tuple[float | None, float | None] | None
+    degenerate: bool
+    p: float | None
+    exact: bool | None
+    p_adjusted: float | None
+    significant: bool
+    bounds: tuple[float | None, float | None] | None
+    detectable: float | None
+    items: int
+    clusters: int
+    supporting: list[Json]
+    flags: list[str]
+    sentence: str
+
+
+class Verification(TypedDict):
+    verified: bool
+    checked: int
+    mismatches: list[str]
+    unchecked: list[str]
+
+
+class Results(TypedDict, total=False):
+    """results.json. A run that has not finished has only some of these."""
+
+    format: int
+    rulebook: int
+    study: str
+    question: str
+    run: int | None
+    label: str
+    status: Literal["complete", "void", "unreliable", "stopped"]
+    headline: str
+    reasons: list[str]
+    flags: list[str]
+    simulated: bool
+    units: dict[str, int]
+    retried: int | None
+    spend_usd: float | None
+    contrasts: list[ContrastResult]
+    cells: list[Json]
+    rules: list[Json]
+    limits: list[str]
+    adapter: Json
+    usage: list[Json]
+    served: list[Json]
+    seal: Any
+    report: str | None
+    changes: list[str]
+    exploratory: bool
+
+    # A run's summary adds these.
+    attrition: list[Json]
+    errata: list[Any]
+    verification: Verification

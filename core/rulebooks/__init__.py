@@ -1,0 +1,12 @@
+"""A run is read, analysed and verified under the rulebook that its lock names. A released one is never changed."""
+
+from equipoise.rulebooks import one
+from equipoise.rulebooks.rulebook import Answer, Rulebook
+
+__all__ = ["RULEBOOKS", "Answer", "Rulebook", "newest"]
+
+RULEBOOKS = {book.number: book for book in [one.RULEBOOK]}
+
+
+def newest() -> Rulebook:
+    return RULEBOOKS[max(RULEBOOKS)]

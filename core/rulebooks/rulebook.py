@@ -1,0 +1,42 @@
+"""What a rulebook holds: each rule that may be corrected while old runs must keep verifying."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Answer(NamedTuple, Generic[T]):
+    value: T
+    marked: bool | None = None
+    """Whether the reply marked this as its answer, or the reader guessed. None where a rulebook does not tell."""
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    number: int
+
+    read_text: Callable[[str], Answer[str]]
+    read_choice: Callable[[str, Sequence[str]], Answer[str] | None]
+    read_number: Callable[[str], Answer[Fraction] | None]
+    read_grade: Callable[[str, float, float], Answer[Fraction] | None]
+    """Given the lowest and the highest grade."""
+    read_json: Callable[[str], Any]
+    """Raises ValueError if the reply holds none."""
+    as_number: Callable[[str], Fraction | None]
+    """The value of a target."""
+    plain: Callable[[str], str]
+    """The form in which an answer and a target are compared."""
+    mentions: Callable[[str, str], bool]
+
+    visible: Callable[[str], str]
+    """A reply without its reasoning."""
+    finish: Callable[[str, str], str]
+    """Given the field that says why a reply ended, and its value: "ok", "cut_off", "refusal" or a failure's cause."""
+    classify: Callable[[Any, int, bool], str]
+    """The cause of an error, given its JSON or None, its HTTP status, and whether it named a time to wait."""
+
+    contrast_defaults: Mapping[str, Any]
+    """The keys of a contrast whose defaults were not what the study file's are now."""

@@ -1,0 +1,225 @@
+"""The kinds of `[score]`. Each is a model of its own settings, and defining one is enough to offer it."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, SerializeAsAny, WrapValidator, field_validator, model_validator
+
+from equipoise.errors import suggest
+from equipoise.rulebooks import Rulebook
+from equipoise.units import Item, Record, Unit
+from equipoise.validation import Pattern, Strict
+
+if TYPE_CHECKING:
+    from equipoise.study import Study
+
+Data = Mapping[str, Any]
+Scored = tuple[float, Any] | None
+"""A score and the answer that was read, or None for a reply with no readable answer."""
+SHARED_KEYS = {"choices": [*"ABCD"], "tolerance": 0} | dict.fromkeys(["pattern", "field", "function", "prompt"])
+"""Any kind accepts these, and the lock lists them for any kind, though each is used by one alone."""
+
+
+class Scorer(Strict):
+    kinds: ClassVar[dict[str, type["Scorer"]]] = {}
+    needs: ClassVar[str | None] = "target"
+    graded: ClassVar[bool] = False
+    """Whether its scores can be other than 0 and 1."""
+
+    kind: str
+    target: str | None = None
+    """The item's field that holds the right answer."""
+    better: Literal["higher", "lower"] = "higher"
+    range: tuple[float, float] = (0, 1)
+    """The lowest and highest score, for `value`, `judge` and `python`."""
+    seat: str | None = None
+    """For `judge`: the judge's seat."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.kinds[cls.model_fields["kind"].default] = cls
+
+    @field_validator("kind")
+    @classmethod
+    def _known(cls, kind: str) -> str:
+        if kind not in cls.kinds:
+            raise ValueError(f"not a known value. {suggest(kind, cls.kinds)}")
+        return kind
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.needs and getattr(self, self.needs) is None:
+            raise ValueError(f'kind = "{self.kind}" needs the key "{self.needs}"')
+        if self.range[0] >= self.range[1]:
+            raise ValueError("range must be [lowest, highest]")
+        if self.range != (0, 1) and not self.graded:
+            raise ValueError(f'kind = "{self.kind}" scores 0 or 1, so take "range" out')
+        return self
+
+    def data(self, item: Item) -> dict[str, Any]:
+        """What `score` needs of an item. It is stored with the unit, so that the verifier has it too."""
+        if self.target is None or self.graded:
+            return {}
+        target = item.fields.get(self.target)
+        return {"targets": [str(one) for one in (target if isinstance(target, list) else [target])]}
+
+    def target_fault(self, target: str, data: Data, rules: Rulebook) -> str | None:
+        return None
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        raise NotImplementedError
+
+    def read(self, text: str, data: Data, rules: Rulebook) -> Record:
+        if not text.strip() or (scored := self.score(text, data, rules)) is None:
+            return Record(text, failure="no readable answer")
+        return Record(text, float(scored[0]), {} if scored[1] is None else {"answer": scored[1]})
+
+    def reader(self, study: "Study") -> Callable[[Unit, str], Record]:
+        return lambda unit, text: self.read(text, unit.data, study.rulebook)
+
+
+def _of_its_kind(table: Any, otherwise: Callable[[Any], Scorer]) -> Scorer:
+    if not isinstance(table, dict):
+        return otherwise(table)
+    kind = Scorer.kinds.get(str(table.get("kind", "exact")), Scorer)
+    return kind(**{key: value for key, value in table.items() if key in kind.model_fields or key not in SHARED_KEYS})
+
+
+AnyScorer = Annotated[SerializeAsAny[Scorer], WrapValidator(_of_its_kind)]
+
+
+def _among(answer: str, targets: Iterable[str], rules: Rulebook) -> bool:
+    return rules.plain(answer) in map(rules.plain, targets)
+
+
+class Exact(Scorer):
+    kind: Literal["exact"] = "exact"
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        return _among(text, data["targets"], rules) or _among(rules.read_text(text).value, data["targets"], rules), None
+
+
+class Contains(Scorer):
+    kind: Literal["contains"] = "contains"
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        return any(rules.mentions(text, target) for target in data["targets"]), None
+
+
+class Choice(Scorer):
+    kind: Literal["choice"] = "choice"
+    choices: list[str] | str = ["A", "B", "C", "D"]
+    """The options, or the item's field that lists them."""
+
+    def data(self, item: Item) -> dict[str, Any]:
+        listed = item.fields.get(self.choices) if isinstance(self.choices, str) else self.choices
+        options = listed.split("|") if isinstance(listed, str) else listed if isinstance(listed, list) else []
+        return super().data(item) | {"choices": [str(option).strip() for option in options if str(option).strip()]}
+
+    def target_fault(self, target: str, data: Data, rules: Rulebook) -> str | None:
+        known = _among(target, data["choices"], rules)
+        return None if known else f"is not among the choices {data['choices']}. Set score.choices."
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        answer = rules.read_choice(text, data["choices"])
+        return answer and (_among(answer.value, data["targets"], rules), answer.value)
+
+
+class Number(Scorer):
+    kind: Literal["number"] = "number"
+    tolerance: Annotated[float, Field(ge=0)] = 0
+    """The largest difference that counts as right."""
+
+    def target_fault(self, target: str, data: Data, rules: Rulebook) -> str | None:
+        return "is not a number. Give the number alone." if rules.as_number(target) is None else None
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        if (answer := rules.read_number(text)) is None:
+            return None
+        gap = min(abs(answer.value - (rules.as_number(target) or 0)) for target in data["targets"])
+        return gap <= Fraction(repr(self.tolerance)), float(answer.value)
+
+
+class Regex(Scorer):
+    needs = None
+    kind: Literal["regex"] = "regex"
+    pattern: Pattern
+    """Its first group, or else its whole match, is the answer."""
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        if not data.get("targets"):
+            return re.search(self.pattern, text) is not None, None
+        if not (found := list(re.finditer(self.pattern, text))):
+            return None
+        answer = found[-1][1 if found[-1].re.groups else 0] or ""
+        return _among(answer, data["targets"], rules), answer
+
+
+class JsonField(Scorer):
+    kind: Literal["json"] = "json"
+    field: str | None = None
+    """The dotted path of the answer."""
+
+    def data(self, item: Item) -> dict[str, Any]:
+        return {"target": item.fields.get(self.target or "")}
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        try:
+            answer = rules.read_json(text)
+            for step in self.field.split(".") if self.field else ():
+                answer = answer[int(step) if isinstance(answer, list) else step]
+        except (ValueError, LookupError, TypeError):
+            return None
+        return _equal_json(answer, data["target"], rules), json.dumps(answer)[:200]
+
+
+def _equal_json(answer: Any, target: Any, rules: Rulebook) -> bool:
+    if isinstance(answer, dict | list):
+        try:
+            return bool(answer == (json.loads(target) if isinstance(target, str) else target))
+        except (ValueError, RecursionError):
+            return False
+    # A table's cells are text, so 7 matches "7.0", and true matches "TRUE".
+    spelled, wanted = (one if isinstance(one, str) else json.dumps(one) for one in (answer, target))
+    number = None if isinstance(answer, str) else rules.as_number(spelled)
+    return _among(spelled, [wanted], rules) or (number is not None and number == rules.as_number(wanted))
+
+
+class Value(Scorer):
+    needs: ClassVar[str | None] = None
+    graded = True
+    kind: Literal["value", "judge"] = "value"
+
+    def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
+        grade = rules.read_grade(text, *self.range)
+        return (float(grade.value), None) if grade and self.range[0] <= float(grade.value) <= self.range[1] else None
+
+
+class Judge(Value):
+    needs = "seat"
+    kind: Literal["judge"] = "judge"
+    prompt: str
+    """A template that sees `reply` and the item's fields, and never the arm."""
+
+
+class Python(Scorer):
+    needs, graded = None, True
+    kind: Literal["python"] = "python"
+    function: str
+    """As "file.py:name". It is called with the reply's text and the item's fields."""
+
+    def reader(self, study: "Study") -> Callable[[Unit, str], Record]:
+        function = study.materials.code(self.function)
+
+        def read(unit: Unit, text: str) -> Record:
+            if (value := function(text, study.items[unit.item].fields)) is None:
+                return Record(text, failure="no readable answer")
+            if not math.isfinite(value := float(value)):
+                raise ValueError(f"{self.function} gave {value}")
+            return Record(text, value)
+
+        return read

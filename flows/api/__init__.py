@@ -1,0 +1,1 @@
+"""The public functions. Each gives what its command prints with `--json`."""

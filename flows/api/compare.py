@@ -1,0 +1,113 @@
+"""A paired test between runs that other tools made."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+from equipoise.adapter import Section
+from equipoise.errors import InputError, suggest
+from equipoise.files import write_json
+from equipoise.measure import Measure
+from equipoise.spec import Contrast
+from equipoise.tasks.analysis.contrasts import Comparison, merged_flags, run_contrasts
+from equipoise.tasks.analysis.frames import frame_of
+from equipoise.tasks.analysis.results import RESULTS_FORMAT, as_json, cells_of, total_units
+from equipoise.tasks.analysis.wording import headline
+from equipoise.tasks.compare.pairing import STAGE, accounts, by_arm, paired_rows
+from equipoise.tasks.compare.readers import Columns, read_source
+from equipoise.tasks.report.write import Dossier, write_report
+
+UNREGISTERED = "This comparison was not registered in advance: its test was chosen with the results in hand."
+_ACCOUNTS = {
+    "missing": "lacks {} items that another arm has",
+    "errored": "has {} samples with an error or no score",
+    "repeated": "has {} repeated items, whose scores are averaged",
+}
+
+
+def compare(
+    *files: str | Path,
+    item: str = "item",
+    arm: str = "arm",
+    score: str | None = None,
+    cluster: str | None = None,
+    control: str | None = None,
+    better: Literal["higher", "lower"] = "higher",
+    alpha: float = 0.05,
+    output: str | Path = "comparison",
+) -> dict[str, Any]:
+    """Test each arm against the control, two-sided and under Holm. `worse` names those that are significantly so."""
+    if not files or not 0 < alpha < 1:
+        raise InputError("compare needs a file, and an alpha between 0 and 1.")
+    sources = [read_source(Path(file), Columns(item, arm, score, cluster)) for file in files]
+    arms = by_arm(sources)
+    by_file = dict(zip(map(str, files), arms, strict=True)) if len(files) == len(arms) else {}
+    control = next(iter(arms)) if control is None else control if control in arms else by_file.get(control, control)
+    if control not in arms:
+        raise InputError(f'--control: there is no arm "{control}". {suggest(control, arms)}')
+    if apart := [name for name, samples in arms.items() if not samples.keys() & arms[control].keys()]:
+        raise InputError(f"The arms {apart[0]} and {control} share no item. Compare runs over the same items.")
+    rows = paired_rows(arms)
+    frame, known = frame_of(rows), [row.score for row in rows if row.score is not None]
+    measure = Measure("score", (0, 1) if all(0 <= one <= 1 for one in known) else None, better)
+    shared: dict[str, Any] = {"control": control, "alpha": alpha, "family": "arms" if len(arms) > 2 else None}
+    contrasts = run_contrasts(
+        [
+            # An arm's name is another tool's, and need not keep to our rule for names.
+            Comparison(
+                Contrast.model_construct(name=name, treatment=name, **shared),
+                frame,
+                [name],
+                [control],
+                ordered=False,
+                measure=measure,
+            )
+            for name in arms
+            if name != control
+        ]
+    )
+    if uncomputed := [one["name"] for one in contrasts if one["p"] is None]:
+        raise InputError(f"No item has a score in both {uncomputed[0]} and {control}. Check those runs for errors.")
+    table, cells = accounts(arms), list(cells_of({STAGE: rows}))
+    flags = [
+        f"{one['arm']} {text.format(one[name])}." for one in table for name, text in _ACCOUNTS.items() if one[name]
+    ]
+    report = Path(output) / "report.html"
+    results: dict[str, Any] = as_json(
+        {
+            "format": RESULTS_FORMAT,
+            "study": "comparison",
+            "run": None,
+            "status": "complete",
+            "registered": False,
+            "label": "not registered",
+            "question": f"Does any arm differ from {control}, on {sources[0].metric}?",
+            "headline": headline(contrasts),
+            "worse": [
+                one["name"]
+                for one in contrasts
+                if one["significant"] and ((one["estimate"] or 0) < 0) == (better == "higher")
+            ],
+            "flags": [UNREGISTERED, *flags, *merged_flags(contrasts)],
+            "units": total_units(cells),
+            "retried": None,
+            "spend_usd": None,
+            "contrasts": contrasts,
+            "cells": cells,
+            "reasons": [],
+            "rules": [],
+            "limits": [],
+            "report": str(report),
+            "files": list(map(str, files)),
+            "adapter": {
+                "name": "compare",
+                "figures": {"arms": table},
+                "sections": [asdict(Section("Pairing", table=table))],
+            },
+        }
+    )
+    if (earlier := report.with_name("lock.json")).exists():
+        raise InputError(f"{earlier.parent}: this folder holds a registered run. Give another, with --output.")
+    write_json(report.with_name("results.json"), results)
+    write_report(Dossier(results, {STAGE: rows}, prompt_of=lambda row: row.data.get("question") or ""), report)
+    return results

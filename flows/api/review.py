@@ -1,0 +1,187 @@
+"""The steps that work on stored runs, and send nothing."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from equipoise.errors import InputError
+from equipoise.files import write_json, write_whole
+from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
+from equipoise.ledger import events
+from equipoise.ledger.database import Ledger
+from equipoise.ledger.run import Run, copy_run
+from equipoise.records import Json, Results
+from equipoise.study import STUDY_FILE, load_study, study_folder
+from equipoise.tasks.analysis.results import total_units
+from equipoise.tasks.analysis.stored import differences, rescored, results_of, stored_results
+from equipoise.tasks.errata import make_erratum
+from equipoise.tasks.freeze import changes
+from equipoise.tasks.report.write import run_dossier, write_report
+
+
+def look_early(run: Run, how: str, unblind: bool) -> bool:
+    """Whether scores by arm may be shown. Looking before the grid is sealed is recorded."""
+    if run.kind != "run" or run.last(events.Sealed):
+        return True
+    if unblind:
+        run.note(events.Looked, how=how, pending=total_units(run.cells())["pending"])
+    return unblind
+
+
+def _finished(run: Run) -> Results:
+    if (results := stored_results(run)) is None:
+        raise InputError(f"Run {run.label} has not finished, so it has no results. `equipoise run` resumes it.")
+    return results
+
+
+def verify(folder: str | Path, *, run: int | str | None = None, run_code: bool = False) -> Json:
+    """Recompute a finished run's results from the stored bytes. This needs no key and no network.
+
+    The study's own Python is run only with `run_code`, for the independent check of its own adapter.
+    """
+    with stored_run(folder, run) as (found, source):
+        _finished(found)
+        return {"study": found.study, "run": found.number, **verify_stored(found, source, run_code=run_code)}
+
+
+def report(folder: str | Path, *, run: int | str | None = None) -> Json:
+    """Write a finished run's report again, from its stored results."""
+    with stored_run(folder, run) as (found, source):
+        _finished(found)
+        reissue(found, source)
+        return dict(summary_of(found, source))
+
+
+def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool = False) -> Json:
+    """Score the stored replies anew, and analyse them as the study now says.
+
+    If the design is unchanged this gives the stored results, with any `differences` that the newest rulebook finds.
+    Otherwise the analysis is labelled exploratory, and is kept beside the registered one.
+    """
+    study = load_study(folder)
+    with stored_run(folder, run) as (found, source):
+        if not look_early(found, "analyze", unblind):
+            return dict(summary_of(found, source))
+        planned = {stage["name"] for stage in found.lock["stages"] if found.is_planned(stage["name"])}
+        if study.stage().name not in planned:
+            raise InputError(f"Run {found.label} has not reached its scored stage. `equipoise run` resumes it.")
+        stored, changed = stored_results(found), list(changes(study, found))
+        rows = rescored(study, found)
+        then, now = found.rulebook.number, study.rulebook.number
+        newer = [f"This analysis uses rulebook {now}. The run was made under rulebook {then}."] if then != now else []
+        if stored and not changed:
+            fresh = results_of(study, found, rows, stored["label"])
+            summary = summary_of(found, source)
+            summary["flags"] = [*newer, *summary["flags"]]
+            return {**summary, "differences": list(differences(stored, fresh)), "analysis_rulebook": fresh["rulebook"]}
+        results = results_of(study, found, rows, "exploratory")
+        place = f"runs/{found.label}/exploratory-{len(found.events(events.Explored)) + 1}"
+        results["report"] = page = f"{place}/report.html"
+        results |= {"changes": changed, "exploratory": True}
+        results["flags"] += [*newer, *(f"Changed since the freeze: {change}" for change in changed[:10])]
+        if stored is None:
+            results["flags"].insert(0, f"The run has not finished: {results['units']['pending']:,} units are pending.")
+            results["status"] = "stopped"
+        found.note(events.Explored, report=page, changes=changed)
+        write_json(source / place / "results.json", results)
+        write_report(run_dossier(found, results, None, rows), source / page)
+        return dict(results)
+
+
+def erratum(
+    folder: str | Path,
+    *,
+    fault: str,
+    effect: str,
+    figures: Mapping[str, Any] | None = None,
+    statements: Mapping[str, str] | None = None,
+    needs_new_calls: str | None = None,
+    rerun: Sequence[str] = (),
+    from_analysis: bool = False,
+    run: int | str | None = None,
+) -> Json:
+    """Add a numbered, dated correction to a finished run, whose results stay as they are.
+
+    `figures` maps a place in results.json, such as "contrasts[0].p", to its replacement, or to None where
+    `needs_new_calls` says why there is none. `statements` maps a false statement to its correction. `rerun`
+    names arms whose re-run is to be priced. `from_analysis` takes the figures that today's code gives.
+    """
+    figures = dict(figures or {})
+    if from_analysis:
+        analysis = analyze(folder, run=run)
+        with stored_run(folder, run) as (found, _):
+            found_now = analysis.get("differences") or differences(_finished(found), analysis)
+            figures = {
+                one["figure"]: one["now"]
+                for one in found_now
+                if re.match(r"contrasts|cells|units|adapter|status", one["figure"])
+            } | figures
+    with stored_run(folder, run) as (found, source):
+        number = len(found.events(events.Erratum)) + 1
+        entry = make_erratum(_finished(found), number, fault, effect, figures, statements or {}, needs_new_calls, rerun)
+        # The report as it stood is kept, since a finished run's files are never rewritten.
+        for issued in found.folder(source).glob("report.*"):
+            write_whole(issued.with_name(f"before-erratum-{number}{issued.suffix}"), issued.read_bytes())
+        found.note(events.Erratum, **entry)
+        reissue(found, source)
+        return {**found.events(events.Erratum)[-1], "report": f"runs/{found.label}/report.html"}
+
+
+def export_run(folder: str | Path, target: str | Path, *, run: int | str | None = None) -> Json:
+    """Copy a finished run, from either kind of ledger, to a new folder that `verify` accepts."""
+    target = Path(target)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target}: this is not an empty folder. Choose a new one.")
+    with stored_run(folder, run) as (found, _), Ledger(target / "runs" / "ledger.sqlite") as ledger:
+        _finished(found)
+        copy_run(found, ledger)
+        for name, content in found.materials().items():
+            if "://" not in name and (target / name).resolve().is_relative_to(target.resolve()):
+                write_whole(target / name, content)
+        write_json(found.folder(target) / "lock.json", found.lock)
+    return report(target) | {"folder": str(target)}
+
+
+def history(folder: str | Path) -> Json:
+    """Each finished run's contrasts, attrition and served models, as a table and as runs/history.html."""
+    from equipoise.tasks.report.history import write_history
+
+    source = study_folder(folder)
+    with stored_runs(source) as runs:
+        return write_history([run for run in runs if run.kind == "run"], source)
+
+
+def power(
+    folder: str | Path,
+    *,
+    contrast: str | None = None,
+    rate: float | None = None,
+    effects: Sequence[float] = (),
+    items: Sequence[int] = (),
+    draws: Sequence[int] = (),
+    pilot: bool = False,
+    correlation: float | None = None,
+    attrition: float | None = None,
+    simulations: int = 200,
+) -> Json:
+    """Simulate a registered contrast: its power against effect, items and draws, with the cost of each.
+
+    The control's `rate` of right answers is assumed, or with `pilot`, scores are like the latest pilot's.
+    """
+    from equipoise.tasks.power import Assumptions, power_table
+
+    study = load_study(folder)
+    if not study.spec.contrasts:
+        raise InputError(f"{STUDY_FILE}: contrasts: power needs one. Add a [[contrasts]] table.")
+    rows = None
+    if pilot:
+        with stored_runs(study.folder) as runs:
+            pilots = [run for run in runs if run.kind == "pilot" and run.last(events.Finished)]
+            if not pilots:
+                raise InputError(f"{folder}: there is no finished pilot. Run one with: equipoise pilot {folder}")
+            rows = {stage.name: pilots[-1].rows(stage.name) for stage in study.stages}
+    assumed = Assumptions(rate, correlation, attrition)
+    return power_table(
+        study, contrast, assumed, rows, effects=effects, items=items, draws=draws, simulations=simulations
+    )

@@ -1,0 +1,198 @@
+"""The functions that lead up to a run, and make it.
+
+Imports stand inside the functions so that no step pays for another's: Prefect alone takes over a second.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from equipoise.errors import InputError, Stopped, suggest
+from equipoise.records import Json
+
+if TYPE_CHECKING:
+    from equipoise.flows.runtime.drive import Work
+    from equipoise.study import Study
+    from equipoise.tasks.job import Control
+
+TEMPLATES = ("prompt", "text-arms", "chess", "rerolls", "lora-gate", "pipeline")
+
+
+def init(template: str, folder: str | Path) -> Json:
+    """Lay out a ready study in a folder. No file that is there is overwritten."""
+    from importlib.resources import files
+
+    from equipoise.files import write_json, write_whole
+    from equipoise.study import study_schema
+
+    if template not in TEMPLATES:
+        raise InputError(f'There is no template "{template}". {suggest(template, TEMPLATES)}')
+    source, target = Path(str(files("equipoise.experiments") / template.replace("-", "_"))), Path(folder)
+    names = [path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()]
+    names = [name for name in names if not {"runs", "__pycache__"} & set(name.parts)]
+    if taken := [name for name in names if (target / name).exists()]:
+        raise InputError(f"{target / taken[0]}: this file is already there. Choose another folder.")
+    try:
+        for name in names:
+            write_whole(target / name, (source / name).read_bytes())
+        write_json(target / "study.schema.json", study_schema(template.replace("-", "_")))
+    except OSError as error:
+        raise InputError(f"{target}: {error.strerror}. Choose another folder.") from None
+    return {"template": template, "folder": str(target), "files": [name.as_posix() for name in names]}
+
+
+def preflight(folder: str | Path, *, flow: bool = False) -> Json:
+    """Render, check and price a study, with no network. With `flow`, do it as a local Prefect flow."""
+    from equipoise.study import load_study
+    from equipoise.tasks.preflight.verdict import preflight_study
+
+    study = load_study(folder)
+    if flow:
+        from equipoise.flows.protocol import check_study
+
+        return _drive("preflight", study, lambda steps: check_study(study, steps))
+    if not (study.folder / "runs" / "ledger.sqlite").exists():  # A PostgreSQL ledger would need the network.
+        return dict(preflight_study(study).verdict)
+    from equipoise.flows.runs import freeze_checks
+
+    return dict(preflight_study(study, more=freeze_checks(study)).verdict)
+
+
+def freeze(folder: str | Path, *, new: bool = False, reason: str = "") -> Json:
+    """Write the lock of the study's next run, and send nothing."""
+    from equipoise.flows.runs import study_ledger
+    from equipoise.study import load_study
+    from equipoise.tasks.freeze import freeze_next, open_run
+    from equipoise.tasks.preflight.verdict import preflight_study
+
+    study = load_study(folder)
+    with (
+        study_ledger(study.folder, study.spec.dispatch.ledger) as ledger,
+        ledger.hold_study(study.spec.name) as free,
+    ):
+        if not free:
+            raise InputError(f"{folder}: another process is running this study. Wait for it to end.")
+        if (run := open_run(study, ledger, new=new, reason=reason)) is None:
+            run = freeze_next(study, ledger, preflight_study(study).verdict, reason)
+    lock = {
+        "lock": f"runs/{run.label}/lock.json",
+        "frozen_at": run.lock["frozen_at"],
+        "digests": run.lock["digests"],
+    }
+    return {"study": study.spec.name, "run": run.number, **lock}
+
+
+def run(folder: str | Path, *, new: bool = False, reason: str = "", control: "Control | None" = None) -> Json:
+    """Take a study from its file to a verified report. Given again, it resumes.
+
+    A run that stops early is no error: its `status` is "stopped", and `reasons` says why. `control` is the command
+    line's way to follow and stop it.
+    """
+    from equipoise.flows.protocol import run_study
+    from equipoise.flows.runs import reissue, stored_runs, summary_of
+    from equipoise.ledger import events
+    from equipoise.study import load_study
+    from equipoise.tasks.dispatch.seats import read_keys
+    from equipoise.tasks.freeze import open_run
+
+    study = load_study(folder)
+    # What needs no sending needs no Prefect: a changed design, a finished run, a missing key.
+    with stored_runs(study.folder) as runs:
+        current = open_run(study, runs[0].ledger, new=new, reason=reason) if runs else None
+        if current and current.last(events.Finished):
+            reissue(current, study.folder, only_if_missing=True)
+            return dict(summary_of(current, study.folder))
+    if not study.spec.dispatch.work_pool:
+        read_keys(study, None)
+    work = partial(run_study, study, new=new, reason=reason)
+    return _until_stopped("run", study, work, control, new=new, reason=reason)
+
+
+def pilot(folder: str | Path, *, blocks: int = 8, local: bool | str = False, control: "Control | None" = None) -> Json:
+    """Run a few blocks on each seat, apart from the registered runs. `local` is True, or a local model's name."""
+    from equipoise.flows.protocol import run_apart
+    from equipoise.flows.runs import LOCAL_MODEL, pilot_study
+    from equipoise.study import load_study
+
+    model = LOCAL_MODEL if local is True else local or None
+    study = pilot_study(load_study(folder), blocks, model)
+    return _until_stopped("pilot", study, partial(run_apart, study, kind="pilot"), control, blocks=blocks, local=model)
+
+
+def critique(folder: str | Path, *, seats: Sequence[str] = (), answers: Mapping[str, str] | None = None) -> Json:
+    """Send the design to the critics. Or, with `answers`, record what each finding changed and send nothing."""
+    from equipoise.flows.protocol import run_apart
+    from equipoise.flows.runs import study_ledger
+    from equipoise.ledger.run import list_runs
+    from equipoise.study import load_study
+    from equipoise.tasks.critic import critique_study, critiques, record_answers
+
+    study = load_study(folder)
+    if answers is None:
+        asking = critique_study(study, seats)
+        _drive("critique", asking, partial(run_apart, asking, kind="critique"), seats=list(asking.spec.seats))
+    with study_ledger(study.folder, study.spec.dispatch.ledger) as ledger:
+        runs = list_runs(ledger, study.spec.name, "critique")
+        record_answers(runs, answers or {})
+        return critiques(runs)
+
+
+def _drive(title: str, study: "Study", work: "Work", control: "Control | None" = None, **parameters: object) -> Json:
+    from equipoise.flows.runtime.server import silence_telemetry
+
+    silence_telemetry()
+    from equipoise.flows.runtime.drive import LocalFlow
+    from equipoise.tasks.job import Control
+
+    return LocalFlow(title, study, work, control or Control(), **parameters).drive()
+
+
+def _until_stopped(kind: str, study: "Study", work: "Work", control: "Control | None", **parameters: object) -> Json:
+    from equipoise.flows.runs import stopped_summary
+
+    try:
+        return _drive(kind, study, work, control, **parameters)
+    except Stopped as stop:
+        return dict(stopped_summary(study.folder, kind, stop))
+
+
+def status(folder: str | Path, *, run: int | str | None = None) -> Json:
+    """How far a run is, with its attrition log, and its results once it has finished."""
+    from equipoise.flows.runs import stored_run, summary_of
+
+    with stored_run(folder, run) as (found, source):
+        return dict(summary_of(found, source))
+
+
+def export(
+    folder: str | Path,
+    *,
+    table: Literal["units", "attempts"] = "units",
+    format: Literal["csv", "jsonl", "parquet"] = "csv",
+    output: str | Path | None = None,
+    run: int | str | None = None,
+    unblind: bool = False,
+) -> Mapping[str, Any]:
+    """Write a table to `output`, or to standard output. An unfinished run's scores are withheld unless `unblind`."""
+    from equipoise.flows.api.review import look_early
+    from equipoise.flows.runs import stored_run
+    from equipoise.tasks.report.export import COLUMNS, attempt_records, unit_records, write_table
+
+    if table not in COLUMNS or format not in ("csv", "jsonl", "parquet"):
+        raise InputError('The table must be "units" or "attempts", and the format "csv", "jsonl" or "parquet".')
+    with stored_run(folder, run) as (found, _):
+        blind = not look_early(found, "export", unblind)
+        records = (unit_records if table == "units" else attempt_records)(found, blind=blind)
+        if output is None:
+            if not hasattr(sys.stdout, "buffer"):
+                raise InputError("Standard output takes no bytes here. Give `output` a path.")
+            write_table(records, COLUMNS[table], format, sys.stdout.buffer)
+        else:
+            try:
+                with Path(output).open("wb") as target:
+                    write_table(records, COLUMNS[table], format, target)
+            except OSError as error:
+                raise InputError(f"{output}: {error.strerror}. Choose another place.") from None
+    return {"table": table, "format": format, "output": output and str(output), "blind": blind}

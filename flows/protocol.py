@@ -1,0 +1,156 @@
+"""The way of a study, written once. It knows nothing of Prefect: the flows and the tests both run this file."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
+
+from equipoise.adapter import Stage
+from equipoise.errors import InputError, Stopped
+from equipoise.flows.runs import study_ledger, summary_of, verify_stored
+from equipoise.ledger import events
+from equipoise.ledger.database import Ledger, LedgerFault
+from equipoise.ledger.journal import open_slices
+from equipoise.ledger.run import Kind, Run
+from equipoise.records import Results, Verdict
+from equipoise.study import Study
+from equipoise.tasks.analysis.stored import finish
+from equipoise.tasks.dispatch.plan import plan_stage
+from equipoise.tasks.dispatch.seats import read_keys, ready_seats
+from equipoise.tasks.dispatch.slices import compute_stage, send_stage
+from equipoise.tasks.freeze import freeze_next, freeze_study, note_resume, open_run
+from equipoise.tasks.job import Control, Job
+from equipoise.tasks.preflight.verdict import Preflight, preflight_study
+from equipoise.tasks.report.write import write_run_report
+
+R = TypeVar("R")
+
+
+class Steps:
+    """Carries out each step plainly. `PrefectSteps` makes a task of each, and shows what comes of it."""
+
+    def __init__(self, control: Control) -> None:
+        self.control = control
+
+    def do(self, step: str, work: Callable[[], R], subject: str = "") -> R:
+        return work()
+
+    def preflight(self, study: Study, *, pilot: bool = False) -> Preflight:
+        return preflight_study(study, pilot=pilot)
+
+    def resumable(self, study: Study, ledger: Ledger, new: bool, reason: str) -> Run | None:
+        return open_run(study, ledger, new=new, reason=reason)
+
+    def began(self, run: Run) -> None:
+        pass
+
+    async def approve(self, verdict: Verdict) -> bool:
+        return self.control.approve is not None and self.control.approve(verdict)
+
+    async def secrets(self, study: Study) -> Mapping[str, str]:
+        return {}
+
+    async def dispatch(self, job: Job, stage: Stage) -> None:
+        await send_stage(job, stage)
+
+    def publish(self, job: Job) -> None:
+        pass
+
+    def say(self, text: str) -> None:
+        self.control.on_message(text)
+
+
+async def run_study(study: Study, steps: Steps, *, new: bool = False, reason: str = "") -> Results:
+    """Take a study from its file to a verified report, resuming where it stopped."""
+    async with _alone(study, steps) as ledger:
+        job = _frozen(study, steps, ledger, new, reason)
+        steps.began(job.run)
+        await _approval(job, steps)
+        return await carry_out(job, steps)
+
+
+async def carry_out(job: Job, steps: Steps) -> Results:
+    study, run = job.study, job.run
+    try:
+        if run.last(events.Sealed) is None:
+            await send_all(job, steps)
+        steps.do("analyse", lambda: finish(study, run))
+        verification = steps.do("verify", lambda: verify_stored(run, study.folder, run_code=True))
+        steps.do("report", lambda: write_run_report(run, study.folder, verification))
+    except Stopped as stop:
+        if not isinstance(stop, LedgerFault):
+            run.note(events.Stopped, reason=str(stop))
+            steps.publish(job)
+        raise
+    steps.publish(job)
+    return summary_of(run, study.folder)
+
+
+async def send_all(job: Job, steps: Steps) -> None:
+    """Render each stage from those before it, and then do what it owes."""
+    note_resume(job.study, job.run)
+    on_workers = job.study.spec.dispatch.work_pool is not None
+    async with ready_seats(job, None if on_workers else await steps.secrets(job.study)):
+        for stage in job.study.stages:
+            if not job.run.is_planned(stage.name):
+                steps.do("render", partial(plan_stage, job, stage), stage.name)
+            if not open_slices(job.run, stage.name):
+                continue
+            if stage.compute:
+                steps.do("check", partial(compute_stage, job, stage), stage.name)
+            else:
+                await steps.dispatch(job, stage)
+
+
+async def check_study(study: Study, steps: Steps) -> Verdict:
+    return steps.preflight(study).verdict
+
+
+async def run_apart(study: Study, steps: Steps, kind: Kind) -> Results:
+    """Make a pilot or a critique, apart from the registered runs. A critique has no scores to analyse."""
+    async with _alone(study, steps) as ledger:
+        verdict, requests = steps.preflight(study, pilot=True)
+        job = Job(study, freeze_study(study, ledger, verdict, kind), steps.control, requests)
+        if kind == "pilot":
+            return await carry_out(job, steps)
+        await send_all(job, steps)
+        return {}
+
+
+def _frozen(study: Study, steps: Steps, ledger: Ledger, new: bool, reason: str) -> Job:
+    if run := steps.resumable(study, ledger, new, reason):
+        return Job(study, run, steps.control)
+    verdict, requests = steps.preflight(study)
+    return Job(study, freeze_next(study, ledger, verdict, reason), steps.control, requests)
+
+
+async def _approval(job: Job, steps: Steps) -> None:
+    run = job.run
+    if job.study.spec.dispatch.approval and not (run.has_calls or run.last(events.Approved)):
+        if not await steps.approve(run.lock["preflight"]):
+            raise Stopped("The price was not approved, so nothing was sent.")
+        run.note(events.Approved)
+
+
+@asynccontextmanager
+async def _alone(study: Study, steps: Steps) -> AsyncIterator[Ledger]:
+    """The study's ledger, once no other process is running the study."""
+    if not study.spec.dispatch.work_pool:
+        read_keys(study, None)
+    with study_ledger(study.folder, study.spec.dispatch.ledger) as ledger:
+        if study.spec.dispatch.work_pool and ledger.path:
+            raise InputError(
+                'study.toml: dispatch.work_pool: workers need a shared ledger. Set ledger = "postgresql://..."'
+            )
+        told = False
+        while not steps.control.stop.is_set():
+            with ledger.hold_study(study.spec.name) as free:
+                if free:
+                    yield ledger
+                    return
+            if not told:
+                steps.say("Another process is running this study. Waiting for it.")
+                told = True
+            await asyncio.sleep(0.5)
+        raise Stopped("Stopped on request.")

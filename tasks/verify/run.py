@@ -1,0 +1,30 @@
+"""Recomputes a run's results from its stored bytes, sharing only the rulebook's readers with what made them."""
+
+from pathlib import Path
+
+from equipoise.ledger.database import Ledger
+from equipoise.records import Verification
+from equipoise.tasks.verify.check import IndependentCheck
+from equipoise.tasks.verify.figures import check_figures
+from equipoise.tasks.verify.frozen import check_lock, check_plan, check_seal, read_results
+from equipoise.tasks.verify.queries import Queries
+from equipoise.tasks.verify.tally import Tally
+from equipoise.tasks.verify.walk import Walk
+
+
+def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentCheck | None) -> Verification:
+    """Check a finished run, whose `folder` holds results.json and lock.json. A damaged store is a mismatch."""
+    tally, queries = Tally(), Queries(ledger, run_id)
+    with tally.reading("the ledger"):
+        stored = queries.stored()
+        with tally.reading("lock.json"):
+            check_lock(tally, queries, stored, folder)
+        results = read_results(tally, queries, folder)
+        walk = Walk(tally, stored, checks)
+        walk.through(queries)
+        check_seal(tally, queries, walk)
+        check_plan(tally, queries, stored, walk)
+        if results is not None:
+            with tally.reading("results.json"):
+                check_figures(tally, stored, checks, results, queries.heading() | walk.bills.figures())
+    return tally.verdict()

@@ -1,0 +1,49 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from equipoise.records import Json
+from equipoise.rulebooks import Rulebook
+from equipoise.spec import Seat
+from equipoise.tasks.wire.format import Server, WireFormat
+from equipoise.tasks.wire.quirks import PENALTIES, gpt_5_refusals
+from equipoise.tasks.wire.requests import function_of, messages_of
+from equipoise.tasks.wire.values import finished, tool_call
+from equipoise.units import Prompt, Reply
+
+
+class Responses(WireFormat):
+    name, address, path = "openai-responses", "https://api.openai.com/v1", "/responses"
+    known = Server(
+        name,
+        "max_output_tokens",
+        renamed={"reasoning_effort": "reasoning.effort"},
+        refused=("seed", "stop", "top_k", "min_p", *PENALTIES, "reasoning_tokens"),
+        highest_temperature=2,
+    )
+
+    def build(self, seat: Seat, prompt: Prompt) -> Json:
+        body: Json = {"input": messages_of(prompt), "store": False}
+        if prompt.tools:
+            body["tools"] = [{"type": "function", **function_of(tool), "strict": False} for tool in prompt.tools]
+        if prompt.require_tool:
+            body["tool_choice"] = {"type": "function", "name": prompt.require_tool}
+        if prompt.schema:
+            schema = {"type": "json_schema", "name": "answer", "strict": True, "schema": prompt.schema}
+            body["text"] = {"format": schema}
+        return body
+
+    def parse(self, body: Json, rules: Rulebook) -> Reply | str:
+        output, finish = body["output"], rules.finish("status", str(body.get("status") or ""))
+        parts = [part for one in output if one["type"] == "message" for part in one["content"]]
+        calls = [tool_call(one["name"], one.get("arguments")) for one in output if one["type"] == "function_call"]
+        filtered = (body.get("incomplete_details") or {}).get("reason") == "content_filter"
+        refusals = [part["refusal"] for part in parts if part["type"] == "refusal"]
+        if not output and finish == "ok":
+            return "null_content"
+        text = "".join([part["text"] for part in parts if part["type"] == "output_text"] or refusals)
+        return finished(text, calls, "refusal" if filtered else finish, refused=bool(refusals))
+
+    def refusals(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+        return gpt_5_refusals(seat, params)
