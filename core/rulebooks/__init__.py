@@ -1,11 +1,11 @@
 """A run is read, analysed and verified under the rulebook that its lock names. A released one is never changed."""
 
-from equipoise.rulebooks import one
+from equipoise.rulebooks import one, two
 from equipoise.rulebooks.rulebook import Answer, Rulebook
 
 __all__ = ["RULEBOOKS", "Answer", "Rulebook", "newest"]
 
-RULEBOOKS = {book.number: book for book in [one.RULEBOOK]}
+RULEBOOKS = {book.number: book for book in [one.RULEBOOK, two.RULEBOOK]}
 
 
 def newest() -> Rulebook:
