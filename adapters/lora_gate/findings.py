@@ -7,10 +7,10 @@ from fractions import Fraction
 from equipoise.adapter import Findings
 from equipoise.adapters.lora_gate import axes
 from equipoise.adapters.lora_gate.audits import record_defects
-from equipoise.adapters.lora_gate.axes import Json
 from equipoise.adapters.lora_gate.decision import Candidate, Decision, decide
 from equipoise.adapters.lora_gate.inputs import Inputs
 from equipoise.adapters.lora_gate.sections import sections
+from equipoise.records import Json
 from equipoise.units import Outcome, Row
 
 

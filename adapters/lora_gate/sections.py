@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from equipoise.adapter import Plot, Section
 from equipoise.adapters.lora_gate.audits import NO_PHRASES, describe_curve, record_defects
-from equipoise.adapters.lora_gate.axes import MEASURES, Json
+from equipoise.adapters.lora_gate.axes import MEASURES
 from equipoise.adapters.lora_gate.decision import AXES, Candidate, Decision
 from equipoise.adapters.lora_gate.inputs import Inputs
+from equipoise.records import Json
 
 _VERDICTS = {True: "pass", False: "fail", None: "not evaluated"}
 _RULE = (

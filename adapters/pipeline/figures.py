@@ -8,12 +8,12 @@ from math import comb, fsum
 import numpy as np
 
 from equipoise.adapters.pipeline.products import FATES, products, rejected
+from equipoise.records import Json
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import SCORE
 from equipoise.units import Outcome, Row, Rows
 
 PERMUTATIONS = 999
-from equipoise.records import Json
 
 
 def pipeline_figures(study: Study, rows: Rows) -> Json:

@@ -6,8 +6,9 @@ from itertools import product
 
 from equipoise.adapter import Findings, Plot, Section
 from equipoise.adapters.rerolls.cases import ANSWER, BASELINES, HELPED, HURT, RANDOM, REWRITE
-from equipoise.adapters.rerolls.figures import APART, Json, Measures
+from equipoise.adapters.rerolls.figures import APART, Measures
 from equipoise.adapters.rerolls.options import Options
+from equipoise.records import Json
 from equipoise.study import Study
 from equipoise.tasks.render.rerolls import FIRST, reroll_names
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from equipoise.adapter import Findings, Plot, Section
-from equipoise.adapters.text_arms.figures import Json
+from equipoise.records import Json
 from equipoise.tasks.analysis.wording import interval_text, number, p_text
 
 

@@ -60,8 +60,8 @@ class Walk:
         self._compute()
 
     def _unit(self, columns: UnitRow, arms: dict[str, str]) -> Row:
-        unit, stage, item, cluster, code, variant, seat, stratum, draw, position, data, *call = columns
-        request, content, outcome, score, _, record = call
+        unit, stage, item, cluster, code, variant, seat, stratum, draw, position, data = columns[:11]
+        request, content, outcome, score, _, record = columns[11:]
         sent = request or sha256().hexdigest()
         self.unit_digests[stage] += sha256(f"{unit} {seat} {sent} {data}".encode()).digest()
         if outcome is not None:
