@@ -1,8 +1,5 @@
 """Equipoise, lm-eval and Inspect AI against one loopback provider, in one run."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
@@ -13,24 +10,17 @@ from benchmarks.harness import (
     Measured,
     laboratory,
     measure,
+    peer_python,
     provider,
     report,
     write_items,
     write_study,
 )
 
-PEERS = {"lm_eval": ["lm-eval[api]==0.4.13"], "inspect": ["inspect-ai==0.3.298", "openai"]}
-
 
 def peer(name: str, folder: Path, url: str, calls: int) -> Measured:
-    """Each peer has an environment of its own, and a small run first, so that its caches are warm."""
-    environment, uv = HERE.parent / ".tools" / name, os.environ.get("UV", "uv")
-    if not environment.exists():
-        subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, environment], check=True)
-    subprocess.run(
-        [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", environment, *PEERS[name]], check=True
-    )
-    command = [environment / "bin" / "python", "-P", HERE / "peers" / f"run_{name}.py", url]
+    """A small run comes first, so that the peer's caches are warm."""
+    command = [peer_python(name), "-P", HERE / "peers" / f"run_{name}.py", url]
     measure(command, write_items(folder / f"{name}-warm", 10), url, 10)
     return measure(command, write_items(folder / name, calls), url, calls)
 

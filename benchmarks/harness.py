@@ -20,6 +20,11 @@ from equipoise.flows.runtime.server import own_server
 
 HERE = Path(__file__).parent
 EQUIPOISE = [sys.executable, "-P", "-m", "equipoise.cli"]
+PEERS = {
+    "lm_eval": ["lm-eval[api]==0.4.13"],
+    "inspect": ["inspect-ai==0.3.298", "openai"],
+    "readers": ["lm-eval==0.4.13", "math-verify==0.9.0"],
+}
 STUDY = """
 name = "{name}"
 [items]
@@ -57,6 +62,17 @@ class Measured:
     span_s: float
     """From the first request to the last reply, by the provider's log."""
     throttled: int
+
+
+def peer_python(name: str) -> Path:
+    """The interpreter of a peer's own environment, which is installed on first use."""
+    environment, uv = HERE.parent / ".tools" / name, os.environ.get("UV", "uv")
+    if not environment.exists():
+        subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, environment], check=True)
+    subprocess.run(
+        [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", environment, *PEERS[name]], check=True
+    )
+    return environment / "bin" / "python"
 
 
 @contextmanager

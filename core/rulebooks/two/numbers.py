@@ -1,0 +1,232 @@
+"""Decides which of a reply's numbers is its answer."""
+
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import groupby
+from typing import NamedTuple
+
+from equipoise.rulebooks.rulebook import Answer
+from equipoise.rulebooks.two.fields import named_parts
+from equipoise.rulebooks.two.marks import (
+    ANSWER_NAMES,
+    CONCLUDES,
+    Mark,
+    declines,
+    follows,
+    hedged,
+    in_bold,
+    listed,
+    marks,
+)
+from equipoise.rulebooks.two.numerals import number_words, numerals
+from equipoise.rulebooks.two.text import LETTER, Mention, Prose, stands, within
+
+_NAMES_NEXT = re.compile(
+    rf"(?i)(?:\b(?:step|part|case|figure|table|question|problem|option|method|stage|equation) \(?"
+    rf"|[{LETTER}]-|[#∠]|[a-z]\^\{{?-?)$"
+)
+_LINE_START = re.compile(r"(?:^|\n)[ #]*\(?$")
+_NUMBERS_A_LINE = re.compile(r"[.)](?: \S| ?\n+(?=\D))")
+_SETS_THE_SCENE = re.compile(
+    r"(?i)(?:\b(?:than(?: or equal to)?|at least|at most|above|below|over|under|in|on"
+    r"|(?<!ed )(?<!s )at|for|from|after|before|since"
+    r"|during|within|per|every|each|all|the|these|those|his|her|their|out of|year|nearest|between|across|among"
+    r"|rounded to|rounding to)|[<>≤≥]) \$?$"
+)
+_DESCRIBES = re.compile(rf"(?:st|nd|rd|th)\b|-[{LETTER}]| (?:decimal|significant)")
+_OPERATOR_NEXT = re.compile(
+    r"(?:[%°)$]| ?[a-z]{1,12}(?:/[a-z]{1,12})?){0,2} ?(?:[+×÷]|(?:times|plus|minus|divided by) \$?\d|[-/] ?[$(]?\d)"
+)
+_OPERATOR_LAST = re.compile(
+    r"(?:[×÷]|[^\s{$*:] ?(?<!is )\+|[\d)%°] ?[-/]|[a-z] [-/]|\d (?:times|plus|minus|divided by)) ?[($]*$"
+)
+_EQUALS = re.compile(r"(?:[=≈]|\bequals?(?: to)?)[ $]*(?:\\boxed\{)?$")
+_IS = re.compile(
+    r"(?i)(?:\b(?:is|are|was|were|be|total of|get|gives|leaves|leaving)|[:是为])"
+    r"(?: (?:about|approximately|around|roughly|exactly|only|just|also|still|therefore|a total of))* ?[$(]?$"
+)
+_REASON = re.compile(
+    r"(?i)\b(?:because|since|as|when|if|which|that|who|given|assuming|whereas|while|with"
+    r"|to(?= [a-z]))\b|[(;—]| - |(?<=[a-z]): "
+)
+_CHECKS = re.compile(r"(?i)[\s(]*(?:check|to (?:check|verify)|verif|note\b|for example|for instance|let me know)")
+_SUMS_UP = re.compile(r"(?: [a-z]+){0,2} (?:left|remaining|in total|in all|altogether)\.")
+_ITEM = re.compile(r"(?<=\n) ?(?:[-•|]|\d)|(?<=\n) \S|(?<=\n\d\.) ")
+_STEP = re.compile(r"\n(?:[2-9]|\d\d)[.)] ")
+_EXPLAINS = re.compile(r"(?i)\s*(?:this is because|that is because|because|explanation|here's|here is)")
+_NEXT_STEP = re.compile(r"(?i)\s*(?:first|initially|originally|then|next|now|after(?:wards?)?|later|finally)\b")
+_CORRECTS = re.compile(r"(?i)\b(?:wait|actually|correction|on second thought)\b")
+
+
+class Statement(NamedTuple):
+    """A sentence, and the number that it states."""
+
+    mention: Mention
+    start: int
+    end: int
+    alone: bool
+    """The sentence states no other number."""
+    bold: bool
+    computed: bool
+    concludes: bool
+
+
+def read_number(text: str) -> Answer[Fraction] | None:
+    """The number that a reply gives as its answer."""
+    parts = named_parts(text, ANSWER_NAMES)
+    mention, marked = _Reading(parts[-1] if parts else text).answer()
+    return None if mention is None or mention.value is None else Answer(mention.value, marked or bool(parts))
+
+
+class _Reading:
+    def __init__(self, reply: str) -> None:
+        self.prose = prose = Prose(reply)
+        self.text = prose.text
+        words = number_words(prose)
+        self.words = set(words)
+        found = sorted(numerals(prose) + words, key=lambda one: one.start)
+        self.found = [one for one in found if stands(self.text, one.start, one.end) and not self._is_name(one)]
+
+    def answer(self) -> tuple[Mention | None, bool]:
+        """The answer, and whether the reply marks it."""
+        for mark in marks(self.prose):
+            inside = within(self.found, mark.start, mark.end)
+            if inside and (mark.boxed or follows(self.prose, mark.start, inside[0])):
+                return self._stated_first(mark, inside), True
+            if declines(self.prose, mark):
+                later = self._statements(within(self.found, mark.start, len(self.text)))
+                return next((one.mention for one in reversed(later) if one.concludes), None), False
+            statements = self._statements(inside)
+            # A label before several sentences with numbers heads the working, and marks none of them.
+            if len(statements) == 1 and not self.text[mark.start : statements[0].start].strip("$ \n"):
+                return statements[0].mention, True
+        return self._unlabelled()
+
+    def _stated_first(self, mark: Mark, inside: Sequence[Mention]) -> Mention | None:
+        """The first number after a mark, or the result of the sum that it starts."""
+        inside = within(inside, mark.start, self.prose.sentence(inside[0].start)[1])
+        first = inside[0]
+        if mark.boxed or self._is_operand(first) or self.text[first.end : first.end + 2].strip() in ("=", "≈"):
+            results = [one for one in inside if self._is_result(one)]
+            # An exact value outranks the approximation that follows it.
+            exact = (
+                first.value is not None and not self._is_operand(first) and "=" not in self.text[mark.start : mark.end]
+            )
+            if results and not exact:
+                return results[0]
+        several = (
+            mark.boxed
+            and len({one.value for one in inside}) > 1
+            and not re.search("[(≈]", self.text[first.end : mark.end])
+        )
+        return None if several or self._is_operand(first) or hedged(self.prose, inside) else first
+
+    def _unlabelled(self) -> tuple[Mention | None, bool]:
+        statements = self._statements(self.found)
+        if not statements:
+            values = {one.value for one in self.found}
+            return self.found[0] if len(values) == 1 and not self._is_operand(self.found[0]) else None, False
+        first, last = statements[0], statements[-1]
+        bold = [one for one in statements if one.bold]
+        closing = next((one for one in reversed(statements) if one.concludes), None)
+        if bold:
+            if first.bold and self._answers_first(statements):
+                return first.mention, True
+            chosen = bold[-1]
+            if closing and closing.start > chosen.start:
+                return closing.mention, closing.mention.value == chosen.mention.value
+            return chosen.mention, True
+        if self._answers_first(statements):
+            return first.mention, True
+        return (closing if closing and self._only_comment_follows(closing, statements) else last).mention, False
+
+    def _only_comment_follows(self, closing: Statement, statements: Sequence[Statement]) -> bool:
+        """Whether any later statements are in other paragraphs, and are no further steps of the working."""
+        later = [one for one in statements if one.start > closing.start]
+        if not later:
+            return True
+        set_apart = "\n\n" in self.text[closing.end - 1 : later[0].start + 1]
+        return set_apart and not any(one.computed for one in later) and not _STEP.search(self.text, closing.end - 1)
+
+    def _answers_first(self, statements: Sequence[Statement]) -> bool:
+        """Whether the first statement is the answer and the rest explains it, rather than builds on it."""
+        first, rest = statements[0], statements[1:]
+        if not rest:
+            return first.alone or first.bold
+        worked_before = any(map(self._is_operand, within(self.found, 0, first.start)))
+        if worked_before or _CORRECTS.search(self.text, first.end):
+            return False
+        outcomes = [one for one in rest if one.computed or one.concludes]
+        if outcomes and outcomes[-1].mention.value == first.mention.value:
+            return first.bold or self._only_comment_follows(outcomes[-1], statements)
+        set_apart = "\n\n" in self.text[first.mention.end : rest[0].mention.start]
+        if first.bold:
+            return not any(one.bold for one in outcomes) and (
+                not outcomes or (set_apart and not self._is_used(first.mention))
+            )
+        if len(self.text[: first.end].strip(" \n.$%")) <= first.mention.end - first.mention.start:
+            return True
+        if not first.alone or first.computed or outcomes or self._is_step_by_step(statements):
+            return False
+        itemised = all(_ITEM.match(self.text, one.start) for one in rest)
+        return set_apart or itemised or bool(_EXPLAINS.match(self.text, first.end))
+
+    def _is_step_by_step(self, statements: Sequence[Statement]) -> bool:
+        """Whether the reply works forward: by words such as "then", or by one sentence to each paragraph."""
+        if any(_NEXT_STEP.match(self.text, one.start) for one in (statements[0], statements[-1])):
+            return True
+        paragraphs = self.text.split("\n\n")
+        one_each = len(paragraphs) == len(statements) and not any(re.search(r"\n|\. ", one) for one in paragraphs)
+        return one_each and not _EXPLAINS.match(self.text, statements[0].end)
+
+    def _is_used(self, mention: Mention) -> bool:
+        """Whether later working takes this number up."""
+        later = within(self.found, mention.end, len(self.text))
+        return any(one.value == mention.value and self._is_operand(one) for one in later)
+
+    def _statements(self, found: Sequence[Mention]) -> list[Statement]:
+        bold, in_lists = set(in_bold(self.prose, found)), listed(self.prose, found)
+        statements = []
+        for (start, end), members in groupby(found, lambda one: self.prose.sentence(one.start)):
+            main = [one for one in members if one in bold or not (one in in_lists or self._is_aside(one))]
+            main = [one for one in main if one not in self.words or one in bold] or main
+            if main and not _CHECKS.match(self.text, start) and self.text[end - 1] != "?":
+                stated = next((one for one in reversed(main) if one in bold), None) or self._stated(main)
+                concludes = bool(
+                    CONCLUDES.search(self.text, start, stated.start) or _SUMS_UP.match(self.text, stated.end)
+                )
+                alone = len({one.value for one in main}) == 1
+                statements.append(
+                    Statement(stated, start, end, alone, stated in bold, self._is_result(stated), concludes)
+                )
+        # Small counts in words are everywhere in prose, so they yield to digits.
+        return [one for one in statements if one.mention not in self.words or one.bold or one.concludes] or statements
+
+    def _stated(self, main: Sequence[Mention]) -> Mention:
+        """The number that a sentence is about: that of its conclusion, and of its main clause."""
+        turns = list(CONCLUDES.finditer(self.text, main[0].end, main[-1].start))
+        main = within(main, turns[-1].end(), len(self.text)) if turns else main
+        opens_with_reason = _REASON.match(self.text[self.prose.sentence(main[0].start)[0] : main[0].start].lstrip())
+        reason = _REASON.search(self.text, main[0].end, main[-1].start)
+        if reason and not opens_with_reason and not any(map(self._is_result, main)):
+            main = within(main, 0, reason.start())
+        return ([one for one in main if self._is_result(one) or self.prose.before(one.start, _IS)] or main)[-1]
+
+    def _is_name(self, one: Mention) -> bool:
+        """As in "Step 2", "GPT-4" and a numbered list."""
+        numbers_a_line = _NUMBERS_A_LINE.match(self.text, one.end) and self.prose.before(one.start, _LINE_START, 9)
+        if numbers_a_line and one.start == 0:
+            return one.value == 1 and bool(re.search(r"\n2[.)]\s", self.text))
+        return bool(numbers_a_line or self.prose.before(one.start, _NAMES_NEXT, 12))
+
+    def _is_aside(self, one: Mention) -> bool:
+        """As in "more than 50", "in 2019" and "the 5-inch mark", or a term of a sum."""
+        scene = self.prose.before(one.start, _SETS_THE_SCENE, 20) or _DESCRIBES.match(self.text, one.end)
+        return bool(scene) or self._is_operand(one)
+
+    def _is_operand(self, one: Mention) -> bool:
+        return bool(_OPERATOR_NEXT.match(self.text, one.end) or self.prose.before(one.start, _OPERATOR_LAST, 16))
+
+    def _is_result(self, one: Mention) -> bool:
+        return bool(self.prose.before(one.start, _EQUALS, 20)) and not self._is_operand(one)

@@ -1,0 +1,129 @@
+"""Finds the numbers in a text, each whole or not at all."""
+
+import re
+from fractions import Fraction
+
+from text_to_num import alpha2digit
+
+from equipoise.rulebooks.two.text import LETTER, Mention, Prose
+
+LONGEST = 100
+"""The most characters of a number, and the largest power of ten."""
+
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES |= {"lakh": 10**5, "crore": 10**7, "千": 10**3, "万": 10**4, "萬": 10**4, "만": 10**4, "亿": 10**8, "億": 10**8}
+_MONEY_SCALES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "bn": 10**9}
+_DIGITS = (
+    rf"(?:[1-9]\d{{0,2}}(?:(?:,\d{{3}})++|(?:,\d\d){{1,8}},\d{{3}}|(?:'\d{{3}})++"
+    rf"|(?: \d{{3}}(?![\d/]|-[{LETTER}]))++)(?!\d)"
+    r"|\d++)(?:\.\d++)?|\.\d++"
+)
+_PART = r" ?(?:\{ ?-? ?[\d.,]{1,40} ?\}|\d)"
+_GROUP = r" ?(?:\{(?:[^{}\n]|\{[^{}\n]{0,60}\}){0,60}\}|\([^()\n]{0,60}\)|[\d.]{0,40}\d)"
+_START = rf"(?<![{LETTER}\d_])(?<![{LETTER}\d]\.)"
+_SIGN = r"(?P<sign>(?<![)%°}-])(?<![\d)%°] )-(?: (?=\\frac))?)?(?P<money>[$€£¥₹] ?)?(?P<late_sign>(?<=[$€£¥₹])-)?"
+_LATEX_FRACTION = rf"(?:(?P<units>\d++) ?)?\\frac(?P<over>{_PART})(?P<under>{_PART})"
+_MIXED = r"(?P<mixed>\d++)(?: and |[ -])(?P<proper>\d{1,2}/\d{1,3})(?![\d/])"
+_EXPONENT = r"(?:[-+]?\d++|\{[-+]?\d++\}|\([-+]?\d++\))"
+_DECIMAL = (
+    rf"(?P<digits>{_DIGITS})(?:(?:[eE]| ?× ?10 ?\^ ?)(?P<tens>{_EXPONENT})|\^(?P<power>{_EXPONENT})"
+    r"| ?/ ?(?P<divisor>\d++(?:,\d{3})*+(?:\.\d++)?))?"
+)
+_SCALE = (
+    rf"(?P<scale>(?: ?(?i:{'|'.join(_SCALES)})(?![{LETTER}])){{1,3}})?"
+    rf"(?(money)(?P<money_scale>(?:{'|'.join(_MONEY_SCALES)})\b)?)"
+)
+_FORMULA = rf"(?P<formula>\\(?:frac|binom)(?:{_GROUP}){{2}}|(?:\\sqrt(?:\[\d\])?|√){_GROUP})"
+_NUMBER = re.compile(
+    rf"(?=[-$€£¥₹.\d\\√])(?:{_START}{_SIGN}(?:{_LATEX_FRACTION}|{_MIXED}|{_DECIMAL}){_SCALE}|{_FORMULA})"
+)
+# What makes a number a part of something else: a root, a power, a variable, a time, a date or a decimal comma.
+_GOES_ON = re.compile(
+    r" ?(?:\\(?:sqrt|pi|frac|overline|dot|bar|pm|ln|log|sin|cos|tan)|[√π±^]|pi\b|sqrt\b)"
+    r"|[.,:/]?\d|\.\\|[A-Za-z]_|[abeiknrtxyzKMB]\b|/[a-z]\b(?<![smhgl])|\(\d|!(?= ?[=}$])|\.\.\.\d"
+    r"| and a (?:half|third|quarter)"
+)
+_CONTINUES = re.compile(
+    r"(?:\d[.,:/]|[\^_][{(]?-?|(?:π|\\pi) ?/ ?|\b[a-z]/|\b(?:log|ln|sin|cos|tan|sqrt)[ ({]{0,2}"
+    r"|(?:±|\\pm|\\overline\{) ?)$"
+)
+_WORD = (
+    r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|million|billion)\b"
+)
+_WORDS = re.compile(rf"(?i)\b(?P<sign>(?:minus|negative) )?(?P<words>{_WORD}(?:(?:[ -]| and | point ){_WORD}){{0,20}})")
+_PART_IN_WORDS = re.compile(
+    r"(?i)[ -](?:and an? )?(?:hal[fv]|third|quarter|(?:four|fif|six|seven|eigh|nin|ten)th|dozen)"
+)
+_BEFORE_PRONOUN = re.compile(r"(?i)\b(?:this|that|the|which|no|any|each|every|another|some|an?)(?: \w+)? $")
+_AFTER_PRONOUN = re.compile(r"(?i) (?:of|can|could|might|may|must|would|should|another|moment|way)\b|'s")
+_SIGN_IN_WORDS = re.compile(r"(?i)(?:\bnegative|(?:^|:|\bis) ?minus) $")
+
+
+def numerals(prose: Prose) -> list[Mention]:
+    """The numbers that are written in digits."""
+    found = []
+    for one in _NUMBER.finditer(prose.text):
+        start, end = one.span()
+        partial = _GOES_ON.match(prose.text, end) or prose.before(start, _CONTINUES, 10)
+        value = None if partial else _value(one)
+        if value and prose.before(start, _SIGN_IN_WORDS, 12):
+            value = -abs(value)
+        found.append(Mention(start, end, value))
+    return found
+
+
+def number_words(prose: Prose) -> list[Mention]:
+    """The numbers that are written in English words. "This one" is a pronoun, and "2 million" is a numeral."""
+    found = []
+    for one in _WORDS.finditer(prose.text):
+        (start, end), words = one.span(), one["words"].lower()
+        if words == "one" and (_AFTER_PRONOUN.match(prose.text, end) or _is_pronoun(prose, start)):
+            continue
+        if prose.text[max(start - 2, 0) : start].strip().isdigit() and words.split()[0] in _SCALES:
+            continue
+        digits = alpha2digit(words, "en", 0)
+        readable = re.fullmatch(r"\d+(?:\.\d+)?", digits) and not _PART_IN_WORDS.match(prose.text, end)
+        found.append(Mention(start, end, Fraction(digits) * (-1 if one["sign"] else 1) if readable else None))
+    return found
+
+
+def _is_pronoun(prose: Prose, start: int) -> bool:
+    found = prose.before(start, _BEFORE_PRONOUN)
+    return bool(found and not found[0].endswith((" is ", " was ", " has ")))
+
+
+def as_number(text: str) -> Fraction | None:
+    """The value of a text that is one number and nothing else."""
+    text = Prose(text).text.removesuffix("%").removeprefix("+").strip()
+    found = _NUMBER.fullmatch(text.strip("$ ") if text.endswith("$") else text)
+    return _value(found) if found else None
+
+
+def _value(found: re.Match[str]) -> Fraction | None:
+    if found["formula"] or len(found[0]) > LONGEST:
+        return None
+    try:
+        value = _magnitude(found)
+    except (ValueError, ZeroDivisionError):
+        return None
+    for scale in re.findall("|".join(_SCALES), (found["scale"] or "").lower()):
+        value *= _SCALES[scale]
+    value *= _MONEY_SCALES.get(found["money_scale"], 1)
+    if abs(value) > 10 ** (2 * LONGEST):  # It has to fit in a float.
+        return None
+    return -value if "-" in (found["sign"] or found["late_sign"] or "") else value
+
+
+def _magnitude(found: re.Match[str]) -> Fraction:
+    def part(name: str, default: str = "0") -> Fraction:
+        return Fraction(re.sub(r"[ ,'{}()]", "", found[name] or default))
+
+    if found["over"]:
+        return part("units") + part("over") / part("under")
+    if found["mixed"]:
+        return part("mixed") + part("proper")
+    tens, power = int(part("tens")), int(part("power", "1"))
+    if max(abs(tens), abs(power)) > LONGEST:
+        raise ValueError("too large")
+    return part("digits") ** power * Fraction(10) ** tens / part("divisor", "1")

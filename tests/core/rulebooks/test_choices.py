@@ -1,0 +1,121 @@
+"""The right readings here are model-labelled."""
+
+from equipoise.rulebooks.two.choices import read_choice
+
+
+def misread(cases, options="ABCDEFGHIJ"):
+    found = {text: (answer := read_choice(text, list(options))) and answer.value for text in cases}
+    return {text: found[text] for text in cases if found[text] != cases[text]}
+
+
+def test_what_a_reply_marks_outranks_its_other_options():
+    replies = [
+        "b",
+        "(B)",
+        "Answer: Definitely B",
+        "**Answer:** (b)",
+        "A is close.\nanswer: b",
+        "A or C? Answer: _B_",
+        "A or C? ANSWER: $B$",
+        "A or C?\n**Final Answer**\nB",
+        r"A fails. \boxed{\text{B}}",
+        r"A fails. $\boxed{\textbf{(B) } x = 12}$",
+        r"A fails. The answer is \(\mathrm{B}\).",
+        "Answer: B\nSo $\\boxed{E = mc^2}$.",
+        "A is long. [[B]]",
+        '{"answer": "B) Paris", "why": "A is wrong"}',
+        '{"choice": "b", "runner_up": "C"}',
+        '{"reasoning": "The answer is A?\nNo, \\alpha is small.", "answer": ["B"]}',
+        "<ANSWER>(B)</ANSWER> since C is slow",
+        "The answer is A. Wait. The answer is B, because C is too small.",
+        "The answer is B which is better than C",
+        "The answer is B, A is too slow.",
+        "The answer is B and A is a trap.",
+        "The answer is not A, it is B.",
+        "The answer is B. If it were wet, the answer would be C.",
+        "The correct option is B. Option A is tempting.",
+        "The best choice is (B); choice C ignores friction.",
+        "Answer: B\n\nAnswer A is too slow. Answer C is too dear.",
+        "It is not A. I choose B.",
+        "A and C are slow. I'd go with B.",
+        "Option A is slow. Option B is correct. Option C is dear.",
+        "A) slow\nB) fast ✓\nC) dear",
+        "**A)** slow\n**B)** fast\n**C)** dear\n\nThe fastest is **B**.",
+        "A is slow and C is dear.\n\nB",
+        "B. Paris is larger than option C.",
+        "B\n\nA is slow, and C is dear.",
+        "A is wrong, so B.",
+        "A is slow and C is dear, so B.",
+        "A good guess would be (B).",
+        "I think B fits.",
+        "I would say B.",
+        "A和C都不对,答案是B。",
+        "故选B",
+        "正解はBです。",
+    ]
+    assert misread(dict.fromkeys(replies, "B")) == {}
+
+
+def test_units_symbols_and_words_are_no_choice():
+    replies = [
+        *("It boils at 100°C.", "About 70 °F.", r"At $40^\circ C$ it melts.", r"At 40^{\circ}\text{C}.", "It is 40℃."),
+        *("The current is 5 A.", "It stores 3 J.", "We use F = ma.", r"\(E = mc^2\) applies.", "$$\nF = G m\n$$"),
+        *(
+            "P(A) is small.",
+            "Use C++ or C#.",
+            "Take vitamin D.",
+            "Washington, D.C. is far.",
+            "E. coli grows.",
+            "B-cells divide.",
+        ),
+        *(
+            "N/A",
+            "Answer: N/A",
+            "It is I/O bound.",
+            "I cannot tell.",
+            "I'm unsure.",
+            "A hard one.",
+            "It is a guess.",
+            "∠A is acute.",
+        ),
+        *("The answer is a matter of taste.", "Definitely Bad", "See the Q&A."),
+    ]
+    assert misread(dict.fromkeys(replies)) == {}
+    assert misread({f"{text} So (H).": "H" for text in replies}) == {}
+
+
+def test_a_reply_that_does_not_choose_has_no_choice():
+    replies = [
+        *("The answer is A or B.", "Answer: A, C", "Answer: (A) and (C)", "Answer: B/C", "A) one\nB) two", "Not B."),
+        *("B is close. Answer: none of these", '{"reasoning": "Maybe B", "answer": ""}', "A and C both fit.", ""),
+    ]
+    assert misread(dict.fromkeys(replies)) == {}
+
+
+def test_the_article_and_the_pronoun_can_still_be_chosen():
+    cases = {
+        "The answer is A because it fits.": "A",
+        "Answer: I": "I",
+        "Answer: A car is wrong, so C": "C",
+        "answer: a": "A",
+    }
+    assert misread(cases) == {}
+
+
+def test_options_in_words():
+    cases = {
+        "Yes, there is no doubt.": "yes",
+        "No. Some say yes.": "no",
+        "There is no way to tell.": None,
+        "yes or no": None,
+    }
+    assert misread(cases, ["yes", "no"]) == {}
+    cases = {"Ana Lee did": "Ana Lee", "Bo had a motive, but the murderer is **Ana**.": "Ana", "Bo and Ana met.": None}
+    assert misread(cases, ["Ana", "Ana Lee", "Bo"]) == {}
+    assert misread({"Answer: None of these": "None of these", "It is 1.5": "1.5"}, ["1", "1.5", "None of these"]) == {}
+    assert misread({"这是正面的": "正面"}, ["正面", "负面"]) == {}
+
+
+def test_a_guess_is_told_from_a_marked_answer():
+    replies = ["B", "Answer: B", "I choose B.", "B. It is fast.", "Something about B appeals."]
+    assert [read_choice(text, "ABCD").marked for text in replies] == [True, True, True, True, False]

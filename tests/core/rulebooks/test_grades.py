@@ -1,0 +1,102 @@
+"""The right readings here are model-labelled."""
+
+from fractions import Fraction
+
+from equipoise.rulebooks.two.grades import read_grade
+
+
+def misread(cases, low, high):
+    found = {text: (answer := read_grade(text, low, high)) and answer.value for text in cases}
+    return {text: found[text] for text in cases if found[text] != cases[text]}
+
+
+def test_the_grade_is_told_from_the_scale_and_from_counts():
+    replies = [
+        *(
+            "4",
+            "4.",
+            "4/5",
+            "4 out of 5",
+            "4 of 5",
+            "**4**",
+            "Four",
+            "4 - good, with 1 slip",
+            "4. It misses 1 point.",
+            "[[4]]",
+        ),
+        '{"reason": "It has 2 slips. Score: 3 would be harsh", "rating": "4/5"}',
+        '{"evaluation": {"score": 4, "errors": 1}}',
+        '{"clarity": {"score": 2}, "overall_score": 4}',
+        '{"helpfulness": 4, "why": "1 slip"}',
+        "<score>4</score> It has 2 slips.",
+        "Feedback: 2 slips. [RESULT] 4",
+        "Score (1-5): 4",
+        "Score (out of 5): 4",
+        "Score [1–5]: 4",
+        "**Score:** 4/5\n\nIt covers 2 of 3 themes.",
+        "## Rating\n4\n\nIt has 2 slips.",
+        "On a scale of 1 to 5, I give it a 4.",
+        "On a scale from 1 (poor) to 5 (great), this is a 4.",
+        "I would rate this response a 4 out of 5, for its 2 slips.",
+        "I rate it 4 stars. It has 2 slips.",
+        "It deserves a 4. To get a 5 it needs sources.",
+        "Score: 4. A score of 5 would need sources.",
+        "Score: 4 (1 = poor, 5 = great)",
+        "Clarity: 5\nAccuracy: 3\nOverall: 4",
+        "Clarity score: 5\nAccuracy score: 3\nScore: 4",
+        "Score: 3\nOn reflection that is harsh.\nFinal score: 4",
+        "1. It is clear.\n2. It is right.\n3. It is long.\n\nRating: 4",
+        "The reply says that the answer is 2, which is right. Grade: 4",
+        "It has 2 slips.\n\n4",
+        'In the format "Rating: [[5]]": Rating: [[4]]',
+        "评分:4分",
+    ]
+    assert misread(dict.fromkeys(replies, 4), 1, 5) == {}
+    assert misread({"Rating: [[8.5]]": 8.5, "Score: 10/10": 10, "Score: 1/10": 1, "Score: 4/5": None}, 1, 10) == {}
+    assert misread({"Score: 85%": 85, "85/100": 85}, 0, 100) == {}
+    assert misread({"Score: -1": -1}, -2, 2) == {}
+
+
+def test_doubt_gives_no_grade():
+    replies = [
+        *("Score: 3 or 4", "Score: 3-4", "Between 3 and 4.", "Score: 7", "Score: 0", "Score: N/A. It has 2 parts.", ""),
+        *("Clarity: 5\nAccuracy: 3", "Score: 2\nScore: 4", "[[2]] for one and [[4]] for the other", "Score: 1e999"),
+        *("It makes 3 claims.", "I cannot rate this on a 1-5 scale.", "1. It is clear.\n2. It is long.", "Yes"),
+        *("I can't grade reply 2.", "Error 4: the reply is missing", "That is a hard one.", "Score: 7\nClarity: 3"),
+        '{"score": null, "reason": "Only 1 line"}',
+        '{"clarity": 5, "accuracy": 3}',
+        '{"clarity": {"score": 5}, "accuracy": {"score": 3}}',
+    ]
+    assert misread(dict.fromkeys(replies), 1, 5) == {}
+
+
+def test_yes_or_no_is_a_grade_from_0_to_1():
+    cases = {
+        "Yes": 1,
+        "no.": 0,
+        "Yes, it has no errors.": 1,
+        "No, it misses 1 of the points.": 0,
+        "**No** - it says 1.": 0,
+        "It names the right city.\nVerdict: correct": 1,
+        "Verdict: INCORRECT": 0,
+        "GRADE: PASS": 1,
+        '{"correct": false, "reason": "1 slip"}': 0,
+        '{"verdict": "yes"}': 1,
+        "Answer: 1": 1,
+        "0 (no)": 0,
+        "Score: 0.75": Fraction(3, 4),
+        "The reply is incorrect.": 0,
+        "The reply is correct.": 1,
+        "It is partially correct.": None,
+        "No grade is possible.": None,
+        "Yes and no.": None,
+        "Yes/No": None,
+        "One cannot say.": None,
+        "It misses 1 of the points.": None,
+        "I can't tell whether it is correct.": None,
+    }
+    assert misread(cases, 0, 1) == {}
+
+
+def test_a_guess_is_told_from_a_marked_grade():
+    assert [read_grade(text, 1, 5).marked for text in ("4", "Score: 4", "Probably about 4.")] == [True, True, False]
