@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from equipoise.flows.api.compare import compare
     from equipoise.flows.api.review import analyze, erratum, history, power, report, verify
     from equipoise.flows.api.running import critique, export, freeze, init, pilot, preflight, run, status
+    from equipoise.readers import read_choice, read_grade, read_json, read_number, read_text
+    from equipoise.rulebooks import Answer
     from equipoise.study import Study, load_study
     from equipoise.tasks.verify.check import Expected, IndependentCheck
     from equipoise.units import Item, Message, Outcome, Prompt, Record, Reply, Row, Rows, Tool, Unit
@@ -18,6 +20,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Adapter",
+    "Answer",
     "Check",
     "CheckFailed",
     "EquipoiseError",
@@ -55,6 +58,11 @@ __all__ = [
     "pilot",
     "power",
     "preflight",
+    "read_choice",
+    "read_grade",
+    "read_json",
+    "read_number",
+    "read_text",
     "report",
     "run",
     "status",
@@ -63,8 +71,8 @@ __all__ = [
 ]
 
 # Each name is loaded on first use, so that importing the package loads neither Prefect nor numpy.
-_CLASSES = ("errors", "units", "adapter", "study", "tasks.verify.check")
-_STEPS = ("flows.api.running", "study", "flows.api.review", "flows.api.audit", "flows.api.compare")
+_CLASSES = ("errors", "units", "rulebooks", "adapter", "study", "tasks.verify.check")
+_STEPS = ("readers", "flows.api.running", "study", "flows.api.review", "flows.api.audit", "flows.api.compare")
 
 
 def __getattr__(name: str) -> Any:

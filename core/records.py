@@ -105,6 +105,16 @@ class ContrastResult(TypedDict, total=False):
     sentence: str
 
 
+class Guesses(TypedDict):
+    """Of an arm's answers that were read, how many the reply did not mark."""
+
+    stage: str
+    measure: str
+    arm: str
+    readings: int
+    guessed: int
+
+
 class Verification(TypedDict):
     verified: bool
     checked: int
@@ -131,6 +141,7 @@ class Results(TypedDict, total=False):
     spend_usd: float | None
     contrasts: list[ContrastResult]
     cells: list[Json]
+    guesses: list[Guesses]
     rules: list[Json]
     limits: list[str]
     adapter: Json

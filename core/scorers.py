@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from equipoise.study import Study
 
 Data = Mapping[str, Any]
-Scored = tuple[float, Any] | None
-"""A score and the answer that was read, or None for a reply with no readable answer."""
+Scored = tuple[float, Any] | tuple[float, Any, bool | None] | None
+"""A score, the answer that was read and optionally whether the reply marked it. None is no readable answer."""
+NO_ANSWER = "no readable answer"
 SHARED_KEYS = {"choices": [*"ABCD"], "tolerance": 0} | dict.fromkeys(["pattern", "field", "function", "prompt"])
 """Any kind accepts these, and the lock lists them for any kind, though each is used by one alone."""
 
@@ -75,8 +76,9 @@ class Scorer(Strict):
 
     def read(self, text: str, data: Data, rules: Rulebook) -> Record:
         if not text.strip() or (scored := self.score(text, data, rules)) is None:
-            return Record(text, failure="no readable answer")
-        return Record(text, float(scored[0]), {} if scored[1] is None else {"answer": scored[1]})
+            return Record(text, failure=NO_ANSWER)
+        fields = zip(("answer", "marked"), scored[1:], strict=False)
+        return Record(text, float(scored[0]), {name: value for name, value in fields if value is not None})
 
     def reader(self, study: "Study") -> Callable[[Unit, str], Record]:
         return lambda unit, text: self.read(text, unit.data, study.rulebook)
@@ -126,7 +128,7 @@ class Choice(Scorer):
 
     def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
         answer = rules.read_choice(text, data["choices"])
-        return answer and (_among(answer.value, data["targets"], rules), answer.value)
+        return answer and (_among(answer.value, data["targets"], rules), answer.value, answer.marked)
 
 
 class Number(Scorer):
@@ -141,7 +143,7 @@ class Number(Scorer):
         if (answer := rules.read_number(text)) is None:
             return None
         gap = min(abs(answer.value - (rules.as_number(target) or 0)) for target in data["targets"])
-        return gap <= Fraction(repr(self.tolerance)), float(answer.value)
+        return gap <= Fraction(repr(self.tolerance)), float(answer.value), answer.marked
 
 
 class Regex(Scorer):
@@ -196,7 +198,9 @@ class Value(Scorer):
 
     def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
         grade = rules.read_grade(text, *self.range)
-        return (float(grade.value), None) if grade and self.range[0] <= float(grade.value) <= self.range[1] else None
+        if grade is None or not self.range[0] <= float(grade.value) <= self.range[1]:
+            return None
+        return float(grade.value), None, grade.marked
 
 
 class Judge(Value):
@@ -217,7 +221,7 @@ class Python(Scorer):
 
         def read(unit: Unit, text: str) -> Record:
             if (value := function(text, study.items[unit.item].fields)) is None:
-                return Record(text, failure="no readable answer")
+                return Record(text, failure=NO_ANSWER)
             if not math.isfinite(value := float(value)):
                 raise ValueError(f"{self.function} gave {value}")
             return Record(text, value)

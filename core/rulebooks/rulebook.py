@@ -33,6 +33,8 @@ class Rulebook:
 
     visible: Callable[[str], str]
     """A reply without its reasoning."""
+    reasoning_phases: Sequence[str]
+    """The phases of a Responses message that are no part of the reply."""
     finish: Callable[[str, str], str]
     """Given the field that says why a reply ended, and its value: "ok", "cut_off", "refusal" or a failure's cause."""
     classify: Callable[[Any, int, bool], str]

@@ -14,6 +14,7 @@ from equipoise.records import Results
 from equipoise.study import Study
 from equipoise.tasks.analysis.contrasts import comparisons, merged_flags, run_contrasts
 from equipoise.tasks.analysis.frames import SCORE, graded
+from equipoise.tasks.analysis.guesses import guess_flags, guesses_of
 from equipoise.tasks.analysis.wording import headline, number
 from equipoise.units import Outcome, Row, Rows
 
@@ -50,7 +51,8 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
         findings.void
     )
     unreliable = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "unreliable"]
-    flags = merged_flags(contrasts)
+    guesses = guesses_of(rows)
+    flags = [*merged_flags(contrasts), *guess_flags(guesses)]
     if broken := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
         flags.insert(0, f"{len(broken):,} units are left out as harness errors. The first: {broken[0].reason}.")
     results: Results = as_json(
@@ -66,6 +68,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "units": units,
             "contrasts": contrasts,
             "cells": cells,
+            "guesses": guesses,
             "rules": rules,
             "limits": study.spec.rules.limits,
             "adapter": {"name": study.adapter.name, **added},

@@ -20,6 +20,7 @@ from equipoise.tasks.render.contracts import readable
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.browser import pick_blocks
 from equipoise.tasks.report.markdown import cell_text, columns_of, escape, markdown_of, printable
+from equipoise.tasks.report.measures import guesses_section
 from equipoise.units import Row, Rows
 
 Json = Mapping[str, Any]
@@ -140,6 +141,7 @@ def _findings(dossier: Dossier) -> Iterator[Section]:
 def _provenance(dossier: Dossier) -> Iterator[Section]:
     results = dossier.results
     yield parts.sensitivity_section(results)
+    yield guesses_section(results)
     yield Section("Dead calls", table=dossier.attrition)
     yield from parts.cost_sections(results, dossier.events)
     yield Section(

@@ -26,5 +26,7 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
         check_plan(tally, queries, stored, walk)
         if results is not None:
             with tally.reading("results.json"):
-                check_figures(tally, stored, checks, results, queries.heading() | walk.bills.figures())
+                known = queries.heading() | walk.bills.figures()
+                known |= {"guesses": guesses} if (guesses := walk.guesses()) or "guesses" in results else {}
+                check_figures(tally, stored, checks, results, known)
     return tally.verdict()

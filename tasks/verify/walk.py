@@ -1,7 +1,7 @@
 """One pass over a run's units, in which each attempt is read again and must lead to the stored outcome."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from hashlib import sha256
 from sys import intern
 from typing import Any
@@ -33,6 +33,7 @@ class Walk:
         self.bills = bills.Bills()
         self.grid, self.attempts = sha256(), sha256()
         self.unit_digests: dict[str, bytearray] = defaultdict(bytearray)
+        self._readings: dict[tuple[str, str, str], Counter[bool]] = defaultdict(Counter)
         self.seen = {"attempts": 0, "replies": 0, "outcomes": 0}
         self._tally, self._stored, self._checks = tally, stored, checks
         self._seats = {name: (seat["api"], bills.rates_of(seat)) for name, seat in stored.design["seats"].items()}
@@ -49,6 +50,7 @@ class Walk:
                 row = self._unit(unit, arms)
                 rows[row.stage].append(row)
                 self._history(row, unit, sendings)
+                self._count_guesses(row)
                 self._shrink(row)
             except Exception as error:
                 self._tally.unreadable(row or f"unit {unit.unit}", error)
@@ -182,6 +184,17 @@ class Walk:
             if (kept := row.fields.get(name)) != value and not agrees(kept, value):
                 self._tally.mismatch(row, f"its field {name} is {shown(kept)}, and {source} gives {shown(value)}")
         return "failed" if expected.failed else "scored"
+
+    def _count_guesses(self, row: Row) -> None:
+        for name, marked in row.fields.items():
+            if type(marked) is bool and f".{name}".endswith(".marked"):
+                self._readings[row.stage, name[: -len(".marked")] or "score", row.arm][marked] += 1
+
+    def guesses(self) -> list[dict[str, Any]]:
+        return [
+            {"stage": stage, "measure": measure, "arm": arm, "readings": counts.total(), "guessed": counts[False]}
+            for (stage, measure, arm), counts in sorted(self._readings.items())
+        ]
 
     def _shrink(self, row: Row) -> None:
         """Where no adapter's check will read a text, it only has to be told apart from the others."""

@@ -36,7 +36,8 @@ class Responses(WireFormat):
 
     def parse(self, body: Json, rules: Rulebook) -> Reply | str:
         output, finish = body["output"], rules.finish("status", str(body.get("status") or ""))
-        parts = [part for one in output if one["type"] == "message" for part in one["content"]]
+        said = [one for one in output if one["type"] == "message" and one.get("phase") not in rules.reasoning_phases]
+        parts = [part for one in said for part in one["content"]]
         calls = [tool_call(one["name"], one.get("arguments")) for one in output if one["type"] == "function_call"]
         filtered = (body.get("incomplete_details") or {}).get("reason") == "content_filter"
         refusals = [part["refusal"] for part in parts if part["type"] == "refusal"]

@@ -19,6 +19,7 @@ RULEBOOK = Rulebook(
     plain=answers.plain,
     mentions=answers.mentions,
     visible=replies.visible,
+    reasoning_phases=(),
     finish=replies.finish,
     classify=replies.classify,
     contrast_defaults={"level": 0.95},

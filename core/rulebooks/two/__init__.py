@@ -3,5 +3,19 @@
 from dataclasses import replace
 
 from equipoise.rulebooks import one
+from equipoise.rulebooks.two import choices, fields, grades, marks, numbers, numerals, reasoning, text
 
-RULEBOOK = replace(one.RULEBOOK, number=2)
+RULEBOOK = replace(
+    one.RULEBOOK,
+    number=2,
+    read_text=marks.read_text,
+    read_choice=choices.read_choice,
+    read_number=numbers.read_number,
+    read_grade=grades.read_grade,
+    read_json=fields.read_json,
+    as_number=numerals.as_number,
+    plain=text.plain,
+    mentions=text.mentions,
+    visible=reasoning.visible,
+    reasoning_phases=("commentary",),
+)
