@@ -151,6 +151,9 @@ def _numbers(kind: type) -> Any:
 @click.option("--items", multiple=True, callback=_numbers(int), help="Numbers of items, as 100,200.")
 @click.option("--draws", multiple=True, callback=_numbers(int), help="Numbers of draws, as 1,3.")
 @click.option("--correlation", type=float, help="Between an item's arms. 0.5 by default.")
+@click.option(
+    "--cluster-correlation", type=float, help="Between the differences of two items of one cluster. 0.5 by default."
+)
 @click.option("--attrition", type=float, help="The share of units that is dropped.")
 @click.option("--simulations", default=200, show_default=True)
 def power(folder: str, **options: Any) -> Shown:

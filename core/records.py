@@ -90,6 +90,7 @@ class ContrastResult(TypedDict, total=False):
     control_mean: float | None
     estimate: float | None
     interval: tuple[float | None, float | None]
+    interval_method: str | None
     inverted_interval: tuple[float | None, float | None] | None
     degenerate: bool
     p: float | None

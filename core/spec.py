@@ -214,6 +214,7 @@ class Contrast(Difference):
     alternative: Literal["two-sided", "greater", "less"] = "two-sided"
     alpha: Share = 0.05
     level: Share = 0.95
+    """Of the interval. By default it matches the test: 95% for a two-sided 5%, and 90% for a one-sided one."""
     family: str | None = None
     """Holm's adjustment runs within a family."""
     by: Literal["seat"] | None = None
@@ -227,6 +228,17 @@ class Contrast(Difference):
     exact_up_to: Annotated[int, Field(ge=0, le=32)] = 16
     samples: Annotated[int, Field(ge=99, le=1_000_000)] = 20_000
     replicates: Annotated[int, Field(ge=99, le=100_000)] = 2_000
+    interval: Literal["default", "bootstrap"] = Field(default="default", exclude_if=lambda kind: kind == "default")
+    """The default covers the truth as often as it says, and agrees with p. The bootstrap can be too narrow."""
+
+    def model_post_init(self, context: Any, /) -> None:
+        if "level" not in self.model_fields_set:
+            tail = self.alpha / self.sides
+            object.__setattr__(self, "level", min(max(round(1 - 2 * tail, 15), 0.01), 1 - 1e-15))
+
+    @property
+    def sides(self) -> int:
+        return 2 if self.alternative == "two-sided" else 1
 
 
 class Span(Strict):

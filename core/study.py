@@ -304,6 +304,8 @@ def _contrast_faults(study: Study, place: str, contrast: Contrast, arms: Sequenc
         yield f"{place}: the same {noun} stands twice. Each may be on one side only."
     if contrast.minus and contrast.test != "sign_flip":
         yield f'{place}.minus: an interaction needs test = "sign_flip".'
+    if contrast.interval == "bootstrap" and contrast.test != "sign_flip":
+        yield f'{place}.interval: the bootstrap needs test = "sign_flip". Take one of them out.'
 
 
 def _stage_faults(study: Study, *, whole: bool) -> list[str]:

@@ -50,6 +50,15 @@ def design_of(spec: Spec, options: Mapping[str, Any]) -> dict[str, Any]:
     return design | {"options": options, "score": design["score"] and SHARED_KEYS | design["score"]}
 
 
+def _design_digest(spec: Spec, design: Json) -> str:
+    """A level that the file leaves to the rulebook enters as 95%, so that a file has one digest under them all."""
+    contrasts = [
+        dumped if "level" in contrast.model_fields_set else dumped | {"level": 0.95}
+        for contrast, dumped in zip(spec.contrasts, design["contrasts"], strict=True)
+    ]
+    return sha256(canonical(design | {"contrasts": contrasts}))
+
+
 def pace_of(study: Study) -> dict[str, Any]:
     seats = {name: seat.model_dump(include=SEAT_PACE, exclude_none=True) for name, seat in study.spec.seats.items()}
     return study.spec.dispatch.model_dump(mode="json") | {"seats": seats}
@@ -108,7 +117,7 @@ def freeze_study(
         "stages": stages,
         "levels": {arm: dict(levels) for arm, levels in study.levels.items()},
         "digests": {
-            "design": sha256(canonical(design)),
+            "design": _design_digest(study.spec, design),
             "materials": files,
             "requests": verdict["requests_digest"],
             "rules": sha256(canonical([stages, design["options"], design["score"]])),

@@ -18,7 +18,8 @@ from equipoise.tasks.analysis.wording import money, number
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
 from equipoise.tasks.preflight.verdict import preflight_study
 from equipoise.tasks.report.write import write_page
-from equipoise.tasks.stats.simulate import Layout, World, latent_correlation
+from equipoise.tasks.stats.differences import Pairs
+from equipoise.tasks.stats.simulate import Layout, World, latent_correlation, within_clusters
 from equipoise.units import Rows
 
 MOST_SIMULATED_UNITS = 2_000_000_000
@@ -29,6 +30,7 @@ class Assumptions:
     rate: float | None = None
     correlation: float | None = None
     attrition: float | None = None
+    cluster_correlation: float | None = None
 
 
 def power_table(
@@ -50,9 +52,7 @@ def power_table(
     sizes = list(Counter(planned.unique("item").sort("item")["cluster"]).values())
     shape = {"seats": planned["seat"].n_unique(), "variants": planned["variant"].n_unique()}
     now_items, now_draws = sum(sizes), study.spec.draws
-    sign = -1 if test.contrast.alternative == "less" else 1
-    reach = max(world.scores[-1] - world.scores[0], 1e-9)
-    effects = effects or [round(sign * share * reach, 6) for share in (0.05, 0.1, 0.2, 0.3)]
+    effects = _effects(test, world, effects)
     items = items or (
         [now_items * times for times in (1, 2, 4)] if test.method.strata is None and now_items <= 1000 else [now_items]
     )
@@ -74,6 +74,8 @@ def power_table(
             table.append(size | {"power": found, "standard_error": error, "worst_case_usd": worst and worst * growth})
     assumptions = {"control_mean": float(np.mean(world.scores)), "correlation": world.correlation}
     assumptions |= {"repeatability": max(world.repeatability, world.correlation), "attrition": world.attrition}
+    if max(sizes) > 1:
+        assumptions["cluster_correlation"] = world.cluster_correlation
     result = {
         "study": study.spec.name,
         "contrast": test.name,
@@ -84,6 +86,21 @@ def power_table(
     result |= {"from_pilot": bool(pilot), "assumptions": assumptions, "table": table, "report": "runs/power.html"}
     write_page(f"Power of {test.name}", [power_section(result)], study.folder / "runs" / "power.html")
     return result
+
+
+def _effects(test: Comparison, world: World, asked: Sequence[float]) -> Sequence[float]:
+    """Those asked for, or else a few that suit the scale. An arm's mean cannot leave the scale."""
+    mean, spread = float(np.mean(world.scores)), max(world.scores[-1] - world.scores[0], 1e-9)
+    two_valued = len(set(world.scores)) == 2
+    ends = (world.scores[0], world.scores[-1]) if two_valued else test.measure.range or (-np.inf, np.inf)
+    fall, rise = (round(end - mean, 12) for end in ends)
+    if impossible := [effect for effect in asked if not fall <= effect <= rise]:
+        raise InputError(
+            f"--effects: with the control at {mean:.3g}, an effect of {impossible[0]:+g} would leave the scale of "
+            f"{ends[0]:g} to {ends[1]:g}. Give effects from {fall:+.3g} to {rise:+.3g}, or another --rate."
+        )
+    sign, room = (-1, -fall) if test.contrast.alternative == "less" else (1, rise)
+    return asked or [round(sign * share * min(spread, room / 0.3), 6) for share in (0.05, 0.1, 0.2, 0.3)]
 
 
 def simulated_power(
@@ -105,12 +122,17 @@ def _chosen(tests: Sequence[Comparison], name: str | None) -> Comparison:
 
 
 def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparison | None) -> World:
-    if not all(share is None or 0 <= share < 1 for share in vars(assumed).values()) or assumed.rate == 0:
+    shares = (assumed.rate, assumed.correlation, assumed.attrition)
+    if not all(share is None or 0 <= share < 1 for share in shares) or assumed.rate == 0:
         raise InputError("The rate, the correlation and the attrition must lie between 0 and 1.")
+    if not 0 <= (assumed.cluster_correlation or 0) <= 1:
+        raise InputError("--cluster-correlation: give a number from 0 to 1.")
     low, high = test.measure.range or (0, 1)
     right = min(max(round((assumed.rate or 0.5) * 1000), 1), 999)
     greedy = all(seat.params.get("temperature") == 0 for seat in study.spec.seats.values())
-    world = World([float(low)] * (1000 - right) + [float(high)] * right, repeatability=1 if greedy else 0.7)
+    clustered = test.frame["cluster"].n_unique() < test.frame["item"].n_unique()
+    scores = [float(low)] * (1000 - right) + [float(high)] * right
+    world = World(scores, repeatability=1 if greedy else 0.7, cluster_correlation=0.5 * clustered)
     if pilot:
         frame = pilot.frame.filter(pl.col("arm").is_in(pilot.arms))
         scored = frame.drop_nulls("score")
@@ -124,11 +146,14 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
         between, within = (
             latent_correlation(one["score"].to_list(), one["score_right"].to_list()) for one in (pairs, twins)
         )
+        paired = Pairs.of(frame, pilot.treatment, pilot.control, pilot.minus)
+        together = within_clusters(paired) if paired else None
         world = World(
             world.scores if assumed.rate else sorted(control["score"]),
             world.correlation if between is None else between,
             world.repeatability if within is None else within,
             frame["score"].null_count() / frame.height,
+            world.cluster_correlation if together is None else together,
         )
     given = {name: value for name, value in vars(assumed).items() if name != "rate" and value is not None}
     return replace(world, **given)

@@ -6,7 +6,8 @@ from fractions import Fraction
 from typing import Any
 
 from equipoise.tasks.verify.check import Expected, IndependentCheck
-from equipoise.tasks.verify.statistics import calls_of, sign_flip, stratified_permutation
+from equipoise.tasks.verify.contrasts import registered_test
+from equipoise.tasks.verify.statistics import calls_of
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.units import Reply
 
@@ -147,19 +148,14 @@ def _primary(
             return named
         return [[arm for arm, levels in stored.lock["levels"].items() if levels[factor] in side] for side in named]
 
-    treatment, control = sides(contrast)
-    shared: Json = {key: contrast[key] for key in ("alternative", "level", "samples")} | {"seed": stored.seed}
+    arms = [*sides(contrast), contrast["minus"] and sides(contrast["minus"])]
+    ends = stored.stages[stored.main_stage]["score_range"]
     found: list[Json] = []
     for seat in seats if contrast["by"] else [None]:
         name = contrast["name"] if seat is None else f"{contrast['name']}:{seat}"
-        shared["claimed"] = next((claim for claim in claims or () if claim["name"] == name), None)
+        claimed = next((claim for claim in claims or () if claim["name"] == name), None)
         calls = calls_of([row for row in rows if seat in (None, row.stratum)], measure)
-        if contrast["test"] == "sign_flip":
-            options = {key: contrast[key] for key in ("exact_up_to", "replicates")}
-            minus = contrast["minus"] and sides(contrast["minus"])
-            result = sign_flip(calls, treatment, control, minus=minus, **options, **shared)
-        else:
-            result = stratified_permutation(calls, treatment, control, strata=contrast["strata"], **shared)
+        result = registered_test(stored, contrast, calls, arms, claimed, ends)
         kept: Json = {key: result[key] for key in _TESTED if key in result}
         found.append({"name": name, "level": contrast["level"], **kept})
     return found

@@ -42,3 +42,7 @@ class Rulebook:
 
     contrast_defaults: Mapping[str, Any]
     """The keys of a contrast whose defaults were not what the study file's are now."""
+    checks_assumptions: bool
+    """Whether a test permutes within items where the sides are unequal, and warns of data that strain it."""
+    exact_detectable: bool
+    """Whether the effect that a design could have found comes from its true power, or from the normal curve."""

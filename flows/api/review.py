@@ -164,6 +164,7 @@ def power(
     correlation: float | None = None,
     attrition: float | None = None,
     simulations: int = 200,
+    cluster_correlation: float | None = None,
 ) -> Json:
     """Simulate a registered contrast: its power against effect, items and draws, with the cost of each.
 
@@ -181,7 +182,7 @@ def power(
             if not pilots:
                 raise InputError(f"{folder}: there is no finished pilot. Run one with: equipoise pilot {folder}")
             rows = {stage.name: pilots[-1].rows(stage.name) for stage in study.stages}
-    assumed = Assumptions(rate, correlation, attrition)
+    assumed = Assumptions(rate, correlation, attrition, cluster_correlation)
     return power_table(
         study, contrast, assumed, rows, effects=effects, items=items, draws=draws, simulations=simulations
     )

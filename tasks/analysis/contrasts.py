@@ -1,21 +1,20 @@
 """Runs the registered contrasts, with their supporting analyses."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import polars as pl
 
 from equipoise.measure import Measure
 from equipoise.records import ContrastResult
+from equipoise.rulebooks import Rulebook, newest
 from equipoise.spec import Contrast
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import frame_of
 from equipoise.tasks.analysis.significance import TESTS, Test
-from equipoise.tasks.analysis.wording import part_name, sentence
+from equipoise.tasks.analysis.wording import BOOTSTRAP, part_name, sentence
 from equipoise.tasks.stats import TestResult, attrition_bounds, holm
-from equipoise.tasks.stats.paired import FEW_CLUSTERS
-from equipoise.tasks.stats.result import sides
 from equipoise.tasks.stats.supporting import estimate, rows_differ
 from equipoise.units import Rows
 
@@ -39,6 +38,7 @@ class Comparison:
     """Whether a finding may be called better or worse. The accuracy of an attacker is not."""
     ordered: bool = True
     """Whether the frame's positions are an order of dispatch."""
+    rulebook: Rulebook = field(default_factory=newest)
 
     @property
     def name(self) -> str:
@@ -74,6 +74,7 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
                 valued=stage.treated,
                 seed=study.spec.seed,
                 subsets=subsets,
+                rulebook=study.rulebook,
             )
 
 
@@ -127,7 +128,7 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
         bounds = attrition_bounds(frame, test.treatment, test.control, **options)
     entry: Any = {
         "name": test.name,
-        **asdict(result),
+        **{name: figure for name, figure in vars(result).items() if name != "evidence"},
         "p_adjusted": p_adjusted,
         "significant": p_adjusted is not None and p_adjusted <= contrast.alpha * (1 + 1e-12),
         "bounds": bounds,
@@ -142,15 +143,18 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
         "minus": test.minus,
         "supporting": list(_supporting(test, frame)),
     }
-    words = {"flags": list(_flags(test, frame, entry)), "sentence": sentence(contrast, entry, valued=test.valued)}
-    return cast(ContrastResult, entry | words)
+    entry["flags"] = [*_interval_flags(test, result), *_flags(test, frame, entry)]
+    entry["sentence"] = sentence(contrast, entry, valued=test.valued, room=result.room())
+    return cast(ContrastResult, entry)
 
 
 def _detectable(test: Comparison, result: TestResult, alpha: float) -> float | None:
-    if result.standard_error != 0 or test.measure.range is None or (result.least_p or 1) > alpha:
+    if test.rulebook.exact_detectable:
         return result.detectable(alpha, test.contrast.alternative)
+    if result.standard_error != 0 or test.measure.range is None or (result.least_p or 1) > alpha:
+        return result.normal_detectable(alpha, test.contrast.alternative)
     # With no variation to go by: the fewest clusters or calls that, moved the whole range, would pass the test.
-    fewest = next(count for count in range(1, 2000) if sides(test.contrast.alternative) * 0.5**count <= alpha)
+    fewest = next(count for count in range(1, 2000) if test.contrast.sides * 0.5**count <= alpha)
     return min(fewest / test.method.size(result)[0], 1) * (test.measure.range[1] - test.measure.range[0])
 
 
@@ -182,14 +186,22 @@ def _supporting(test: Comparison, frame: pl.DataFrame) -> Iterator[dict[str, Any
         yield split("order", "second half", frame.filter(~early))
 
 
+def _interval_flags(test: Comparison, result: TestResult) -> Iterator[str]:
+    (low, high), name = result.interval, test.name
+    if result.degenerate:
+        yield f"{name}: the interval has no width because the scores do not vary. That is not precision."
+    elif result.estimate is not None:
+        yield from (f"{name}: {note[0].lower()}{note[1:]}" for note in result.notes)
+    if result.interval_method == BOOTSTRAP and result.evidence and low is not None and high is not None:
+        rejected = min(result.evidence.tails) <= (1 - test.contrast.level) / 2
+        if not rejected and (low > 0 or high < 0):
+            yield f"{name}: the registered bootstrap interval excludes 0, and the test does not. Go by the test."
+
+
 def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iterator[str]:
     name, found, bounds = test.name, entry["estimate"], entry["bounds"]
     if found is None:
         return
-    if entry["degenerate"]:
-        yield f"{name}: the interval has no width because the scores do not vary. That is not precision."
-    elif entry["inverted_interval"]:
-        yield f"{name}: under {FEW_CLUSTERS} clusters the bootstrap is too narrow. Prefer the interval beside it."
     if frame["failed"].sum() > frame.height / 10:
         yield f"{name}: over a tenth of the units are model failures, which stand at the worst score."
     reversals = [part_name(one) for one in entry["supporting"] if (one["estimate"] or 0) * found < 0]

@@ -29,16 +29,22 @@ class Test(ABC):
 
     def _options(self) -> dict[str, Any]:
         sides = {name: getattr(self.comparison, name) for name in ("treatment", "control", "seed")}
-        return sides | self.contrast.model_dump(include={"alternative", "level", "samples"})
+        registered = self.contrast.model_dump(include={"alternative", "level", "samples"})
+        return sides | registered | {"score_range": self.comparison.measure.range}
 
 
 class SignFlip(Test):
     more_data = "Add items, in more clusters."
 
     def run(self, frame: pl.DataFrame, *, with_interval: bool = True) -> TestResult:
-        exact, replicates = self.contrast.exact_up_to, self.contrast.replicates * with_interval
         return sign_flip(
-            frame, minus=self.comparison.minus, exact_up_to=exact, replicates=replicates, **self._options()
+            frame,
+            minus=self.comparison.minus,
+            exact_up_to=self.contrast.exact_up_to,
+            replicates=self.contrast.replicates * with_interval,
+            interval=self.contrast.interval,
+            assume_symmetry=not self.comparison.rulebook.checks_assumptions,
+            **self._options(),
         )
 
     def size(self, result: TestResult) -> tuple[float, str]:
@@ -54,7 +60,11 @@ class StratifiedPermutation(Test):
 
     def run(self, frame: pl.DataFrame, *, with_interval: bool = True) -> TestResult:
         return stratified_permutation(
-            frame, strata=self.contrast.strata, with_interval=with_interval, **self._options()
+            frame,
+            strata=self.contrast.strata,
+            with_interval=with_interval,
+            assume_shift=not self.comparison.rulebook.checks_assumptions,
+            **self._options(),
         )
 
     def size(self, result: TestResult) -> tuple[float, str]:

@@ -1,10 +1,13 @@
 """Figures as people read them. The terminal, the report and Prefect's artifacts all use these."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from equipoise.spec import Contrast
 from equipoise.study import listed
+
+BOOTSTRAP = "cluster bootstrap"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -33,12 +36,46 @@ def span(ends: Sequence[float | None] | None) -> str:
     return f"{number(ends[0], signed=True)} to {number(ends[1], signed=True)}"
 
 
+def _bootstrap_is_narrow(entry: Mapping[str, Any]) -> bool:
+    return entry.get("interval_method") == BOOTSTRAP and bool(entry.get("inverted_interval"))
+
+
+def recommended_interval(entry: Mapping[str, Any]) -> Sequence[float | None]:
+    """What tables and plots show. In place of a bootstrap of few clusters, that is the inverted test."""
+    ends: Sequence[float | None] = entry["inverted_interval" if _bootstrap_is_narrow(entry) else "interval"]
+    return ends
+
+
 def interval_text(entry: Mapping[str, Any]) -> str:
-    return "degenerate" if entry["degenerate"] else span(entry["interval"])
+    return "degenerate" if entry["degenerate"] else span(recommended_interval(entry))
 
 
-def sentence(contrast: Contrast, entry: Mapping[str, Any], *, valued: bool) -> str:
-    """The finding, in one plain sentence. A null or adverse one is put as squarely as a gain."""
+def _interval_label(entry: Mapping[str, Any]) -> str:
+    notes = {"inverted": _bootstrap_is_narrow(entry), "unadjusted": entry["family"]}
+    return ", ".join([f"{entry['level'] * 100:g}%", *(note for note, applies in notes.items() if applies)])
+
+
+def _interval_clause(entry: Mapping[str, Any]) -> str:
+    name = f"{'unadjusted ' if entry['family'] else ''}{entry['level'] * 100:g}% interval"
+    if _bootstrap_is_narrow(entry) and entry["interval"][0] is not None and not entry["degenerate"]:
+        return f"{name} {interval_text(entry)} allowing for few clusters, or {span(entry['interval'])} by the bootstrap"
+    return f"{name} {interval_text(entry)}"
+
+
+def _reach_clause(entry: Mapping[str, Any], room: tuple[float, float]) -> str:
+    if not (effect := entry["detectable"]):
+        if math.isinf(room[0]):
+            return "there is too little data to say what could have been found"
+        return "the design could not reliably have found any such difference that the scale has room for"
+    fits = [way for way, space in zip(("fall", "rise"), room, strict=True) if effect <= space]
+    return f"the design could have found a {fits[0] if len(fits) == 1 else 'difference'} of about {number(effect)}"
+
+
+def sentence(contrast: Contrast, entry: Mapping[str, Any], *, valued: bool, room: tuple[float, float]) -> str:
+    """The finding, in one plain sentence. A null or adverse one is put as squarely as a gain.
+
+    `room` is how far the scale lets the treatment lie under the control, and over it.
+    """
     treatment, control = (" and ".join(listed(side)) for side in (contrast.treatment, contrast.control))
     if contrast.factor and contrast.factor not in treatment:
         treatment, control = f"{contrast.factor} {treatment}", f"{contrast.factor} {control}"
@@ -51,10 +88,7 @@ def sentence(contrast: Contrast, entry: Mapping[str, Any], *, valued: bool) -> s
         return f"{opening}{treatment} against {control} is not computable: too few units have a score."
     p = f"p = {p_text(entry['p_adjusted'])}" + (" after Holm" if contrast.family else "")
     p = p if contrast.alternative == "two-sided" else f"one-sided {p}"
-    interval = f"{contrast.level * 100:g}% interval {interval_text(entry)}"
-    if entry["inverted_interval"] and entry["interval"][0] is not None and not entry["degenerate"]:
-        low, high = entry["inverted_interval"]
-        interval += f", or {'degenerate' if low == high is not None else span((low, high))} allowing for few clusters"
+    interval = _interval_clause(entry)
     way = "higher" if estimate > 0 else "lower"
     if entry["significant"]:
         verdict = (
@@ -69,14 +103,9 @@ def sentence(contrast: Contrast, entry: Mapping[str, Any], *, valued: bool) -> s
     sought = {"two-sided": "differs from", "greater": "scores higher than", "less": "scores lower than"}[
         contrast.alternative
     ]
-    reach = (
-        f"the design could have found a difference of about {number(entry['detectable'])}"
-        if entry["detectable"]
-        else "there is too little data to say what could have been found"
-    )
     return (
         f"{opening}{'the' if opening else 'The'} data do not show that {treatment} {sought} {control}{measure}: "
-        f"the difference is {number(estimate, signed=True)} ({interval}; {p}), and {reach}."
+        f"the difference is {number(estimate, signed=True)} ({interval}; {p}), and {_reach_clause(entry, room)}."
     )
 
 
@@ -88,7 +117,8 @@ def contrast_table(contrasts: Sequence[Mapping[str, Any]]) -> list[dict[str, str
             "treatment": number(entry["treatment_mean"]),
             "control": number(entry["control_mean"]),
             "difference": number(entry["estimate"], signed=True),
-            "interval": f"{interval_text(entry)} ({entry['level'] * 100:g}%)",
+            "interval": f"{interval_text(entry)} ({_interval_label(entry)})",
+            **({"bootstrap": span(entry["interval"])} if _bootstrap_is_narrow(entry) else {}),
             "p": p_text(entry["p"]) + {True: " exact", False: " sampled", None: ""}[entry["exact"]],
             **({"p, Holm": p_text(entry["p_adjusted"])} if holm else {}),
             "items / clusters": f"{entry['items']} / {entry['clusters']}",

@@ -7,11 +7,11 @@ from typing import Any
 from equipoise.adapter import Plot, Section
 from equipoise.ledger.run import Run
 from equipoise.tasks.analysis.stored import stored_results
-from equipoise.tasks.analysis.wording import interval_text, money, number, p_text
+from equipoise.tasks.analysis.wording import interval_text, money, number, p_text, recommended_interval
 from equipoise.tasks.report.write import write_page
 
 SHOWN_RUNS = 60
-_KEPT = ("name", "estimate", "interval", "degenerate", "p", "p_adjusted")
+_KEPT = ("name", "estimate", "interval", "interval_method", "inverted_interval", "degenerate", "p", "p_adjusted")
 
 
 def write_history(runs: Sequence[Run], folder: Path) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def history_sections(history: Mapping[str, Any]) -> Iterator[Section]:
         found = found[-SHOWN_RUNS:]
         labels = [f"run {run['run']}, {run['at'][:10]}" + " (new model)" * run["served_changed"] for run, _ in found]
         series = {"estimate": [one["estimate"] for _, one in found]}
-        series |= {end: [one["interval"][at] for _, one in found] for at, end in enumerate(("low", "high"))}
+        series |= {end: [recommended_interval(one)[at] for _, one in found] for at, end in enumerate(("low", "high"))}
         plot = Plot(
             "intervals", f"{name} in each run", labels, series, "treatment less control", marks={"no difference": 0}
         )

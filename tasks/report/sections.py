@@ -13,6 +13,7 @@ from equipoise.tasks.analysis.wording import (
     number,
     p_text,
     part_name,
+    recommended_interval,
     span,
     units_text,
 )
@@ -147,7 +148,7 @@ def contrast_sections(results: Json) -> Iterator[Section]:
         shown = [one for one in contrasts if one["measure"] == measure and one["estimate"] is not None]
         series = {"estimate": [one["estimate"] for one in shown]}
         for at, end in enumerate(("low", "high")):
-            series[end] = [None if one["degenerate"] else one["interval"][at] for one in shown]
+            series[end] = [None if one["degenerate"] else recommended_interval(one)[at] for one in shown]
             series[f"outer_{end}"] = [(one["bounds"] or (None, None))[at] for one in shown]
         title = "Each contrast with its interval (line) and its attrition bounds (bar)"
         label = f"treatment less control, in {measure}"

@@ -5,84 +5,31 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from fractions import Fraction
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from equipoise.errors import InputError
-from equipoise.tasks.stats.integers import (
-    Codes,
-    Ints,
-    arm_rows,
-    codes,
-    means,
-    renumber,
-    sums,
-    to_integers,
-    widened,
-)
+from equipoise.tasks.stats.assumptions import FEW_CLUSTERS, effective_clusters, warnings
+from equipoise.tasks.stats.differences import Arms, Pairs
+from equipoise.tasks.stats.integers import widened
 from equipoise.tasks.stats.null import WIDEST_GRID, Null, Part, binomials, exact_tails, stream
 from equipoise.tasks.stats.result import (
     Alternative,
-    Estimate,
+    Evidence,
     Interval,
     TestResult,
     check_options,
+    known_range,
     p_value,
+    reconciled,
     sides,
 )
+from equipoise.tasks.stats.tango import Changes
+from equipoise.tasks.stats.unequal import permuted_tails
 
-Arms = str | Sequence[str]
-FEW_CLUSTERS = 30
-
-
-def arm_weights(treatment: Arms, control: Arms, minus: tuple[Arms, Arms] | None = None) -> list[tuple[str, int, int]]:
-    """Each arm, its sign, and the number of arms on its side."""
-    named = zip((treatment, control, *(minus or ())), (1, -1, -1, 1), strict=False)
-    listed = [([side] if isinstance(side, str) else side, sign) for side, sign in named]
-    return [(arm, sign, len(arms)) for arms, sign in listed for arm in arms]
-
-
-def paired_differences(
-    frame: pl.DataFrame, treatment: Arms, control: Arms, minus: tuple[Arms, Arms] | None = None
-) -> tuple[Estimate, Ints, Codes, int]:
-    """The estimate, each cluster's sum of item differences and its number of items, and the sums' denominator."""
-    weights = {arm: (sign, size) for arm, sign, size in arm_weights(treatment, control, minus)}
-    rows, scores = arm_rows(frame, [arm for arm, _, _ in arm_weights(treatment, control, minus)], "item")
-    item, cell = codes(rows, ["item"]), codes(rows, ["arm", "variant"])
-    cluster = codes(rows, ["cluster"]) if "cluster" in rows.columns else item
-    if (cluster[renumber(item)[1]][item] != cluster).any():
-        raise InputError("An item stands in two clusters. Give each item one cluster.")
-    pair = renumber(item * rows.height + codes(rows, ["seat"]))[0]
-    cell_arms = rows["arm"].gather(renumber(cell)[1]).to_list()
-    variants = Counter(cell_arms)
-
-    # Keep the scores of complete pairs: those with one in each arm and variant.
-    known = ~np.isnan(scores)
-    filled = np.unique(pair[known] * len(cell_arms) + cell[known]) // max(len(cell_arms), 1)
-    keep = known & (np.bincount(filled, minlength=rows.height) == len(cell_arms))[pair]
-    if len(variants) < len(weights) or not keep.any():
-        return Estimate(), np.zeros(0, np.int64), np.zeros(0, np.int64), 1
-    values, scale = to_integers(scores[keep])
-    item, cell, cluster, pair = item[keep], cell[keep], cluster[keep], pair[keep]
-
-    group, first = renumber(pair * len(cell_arms) + cell)
-    cell_means, draws_scale = means(group, values)
-    pair_of_cell, first_cell = renumber(pair[first])
-    item_of_pair, first_pair = renumber(item[first][first_cell])
-    common = math.lcm(*(weights[arm][1] * variants[arm] for arm in variants))
-    shares = np.array([common * weights[arm][0] // (weights[arm][1] * variants[arm]) for arm in cell_arms])
-    weighted = widened(cell_means, common) * shares[cell[first]]
-    by_item, pairs_scale = means(item_of_pair, sums(pair_of_cell, weighted))
-    treated = means(item_of_pair, sums(pair_of_cell, weighted * (shares[cell[first]] > 0)))[0]
-    cluster_of_item = renumber(cluster[first][first_cell][first_pair])[0]
-    totals = sums(cluster_of_item, by_item)
-
-    scale *= draws_scale * common * pairs_scale
-    total, high, whole = sum(totals.tolist()), sum(treated.tolist()), scale * len(by_item)
-    treatment_mean, control_mean = (None, None) if minus else (high / whole, (high - total) / whole)
-    estimate = Estimate(total / whole, treatment_mean, control_mean, len(by_item), len(totals), int(keep.sum()))
-    return estimate, totals, np.bincount(cluster_of_item), scale
+BOOTSTRAP = "cluster bootstrap"
 
 
 def sign_flip(
@@ -97,6 +44,9 @@ def sign_flip(
     exact_up_to: int = 16,
     samples: int = 20_000,
     replicates: int = 2_000,
+    interval: Literal["default", "bootstrap"] = "default",
+    score_range: tuple[float, float] | None = None,
+    assume_symmetry: bool = False,
 ) -> TestResult:
     """Test treatment less control by flipping the signs of whole clusters.
 
@@ -106,45 +56,120 @@ def sign_flip(
     averaged, for a main effect; `minus` subtracts a second (treatment, control), for an interaction.
 
     The p-value is exact when at most `exact_up_to` clusters differ or the scores lie on a grid, and otherwise
-    rests on `samples` seeded flips. The interval is a percentile bootstrap of clusters; `replicates=0` skips it.
+    rests on `samples` seeded flips. With unequal sides, permuting within items must agree, and `notes` warns of
+    skew; `assume_symmetry` turns both off.
+
+    The default interval is Tango's for right-or-wrong pairs and else the inverted test, and never contradicts p.
+    "bootstrap" is a percentile bootstrap of clusters. `replicates=0` skips either.
     """
     check_options(alternative, level)
-    found, totals, sizes, scale = paired_differences(frame, treatment, control, minus)
-    if found.estimate is None:
+    if interval not in ("default", "bootstrap"):
+        raise InputError('`interval` must be "default" or "bootstrap".')
+    pairs = Pairs.of(frame, treatment, control, minus)
+    if pairs is None:
         return TestResult(notes=("Not computable: no pair is complete.",))
-    # Clusters with the same sum and size are interchangeable, which keeps large studies cheap.
-    kinds = sorted(Counter(zip(totals.tolist(), sizes.tolist(), strict=True)).items())
-    tails = _exact(kinds, exact_up_to)
-    sampled = None if tails else _sampled(kinds, samples, seed)
-    greater, less = tails or sampled.tails()  # type: ignore[union-attr]
-    least = max(0.5 ** min(found.clusters, 1000), 0 if tails else 1 / (samples + 1))
-    interval: Interval = (None, None)
-    inverted, notes, error = None, [], None
-    if found.clusters > 1:
-        residuals = (totals / scale).astype(float) - sizes * found.estimate
-        error = math.sqrt(residuals @ residuals * found.clusters / (found.clusters - 1)) / found.items
-        error *= len({Fraction(*kind) for kind, _ in kinds}) > 1  # Rounding must not pass for variation.
-        interval = _bootstrap(kinds, scale, level, replicates, seed) if replicates else interval
-    if found.clusters < FEW_CLUSTERS and replicates:
-        null = sampled or Null.enumerated([_flips(total, size, count) for (total, size), count in kinds])
-        assert null is not None
-        inverted = null.interval(level, scale, max(abs(total / size / scale) for (total, size), _ in kinds))
+    found, flips = pairs.estimate(), _Flips(pairs, exact_up_to, samples, seed)
+    tails = flips.tails
+    if not assume_symmetry and (permuted := permuted_tails(pairs)):
+        # Each test is wrong where the other holds: permuting fails if one side's calls are alike and the other's not.
+        tails = max(tails[0], permuted[0]), max(tails[1], permuted[1])
+    evidence = _evidence(pairs, tails, score_range)
+    notes = [] if assume_symmetry or evidence.right_or_wrong_pairs else list(warnings(flips.totals, pairs.sizes))
+    few = bool(replicates) and found.clusters < FEW_CLUSTERS
+    inverted = flips.inverted(level) if few else None
+    ends: Interval = (None, None)
+    method = BOOTSTRAP if interval == "bootstrap" else None
+    if replicates and interval == "default":
+        ends, method = _default_interval(pairs, flips, evidence, level, inverted)
+    elif replicates and found.clusters > 1:
+        ends = _bootstrap(flips.kinds, pairs.scale, level, replicates, seed)
+    if few and method == BOOTSTRAP:
         notes.append(
             f"With under {FEW_CLUSTERS} clusters the bootstrap interval is too narrow. Prefer the inverted one."
         )
-    degenerate = interval[0] is not None and interval[0] == interval[1]
+    least = max(0.5 ** min(found.clusters, 1000), 0 if flips.exact else 1 / (samples + 1))
     return TestResult(
         **asdict(found),
-        p=p_value(greater, less, alternative),
-        exact=tails is not None,
-        interval=interval,
-        interval_method="cluster bootstrap",
+        p=p_value(*tails, alternative),
+        exact=flips.exact,
+        interval=ends,
+        interval_method=method,
         inverted_interval=inverted,
-        degenerate=degenerate,
-        standard_error=error,
+        degenerate=ends[0] is not None and ends[0] == ends[1],
+        standard_error=flips.standard_error(found.estimate or 0.0),
         least_p=min(1.0, least * sides(alternative)),
         notes=tuple(notes),
+        evidence=evidence,
     )
+
+
+class _Flips:
+    """The null distribution of the clusters' sums."""
+
+    def __init__(self, pairs: Pairs, exact_up_to: int, samples: int, seed: int) -> None:
+        self._pairs, self._samples, self._seed = pairs, samples, seed
+        self.totals = (pairs.totals / pairs.scale).astype(float)
+        # Clusters with the same sum and size are interchangeable, which keeps large studies cheap.
+        self.kinds = sorted(Counter(zip(pairs.totals.tolist(), pairs.sizes.tolist(), strict=True)).items())
+        self._sampled: Null | None = None
+        exact = _exact(self.kinds, exact_up_to)
+        self.exact = exact is not None
+        self.tails = exact or self._sample().tails()
+
+    def _sample(self) -> Null:
+        self._sampled = self._sampled or _sampled(self.kinds, self._samples, self._seed)
+        return self._sampled
+
+    def inverted(self, level: float) -> Interval:
+        scale, null = self._pairs.scale, None
+        if self.exact and len(self.totals) < FEW_CLUSTERS:
+            null = Null.enumerated([_flips(total, size, count) for (total, size), count in self.kinds])
+        reach = max(abs(total / size / scale) for (total, size), _ in self.kinds)
+        return (null or self._sample()).interval(level, scale, reach)
+
+    def standard_error(self, estimate: float) -> float | None:
+        clusters, sizes = len(self.totals), self._pairs.sizes
+        if clusters < 2:
+            return None
+        residuals = self.totals - sizes * estimate
+        error = math.sqrt(residuals @ residuals * clusters / (clusters - 1)) / int(sizes.sum())
+        return error * (len({Fraction(*kind) for kind, _ in self.kinds}) > 1)  # Rounding must not pass for variation.
+
+
+def _evidence(pairs: Pairs, tails: tuple[float, float], score_range: tuple[float, float] | None) -> Evidence:
+    distinct = np.unique(pairs.scores)
+    low, high = known_range(distinct.tolist(), score_range)
+    totals = (pairs.totals / pairs.scale).astype(float)
+    changes = Changes.like(totals * len(totals) / len(pairs.by_item), high - low)
+    moves = np.abs(totals[totals != 0])
+    whole_moves = bool(np.allclose(moves, distinct[-1] - distinct[0], rtol=1e-9, atol=0))
+    two_valued = len(distinct) <= 2 and high > low
+    return Evidence(
+        tails,
+        z=float(totals.sum() / (np.linalg.norm(totals) or 1)),
+        changes=changes,
+        effective_clusters=effective_clusters(pairs.sizes),
+        freedom=len(totals) - 1,
+        score_range=(low, high),
+        bounded=score_range is not None or set(distinct.tolist()) <= {0, 1},
+        reach=(high - low) * (1 + pairs.interaction),
+        two_valued=two_valued,
+        right_or_wrong_pairs=two_valued and whole_moves and len(totals) == len(pairs.by_item),
+    )
+
+
+def _default_interval(
+    pairs: Pairs, flips: _Flips, evidence: Evidence, level: float, inverted: Interval | None
+) -> tuple[Interval, str]:
+    if evidence.right_or_wrong_pairs and len(flips.totals) > 1:
+        return reconciled(evidence.changes.interval(level), evidence.tails, level), "Tango"
+    (low, high), method = inverted or flips.inverted(level), "inverted sign-flip"
+    if evidence.two_valued and low is not None and high is not None:
+        # Where few items change, flips alone know nothing of the changes that were not seen.
+        least, most = evidence.score_range
+        tango = Changes.like((pairs.by_item / pairs.scale).astype(float), most - least).interval(level)
+        low, high, method = min(low, tango[0]), max(high, tango[1]), "inverted sign-flip and Tango"
+    return reconciled((low, high), evidence.tails, level), method
 
 
 Kinds = Sequence[tuple[tuple[int, int], int]]

@@ -1,11 +1,14 @@
 """What a test gives back."""
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Literal
 
 from equipoise.errors import InputError
+from equipoise.tasks.stats.detectable import POWER, detectable_share, detectable_shift
+from equipoise.tasks.stats.tango import Changes
 
 Alternative = Literal["two-sided", "greater", "less"]
 Interval = tuple[float | None, float | None]
@@ -25,6 +28,29 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What a test saw, for the figures that are built on it."""
+
+    tails: tuple[float, float]
+    """The p-values for "greater" and for "less"."""
+    z: float
+    changes: Changes
+    """Right-or-wrong pairs that vary as the clusters do."""
+    effective_clusters: float
+    freedom: int
+    score_range: tuple[float, float]
+    bounded: bool
+    """Whether `score_range` holds every possible score, or only those that were seen."""
+    reach: float
+    """The largest difference that this range allows."""
+    two_valued: bool
+    right_or_wrong_pairs: bool = False
+    """Each cluster is one item, which changed from one of two scores to the other or not at all."""
+    growth: float = 0.0
+    """How fast the share of pairs that change rises with the effect."""
+
+
+@dataclass(frozen=True)
 class TestResult(Estimate):
     __test__ = False  # Keeps users' pytest from collecting it.
 
@@ -33,20 +59,63 @@ class TestResult(Estimate):
     interval: Interval = (None, None)
     interval_method: str | None = None
     inverted_interval: Interval | None = None
-    """The sign-flip test inverted, given beside the bootstrap where clusters are few."""
+    """The sign-flip test inverted, which is given where clusters are few."""
     degenerate: bool = False
     """The interval has no width, which shows a lack of variation and not precision."""
     standard_error: float | None = None
     least_p: float | None = None
     """The smallest p that this many clusters or calls could give."""
     notes: tuple[str, ...] = ()
+    evidence: Evidence | None = field(default=None, repr=False, compare=False)
 
     def detectable(self, alpha: float, alternative: Alternative) -> float | None:
-        """The effect that a design like this one finds four times in five, by the normal approximation."""
+        """The effect that a design like this finds four times in five. None if the range has no room for one."""
+        seen, tail = self.evidence, alpha / sides(alternative)
+        if seen is None or self.least_p is None or self.least_p > alpha:
+            return None
+        changes = seen.changes
+        discordance = (changes.gains + changes.losses) / changes.count
+        effect = (detectable_share(int(changes.count + 1e-9), discordance, tail, seen.growth) or 0) * changes.step
+        # Changes of one size allow for few clusters having changed, and the t test for few clusters in all.
+        if self.standard_error and not seen.right_or_wrong_pairs and (effect or not seen.two_valued):
+            effect = max(effect, detectable_shift(self.standard_error, seen.freedom, tail))
+        fall, rise = self.room()
+        room = {"less": fall, "greater": rise, "two-sided": max(fall, rise)}[alternative]
+        return effect if 0 < effect <= room else None
+
+    def room(self) -> tuple[float, float]:
+        """How far the treatment's mean could lie under the control's, and how far over it."""
+        if self.evidence is None or not self.evidence.bounded:
+            return float("inf"), float("inf")
+        if self.control_mean is None:
+            return self.evidence.reach, self.evidence.reach
+        low, high = self.evidence.score_range
+        return self.control_mean - low, high - self.control_mean
+
+    def normal_detectable(self, alpha: float, alternative: Alternative) -> float | None:
+        """`detectable` by the normal approximation, which is too small where few clusters change."""
         if not self.standard_error or self.least_p is None or self.least_p > alpha:
             return None
         z = NormalDist().inv_cdf
-        return (z(1 - alpha / sides(alternative)) + z(0.8)) * self.standard_error
+        return (z(1 - alpha / sides(alternative)) + z(POWER)) * self.standard_error
+
+
+def known_range(scores: Collection[float], score_range: tuple[float, float] | None) -> tuple[float, float]:
+    """The range that was given, or else 0 to 1 for right-or-wrong scores, or else the range that was seen."""
+    low, high = score_range or ((0, 1) if set(scores) <= {0, 1} else (min(scores), max(scores)))
+    return float(low), float(high)
+
+
+def reconciled(interval: Interval, tails: tuple[float, float], level: float) -> Interval:
+    """Extend the interval to 0 where the test does not reject 0 at this level, and cut it at 0 where it does."""
+
+    def lowest(end: float | None, tail: float) -> float | None:
+        if tail <= (1 - level) / 2 * (1 + 1e-9):
+            return max(0.0, end or 0.0)
+        return None if end is None else min(0.0, end)
+
+    low, high = lowest(interval[0], tails[0]), lowest(interval[1] and -interval[1], tails[1])
+    return low, high and -high
 
 
 def sides(alternative: Alternative) -> int:

@@ -8,6 +8,8 @@ from itertools import cycle, islice, product
 import numpy as np
 import polars as pl
 
+from equipoise.tasks.stats.differences import Pairs
+
 
 @dataclass(frozen=True)
 class World:
@@ -20,8 +22,8 @@ class World:
     repeatability: float = 0.7
     """Of ease, between draws of one request. It is taken to be at least `correlation`."""
     attrition: float = 0.0
-    clustering: float = 0.2
-    """The share of an item's own response to an arm that its whole cluster has in common."""
+    cluster_correlation: float = 0.0
+    """Between the differences of two items of one cluster."""
 
 
 class Layout:
@@ -40,9 +42,9 @@ class Layout:
         owners = (cluster for cluster, size in enumerate(cycle(cluster_sizes)) for _ in range(size))
         clusters = np.array(list(islice(owners, items)))
         item, seat, variant, arm, _ = np.array(list(product(*map(range, (items, seats, variants, len(arms), draws))))).T
-        self._arms, self._arm, self._item = arms, arm, item
-        self._cluster_arm = clusters[item] * len(arms) + arm
-        self._request = np.arange(len(item)) // draws
+        self._arms, self._arm = arms, arm
+        self._clusters = clusters
+        self._requests, self._draws = seats * variants * len(arms), draws
         columns = {"item": item, "cluster": clusters[item], "seat": seat, "variant": variant}
         self._frame = pl.DataFrame(columns | {"arm": np.array(arms)[arm]})
 
@@ -53,14 +55,18 @@ class Layout:
         """One study, in which each arm's mean lies its effect above the control's."""
         from scipy.special import ndtr
 
+        # An item is its cluster's typical item with a chance whose square is the correlation within clusters.
+        items, clusters = len(self._clusters), self._clusters[-1] + 1
+        typical = random.random(items) < math.sqrt(world.cluster_correlation)
+        source = np.where(typical, items + self._clusters, np.arange(items))
         own = max(world.repeatability - world.correlation, 0)
-        shares = (world.correlation, own * world.clustering, own * (1 - world.clustering), 1 - world.correlation - own)
-        groups = (self._item, self._cluster_arm, self._request, np.arange(len(self)))
+        shares = (world.correlation, own, max(1 - world.correlation - own, 0))
+        shapes = ((1, 1), (self._requests, 1), (self._requests, self._draws))
         ease = sum(
-            math.sqrt(max(share, 0)) * random.standard_normal(group.max() + 1)[group]
-            for share, group in zip(shares, groups, strict=True)
+            math.sqrt(share) * random.standard_normal((items + clusters, *shape))[source]
+            for share, shape in zip(shares, shapes, strict=True)
         )
-        quantile, scores = ndtr(ease), np.array(world.scores)
+        quantile, scores = ndtr(np.ravel(ease)), np.array(world.scores)
         effect = np.array([effects.get(arm, 0.0) for arm in self._arms])[self._arm]
         if len(set(world.scores)) == 2:
             low, high = scores[0], scores[-1]
@@ -83,3 +89,13 @@ def latent_correlation(one: Sequence[float], other: Sequence[float]) -> float | 
         np.add.at(table, (np.equal(one, high).astype(int), np.equal(other, high).astype(int)), 1)
         seen = math.cos(math.pi / (1 + math.sqrt(table[0, 0] * table[1, 1] / (table[0, 1] * table[1, 0]))))
     return min(max(seen, 0.0), 0.99)
+
+
+def within_clusters(pairs: Pairs) -> float | None:
+    """The correlation between the differences of two items of one cluster, or None if these pairs cannot tell."""
+    differences, totals = ((values / pairs.scale).astype(float) for values in (pairs.by_item, pairs.totals))
+    centred, cluster_sums = differences - differences.mean(), totals - pairs.sizes * differences.mean()
+    couples, squares = int(pairs.sizes @ (pairs.sizes - 1)), float(centred @ centred)
+    if not couples or len(totals) < 5 or len(set(pairs.by_item.tolist())) < 2:
+        return None
+    return min(max((float(cluster_sums @ cluster_sums) - squares) / couples / (squares / len(centred)), 0.0), 1.0)

@@ -9,6 +9,8 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from equipoise.tasks.stats.assumptions import FEW_CHANGES
+from equipoise.tasks.stats.differences import Arms, arm_weights
 from equipoise.tasks.stats.integers import Ints, arm_rows, codes, to_integers, widened
 from equipoise.tasks.stats.null import (
     MOST_POINTS,
@@ -20,8 +22,18 @@ from equipoise.tasks.stats.null import (
     log_binomials,
     stream,
 )
-from equipoise.tasks.stats.paired import Arms, arm_weights
-from equipoise.tasks.stats.result import Alternative, Estimate, TestResult, check_options, p_value, sides
+from equipoise.tasks.stats.result import (
+    Alternative,
+    Estimate,
+    Evidence,
+    TestResult,
+    check_options,
+    known_range,
+    p_value,
+    reconciled,
+    sides,
+)
+from equipoise.tasks.stats.tango import Changes
 
 MOST_STEPS = 3 * 10**9
 
@@ -76,12 +88,15 @@ def stratified_permutation(
     seed: int = 0,
     samples: int = 20_000,
     with_interval: bool = True,
+    score_range: tuple[float, float] | None = None,
+    assume_shift: bool = False,
 ) -> TestResult:
     """Test treatment less control by permuting calls within strata, which weigh equally.
 
     `frame` has a row for each call, with `arm`, `score` (null if missing) and the columns of `strata`. The null
     is got exactly within each stratum and convolved across them; where that is out of reach, it rests on
     `samples` seeded permutations. The interval holds each constant effect that neither one-sided test rejects.
+    It never contradicts p, and `notes` warns where a constant effect fits badly; `assume_shift` turns both off.
     """
     check_options(alternative, level)
     found, cells, scale = stratum_differences(frame, treatment, control, strata)
@@ -95,17 +110,20 @@ def stratified_permutation(
     null = Null.enumerated(swaps) if swaps else None
     method = "inverted, exact" if null else "inverted, sampled"
     tails = null.tails() if null else None
-    if tails is None and (shifts := _weighted([_shifts(cell) for cell in cells], weights)):
-        tails = exact_tails(shifts)
+    if tails is None and (moves := _weighted([shifts(cell) for cell in cells], weights)):
+        tails = exact_tails(moves)
     if null is None and (with_interval or tails is None):
         null = _sampled(cells, weights, samples, seed)
     greater, less = tails or null.tails()  # type: ignore[union-attr]
 
     reach = max(max(cell.treatment + cell.control) - min(cell.treatment + cell.control) for cell in cells) / scale
     interval = null.interval(level, scale, reach) if null and with_interval else (None, None)
+    if with_interval and not assume_shift:
+        interval = reconciled(interval, (greater, less), level)
     arrangements = math.prod(math.comb(len(cell.treatment + cell.control), len(cell.control)) for cell in cells)
     arms = [side for cell in cells for side in (cell.treatment, cell.control)]
     variance = sum(map(_variance_of_mean, arms)) / scale**2 if min(map(len, arms)) > 1 else None
+    error = None if variance is None else math.sqrt(variance) / len(cells)
     return TestResult(
         **asdict(found),
         p=p_value(greater, less, alternative),
@@ -113,8 +131,50 @@ def stratified_permutation(
         interval=interval,
         interval_method=method,
         degenerate=interval[0] is not None and interval[0] == interval[1],
-        standard_error=None if variance is None else math.sqrt(variance) / len(cells),
+        standard_error=error,
         least_p=min(1.0, sides(alternative) * max(1 / arrangements, 0 if tails else 1 / (samples + 1))),
+        notes=() if assume_shift else _warnings(cells),
+        evidence=_evidence(found, cells, scale, (greater, less), score_range),
+    )
+
+
+def _warnings(cells: Sequence[Stratum]) -> tuple[str, ...]:
+    counts = [Counter(cell.treatment + cell.control) for cell in cells]
+    unusual, calls = sum(one.total() - max(one.values()) for one in counts), sum(one.total() for one in counts)
+    if not 0 < unusual < min(FEW_CHANGES, calls / 4):
+        return ()
+    return (f"Only {unusual} of {calls:,} calls differ from the usual score, so the interval may be too narrow.",)
+
+
+def _evidence(
+    found: Estimate,
+    cells: Sequence[Stratum],
+    scale: int,
+    tails: tuple[float, float],
+    score_range: tuple[float, float] | None,
+) -> Evidence:
+    """The calls are taken as so many pairs of independent ones, by the variance that permuting them gives."""
+    distinct = {value / scale for cell in cells for value in cell.treatment + cell.control}
+    low, high = known_range(distinct, score_range)
+    spreads = [
+        _variance_of_mean(pooled := cell.treatment + cell.control) * len(pooled) * cell.leverage for cell in cells
+    ]
+    variance = float(sum(spreads) / (scale * len(cells)) ** 2)
+    count = float(2 * len(cells) ** 2 / sum(cell.leverage for cell in cells))
+    two_valued = len(distinct) <= 2 and high > low
+    step = (max(distinct) - min(distinct) if two_valued else math.sqrt(count * variance)) or high - low
+    changed = min(count**2 * variance / (step or 1) ** 2, count)
+    return Evidence(
+        tails,
+        z=(found.estimate or 0.0) / math.sqrt(variance) if variance else 0.0,
+        changes=Changes(changed / 2, changed / 2, count, step),
+        effective_clusters=len(cells) ** 2 / sum(1 / min(len(cell.treatment), len(cell.control)) for cell in cells),
+        freedom=found.units - 2 * len(cells),
+        score_range=(low, high),
+        bounded=score_range is not None or distinct <= {0, 1},
+        reach=high - low,
+        two_valued=two_valued,
+        growth=math.sqrt(max(1 - 2 * changed / count, 0)),
     )
 
 
@@ -159,7 +219,7 @@ def _swaps(cell: Stratum) -> Part | None:
     return Part.merged(np.concatenate(d), np.concatenate(k), np.concatenate(weight))
 
 
-def _shifts(cell: Stratum) -> Part | None:
+def shifts(cell: Stratum) -> Part | None:
     """D alone, which is within reach for far larger cells than (D, K) is."""
     pooled, size = cell.treatment + cell.control, len(cell.treatment)
     lowest = min(pooled)

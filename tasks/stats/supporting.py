@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from equipoise.tasks.stats.paired import Arms, arm_weights, paired_differences
+from equipoise.tasks.stats.differences import Arms, Pairs, arm_weights
 from equipoise.tasks.stats.result import Estimate
 from equipoise.tasks.stats.stratified import stratum_differences
 
@@ -21,7 +21,8 @@ def estimate(
     """The paired estimate, or with `strata` the stratified one, without its test."""
     if strata is not None:
         return stratum_differences(frame, treatment, control, strata)[0]
-    return paired_differences(frame, treatment, control, minus)[0]
+    pairs = Pairs.of(frame, treatment, control, minus)
+    return pairs.estimate() if pairs else Estimate()
 
 
 def attrition_bounds(

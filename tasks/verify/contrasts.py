@@ -9,6 +9,7 @@ from typing import Any
 from equipoise.records import Json
 from equipoise.tasks.verify import statistics
 from equipoise.tasks.verify.statistics import Call
+from equipoise.tasks.verify.statistics.seen import Tested
 from equipoise.tasks.verify.statistics.stratified import SAMPLED
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.tasks.verify.tally import About, agrees
@@ -20,23 +21,47 @@ MOST_SPLITS = 50
 def recompute_contrasts(stored: Stored, claims: Sequence[Json], items: Items) -> list[Json]:
     """`claims` are the stored entries. They say which tests sampled, and are never taken for a figure unchecked."""
     entries: list[Json] = []
+    results: dict[str, Tested] = {}
     claimed = {claim["name"]: claim for claim in claims}
     for contrast in stored.design["contrasts"]:
         rows = stored.rows[contrast["stage"] or stored.main_stage]
         seats: Sequence[str | None] = sorted({row.stratum for row in rows}) if contrast["by"] else []
         for seat in seats or [None]:
             name = contrast["name"] if seat is None else f"{contrast['name']}:{seat}"
-            entries.append(
-                {"name": name, "seat": seat} | _Contrast(stored, contrast, seat).entry(claimed.get(name, {}), items)
-            )
+            one, claim = _Contrast(stored, contrast, seat), claimed.get(name, {})
+            results[name] = one.tested(claim)
+            entries.append({"name": name, "seat": seat} | one.entry(results[name], claim, items))
     for entry in entries:
         family = [one for one in entries if one is entry or (entry["family"] and one["family"] == entry["family"])]
         if all("p" in one for one in family):
             p = statistics.holm([one["p"] for one in family])[family.index(entry)]
             entry |= {"p_adjusted": p, "significant": _significant(p, entry["alpha"], claimed.get(entry["name"], {}))}
-        if "least_p" in entry:
-            entry["detectable"] = _detectable(stored, entry, len(family), claimed.get(entry["name"], {}))
+        if "least_p" in entry and stored.rulebook.exact_detectable:
+            alpha = entry["alpha"] / len(family)
+            entry["detectable"] = statistics.detectable(results[entry["name"]], alpha, entry["alternative"])
+        elif "least_p" in entry:
+            entry["detectable"] = _normal_detectable(stored, entry, len(family), claimed.get(entry["name"], {}))
     return entries
+
+
+def registered_test(
+    stored: Stored,
+    contrast: Json,
+    calls: Sequence[Call],
+    sides: Sequence[Any],
+    claim: Json | None,
+    score_range: Sequence[float] | None,
+) -> Tested:
+    """A contrast's test under the run's rulebook. `sides` are the treatment's arms, the control's, and `minus`."""
+    treatment, control, minus = sides
+    contrast, assume = {**stored.rulebook.contrast_defaults, **contrast}, not stored.rulebook.checks_assumptions
+    options = {name: contrast[name] for name in ("alternative", "level", "samples")}
+    options |= {"seed": stored.seed, "claimed": claim, "score_range": score_range}
+    if contrast["test"] == "stratified_permutation":
+        options |= {"strata": contrast["strata"], "assume_shift": assume}
+        return statistics.stratified_permutation(calls, treatment, control, **options)
+    options |= {name: contrast[name] for name in ("exact_up_to", "replicates", "interval") if name in contrast}
+    return statistics.sign_flip(calls, treatment, control, minus=minus, assume_symmetry=assume, **options)
 
 
 def _settled(found: Any, claimed: Any) -> Any:
@@ -48,7 +73,7 @@ def _significant(p: float | None, alpha: float, claim: Json) -> bool:
     return p is not None and bool(_settled(p, claim.get("p_adjusted")) <= alpha * (1 + 1e-12))
 
 
-def _detectable(stored: Stored, entry: Json, family: int, claim: Json) -> float | None:
+def _normal_detectable(stored: Stored, entry: Json, family: int, claim: Json) -> float | None:
     error = entry["standard_error"] and _settled(entry["standard_error"], claim.get("standard_error"))
     alpha = entry["alpha"] / family
     if error is None or _settled(entry["least_p"], claim.get("least_p")) > alpha:
@@ -83,8 +108,11 @@ class _Contrast:
             [arm for arm, levels in self._stored.lock["levels"].items() if levels[factor] in names] if factor else names
         )
 
-    def entry(self, claim: Json, items: Items) -> Json:
-        contrast, found = self._contrast, self._test(self._calls, claim)
+    def tested(self, claim: Json) -> Tested:
+        return self._test(self._calls, claim)
+
+    def entry(self, result: Tested, claim: Json, items: Items) -> Json:
+        contrast, found = self._contrast, dict(result)
         if "interval" in found and agrees(claim.get("interval"), found["interval"]):
             low, high = claim["interval"]
             found["degenerate"] = low is not None and low == high
@@ -104,14 +132,9 @@ class _Contrast:
             "supporting": list(self._supporting(claim.get("supporting", []), items)),
         }
 
-    def _test(self, calls: Sequence[Call], claim: Json) -> Json:
-        contrast = self._contrast
-        shared = {name: contrast[name] for name in ("alternative", "level", "samples")}
-        shared |= {"seed": self._stored.seed, "claimed": claim}
-        if self._strata is not None:
-            return statistics.stratified_permutation(calls, *self._sides, strata=self._strata, **shared)
-        shared |= {name: contrast[name] for name in ("exact_up_to", "replicates")}
-        return statistics.sign_flip(calls, *self._sides, minus=self._minus, **shared)
+    def _test(self, calls: Sequence[Call], claim: Json) -> Tested:
+        ends = self._stage["score_range"] if self._contrast["measure"] == "score" else None
+        return registered_test(self._stored, self._contrast, calls, [*self._sides, self._minus], claim, ends)
 
     def _bounds(self, estimate: float | None) -> list[float | None] | None:
         if self._contrast["measure"] != "score":

@@ -32,13 +32,17 @@ def check_lock(tally: Tally, queries: Queries, stored: Stored, folder: Path) -> 
     lock, design, digests = stored.lock, stored.design, stored.lock["digests"]
     if (file := _file(tally, folder / "lock.json")) is not ABSENT:
         tally.same("lock.json", file, lock)
-    for name, part in {"design": design, "rules": [lock["stages"], design["options"], design["score"]]}.items():
-        holds = digest(compact(part).encode()) == dict(digests)[name]
-        tally.expect(holds, f"the ledger's lock: digests.{name}", f"the {name} that it covers changed after the freeze")
     for name, frozen in digests["materials"].items():
         found, stored.sizes[name] = queries.blob_facts(frozen)
         tally.expect(found == frozen, f"the ledger's copy of {name}", "it was altered" if found else "it is missing")
     written = tomllib.loads(stored.text("study.toml"))
+    # A level that the file does not state enters the digest as 95%. The lock's own is compared with the file below.
+    implied = {one["name"] for one in written.get("contrasts", []) if "level" not in one}
+    contrasts = [one | {"level": 0.95} if one["name"] in implied else one for one in design["contrasts"]]
+    rules = [lock["stages"], design["options"], design["score"]]
+    for name, part in {"design": {**design, "contrasts": contrasts}, "rules": rules}.items():
+        holds = digest(compact(part).encode()) == dict(digests)[name]
+        tally.expect(holds, f"the ledger's lock: digests.{name}", f"the {name} that it covers changed after the freeze")
     # Both are read by today's code, so that a key that a later release added is no difference.
     locked, registered = (
         Spec(**{key: source[key] for key in ANALYSIS if key in source}).under(stored.rulebook).model_dump(mode="json")

@@ -22,5 +22,7 @@ RULEBOOK = Rulebook(
     reasoning_phases=(),
     finish=replies.finish,
     classify=replies.classify,
-    contrast_defaults={"level": 0.95},
+    contrast_defaults={"level": 0.95, "interval": "bootstrap"},
+    checks_assumptions=False,
+    exact_detectable=False,
 )

@@ -18,4 +18,7 @@ RULEBOOK = replace(
     mentions=text.mentions,
     visible=reasoning.visible,
     reasoning_phases=("commentary",),
+    contrast_defaults={},
+    checks_assumptions=True,
+    exact_detectable=True,
 )

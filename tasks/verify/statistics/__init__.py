@@ -4,10 +4,20 @@ from collections.abc import Sequence
 
 from equipoise.tasks.verify.statistics.calls import Arms, Call, calls_of, signs
 from equipoise.tasks.verify.statistics.paired import paired_estimate, sign_flip
+from equipoise.tasks.verify.statistics.seen import detectable
 from equipoise.tasks.verify.statistics.stratified import stratified_estimate, stratified_permutation
 from equipoise.tasks.verify.tally import About
 
-__all__ = ["Call", "attrition_bounds", "calls_of", "estimate", "holm", "sign_flip", "stratified_permutation"]
+__all__ = [
+    "Call",
+    "attrition_bounds",
+    "calls_of",
+    "detectable",
+    "estimate",
+    "holm",
+    "sign_flip",
+    "stratified_permutation",
+]
 
 
 def estimate(

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 
 from equipoise.tasks.verify.statistics import laws
 from equipoise.tasks.verify.statistics.calls import NO_ESTIMATE, NO_TEST, Arms, Call, signs, slack_of, whole_numbers
+from equipoise.tasks.verify.statistics.proportions import score_interval, table_of
+from equipoise.tasks.verify.statistics.seen import Scale, Seen, Tested, agreeing
+from equipoise.tasks.verify.statistics.within import Group, within_tails
 from equipoise.tasks.verify.tally import About
 
 FEW_CLUSTERS = 30
@@ -45,12 +49,16 @@ class _Pairs:
         self.common = math.lcm(*(share.denominator for share in shares.values()))
         self.seats: Counter[str] = Counter()
         self.columns: list[tuple[int, list[str], list[tuple[float, ...]]]] = []
+        self._places: list[tuple[str, str]] = []
+        """Each column's arm and seat."""
+        self._weights = weights
         for seat in sorted({place[2] for place in scores}) if len(variants) == len(weights) else ():
             complete = list(_in_all([scores[*cell, seat] for cell in sorted(cells)]))
             self.seats.update(complete)
             for arm, variant in sorted(cells):
                 column = list(map(scores.pop((arm, variant, seat)).__getitem__, complete))
                 self.columns.append((int(shares[arm] * self.common), complete, column))
+                self._places.append((arm, seat))
         self.distinct = {score for *_, draws in self.columns for score in chain.from_iterable(draws)}
         self._has_sides = not minus
 
@@ -84,6 +92,30 @@ class _Pairs:
             scale,
         )
 
+    def exchangeable(self, numerators: Mapping[float, int]) -> Iterable[Group]:
+        """With unequal numbers of arms, each cluster's arms. With unequal numbers of calls, each pair's calls."""
+        columns = list(zip(self._places, self.columns, strict=True)) if self._has_sides else []
+        if len(set(map(abs, self._weights.values()))) > 1 and columns:
+            whole = math.lcm(
+                *{len(draws) * self.seats[item] for _, (_, a, b) in columns for item, draws in zip(a, b, strict=True)}
+            )
+            clusters: dict[str, Counter[str]] = defaultdict(Counter)
+            for (arm, _), (share, items, column) in columns:
+                weight = int(share / self._weights[arm]) * whole
+                for item, draws in zip(items, column, strict=True):
+                    total = sum(map(numerators.__getitem__, draws))
+                    clusters[self.cluster.get(item, item)][arm] += weight // (len(draws) * self.seats[item]) * total
+            treated, others = ([arm for arm, weight in self._weights.items() if weight * sign > 0] for sign in (1, -1))
+            return (([one[arm] for arm in treated], [one[arm] for arm in others]) for one in clusters.values())
+        calls = [
+            sum(sum(map(len, column)) for _, (share, _, column) in columns if share * sign > 0) for sign in (1, -1)
+        ]
+        pairs: dict[tuple[str, str], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for (_, seat), (share, items, column) in columns if 4 * max(calls) > 5 * min(calls) else ():
+            for item, draws in zip(items, column, strict=True):
+                pairs[item, seat][share < 0].extend(map(numerators.__getitem__, draws))
+        return pairs.values()
+
 
 def paired_estimate(
     calls: Sequence[Call], treatment: Arms, control: Arms, minus: Sequence[Arms] | None
@@ -104,15 +136,19 @@ def sign_flip(
     exact_up_to: int = 16,
     samples: int = 20_000,
     replicates: int = 2_000,
+    interval: str = "default",
+    score_range: Sequence[float] | None = None,
+    assume_symmetry: bool = False,
     claimed: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
+) -> Tested:
     """`claimed` is the stored result, which is only a first guess at the inverted interval."""
     pairs = _Pairs(calls, treatment, control, minus)
     if not pairs.seats:
-        return dict(NO_TEST)
+        return Tested(NO_TEST)
     numerators, scale = whole_numbers(pairs.distinct)
     found, by_item, scale = pairs.differences(lambda draws: sum(map(numerators.__getitem__, draws)), scale)
-    cluster_of, slack = pairs.cluster, slack_of(pairs.distinct)
+    within = None if assume_symmetry else within_tails(pairs.exchangeable(numerators))
+    cluster_of, distinct = pairs.cluster, pairs.distinct
     del pairs  # The scores are most of the memory.
     sums: dict[str, int] = defaultdict(int)
     for item, difference in by_item.items():
@@ -122,26 +158,72 @@ def sign_flip(
     clusters, reach = len(sums), max(abs(total) / (size * scale) for total, size, _ in kinds)
     kind = laws.integers(sum(map(abs, sums.values())))
 
-    tails = _exact_tails(kinds, exact_up_to, kind)
-    parts = None if tails else _sampled(kinds, samples, seed, kind)
-    least = max(0.5 ** min(clusters, 1000), 0 if tails else 1 / (samples + 1)) * (1 + (alternative == "two-sided"))
-    result: dict[str, Any] = NO_TEST | found | {"exact": bool(tails), "interval_method": "cluster bootstrap"}
-    result |= {"p": (tails or laws.tails_of(parts or ())).p(alternative), "least_p": About(min(least, 1))}
+    exact = _exact_tails(kinds, exact_up_to, kind)
+    sampled = cache(lambda: _sampled(kinds, samples, seed, kind))
+    tails = exact or laws.tails_of(sampled())
+    tails = laws.Tails(*map(max, tails, within or tails))
+    least = max(0.5 ** min(clusters, 1000), 0 if exact else 1 / (samples + 1)) * (1 + (alternative == "two-sided"))
+    result = Tested(
+        NO_TEST | found | {"exact": bool(exact), "p": tails.p(alternative), "least_p": About(min(least, 1))}
+    )
+    result.seen = seen = _seen(kinds, scale, tails, distinct, score_range, interaction=bool(minus))
     if clusters > 1:
         grand, items = sum(sums.values()), len(by_item)
         squares = sum(count * (total * items - size * grand) ** 2 for total, size, count in kinds)
         variance = squares * clusters / ((clusters - 1) * (scale * items**2) ** 2)
-        result["standard_error"] = About(math.sqrt(variance), slack)
-        if replicates:
+        result["standard_error"] = About(math.sqrt(variance), slack_of(distinct))
+
+    @cache
+    def inverted() -> list[float | None]:
+        parts = laws.halves([_flips(*one, kind) for one in kinds]) if exact and clusters < FEW_CLUSTERS else None
+        guess = (claimed or {}).get("inverted_interval" if clusters < FEW_CLUSTERS else "interval")
+        return laws.inverted(parts or sampled(), level, scale, reach, guess)
+
+    if clusters < FEW_CLUSTERS and replicates:
+        result["inverted_interval"] = inverted()
+    if interval == "bootstrap":
+        result["interval_method"] = "cluster bootstrap"
+        if clusters > 1 and replicates:
             result["interval"] = [
                 About(end, 1e-10 * reach) for end in _bootstrap(kinds, scale, level, replicates, seed)
             ]
-    if clusters < FEW_CLUSTERS and replicates:
-        parts = parts or laws.halves([_flips(*one, kind) for one in kinds]) or []
-        result["inverted_interval"] = laws.inverted(
-            parts, level, scale, reach, (claimed or {}).get("inverted_interval")
-        )
-    return result | {"degenerate": laws.has_no_width(result["interval"])}
+    elif replicates:
+        plain = seen.plain and clusters > 1
+        ends, method = (score_interval(seen.table, level), "Tango") if plain else (inverted(), "inverted sign-flip")
+        if seen.scale.binary and not plain and None not in ends:
+            by_items = table_of(Counter(by_item.values()), scale, seen.scale.high - seen.scale.low)
+            both: list[Any] = ends + score_interval(by_items, level)
+            ends, method = [min(both[::2]), max(both[1::2])], "inverted sign-flip and Tango"
+        result |= {"interval": agreeing(ends, tails, level), "interval_method": method}
+    result["degenerate"] = laws.has_no_width(result["interval"])
+    return result
+
+
+def _seen(
+    kinds: Kinds,
+    scale: int,
+    tails: laws.Tails,
+    scores: Collection[float],
+    score_range: Sequence[float] | None,
+    *,
+    interaction: bool,
+) -> Seen:
+    totals: Counter[int] = Counter()
+    for total, _, count in kinds:
+        totals[total] += count
+    items, clusters = sum(size * count for _, size, count in kinds), totals.total()
+    ends, gap = Scale.of(scores, score_range), max(scores) - min(scores)
+    squares, net = sum(total**2 for total in totals.elements()), sum(totals.elements())
+    return Seen(
+        tails,
+        math.sqrt(net**2 / (squares or 1)) * (1 if net > 0 else -1),
+        table_of(totals, scale * items / clusters, ends.high - ends.low),
+        ends,
+        (ends.high - ends.low) * (2 if interaction else 1),
+        items**2 / sum(size**2 * count for _, size, count in kinds),
+        clusters - 1,
+        ends.binary and items == clusters and all(math.isclose(abs(one) / scale, gap) for one in totals if one),
+    )
 
 
 def _flips(total: int, size: int, count: int, kind: type) -> laws.Law:

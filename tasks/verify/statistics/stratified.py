@@ -11,6 +11,8 @@ import numpy as np
 
 from equipoise.tasks.verify.statistics import laws
 from equipoise.tasks.verify.statistics.calls import NO_ESTIMATE, NO_TEST, Arms, Call, signs, slack_of, whole_numbers
+from equipoise.tasks.verify.statistics.proportions import Table
+from equipoise.tasks.verify.statistics.seen import Scale, Seen, Tested, agreeing
 from equipoise.tasks.verify.tally import About
 
 ENUMERATED, SAMPLED = "inverted, exact", "inverted, sampled"
@@ -61,8 +63,10 @@ def stratified_permutation(
     level: float = 0.95,
     seed: int = 0,
     samples: int = 20_000,
+    score_range: Sequence[float] | None = None,
+    assume_shift: bool = False,
     claimed: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
+) -> Tested:
     """Where the stored result, `claimed`, says that it sampled, the same stream is replayed.
 
     A figure that it calls exact, and that is out of reach here, is left out.
@@ -70,7 +74,7 @@ def stratified_permutation(
     claimed = claimed or {}
     found, scores, distinct = _split(calls, treatment, control, strata)
     if not scores:
-        return dict(NO_TEST)
+        return Tested(NO_TEST)
     numerators, scale = whole_numbers(distinct)
     sides = [[tuple(sorted(map(numerators.__getitem__, one))) for one in pair] for pair in scores]
     # Swapping two calls moves a stratum's difference of means by this much, for each unit between their scores.
@@ -84,15 +88,17 @@ def stratified_permutation(
         parts = laws.halves(swaps)
     if parts:
         tails = laws.tails_of(parts)
-    elif claimed.get("exact") is not False and (sums := _each(_sums, cells, kind)):
+    elif claimed.get("exact") is not False and (sums := _each(sum_law, cells, kind)):
         tails = laws.exact_tails(sums)
     result: dict[str, Any] = (
         NO_TEST | found | {"exact": bool(tails), "interval_method": ENUMERATED if parts else SAMPLED}
     )
     parts = parts or _sampled(cells, samples, seed, kind)
     reach = max(max(a + b) - min(a + b) for a, b in sides) / scale
-    result["p"] = (tails or laws.tails_of(parts)).p(alternative)
-    result["interval"] = laws.inverted(parts, level, scale, reach, claimed.get("interval"))
+    both = tails or laws.tails_of(parts)
+    result["p"] = both.p(alternative)
+    ends = laws.inverted(parts, level, scale, reach, claimed.get("interval"))
+    result["interval"] = ends if assume_shift else agreeing(ends, both, level)
     result["degenerate"] = laws.has_no_width(result["interval"])
     least = max(1 / math.prod(math.comb(len(a + b), len(a)) for a, b in sides), 0 if tails else 1 / (samples + 1))
     result["least_p"] = About(min(1, least * (1 + (alternative == "two-sided"))))
@@ -102,7 +108,32 @@ def stratified_permutation(
     beyond = ["p", "exact", "least_p"] if claimed.get("exact") and not tails else []
     if claimed.get("interval_method") == ENUMERATED != result["interval_method"]:
         beyond += ["interval", "interval_method", "degenerate"]
-    return {name: value for name, value in result.items() if name not in beyond}
+    tested = Tested({name: value for name, value in result.items() if name not in beyond})
+    if "p" in tested:
+        tested.seen = _seen(sides, scale, both, found["estimate"], score_range)
+    return tested
+
+
+def _seen(
+    sides: Sequence[Sequence[Side]], scale: int, tails: laws.Tails, estimate: float, score_range: Sequence[float] | None
+) -> Seen:
+    scores = {value / scale for a, b in sides for value in a + b}
+    ends, strata = Scale.of(scores, score_range), len(sides)
+    variance = math.fsum(_variance_of_mean(a + b, scale) * len(a + b) ** 2 / (len(a) * len(b)) for a, b in sides)
+    pairs = strata**2 / math.fsum(len(a + b) / (2 * len(a) * len(b)) for a, b in sides)
+    error = math.sqrt(variance) / strata
+    size = (max(scores) - min(scores) if ends.binary else error * math.sqrt(pairs)) or ends.high - ends.low
+    each_way = min((pairs * error / size) ** 2, pairs) / 2 if error else 0
+    return Seen(
+        tails,
+        estimate / error if error else 0,
+        Table(each_way, each_way, pairs, size),
+        ends,
+        ends.high - ends.low,
+        strata**2 / math.fsum(max(1 / len(a), 1 / len(b)) for a, b in sides),
+        sum(len(a + b) - 2 for a, b in sides),
+        independent=True,
+    )
 
 
 def _variance_of_mean(values: Side, scale: int) -> float:
@@ -155,7 +186,7 @@ def _swaps(treated: Side, others: Side, kind: type) -> laws.Law | None:
     return laws.Law(drop, moved, ways / ways.sum())
 
 
-def _sums(treated: Side, others: Side, kind: type) -> laws.Law | None:
+def sum_law(treated: Side, others: Side, kind: type) -> laws.Law | None:
     """The drop alone, from the sum of the treatment's scores when its places are dealt anew."""
     least, places = min(treated + others), len(treated)
     step = math.gcd(*(value - least for value in treated + others)) or 1

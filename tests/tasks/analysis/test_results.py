@@ -11,14 +11,6 @@ def number_of(call):
     return int(re.search(r"\d+", call.text)[0])
 
 
-def test_a_null_result_says_what_could_have_been_found(tmp_path, provider):
-    provider.answer = lambda call: "yes" if (number_of(call) + ("HINT" in call.text)) % 2 else "no"
-    result = run_plain(write_study(tmp_path, provider.url, 100))
-    # The differences are +1 and -1, so their standard error is about 0.1.
-    assert result["contrasts"][0]["detectable"] == pytest.approx((1.96 + 0.8416) / 99**0.5, rel=1e-3)
-    assert "could have found a difference of about 0.282" in result["headline"]
-
-
 def test_lopsided_attrition_and_routing_are_flagged_and_bounded(tmp_path, provider):
     def answer(call):
         hinted = "HINT" in call.text

@@ -16,17 +16,10 @@ from scipy import stats
 from equipoise.errors import InputError
 from equipoise.tasks.stats import holm, sign_flip, stratified_permutation
 from equipoise.tasks.stats.simulate import Layout, World
+from tests.tasks.stats.frames import paired
 
 SCORE = st.sampled_from([Fraction(n, 10) for n in range(8)] + [Fraction(1, 3), Fraction(2, 3)])
 CELL = st.lists(SCORE, min_size=1, max_size=4)
-
-
-def paired(differences, clusters=None):
-    count = len(differences)
-    columns = {"item": [*range(count)] * 2, "cluster": list(range(count) if clusters is None else clusters) * 2}
-    return pl.DataFrame(
-        columns | {"arm": ["t"] * count + ["c"] * count, "score": [*map(float, differences), *[0.0] * count]}
-    )
 
 
 def stratified(cells):
@@ -170,7 +163,7 @@ def test_an_uncomputed_test_still_counts_in_its_family():
 
 def test_false_positives_stay_at_the_level_with_clusters_and_attrition():
     layout, random = Layout(["t", "c"], 60, 1, cluster_sizes=[1, 3, 6]), np.random.default_rng(5)
-    world = World([0.0, 1.0], correlation=0.2, repeatability=0.9, attrition=0.1, clustering=1)
+    world = World([0.0, 1.0], correlation=0.2, repeatability=0.9, attrition=0.1, cluster_correlation=1)
     frames = [layout.draw(world, {}, random) for _ in range(400)]
     assert mean(sign_flip(frame, "t", "c", replicates=0).p <= 0.05 for frame in frames) < 0.07
     # The same data fool a test that is not told of the clusters, so this check can fail.

@@ -14,6 +14,7 @@ from tests.support import command, run_plain, write_study
 
 MORE = """family = "both"
 replicates = 99
+interval = "bootstrap"
 [[contrasts]]
 name = "calls"
 treatment = "hinted"
@@ -38,6 +39,11 @@ BUGS = {
         "stats.stratified:p_value",
         lambda real: lambda greater, less, _: min(greater, less),
         "contrasts[1].p:",
+    ),
+    "a detectable effect from a wrong power": (
+        "stats.detectable:sign_test_power",
+        lambda real: lambda *given: real(*given) ** 0.5,
+        "].detectable",
     ),
     "failures left out": (
         "analysis.frames:Measure.of",

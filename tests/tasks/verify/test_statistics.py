@@ -1,7 +1,7 @@
 """The verifier's statistics against the real ones, and against brute force."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fractions import Fraction
 from itertools import combinations, product
 from random import Random
@@ -48,10 +48,16 @@ def frame_of(calls):
 
 
 def assert_same(test, calls, *sides, guess=True, **options):
-    real = json.loads(json.dumps(asdict(getattr(stats, test)(frame_of(calls), *sides, **options))))
+    result = getattr(stats, test)(frame_of(calls), *sides, **options)
+    real = json.loads(json.dumps(asdict(replace(result, evidence=None))))
     claimed = real if guess else {name: real[name] for name in ("exact", "interval_method")}
+    found = getattr(statistics, test)(calls, *sides, claimed=claimed, **options)
     tally = Tally()
-    tally.compare(real, getattr(statistics, test)(calls, *sides, claimed=claimed, **options), {"notes"})
+    tally.compare(real, found, {"notes", "evidence"})
+    sought = (0.07, options.get("alternative", "two-sided"))
+    tally.compare(
+        {"detectable": result.detectable(*sought)}, {"detectable": statistics.detectable(found, *sought)}, set()
+    )
     assert (tally.verdict()["mismatches"], tally.verdict()["unchecked"]) == ([], [])
     return real
 
@@ -74,9 +80,11 @@ def test_the_sign_flip_test_agrees_with_the_real_one(scores, random):
     arms, sides, minus = pick([("tc", "tc", None), ("tcd", ("t", ["c", "d"]), None), ("tcde", "tc", ("d", "e"))])
     shape = {"seats": pick([1, 2]), "variants": pick([1, 2]), "draws": pick([1, 3]), "clusters": pick([None, 3, 12])}
     calls = simulated(random, scores, pick([1, 2, 5, 9, 14, 40]), arms, missing=pick([0, 0.05, 0.3]), **shape)
-    assert_same(
-        "sign_flip", calls, *sides, minus=minus, replicates=99, exact_up_to=pick([4, 16]), **usual_options(random)
-    )
+    if pick([False, False, True]):
+        calls = [call for call in calls if call.arm != "t" or call.variant == "0"]
+    options = {"interval": pick(["default", "default", "bootstrap"]), "assume_symmetry": pick([False, False, True])}
+    options |= {"minus": minus, "replicates": 99, "exact_up_to": pick([4, 16])}
+    assert_same("sign_flip", calls, *sides, **options, **usual_options(random))
     bounds = {"score_range": (-5, 2e9 if scores == "large" else 8), "minus": minus}
     real = stats.attrition_bounds(frame_of(calls), *sides, **bounds)
     assert agrees(real, statistics.attrition_bounds(calls, *sides, **bounds))
@@ -96,9 +104,10 @@ def test_the_stratified_test_agrees_with_the_real_one(scores, random):
 @pytest.mark.parametrize(
     ("test", "scores", "shape", "method", "exact"),
     [
-        ("sign_flip", "right or wrong", {"items": 3000}, "cluster bootstrap", True),
-        ("sign_flip", "0 to 8", {"items": 2500, "draws": 2}, "cluster bootstrap", True),
-        ("sign_flip", "continuous", {"items": 200}, "cluster bootstrap", False),
+        ("sign_flip", "right or wrong", {"items": 3000}, "Tango", True),
+        ("sign_flip", "right or wrong", {"items": 300, "clusters": 60}, "inverted sign-flip and Tango", True),
+        ("sign_flip", "0 to 8", {"items": 2500, "draws": 2}, "inverted sign-flip", True),
+        ("sign_flip", "continuous", {"items": 200}, "inverted sign-flip", False),
         ("stratified_permutation", "0 to 8", {"items": 1, "seats": 3, "draws": 6}, "inverted, exact", True),
         ("stratified_permutation", "right or wrong", {"items": 1500, "seats": 2}, "inverted, sampled", True),
         ("stratified_permutation", "0 to 8", {"items": 160}, "inverted, sampled", True),
