@@ -140,6 +140,7 @@ class Results(TypedDict, total=False):
     units: dict[str, int]
     retried: int | None
     spend_usd: float | None
+    assumed_usd: float | None
     contrasts: list[ContrastResult]
     cells: list[Json]
     guesses: list[Guesses]

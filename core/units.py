@@ -104,6 +104,8 @@ class Reply:
     tool_calls: Sequence[ToolCall] = ()
     cut_off: bool = False
     refused: bool = False
+    malformed: bool = False
+    """The provider rejected what the model wrote, such as a broken tool call."""
 
     @property
     def content(self) -> str:

@@ -11,6 +11,7 @@ from equipoise.errors import CheckFailed, InputError, suggest
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, list_runs
+from equipoise.records import Json
 from equipoise.spec import Arm, Contract, Rules
 from equipoise.study import STUDY_FILE, Study, unknown
 from equipoise.tasks.render.contracts import readable
@@ -88,8 +89,10 @@ def critiques(runs: Sequence[Run]) -> dict[str, Any]:
             for at, (blocking, text) in enumerate(row.fields.get("findings", ()), 1):
                 name = f"{run.number}.{row.seat}.{at}"
                 findings.append({"finding": name, "blocking": blocking, "text": text, "answer": answers.get(name)})
-    spent = [run.totals()["spend_usd"] for run in runs]
-    return {"replies": replies, "findings": findings, "spend_usd": None if None in spent else sum(spent)}
+    totals: list[Json] = [dict(run.totals()) for run in runs]
+    known = all(one["spend_usd"] is not None for one in totals)
+    spent = {name: sum(one[name] for one in totals) if known else None for name in ("spend_usd", "assumed_usd")}
+    return {"replies": replies, "findings": findings, **spent}
 
 
 def record_answers(runs: Sequence[Run], answers: Mapping[str, str]) -> None:

@@ -45,6 +45,8 @@ ATTEMPT_UNIT = _looked_up(units, attempts)
 ATTEMPT_REPLY = _looked_up(replies, attempts, "number")
 # An attempt that is still in flight stands at its reservation.
 CHARGED = sa.case((replies.c.cause.is_(None), attempts.c.reserved), else_=replies.c.charged)
+_NO_USAGE = sa.func.coalesce(replies.c.detail, "").not_like('%"usage":%')
+_ASSUMED = sa.case((sa.and_(attempts.c.reserved == CHARGED, _NO_USAGE), attempts.c.reserved))
 CONNECTED = replies.c.cause.is_distinct_from("not_connected")
 _CALLS = attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT)
 # Dead calls are few, so the search starts from the replies.
@@ -175,15 +177,17 @@ class Run:
         return [cells[place] for place in sorted(cells, key=lambda place: (order.index(place[0]), place))]
 
     def totals(self) -> Results:
-        """How many units were sent a second time, and the spend, which is None where a price is unknown."""
+        """How many units were sent a second time, the spend and its assumed part. None where a price is unknown."""
         second = sa.and_(attempts.c.attempt == 2, sa.func.coalesce(replies.c.counts, sa.true()))
         query = sa.select(
             sa.func.count(sa.case((second, 1))),
             sa.func.sum(CHARGED),
+            sa.func.sum(_ASSUMED),
             sa.func.count() - sa.func.count(CHARGED),
         ).select_from(attempts.outerjoin(replies, ATTEMPT_REPLY))
-        [(retried, charged, unknown)] = self.ledger.rows(query.where(attempts.c.run == self.id))
-        return {"retried": retried, "spend_usd": None if unknown else usd(charged or 0)}
+        [(retried, charged, assumed, unknown)] = self.ledger.rows(query.where(attempts.c.run == self.id))
+        spend, part = (None if unknown else usd(amount or 0) for amount in (charged, assumed))
+        return {"retried": retried, "spend_usd": spend, "assumed_usd": part}
 
     def bills(self) -> Iterator[tuple[str, str, str, int | None, dict[str, Any]]]:
         """The stage, seat, arm, picodollars and detail of each request that may have reached a provider."""

@@ -1,7 +1,7 @@
 """What a rulebook holds: each rule that may be corrected while old runs must keep verifying."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,6 +12,23 @@ class Answer(NamedTuple, Generic[T]):
     value: T
     marked: bool | None = None
     """Whether the reply marked this as its answer, or the reader guessed. None where a rulebook does not tell."""
+
+
+@dataclass(frozen=True)
+class Billing:
+    """What providers are known to charge for, beyond the usual fields of usage at the seat's prices."""
+
+    unbilled: Callable[[Any, int], bool] = lambda error, status: False
+    """Whether an error that gives no usage is free, given its JSON or None, and its HTTP status."""
+    cache_reads: Sequence[str] = ()
+    """Other names, in the usage or its details, for the prompt's tokens that were read from the cache."""
+    cache_writes: Sequence[str] = ()
+    costs: Mapping[str, int] = field(default_factory=dict)
+    """Other fields that state a call's cost, each with the picodollars of its unit."""
+    write_percent: int = 100
+    """What a write to the cache costs, beside fresh input, where the seat has no price for it."""
+    hour_write_percent: int = 0
+    """The least that a write costs if it is kept for an hour."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +53,10 @@ class Rulebook:
     reasoning_phases: Sequence[str]
     """The phases of a Responses message that are no part of the reply."""
     finish: Callable[[str, str], str]
-    """Given the field that says why a reply ended, and its value: "ok", "cut_off", "refusal" or a failure's cause."""
+    """Given the field that says why a reply ended, and its value: "ok", or a failure's cause."""
     classify: Callable[[Any, int, bool], str]
     """The cause of an error, given its JSON or None, its HTTP status, and whether it named a time to wait."""
+    billing: Billing = field(default=Billing(), kw_only=True)
 
     contrast_defaults: Mapping[str, Any]
     """The keys of a contrast whose defaults were not what the study file's are now."""

@@ -92,6 +92,7 @@ def compare(
             "units": total_units(cells),
             "retried": None,
             "spend_usd": None,
+            "assumed_usd": None,
             "contrasts": contrasts,
             "cells": cells,
             "reasons": [],

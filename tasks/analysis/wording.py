@@ -28,6 +28,14 @@ def money(usd: float | None) -> str:
     return "under $0.0001" if 0 < usd < 0.0001 else f"${usd:,.{places}f}"
 
 
+def spend_text(totals: Mapping[str, Any]) -> str:
+    """What was spent, with the part that no bill bears out shown apart."""
+    spend, assumed = totals["spend_usd"], totals.get("assumed_usd")
+    if not assumed:
+        return money(spend)
+    return f"{money(round(spend - assumed, 12))} billed, and {money(assumed)} assumed for calls that gave no usage"
+
+
 def span(ends: Sequence[float | None] | None) -> str:
     if not ends:
         return "–"
@@ -132,7 +140,7 @@ def units_text(summary: Mapping[str, Any]) -> str:
     counts = [f"{count:,} {name.replace('_', ' ')}" for name, count in units.items() if count and name != "planned"]
     text = f"{units['planned']:,} units planned: {', '.join(counts) or 'none yet'}."
     sent_by_us = summary["retried"] is not None
-    return f"{text} Retried {summary['retried']:,}. Spend: {money(summary['spend_usd'])}." if sent_by_us else text
+    return f"{text} Retried {summary['retried']:,}. Spend: {spend_text(summary)}." if sent_by_us else text
 
 
 def part_name(part: Mapping[str, Any]) -> str:

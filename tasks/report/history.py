@@ -7,7 +7,7 @@ from typing import Any
 from equipoise.adapter import Plot, Section
 from equipoise.ledger.run import Run
 from equipoise.tasks.analysis.stored import stored_results
-from equipoise.tasks.analysis.wording import interval_text, money, number, p_text, recommended_interval
+from equipoise.tasks.analysis.wording import interval_text, number, p_text, recommended_interval, spend_text
 from equipoise.tasks.report.write import write_page
 
 SHOWN_RUNS = 60
@@ -25,7 +25,7 @@ def write_history(runs: Sequence[Run], folder: Path) -> dict[str, Any]:
                 }
             )
             entries.append(
-                {name: results.get(name) for name in ("run", "status", "units", "retried", "spend_usd")}
+                {name: results.get(name) for name in ("run", "status", "units", "retried", "spend_usd", "assumed_usd")}
                 | {"rulebook": run.rulebook.number}
                 | {"rulebook_changed": bool(entries) and run.rulebook.number != entries[-1]["rulebook"]}
                 | {"at": results["seal"]["at"], "amended": bool(run.lock["amendment"]), "served": served}
@@ -46,7 +46,7 @@ def history_sections(history: Mapping[str, Any]) -> Iterator[Section]:
         {"run": run["run"], "finished": run["at"], "status": run["status"] + ", amended" * run["amended"]}
         | {"dropped": run["units"]["dropped"], "failed": run["units"]["failed"], "retried": run["retried"]}
         | {
-            "spend": money(run["spend_usd"]),
+            "spend": spend_text(run),
             "served by": "CHANGED: " * run["served_changed"] + "; ".join(run["served"]),
         }
         for run in runs

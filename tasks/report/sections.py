@@ -15,6 +15,7 @@ from equipoise.tasks.analysis.wording import (
     part_name,
     recommended_interval,
     span,
+    spend_text,
     units_text,
 )
 
@@ -238,7 +239,7 @@ def cost_sections(results: Json, events: Sequence[Json]) -> Iterator[Section]:
     ]
     lines = [
         (
-            f"Spend: {money(results['spend_usd'])}. Tokens are the providers' own counts. "
+            f"Spend: {spend_text(results)}. Tokens are the providers' own counts. "
             "An attempt with no usage stands at its worst case."
         )
     ]
@@ -323,4 +324,4 @@ def critique_sections(found: Json) -> Iterator[Section]:
     for reply in found["replies"]:
         state = " (cut off by the output cap, so findings may be missing)" if reply["cut_off"] else ""
         yield Section(f"Critique {reply['critique']}, from {reply['seat']}{state}", reply["text"] or reply["outcome"])
-    yield Section("Findings", f"The critiques have cost {money(found['spend_usd'])}.", found["findings"])
+    yield Section("Findings", f"The critiques have cost {spend_text(found)}.", found["findings"])

@@ -28,6 +28,8 @@ def read_reply(stage: Stage, unit: Unit, reply: Reply) -> Reading:
     assert read is not None
     if reply.refused:
         return _reading(stage, unit, lambda: Record(reply.text, failure="the model refused"), "refusal")
+    if reply.malformed:
+        return _reading(stage, unit, lambda: Record(reply.text, failure="its output was malformed"), "unreadable")
     if reply.cut_off and stage.cut_off_fails:
         return _reading(stage, unit, lambda: Record(reply.text, failure="the output cap cut it off"), "cut_off")
     return _reading(stage, unit, lambda: read(unit, reply), "unreadable")

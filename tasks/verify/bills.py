@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+from equipoise.rulebooks import Billing
 from equipoise.tasks.verify.stored import Row
 
 PICO = 10**12
@@ -21,7 +22,7 @@ def _tokens(value: Any, otherwise: int = 0) -> int:
     return value if type(value) is int and 0 <= value < 10**9 else otherwise
 
 
-def tokens_in(api: str, usage: Json) -> list[int] | None:
+def tokens_in(api: str, usage: Json, rules: Billing) -> list[int] | None:
     """Fresh input, cache reads, cache writes and output, each token once."""
     chat = api != "anthropic" and api != "openai-responses"
     prompt = _tokens(usage.get("prompt_tokens" if chat else "input_tokens"), -1)
@@ -30,19 +31,26 @@ def tokens_in(api: str, usage: Json) -> list[int] | None:
         return None
     if api == "anthropic":
         return [prompt, *(_tokens(usage.get(f"cache_{use}_input_tokens")) for use in ("read", "creation")), output]
-    read = written = 0
-    if details := _object(usage.get("prompt_tokens_details" if chat else "input_tokens_details")):
-        read = min(prompt, _tokens(details.get("cached_tokens")))
-        written = min(prompt - read, _tokens(details.get("cache_write_tokens")))
+    details = _object(usage.get("prompt_tokens_details" if chat else "input_tokens_details"))
+    read, written = _tokens(details.get("cached_tokens")), _tokens(details.get("cache_write_tokens"))
+    for name in rules.cache_reads:
+        read = read or _tokens(usage.get(name)) or _tokens(details.get(name))
+    for name in rules.cache_writes:
+        written = written or _tokens(usage.get(name)) or _tokens(details.get(name))
+    read = min(prompt, read)
+    written = min(prompt - read, written)
     return [prompt - read - written, read, written, max(output, _tokens(usage.get("total_tokens")) - prompt)]
 
 
-def rates_of(seat: Json) -> list[int] | None:
-    """Picodollars a token, in the order of `tokens_in`."""
+def rates_of(seat: Json, rules: Billing) -> list[int] | None:
+    """Picodollars a token, in the order of `tokens_in`, and last for a write that is cached for an hour."""
     if (price := seat["price"]) is None:
-        return [0] * 4 if seat["api"] == "local" else None
+        return [0] * 5 if seat["api"] == "local" else None
     listed = [price[name] for name in ("input", "cache_read", "cache_write", "output")]
-    return [_picodollars(price["input"] if one is None else one) // 10**6 for one in listed]
+    rates = [_picodollars(price["input"] if one is None else one) // 10**6 for one in listed]
+    if price["cache_write"] is None:
+        rates[2] = rates[0] * rules.write_percent // 100
+    return [*rates, max(rates[2], rates[0] * rules.hour_write_percent // 100)]
 
 
 def _picodollars(dollars: float) -> int:
@@ -53,14 +61,20 @@ def _is_money(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < 100_000
 
 
-def cost_of(usage: Json, tokens: list[int] | None, rates: list[int] | None) -> int | None:
+def cost_of(usage: Json, tokens: list[int] | None, rates: list[int] | None, rules: Billing) -> int | None:
     """Picodollars: the provider's own figure, or else the tokens at the seat's prices."""
     if "cost" in usage and _is_money(usage["cost"]):
         upstream = _object(usage.get("cost_details")).get("upstream_inference_cost")
         return _picodollars(usage["cost"] + (upstream if usage.get("is_byok") and _is_money(upstream) else 0))
+    for name in rules.costs.keys() & usage.keys():
+        if type(usage[name]) is int and _is_money(usage[name] * rules.costs[name] // PICO):
+            return int(usage[name] * rules.costs[name])
     if tokens is None or rates is None:
         return None
-    return sum(count * rate for count, rate in zip(tokens, rates, strict=True))
+    fresh, read, written, output = tokens
+    hourly = min(written, _tokens(_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")))
+    counts = (fresh, read, written - hourly, output, hourly)
+    return sum(count * rate for count, rate in zip(counts, rates, strict=True))
 
 
 @dataclass(slots=True)
@@ -77,6 +91,8 @@ class _Usage:
 class Bills:
     def __init__(self) -> None:
         self.retried = 0
+        self.assumed = 0
+        """Picodollars that stand at their reservation."""
         self._usage: dict[tuple[str, str, str], _Usage] = {}
         self._served: Counter[tuple[str, str, str, str]] = Counter()
 
@@ -99,6 +115,7 @@ class Bills:
         return {
             "retried": self.retried,
             "spend_usd": sum(costs) / PICO if len(costs) == len(self._usage) else None,
+            "assumed_usd": self.assumed / PICO if len(costs) == len(self._usage) else None,
             "usage": [
                 dict(zip(("stage", "seat", "arm"), cell, strict=True))
                 | {name: getattr(usage, name) for name in _Usage.__annotations__ if name != "cost"}

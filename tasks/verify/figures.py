@@ -32,6 +32,8 @@ def check_figures(
         "rules": rules,
         "adapter": {"name": stored.lock["adapter"]},
     }
+    if "assumed_usd" not in results:  # The first release's results lack it.
+        del found["assumed_usd"]
     if "rulebook" in results:
         found["rulebook"] = stored.rulebook.number
     with tally.reading("results.json: contrasts"):

@@ -36,7 +36,8 @@ class Walk:
         self._readings: dict[tuple[str, str, str], Counter[bool]] = defaultdict(Counter)
         self.seen = {"attempts": 0, "replies": 0, "outcomes": 0}
         self._tally, self._stored, self._checks = tally, stored, checks
-        self._seats = {name: (seat["api"], bills.rates_of(seat)) for name, seat in stored.design["seats"].items()}
+        seats, billing = stored.design["seats"], stored.rulebook.billing
+        self._seats = {name: (seat["api"], bills.rates_of(seat, billing)) for name, seat in seats.items()}
         self._data: dict[str, Any] = {}
         self._keeps_text = checks and (checks.figures or checks.compute)
         self._measures = {one["measure"] for one in stored.design["contrasts"] + stored.design["rules"]["void_under"]}
@@ -127,15 +128,17 @@ class Walk:
         if sha256(facts.encode()).hexdigest() != sealed:
             tally.mismatch(row, f"its attempt {number} or the reply to it was altered")
 
-        api, rates = self._seats[row.seat]
+        (api, rates), billing = self._seats[row.seat], self._stored.rulebook.billing
         raw = RawReply(status, {}, content)
         parsed = ParsedReply(cause) if cause in NEVER_WHOLE else parse(FORMATS[api], raw, self._stored.rulebook)
-        tokens, served = bills.tokens_in(api, parsed.billed), parsed.served
+        tokens, served = bills.tokens_in(api, parsed.billed, billing), parsed.served
         if api not in bills.BILLED_APIS:
             tokens = list(parsed.usage) if parsed.usage else None
             tally.unchecked(f'how "{api}" counts tokens')
-        if (cost := bills.cost_of(parsed.billed, tokens, rates)) is None:
-            cost = reserved if counts else 0
+        if (cost := bills.cost_of(parsed.billed, tokens, rates, billing)) is None:
+            cost = reserved if counts and not parsed.unbilled else 0
+        if cost and cost == reserved and tokens is None:
+            self.bills.assumed += cost
         if cost != charged:
             tally.mismatch(row, f"its attempt {number} was charged {charged} picodollars, and its reply gives {cost}")
         if cause != "not_connected":
@@ -163,7 +166,7 @@ class Walk:
         return self._compare(row, expected, "its reply")
 
     def _expected(self, row: Row, reply: Reply) -> Expected | None:
-        if reply.refused or (reply.cut_off and self._stored.stages[row.stage]["cut_off_fails"]):
+        if reply.refused or reply.malformed or (reply.cut_off and self._stored.stages[row.stage]["cut_off_fails"]):
             return Expected(text=reply.text, failed=True)
         return self._checks.read(self._stored, row, reply) if self._checks else None
 

@@ -65,13 +65,12 @@ class Chat(WireFormat):
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         asked = [one["function"] for one in message.get("tool_calls") or ()]
-        calls, finish = (
-            [tool_call(one["name"], one.get("arguments")) for one in asked],
-            rules.finish("finish_reason", reason),
-        )
+        calls = [tool_call(one["name"], one.get("arguments")) for one in asked]
+        if (finish := rules.finish("finish_reason", reason)) == "ok":
+            finish = rules.finish("native_finish_reason", str(choice.get("native_finish_reason") or ""))
         spoke = content or calls or refusal or message.get("reasoning") or message.get("reasoning_content")
         # With no text, and no sign that the model ended its turn, the provider has lost the reply.
-        if not spoke and (not reason or (reason == "stop" and content is None)):
+        if not spoke and finish == "ok" and (not reason or (reason == "stop" and content is None)):
             return "null_content"
         return finished(content or refusal or "", calls, finish, refused=bool(refusal))
 

@@ -1,12 +1,12 @@
 """What a wire format implements. Defining a subclass is enough to offer it as a seat's `api`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from equipoise.records import Json
-from equipoise.rulebooks import Rulebook
+from equipoise.rulebooks import Billing, Rulebook
 from equipoise.spec import Seat
 from equipoise.tasks.wire.values import Usage, count, table
 from equipoise.units import Prompt, Reply
@@ -54,14 +54,19 @@ class WireFormat(ABC):
     def parse(self, body: Json, rules: Rulebook) -> Reply | str:
         """What the model said, or the cause of the provider's failure. A body of another shape may raise."""
 
-    def bill(self, usage: Mapping[str, Any]) -> Usage | None:
+    def bill(self, usage: Mapping[str, Any], rules: Billing) -> Usage | None:
         prompt, output = (count(usage, name) for name in self.tokens)
         if prompt is None or output is None:
             return None
         details = table(usage.get(f"{self.tokens[0]}_details"))
-        read = min(count(details, "cached_tokens") or 0, prompt)
-        write = min(count(details, "cache_write_tokens") or 0, prompt - read)
-        # Gemini leaves its thinking out of the completion, but not out of the total.
+
+        def cached(usual: str, others: Sequence[str]) -> int:
+            found = (count(place, name) for name in others for place in (usage, details))
+            return count(details, usual) or next(filter(None, found), 0)
+
+        read = min(cached("cached_tokens", rules.cache_reads), prompt)
+        write = min(cached("cache_write_tokens", rules.cache_writes), prompt - read)
+        # Gemini and xAI leave their thinking out of the completion, but not out of the total.
         return Usage(prompt - read - write, read, write, max(output, (count(usage, "total_tokens") or 0) - prompt))
 
     def base_url(self, seat: Seat) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from equipoise.records import Json
-from equipoise.rulebooks import Rulebook
+from equipoise.rulebooks import Billing, Rulebook
 from equipoise.spec import Seat
 from equipoise.tasks.wire.format import Server, WireFormat
 from equipoise.tasks.wire.quirks import PENALTIES, SAMPLING, refuses
@@ -56,13 +56,14 @@ class Messages(WireFormat):
         blocks, stop = body["content"] or [], body.get("stop_reason")
         if not (blocks or stop):
             return "null_content"
+        finish = rules.finish("stop_reason", str(stop or ""))
         if stop == "schema_enforcement_failed":
-            return Reply("")
+            return finished("", (), finish)
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         calls = [tool_call(block["name"], block.get("input")) for block in blocks if block["type"] == "tool_use"]
-        return finished(text, calls, rules.finish("stop_reason", str(stop or "")))
+        return finished(text, calls, finish)
 
-    def bill(self, usage: Mapping[str, Any]) -> Usage | None:
+    def bill(self, usage: Mapping[str, Any], rules: Billing) -> Usage | None:
         prompt, output = (count(usage, name) for name in self.tokens)
         # Its cached tokens are additional to the input.
         read, write = (count(usage, f"cache_{name}_input_tokens") or 0 for name in ("read", "creation"))

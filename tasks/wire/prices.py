@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from operator import mul
 from typing import Any
 
 from equipoise.spec import Seat
 from equipoise.tasks.wire.replies import ParsedReply
-from equipoise.tasks.wire.values import table
+from equipoise.tasks.wire.values import count, table
 
 # A token is at least a byte. These cover what a chat template, and a provider's prompt for tools, add.
 TEMPLATE_TOKENS = 100
@@ -27,13 +26,15 @@ class Tariff:
     """A seat's picodollars a token, in the order of `Usage`, or None where it has no price."""
 
     rates: tuple[int, ...] | None
+    writes_priced: bool = True
 
     @classmethod
     def of(cls, seat: Seat) -> "Tariff":
         if (price := seat.price) is None:
             return cls((0, 0, 0, 0) if seat.wire.local else None)
         rates = (price.input, price.cache_read, price.cache_write, price.output)
-        return cls(tuple(pico(price.input if rate is None else rate) // 10**6 for rate in rates))
+        each = tuple(pico(price.input if rate is None else rate) // 10**6 for rate in rates)
+        return cls(each, writes_priced=price.cache_write is not None)
 
     def worst(self, prompt_tokens: int, output_cap: int | None) -> int | None:
         if self.rates is None or (output_cap is None and self.rates[3]):
@@ -42,12 +43,22 @@ class Tariff:
 
     def cost(self, parsed: ParsedReply) -> int | None:
         """The provider's own figure, or else its usage at our prices. None where it gave neither."""
+        if parsed.unbilled:
+            return 0
         if (cost := _dollars(parsed.billed.get("cost"))) is not None:
             upstream = _dollars(table(parsed.billed.get("cost_details")).get("upstream_inference_cost")) or 0
             return pico(cost + upstream if parsed.billed.get("is_byok") else cost)
-        if self.rates is None or parsed.usage is None:
+        for name, each in parsed.billing.costs.items():
+            if type(ticks := parsed.billed.get(name)) is int and 0 <= ticks * each < 10**17:
+                return ticks * each
+        if self.rates is None or (usage := parsed.usage) is None:
             return None
-        return int(sum(map(mul, parsed.usage, self.rates)))
+        fresh, read, write, output = self.rates
+        write = write if self.writes_priced else fresh * parsed.billing.write_percent // 100
+        cost = usage.input * fresh + usage.cache_read * read + usage.cache_write * write + usage.output * output
+        if hourly := count(table(parsed.billed.get("cache_creation")), "ephemeral_1h_input_tokens"):
+            cost += min(hourly, usage.cache_write) * max(fresh * parsed.billing.hour_write_percent // 100 - write, 0)
+        return cost
 
 
 def _dollars(value: Any) -> float | None:

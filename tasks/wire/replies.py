@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from equipoise.rulebooks import Rulebook
+from equipoise.rulebooks import Billing, Rulebook
 from equipoise.tasks.wire.failures import KINDS, Kind, retry_after
 from equipoise.tasks.wire.format import WireFormat
-from equipoise.tasks.wire.values import Usage, loads, table
+from equipoise.tasks.wire.values import Usage, finished, loads, table
 from equipoise.units import NOTHING, Reply
 
 
@@ -34,6 +34,9 @@ class ParsedReply(NamedTuple):
     """The model, route and fingerprint, as far as the reply gives them."""
     wait_s: float | None = None
     message: str = ""
+    unbilled: bool = False
+    """The provider refused the request before a model ran, and gave no usage."""
+    billing: Billing = Billing()
 
     @property
     def kind(self) -> Kind:
@@ -52,7 +55,7 @@ def parse(wire: WireFormat, raw: RawReply, rules: Rulebook) -> ParsedReply:
         error = data if error is None else error
         wait = retry_after(headers, error)
         cause = rules.classify(error, status or 0, wait is not None)
-        said = Reply("", (), cause == "cut_off", cause == "refusal") if cause in ("refusal", "cut_off") else cause
+        said = finished("", (), cause)
     elif headers.get("x-openrouter-cache-status", "").upper() == "HIT":
         said = "cached_reply"
     try:
@@ -60,12 +63,14 @@ def parse(wire: WireFormat, raw: RawReply, rules: Rulebook) -> ParsedReply:
     except (AttributeError, LookupError, TypeError):
         said = "bad_body" if body.strip() else "blank_body"
     billed = table(known.get("usage"))
-    bill = wire.bill(billed), billed, _served(known)
+    bill = wire.bill(billed, rules.billing), billed, _served(known)
     if isinstance(said, str):
         message = table(error).get("message") or body[:2000].decode("utf-8", "replace")
-        return ParsedReply(said, status, body, None, *bill, wait, str(message))
+        unbilled = not billed and rules.billing.unbilled(error, status or 0)
+        return ParsedReply(said, status, body, None, *bill, wait, str(message), unbilled, rules.billing)
     text = rules.visible(said.text)
-    return ParsedReply("ok", status, body, said if text == said.text else replace(said, text=text), *bill)
+    reply = said if text == said.text else replace(said, text=text)
+    return ParsedReply("ok", status, body, reply, *bill, billing=rules.billing)
 
 
 def _error(data: Mapping[str, Any]) -> Any:

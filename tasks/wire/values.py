@@ -48,6 +48,6 @@ def tool_call(name: Any, arguments: Any) -> ToolCall:
 
 def finished(text: str, calls: Sequence[ToolCall], finish: str, *, refused: bool = False) -> Reply | str:
     """A reply, given what the rulebook makes of its finish reason."""
-    if finish not in ("ok", "cut_off", "refusal"):
+    if finish not in ("ok", "cut_off", "refusal", "malformed"):
         return finish
-    return Reply("" + text, calls, finish == "cut_off", refused or finish == "refusal")
+    return Reply("" + text, calls, finish == "cut_off", refused or finish == "refusal", finish == "malformed")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from equipoise.rulebooks import one
-from equipoise.rulebooks.two import choices, fields, grades, marks, numbers, numerals, reasoning, text
+from equipoise.rulebooks.two import choices, fields, grades, marks, numbers, numerals, providers, reasoning, text
 
 RULEBOOK = replace(
     one.RULEBOOK,
@@ -18,6 +18,9 @@ RULEBOOK = replace(
     mentions=text.mentions,
     visible=reasoning.visible,
     reasoning_phases=("commentary",),
+    finish=providers.finish,
+    classify=providers.classify,
+    billing=providers.BILLING,
     contrast_defaults={},
     checks_assumptions=True,
     exact_detectable=True,

@@ -12,11 +12,13 @@ import pytest
 
 import equipoise
 from equipoise.children import answers, free_port
+from equipoise.rulebooks import newest
 from equipoise.spec import Seat
 from equipoise.tasks.dispatch.transport import Transport
 from equipoise.tasks.local.models import local_files
 from equipoise.tasks.local.server import llama_server
 from equipoise.tasks.wire.client import Client
+from equipoise.tasks.wire.replies import parse
 from equipoise.tasks.wire.requests import addressed, build_body
 from equipoise.units import Prompt, Tool
 from tests.support import LOCAL_MODEL, edit, events, exported, program, run_plain, shared, until
@@ -42,7 +44,7 @@ def send():
             async with Transport() as transport:
                 body = build_body(served, prompt, {"temperature": 0, "max_tokens": cap})
                 client = Client(served, transport, timeout_s=240)
-                return client.read(await client.exchange(addressed(served, body)))
+                return parse(served.wire, await client.exchange(addressed(served, body)), newest())
 
         yield lambda prompt, cap: asyncio.run(ask(prompt, cap))
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from equipoise.rulebooks import newest
+from equipoise.rulebooks import RULEBOOKS
 from equipoise.spec import Seat
 from equipoise.tasks.verify import bills
 from equipoise.tasks.wire.prices import Tariff
@@ -45,7 +45,8 @@ BODIES = {
     "openrouter": CHAT,
     "openai-chat": {
         "choices": [{"message": {"content": [{"type": "text", "text": "no"}]}, "finish_reason": "length"}],
-        "usage": {"prompt_tokens": 9, "completion_tokens": 3, "prompt_tokens_details": CACHED},
+        "usage": {"prompt_tokens": 9, "completion_tokens": 3, "prompt_tokens_details": CACHED}
+        | {"prompt_cache_hit_tokens": 5, "cache_creation_input_tokens": 2, "cost_in_usd_ticks": 1234},
         "error": None,
     },
     "openai-responses": {
@@ -65,6 +66,7 @@ BODIES = {
             "output_tokens": 3,
             "cache_read_input_tokens": 5,
             "cache_creation_input_tokens": 2,
+            "cache_creation": {"ephemeral_1h_input_tokens": 1},
         },
     },
 }
@@ -110,8 +112,9 @@ def test_usage_and_cost_agree_with_the_real_reading(api, random):
     seat = Seat(api=api, **SEAT)
     for _ in range(60):
         content, status = damaged(BODIES[api], random), random.choice([200] * 9 + [500])
-        real = parse(seat.wire, RawReply(status, {}, content), newest())
-        tokens = bills.tokens_in(api, real.billed)
+        rules = random.choice(list(RULEBOOKS.values()))
+        real = parse(seat.wire, RawReply(status, {}, content), rules)
+        tokens = bills.tokens_in(api, real.billed, rules.billing)
         assert tokens == (real.usage and list(real.usage)), content
-        cost = bills.cost_of(real.billed, tokens, bills.rates_of(seat.model_dump()))
+        cost = bills.cost_of(real.billed, tokens, bills.rates_of(seat.model_dump(), rules.billing), rules.billing)
         assert cost == Tariff.of(seat).cost(real), content

@@ -63,7 +63,7 @@ def gemini(quota):
         (403, {"error": {"metadata": {"reasons": ["x"], "flagged_input": "my spending limit per day"}}}, "moderated"),
         (403, {"error": {"message": "no permission"}}, "bad_key"),
         (402, {"error": {"metadata": {"limit_source": "openrouter_in_flight_budget"}}}, "no_credit"),
-        (529, {"error": {"type": "overloaded_error"}}, "server_error"),
+        (529, {"error": {"type": "overloaded_error"}}, "throttled"),
         (408, b"", "server_error"),
         (301, b"", "bad_request"),
     ],
