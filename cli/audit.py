@@ -41,24 +41,29 @@ def audit(records: str, arms: str, **columns: Any) -> Shown:
 @folder_argument
 @click.option("--output", metavar="FILE", help="Write a blind sample of the judge's rows to this CSV file.")
 @click.option("--size", default=50, show_default=True, help="The most rows to write.")
+@click.option("--items", type=int, help="Write every arm of so many items, in place of --size.")
 @click.option("--labels", metavar="FILE", help="Read a labelled worksheet, and record its agreement with the judge.")
 @click.option("--labeller", default="", metavar="NAME", help="Who gave the labels, for the record.")
 @click.option("--stage", help="The judge's stage. By default the first.")
+@click.option("--measure", help="The judged measure. By default the first that a contrast tests.")
 @run_option
-def worksheet(folder: str, output: str | None, size: int, labels: str | None, labeller: str, **which: Any) -> Shown:
+def worksheet(
+    folder: str, output: str | None, size: int, items: int | None, labels: str | None, labeller: str, **which: Any
+) -> Shown:
     """Check a judge against people's labels."""
     if bool(output) == bool(labels):
         raise click.UsageError("Give --output to write a worksheet, or --labels to read one back.")
     from equipoise.adapter import Section
     from equipoise.flows.api import audit as steps
     from equipoise.tasks.analysis.wording import number
+    from equipoise.tasks.report.labels import notes_on
 
     if output:
-        result = steps.worksheet(folder, output, size=size, **which)
-        low, high = result["range"]
+        result = steps.worksheet(folder, output, size=size, items=items, **which)
         return result, said(
-            f"Wrote {result['rows']:,} of the {result['graded']:,} rows that the judge graded to {output}.",
-            f'Have each "label" filled in with a number from {low:g} to {high:g}, then give the file to --labels.',
+            f"Wrote {result['rows']:,} rows to {output}. The judge graded {result['graded']:,} in all.",
+            f'Have each "label" filled in for "{result["measure"]}", with {result["scale"]}.',
+            "Then give the file to --labels, with the same --stage and --measure.",
         )
     result = steps.agreement(folder, labels or "", labeller=labeller, **which)
     kappa = "undefined, since neither side varies" if result["kappa"] is None else number(result["kappa"])
@@ -66,4 +71,5 @@ def worksheet(folder: str, output: str | None, size: int, labels: str | None, la
         f"{result['labelled']:,} of {result['rows']:,} rows have a label. "
         f"Agreement with the judge: {result['agreement']:.1%}. Cohen's kappa: {kappa}."
     )
-    return result, [Section("Agreement", text, result["arms"]), Section("Judge and label", table=result["confusion"])]
+    sections = [Section("Agreement", text, result["arms"]), Section("Judge and label", table=result["confusion"])]
+    return result, [*sections, *said(*notes_on(result))]

@@ -32,7 +32,7 @@ def summarised(summary: Mapping[str, Any], folder: str) -> Shown:
 def init(template: str, folder: str) -> Shown:
     """Lay out a ready study.
 
-    TEMPLATE is prompt, text-arms, chess, rerolls, lora-gate or pipeline.
+    TEMPLATE is prompt, judged, text-arms, chess, rerolls, lora-gate or pipeline.
     """
     made = running.init(template, folder)
     return made, said(f"Laid out {template} in {folder}. Edit its study.toml, then: equipoise preflight {folder}")

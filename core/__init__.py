@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from equipoise.flows.api.compare import compare
     from equipoise.flows.api.review import analyze, erratum, history, power, report, verify
     from equipoise.flows.api.running import critique, export, freeze, init, pilot, preflight, run, status
+    from equipoise.measure import Measure
     from equipoise.readers import read_choice, read_grade, read_json, read_number, read_text
     from equipoise.rulebooks import Answer
     from equipoise.study import Study, load_study
@@ -29,6 +30,7 @@ __all__ = [
     "IndependentCheck",
     "InputError",
     "Item",
+    "Measure",
     "Message",
     "Need",
     "Outcome",

@@ -57,13 +57,20 @@ class Stage:
     """The stage whose scores this one supplies, unit for unit, as a judge does."""
     rehearse: Callable[[Unit, Random], Record] | None = None
     """A synthetic record for preflight, where later stages or findings need more than text and a score."""
+    measures: Sequence[Measure] = ()
+    """The fields of its records that are measures, each with its range, direction and rule for failures."""
+    supplies: Sequence[str] = ("score",)
+    """With `grades`: the measure that its score supplies, and then those that its fields of the same name do."""
+    against: str | None = None
+    """With `grades`: the arm with whose reply a pairwise judge compares each other arm's."""
 
-    def measure(self, name: str = "score") -> Measure:
-        return Measure(name, self.score_range if name == "score" else None, self.better)
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.score_range or self.measures)
 
     @property
     def worst(self) -> float | None:
-        return self.measure().worst
+        return Measure("score", self.score_range, self.better).worst
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,9 @@ class FrozenStage(TypedDict):
     grades: str | None
     on_model_failure: Literal["worst", "retry"]
     in_code: bool
+    measures: NotRequired[list[Json]]
+    supplies: NotRequired[list[str]]
+    against: NotRequired[str]
 
 
 class Digests(TypedDict):
@@ -83,6 +86,7 @@ class ContrastResult(TypedDict, total=False):
     better: str
     treatment: list[str]
     control: list[str]
+    minus: tuple[list[str], list[str]] | None
     alpha: float
     level: float
     family: str | None
@@ -104,6 +108,68 @@ class ContrastResult(TypedDict, total=False):
     supporting: list[Json]
     flags: list[str]
     sentence: str
+
+
+class ArmMean(TypedDict):
+    arm: str
+    measure: str
+    mean: float | None
+    interval: tuple[float | None, float | None]
+    level: float
+    stage: str
+    items: int
+    units: int
+
+
+class CategoryContrast(TypedDict):
+    name: str
+    measure: str
+    estimate: float | None
+    interval: tuple[float | None, float | None]
+    p: float | None
+    items: int
+
+
+class Category(TypedDict):
+    """The items that have one value of a field of `breakdown`."""
+
+    field: str
+    value: str
+    arms: list[ArmMean]
+    contrasts: list[CategoryContrast]
+
+
+class PairwiseTally(TypedDict):
+    stage: str
+    measure: str
+    arm: str
+    against: str
+    wins: int
+    ties: int
+    losses: int
+    missing: int
+    judged: int
+    """The pairs that have a verdict in both orders. The counts below are among these."""
+    first_won_twice: int
+    second_won_twice: int
+    longer_won: int
+    shorter_won: int
+
+
+class Correction(TypedDict):
+    """A judged contrast, corrected by people's labels. With too few of them, it has no estimate."""
+
+    contrast: str
+    measure: str
+    labelled: int
+    """Clusters, which are items unless the study groups them."""
+    passed_over: int
+    """Those that lack a label, though a later one of the sample has all of its own."""
+    judge_estimate: float | None
+    level: float
+    estimate: float | None
+    interval: tuple[float | None, float | None]
+    p: float | None
 
 
 class Guesses(TypedDict):
@@ -143,6 +209,9 @@ class Results(TypedDict, total=False):
     assumed_usd: float | None
     contrasts: list[ContrastResult]
     cells: list[Json]
+    arms: list[ArmMean]
+    breakdown: list[Category]
+    pairwise: list[PairwiseTally]
     guesses: list[Guesses]
     rules: list[Json]
     limits: list[str]

@@ -3,15 +3,16 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, SerializeAsAny, WrapValidator, field_validator, model_validator
 
 from equipoise.errors import suggest
+from equipoise.measure import Measure
 from equipoise.rulebooks import Rulebook
-from equipoise.units import Item, Record, Unit
+from equipoise.units import Item, Prompt, Record, Unit
 from equipoise.validation import Pattern, Strict
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class Scorer(Strict):
     """The lowest and highest score, for `value`, `judge` and `python`."""
     seat: str | None = None
     """For `judge`: the judge's seat."""
+    on_failure: Literal["worst", "missing"] = Field(default="worst", exclude_if=lambda rule: rule == "worst")
+    """Under `[measures]`: whether a model failure gets the worst score of the range, or is left out."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -60,6 +63,10 @@ class Scorer(Strict):
         if self.range != (0, 1) and not self.graded:
             raise ValueError(f'kind = "{self.kind}" scores 0 or 1, so take "range" out')
         return self
+
+    def measures(self, name: str) -> Sequence[Measure]:
+        """What it measures, with its own score first, under the name of its table."""
+        return [Measure(name, self.range, self.better, self.on_failure)]
 
     def data(self, item: Item) -> dict[str, Any]:
         """What `score` needs of an item. It is stored with the unit, so that the verifier has it too."""
@@ -92,6 +99,11 @@ def _of_its_kind(table: Any, otherwise: Callable[[Any], Scorer]) -> Scorer:
 
 
 AnyScorer = Annotated[SerializeAsAny[Scorer], WrapValidator(_of_its_kind)]
+
+
+def table_of(measure: str) -> str:
+    """A measure's place in the study file."""
+    return measure if measure == "score" else f"measures.{measure}"
 
 
 def _among(answer: str, targets: Iterable[str], rules: Rulebook) -> bool:
@@ -205,9 +217,15 @@ class Value(Scorer):
 
 class Judge(Value):
     needs = "seat"
+    sees: ClassVar[tuple[str, ...]] = ("reply",)
+    """The names under which its template gets what it grades."""
     kind: Literal["judge"] = "judge"
     prompt: str
     """A template that sees `reply` and the item's fields, and never the arm."""
+
+    def asking(self, text: str) -> Prompt:
+        """The request, given the filled template."""
+        return Prompt.of(text)
 
 
 class Python(Scorer):

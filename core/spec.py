@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
+import equipoise.judges  # noqa: F401  Defining its kinds offers them.
 from equipoise.errors import suggest
 from equipoise.rulebooks import Rulebook
-from equipoise.scorers import AnyScorer
+from equipoise.scorers import AnyScorer, Scorer
 from equipoise.validation import Pattern, Strict
 
 if TYPE_CHECKING:
@@ -221,7 +222,7 @@ class Contrast(Difference):
     stage: str | None = None
     """By default, the first stage that gives scores."""
     measure: str = "score"
-    """The score, or a numeric field of the stage's records."""
+    """The score, one of `[measures]`, `cost_usd`, `latency_s`, `output_tokens`, or a numeric field of the records."""
     strata: list[Literal["seat", "item", "variant"]] = ["seat"]
     subsets: dict[str, dict[str, JsonValue]] = {}
     """Supporting analyses: a name, and the values that an item's fields must have."""
@@ -301,12 +302,21 @@ class Spec(Strict):
     factors: dict[Name, Annotated[dict[Name, Arm], Field(min_length=1)]] = {}
     """Factors and their levels. Each crossing is an arm."""
     score: AnyScorer | None = None
+    measures: dict[Name, AnyScorer] = Field(default={}, exclude_if=lambda tables: not tables)
+    """Further measures of the same reply, each with the keys of `[score]`."""
+    breakdown: list[str] = Field(default=[], exclude_if=lambda fields: not fields)
+    """Items' fields, for each value of which the results give each arm's means and each contrast."""
     seats: dict[Name, Seat] = {}
     rules: Rules = Rules()
     contract: Contract = Contract()
     critic: Critic | None = None
     dispatch: Dispatch = Dispatch()
     contrasts: list[Contrast] = []
+
+    @property
+    def scorers(self) -> dict[str, Scorer]:
+        """The table of each measure: the score's, and then the others by name."""
+        return ({"score": self.score} if self.score else {}) | dict(sorted(self.measures.items()))
 
     def under(self, rulebook: Rulebook) -> Self:
         """The same file, with the defaults of an earlier rulebook."""

@@ -19,8 +19,10 @@ from equipoise.adapter import Adapter, Stage
 from equipoise.errors import EquipoiseError, InputError, describe, suggest
 from equipoise.files import canonical, check_nesting, sha256
 from equipoise.materials import Materials
+from equipoise.measure import CallMeasure, Measure
+from equipoise.measure_faults import measure_faults, measure_name_faults
 from equipoise.rulebooks import Rulebook, newest
-from equipoise.scorers import Scorer
+from equipoise.scorers import Scorer, table_of
 from equipoise.spec import Arm, Contrast, Difference, Spec
 from equipoise.tables import read_table
 from equipoise.units import Item, Unit
@@ -90,15 +92,26 @@ class Study:
     @cached_property
     def seats(self) -> Sequence[str]:
         """The seats that every arm shares: all but the judge, the critics and the arms' own."""
-        apart = {arm.seat for arm in self.arms.values()} | {self.spec.score.seat if self.spec.score else None}
+        apart = {arm.seat for arm in self.arms.values()} | {one.seat for one in self.spec.scorers.values()}
         shared = [seat for seat in self.spec.seats if seat not in apart]
         critics = self.spec.critic.seats if self.spec.critic else []
         return [seat for seat in shared if seat not in critics] or shared
 
     def stage(self, name: str | None = None) -> Stage:
         """A stage by its name, or else the first that gives scores."""
-        named = (stage for stage in self.stages if stage.name == name or (name is None and stage.score_range))
+        named = (stage for stage in self.stages if stage.name == name or (name is None and stage.is_scored))
         return next(named, self.stages[0])
+
+    def measures(self, stage: Stage) -> dict[str, Measure]:
+        """A stage's score, the measures that it declares, and those of its calls."""
+        score = [Measure("score", stage.score_range, stage.better)] if stage.score_range else []
+        of_calls = [CallMeasure(name, better="lower") for name in self.rulebook.call_measures if stage.read]
+        declared = {one.name: one for one in (*score, *stage.measures)}
+        return declared | {one.name: one for one in of_calls if one.name not in declared}
+
+    def measure(self, stage: Stage, name: str) -> Measure:
+        """Any other name is that of a numeric field, with no range."""
+        return self.measures(stage).get(name) or Measure(name, better=stage.better)
 
     def grid(self, seats: Sequence[str] | None = None, variants: Sequence[str] = ("",)) -> Iterator[Unit]:
         """Every item, variant, seat, draw and arm, block by block, as units that still lack a prompt."""
@@ -220,7 +233,9 @@ def load_study(folder: str | Path, frozen: Mapping[str, bytes] | None = None) ->
     study = Study(spec, adapter or Adapter(), materials)
     faults += [f"{STUDY_FILE}: {fault}" for fault in _name_faults(study, raw)]
     # A table that was too faulty to keep would only be reported again, as missing.
-    lost = any(key in raw and not getattr(spec, key) for key in ("items", "score", "seats", "arms", "factors"))
+    lost = any(
+        key in raw and not getattr(spec, key) for key in ("items", "score", "measures", "seats", "arms", "factors")
+    )
     if spec.items or not lost:
         faults += _stage_faults(study, whole=adapter is not None and not (lost and faults))
     if faults:
@@ -249,7 +264,12 @@ def adapter_class(name: str, materials: Materials) -> type[Adapter]:
 def study_schema(adapter: str) -> dict[str, Any]:
     """A JSON Schema of the study file, with a built-in or installed adapter's options."""
     kind = adapter_class(adapter, Materials(Path()))
-    options: dict[str, Any] = {kind.name: (kind, None), "score": (Union[*Scorer.kinds.values(), None], None)}
+    scorer: Any = Union[*Scorer.kinds.values()]
+    options: dict[str, Any] = {
+        kind.name: (kind, None),
+        "score": (scorer | None, None),
+        "measures": (dict[str, scorer], {}),
+    }
     return create_model("Study", __base__=Spec, **options).model_json_schema()
 
 
@@ -272,7 +292,9 @@ def _name_faults(study: Study, raw: Mapping[str, Any]) -> Iterator[str]:
         yield from unknown(f"arms.{name}.seat", "seat", [arm.seat], seats)
     if spec.seats and not study.seats and not all(arm.seat for arm in study.arms.values()):
         yield "arms: each seat is an arm's own or the judge's, and an arm has none. Give that arm a seat."
-    yield from unknown("score.seat", "seat", [spec.score.seat if spec.score else None], seats)
+    for name, scorer in spec.scorers.items():
+        yield from unknown(f"{table_of(name)}.seat", "seat", [scorer.seat], seats)
+    yield from measure_name_faults(spec)
     yield from unknown("rules.give_up", "seat", spec.rules.give_up, seats)
     yield from unknown("critic.seats", "seat", spec.critic.seats if spec.critic else [], seats)
     yield from unknown("rules.void_under", "arm", [floor.arm for floor in spec.rules.void_under], arms)
@@ -327,10 +349,10 @@ def _stage_faults(study: Study, *, whole: bool) -> list[str]:
             faults.append(f'the stage "{stage.name}" needs one of `read` and `compute`.')
         elif stage.read and not (stage.needs if at else stage.seats):
             faults.append(f'the stage "{stage.name}" calls a model, so it needs `seats`, and after the first, `needs`.')
-    scored = [stage.name for stage in study.stages if stage.score_range]
+    scored = [stage.name for stage in study.stages if stage.is_scored]
     for at, contrast in enumerate(study.spec.contrasts):
         faults += unknown(f"contrasts[{at}].stage", "scored stage", [contrast.stage], scored)
     faults += unknown(
         "rules.void_under", "scored stage", [floor.stage for floor in study.spec.rules.void_under], scored
     )
-    return [f"{STUDY_FILE}: {fault}" for fault in faults]
+    return [f"{STUDY_FILE}: {fault}" for fault in (*faults, *measure_faults(study))]

@@ -152,6 +152,14 @@ class Row:
     data: Mapping[str, Any] = field(default_factory=_nothing)
     reason: str | None = None
     route: str | None = None
+    cost_usd: float | None = None
+    """Of the call that gave the reply, as the next two are. None where it is not known."""
+    latency_s: float | None = None
+    output_tokens: int | None = None
+
+    @property
+    def block(self) -> tuple[str, str, str, int]:
+        return self.item, self.variant, self.stratum, self.draw
 
     @property
     def usable(self) -> bool:

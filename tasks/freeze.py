@@ -6,11 +6,13 @@ import platform
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from equipoise import __version__
+from equipoise.adapter import Stage
 from equipoise.differences import ABSENT, pairs, place
 from equipoise.errors import CheckFailed, InputError
 from equipoise.files import canonical, decode, now, sha256, write_json
@@ -36,6 +38,7 @@ SEAT_PACE = {
     "api_key_env",
     "api_key_secret",
 }
+_SCORING = ("score", "measures")
 _NOT_DESIGN: dict[str, Any] = {
     "name": True,
     "dispatch": True,
@@ -79,6 +82,26 @@ def _code_digests(study: Study) -> dict[str, str]:
     return digests
 
 
+def _frozen_stage(study: Study, stage: Stage) -> FrozenStage:
+    frozen = FrozenStage(
+        name=stage.name,
+        score_range=stage.score_range,
+        better=stage.better,
+        cut_off_fails=stage.cut_off_fails,
+        judge=stage.judge,
+        grades=stage.grades,
+        on_model_failure=stage.on_model_failure or study.spec.rules.on_model_failure,
+        in_code=stage.compute is not None,
+    )
+    if stage.measures:
+        frozen["measures"] = [asdict(one) for one in stage.measures]
+    if stage.against or list(stage.supplies) != ["score"]:
+        frozen["supplies"] = list(stage.supplies)
+    if stage.against:
+        frozen["against"] = stage.against
+    return frozen
+
+
 def freeze_study(
     study: Study,
     ledger: Ledger,
@@ -91,19 +114,7 @@ def freeze_study(
     if not verdict["go"]:
         raise CheckFailed("Preflight says NO-GO.", *verdict["problems"])
     design = design_of(study.spec, study.adapter.model_dump(mode="json"))
-    stages = [
-        FrozenStage(
-            name=stage.name,
-            score_range=stage.score_range,
-            better=stage.better,
-            cut_off_fails=stage.cut_off_fails,
-            judge=stage.judge,
-            grades=stage.grades,
-            on_model_failure=stage.on_model_failure or study.spec.rules.on_model_failure,
-            in_code=stage.compute is not None,
-        )
-        for stage in study.stages
-    ]
+    stages = [_frozen_stage(study, stage) for stage in study.stages]
     files = {name: sha256(content) for name, content in study.materials.files.items()}
     ledger.store({files[name]: content for name, content in study.materials.files.items()})
     lock: Lock = {
@@ -120,7 +131,9 @@ def freeze_study(
             "design": _design_digest(study.spec, design),
             "materials": files,
             "requests": verdict["requests_digest"],
-            "rules": sha256(canonical([stages, design["options"], design["score"]])),
+            "rules": sha256(
+                canonical([stages, design["options"], *(design[key] for key in _SCORING if key in design)])
+            ),
             "code": _code_digests(study),
         },
         "preflight": verdict,

@@ -50,7 +50,7 @@ def test_init_and_run_work_beside_the_user_s_own_tasks_py(installed, tmp_path, p
     assert json.loads(done.stdout)["units"]["scored"] == 192
 
 
-def test_all_six_templates_preflight_as_deployments(installed, tmp_path, prefect_api):
+def test_all_templates_preflight_as_deployments(installed, tmp_path, prefect_api):
     env = os.environ | {"PREFECT_API_URL": str(prefect_api.base_url)}
     words = [installed, "serve", "--yes", "--port", str(free_port())]
     with (

@@ -74,7 +74,9 @@ class PromptAdapter(Adapter):
             seat for seat in study.spec.seats if seat in study.seats or seat in [a.seat for a in study.arms.values()]
         ]
         try:
-            stages = scored_stages(study, "answer", plan, seats=seats, units=units, cut_off_fails=self.cut_off_fails)
+            stages = scored_stages(
+                study, "answer", plan, seats=seats, units=units, needs_score=False, cut_off_fails=self.cut_off_fails
+            )
         except InputError as error:
             faults += error.problems
         if faults:

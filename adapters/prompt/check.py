@@ -1,6 +1,6 @@
 """The prompt adapter: a required tool, a whole grid, and targets and clusters that are the items' own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -37,15 +37,19 @@ def check(stored: Stored) -> Iterator[str]:
             yield f"{row.place}: the frozen items have no such item"
         elif row.cluster != item.cluster:
             yield f'{row.place}: its cluster is "{row.cluster}", and the frozen items have "{item.cluster}"'
-        elif not _has_its_target(row, item, design["score"]["target"]):
+        elif not all(
+            _has_its_target(row.data.get("measures", {}).get(name, row.data), item, scorer.target or "")
+            for name, scorer in stored.scorers.items()
+            if not scorer.graded
+        ):
             yield f"{row.place}: its target is not that of the frozen items"
 
 
-def _has_its_target(row: Row, item: Item, field: str) -> bool:
-    if "targets" not in row.data:
-        return "target" not in row.data or bool(row.data["target"] == item.fields[field])
+def _has_its_target(data: Mapping[str, Any], item: Item, field: str) -> bool:
+    if "targets" not in data:
+        return "target" not in data or bool(data["target"] == item.fields.get(field))
     target: Any = item.fields[field]
-    return bool(row.data["targets"] == (list(map(str, target)) if isinstance(target, list) else [str(target)]))
+    return bool(data["targets"] == (list(map(str, target)) if isinstance(target, list) else [str(target)]))
 
 
 CHECK = IndependentCheck(read=read, check=check)

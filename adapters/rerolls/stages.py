@@ -10,7 +10,8 @@ from equipoise.adapters.rerolls.cases import ANSWER, MEANING, REANSWER, REROLL, 
 from equipoise.adapters.rerolls.options import Judge, Options
 from equipoise.study import Study, check_units
 from equipoise.tasks.render.rerolls import FIRST, ORIGINAL, Wordings, reroll_names
-from equipoise.tasks.score.stages import judge_stage, read_text, reply_bound, scored_stages
+from equipoise.tasks.score.judges import judge_stage
+from equipoise.tasks.score.stages import read_text, reply_bound, scored_stages
 from equipoise.tasks.wire.prices import TEMPLATE_TOKENS
 from equipoise.units import Prompt, Row, Rows, Unit
 

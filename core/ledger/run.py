@@ -149,17 +149,20 @@ class Run:
         query = (
             sa.select(*place, units.c.draw, units.c.position, units.c.data)
             .add_columns(outcomes.c.outcome, outcomes.c.score, outcomes.c.record)
+            .add_columns(replies.c.detail, replies.c.charged, attempts.c.reserved)
             .outerjoin(outcomes, UNIT_OUTCOME)
+            .outerjoin(attempts, sa.and_(UNIT_ATTEMPT, attempts.c.number == outcomes.c.sendings))
+            .outerjoin(replies, ATTEMPT_REPLY)
             .where(units.c.run == self.id, units.c.stage == stage)
         )
         key, rows, loads = self.key, [], cache(lambda data: json.loads(data) or NOTHING)
         for unit, item, cluster, code, variant, seat, stratum, draw, at, data, *ending in self.ledger.rows(query):
-            outcome, score, stored = ending
+            outcome, score, stored, *call = ending
             record = json.loads(stored) if stored else NOTHING
             where = intern(item), intern(cluster), key[code], intern(variant), intern(seat), intern(stratum), draw, at
             read = score, record.get("text", ""), record.get("fields") or NOTHING, loads(data), record.get("reason")
-            route = record.get("route")
-            rows.append(Row(unit, stage, *where, Outcome(outcome or "pending"), *read, route and intern(route)))
+            route = (route := record.get("route")) and intern(route)
+            rows.append(Row(unit, stage, *where, Outcome(outcome or "pending"), *read, route, *_measured(*call)))
         return sorted(rows, key=lambda row: row.position)
 
     def cells(self) -> list[dict[str, Any]]:
@@ -254,6 +257,15 @@ class Run:
             for table in (outcomes, replies, attempts, units, conditions, events):
                 connection.execute(table.delete().where(table.c.run == self.id))
             connection.execute(runs.delete().where(runs.c.id == self.id))
+
+
+def _measured(
+    stored: str | None, charged: int | None, reserved: int | None
+) -> tuple[float | None, float | None, int | None]:
+    """A call's cost, latency and output tokens. One with no usage stands at its reservation, which is not its cost."""
+    detail = json.loads(stored) if stored else NOTHING
+    usage = detail.get("usage")
+    return usd(charged) if usage or charged != reserved else None, detail.get("latency_s"), usage and usage[3]
 
 
 def _run(ledger: Ledger, row: Any) -> Run:

@@ -64,3 +64,5 @@ class Rulebook:
     """Whether a test permutes within items where the sides are unequal, and warns of data that strain it."""
     exact_detectable: bool
     """Whether the effect that a design could have found comes from its true power, or from the normal curve."""
+    call_measures: Sequence[str]
+    """The measures that every stage of calls has, without being asked."""

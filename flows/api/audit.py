@@ -5,12 +5,13 @@ from pathlib import Path
 
 from equipoise.errors import InputError
 from equipoise.files import decode, read_bytes, sha256, write_whole
-from equipoise.flows.runs import stored_run
+from equipoise.flows.runs import reissue, stored_run
 from equipoise.ledger import events
 from equipoise.records import Json
 from equipoise.tables import read_table
+from equipoise.tasks.analysis.results import as_json
+from equipoise.tasks.analysis.worksheet import Worksheet
 from equipoise.tasks.report.export import TEXT, write_table
-from equipoise.tasks.score.worksheet import Worksheet
 from equipoise.tasks.treatment.audit import audit_records, read_definitions
 
 
@@ -32,21 +33,32 @@ def audit(
 
 
 def worksheet(
-    folder: str | Path, output: str | Path, *, size: int = 50, stage: str | None = None, run: int | str | None = None
+    folder: str | Path,
+    output: str | Path,
+    *,
+    size: int = 50,
+    stage: str | None = None,
+    run: int | str | None = None,
+    items: int | None = None,
+    measure: str | None = None,
 ) -> Json:
-    """Write a seeded sample of a judge's rows as CSV, with no arm and no score, for people to label."""
-    if size < 1:
+    """Write a seeded sample of a judge's rows as CSV, with no arm and no score, for people to label.
+
+    The sample is `size` rows, or else every arm of so many `items`.
+    """
+    if size < 1 or (items is not None and items < 1):
         raise InputError("A worksheet needs at least one row.")
     if Path(output).suffix.lower() != ".csv":
         raise InputError(f"{output}: a worksheet is CSV. Give a name that ends in .csv.")
     if Path(output).exists():
         raise InputError(f"{output}: this file is already there, and may hold labels. Choose another name.")
     with stored_run(folder, run) as (found, _):
-        sheet = Worksheet(found, stage)
-        rows, content = sheet.sample(size), io.BytesIO()
+        sheet = Worksheet(found, stage, measure)
+        rows, content = sheet.sample(sheet.rows_for(items) if items else size), io.BytesIO()
         write_table(rows, dict.fromkeys(rows[0], TEXT), "csv", content)
         write_whole(Path(output), b"\xef\xbb\xbf" + content.getvalue())  # Without the mark, Excel misreads UTF-8.
-        written: Json = {"stage": sheet.stage, "rows": len(rows), "graded": len(sheet.rows), "range": sheet.range}
+        written: Json = {"stage": sheet.stage, "rows": len(rows), "graded": sheet.graded, "range": sheet.range}
+        written |= {"measure": sheet.measure.name, "scale": sheet.scale}
         found.note(events.Worksheet, **written)
         return {"study": found.study, "run": found.number, "output": str(output), **written}
 
@@ -58,14 +70,20 @@ def agreement(
     labeller: str = "",
     stage: str | None = None,
     run: int | str | None = None,
+    measure: str | None = None,
 ) -> Json:
-    """Join a labelled worksheet to the judge's scores by id, and record their agreement and Cohen's kappa."""
+    """Join a labelled worksheet to the judge's scores by id, and record their agreement and the corrected contrasts.
+
+    The report is written again with them. results.json stays as it is.
+    """
     content = read_bytes(Path(labels))
     table = read_table(content, str(labels), expect=["id", "label"], as_typed=["id"])
-    with stored_run(folder, run) as (found, _):
-        sheet = Worksheet(found, stage)
+    with stored_run(folder, run) as (found, source):
+        sheet = Worksheet(found, stage, measure)
         given = sheet.read_labels(table)
         result: Json = {"stage": sheet.stage, "labeller": labeller, "sha256": sha256(content), "rows": len(table.rows)}
         result |= sheet.compare(given) | {"labels": {sheet.rows[id].unit: label for id, label in given.items()}}
+        result |= {"measure": sheet.measure.name, "corrected": as_json(sheet.corrections(given))}
         found.note(events.Agreement, **result)
+        reissue(found, source)
         return {"study": found.study, "run": found.number, **result}

@@ -115,7 +115,7 @@ def erratum(
             figures = {
                 one["figure"]: one["now"]
                 for one in found_now
-                if re.match(r"contrasts|cells|units|adapter|status", one["figure"])
+                if re.match(r"contrasts|arms|breakdown|pairwise|cells|units|adapter|status", one["figure"])
             } | figures
     with stored_run(folder, run) as (found, source):
         number = len(found.events(events.Erratum)) + 1

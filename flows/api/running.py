@@ -17,15 +17,16 @@ if TYPE_CHECKING:
     from equipoise.study import Study
     from equipoise.tasks.job import Control
 
-TEMPLATES = ("prompt", "text-arms", "chess", "rerolls", "lora-gate", "pipeline")
+TEMPLATES = ("prompt", "judged", "text-arms", "chess", "rerolls", "lora-gate", "pipeline")
 
 
 def init(template: str, folder: str | Path) -> Json:
     """Lay out a ready study in a folder. No file that is there is overwritten."""
+    import tomllib
     from importlib.resources import files
 
     from equipoise.files import write_json, write_whole
-    from equipoise.study import study_schema
+    from equipoise.study import STUDY_FILE, study_schema
 
     if template not in TEMPLATES:
         raise InputError(f'There is no template "{template}". {suggest(template, TEMPLATES)}')
@@ -37,7 +38,8 @@ def init(template: str, folder: str | Path) -> Json:
     try:
         for name in names:
             write_whole(target / name, (source / name).read_bytes())
-        write_json(target / "study.schema.json", study_schema(template.replace("-", "_")))
+        adapter = tomllib.loads((source / STUDY_FILE).read_text("utf-8")).get("adapter", "prompt")
+        write_json(target / "study.schema.json", study_schema(adapter))
     except OSError as error:
         raise InputError(f"{target}: {error.strerror}. Choose another folder.") from None
     return {"template": template, "folder": str(target), "files": [name.as_posix() for name in names]}

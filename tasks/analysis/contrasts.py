@@ -39,6 +39,8 @@ class Comparison:
     ordered: bool = True
     """Whether the frame's positions are an order of dispatch."""
     rulebook: Rulebook = field(default_factory=newest)
+    staged: bool = False
+    """Whether the study has several scored stages, so that a finding must name its own."""
 
     @property
     def name(self) -> str:
@@ -57,8 +59,9 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
     frames: dict[tuple[str, str], pl.DataFrame] = {}
     for contrast in study.spec.contrasts:
         stage, minus = study.stage(contrast.stage), contrast.minus
+        measure = study.measure(stage, contrast.measure)
         if (source := (stage.name, contrast.measure)) not in frames:
-            frames[source] = frame_of(rows[stage.name], stage.measure(contrast.measure))
+            frames[source] = frame_of(rows[stage.name], measure)
         frame = frames[source]
         subsets = {name: _matching(study, where) for name, where in contrast.subsets.items()}
         for seat in sorted(frame["seat"].unique()) or [None] if contrast.by else [None]:
@@ -70,8 +73,9 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
                 (study.side(contrast, minus.treatment), study.side(contrast, minus.control)) if minus else None,
                 seat=seat,
                 stage=stage.name,
-                measure=stage.measure(contrast.measure),
-                valued=stage.treated,
+                measure=measure,
+                valued=stage.treated and measure.name in study.measures(stage),
+                staged=sum(one.is_scored and not one.grades for one in study.stages) > 1,
                 seed=study.spec.seed,
                 subsets=subsets,
                 rulebook=study.rulebook,
@@ -144,7 +148,7 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
         "supporting": list(_supporting(test, frame)),
     }
     entry["flags"] = [*_interval_flags(test, result), *_flags(test, frame, entry)]
-    entry["sentence"] = sentence(contrast, entry, valued=test.valued, room=result.room())
+    entry["sentence"] = sentence(contrast, entry, valued=test.valued, room=result.room(), staged=test.staged)
     return cast(ContrastResult, entry)
 
 
@@ -202,8 +206,15 @@ def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iter
     name, found, bounds = test.name, entry["estimate"], entry["bounds"]
     if found is None:
         return
-    if frame["failed"].sum() > frame.height / 10:
-        yield f"{name}: over a tenth of the units are model failures, which stand at the worst score."
+    failures = frame.filter("failed")["score"]
+    if left_out := failures.null_count():
+        yield (
+            f"{name}: {left_out:,} model failures have no {test.measure.name}, and are left out. "
+            "That can flatter the arm that fails more."
+        )
+    elif len(failures) > frame.height / 10:
+        stand = "stand at the worst score" if test.measure.range else f"count with their own {test.measure.name}"
+        yield f"{name}: over a tenth of the units are model failures, which {stand}."
     reversals = [part_name(one) for one in entry["supporting"] if (one["estimate"] or 0) * found < 0]
     if reversals:
         yield f"{name}: the sign reverses for {', '.join(reversals)}."

@@ -1,13 +1,13 @@
 """Rows as the statistics want them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import polars as pl
 
 from equipoise.adapter import Stage
 from equipoise.measure import Measure
-from equipoise.units import Outcome, Row, Rows
+from equipoise.tasks.analysis.grades import with_grades
+from equipoise.units import Row, Rows
 
 SCORE = Measure()
 
@@ -17,15 +17,8 @@ def graded(stages: Sequence[Stage], rows: Rows) -> Rows:
     merged = dict(rows)
     for stage in stages:
         if stage.grades and stage.name in rows:
-            grades = {_place(row): row.score for row in rows[stage.name] if row.usable}
-            merged[stage.grades] = [
-                replace(row, score=grades.get(_place(row))) if row.usable else row for row in rows[stage.grades]
-            ]
+            merged[stage.grades] = with_grades(stage, merged[stage.grades], rows[stage.name])
     return merged
-
-
-def _place(row: Row) -> tuple[object, ...]:
-    return row.item, row.arm, row.variant, row.stratum, row.draw
 
 
 def frame_of(rows: Sequence[Row], measure: Measure = SCORE) -> pl.DataFrame:
@@ -36,7 +29,7 @@ def frame_of(rows: Sequence[Row], measure: Measure = SCORE) -> pl.DataFrame:
             *(pl.Series(name, [getattr(row, field) for row in rows], pl.String) for name, field in text.items()),
             pl.Series("route", [row.route and ascii(row.route)[1:-1] for row in rows], pl.String),
             pl.Series("position", [row.position for row in rows], pl.Int64),
-            pl.Series("failed", [row.outcome is Outcome.FAILED for row in rows], pl.Boolean),
+            pl.Series("failed", list(map(measure.failed, rows)), pl.Boolean),
             pl.Series("score", list(map(measure.of, rows)), pl.Float64),
         ]
     )

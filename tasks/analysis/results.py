@@ -12,9 +12,11 @@ from equipoise.errors import describe
 from equipoise.measure import Measure
 from equipoise.records import Results
 from equipoise.study import Study
+from equipoise.tasks.analysis.arms import arm_means, breakdown_of, measure_frames
 from equipoise.tasks.analysis.contrasts import comparisons, merged_flags, run_contrasts
 from equipoise.tasks.analysis.frames import SCORE, graded
 from equipoise.tasks.analysis.guesses import guess_flags, guesses_of
+from equipoise.tasks.analysis.pairwise import pairwise_flags, pairwise_tallies
 from equipoise.tasks.analysis.wording import headline, number
 from equipoise.units import Outcome, Row, Rows
 
@@ -32,7 +34,10 @@ def mean_of(rows: Sequence[Row], measure: Measure = SCORE) -> float | None:
 
 
 def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
-    """Every figure that rests on the outcomes. With `strict`, a fault in the adapter's findings is raised."""
+    """Every figure that rests on the outcomes.
+
+    `strict` is for a rehearsal: a fault in the adapter's findings is raised, and the arms' means are left out.
+    """
     rows = graded(study.stages, rows)
     cells = list(cells_of(rows))
     units = total_units(cells)
@@ -51,8 +56,9 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
         findings.void
     )
     unreliable = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "unreliable"]
-    guesses = guesses_of(rows)
-    flags = [*merged_flags(contrasts), *guess_flags(guesses)]
+    guesses, pairwise = guesses_of(rows), list(pairwise_tallies(study.stages, rows))
+    flags = [*pairwise_flags(pairwise), *merged_flags(contrasts), *guess_flags(guesses)]
+    frames = {} if strict else measure_frames(study, rows)
     if broken := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
         flags.insert(0, f"{len(broken):,} units are left out as harness errors. The first: {broken[0].reason}.")
     results: Results = as_json(
@@ -68,6 +74,9 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "units": units,
             "contrasts": contrasts,
             "cells": cells,
+            "arms": list(arm_means(study, frames)),
+            "breakdown": list(breakdown_of(study, rows, frames)),
+            "pairwise": pairwise,
             "guesses": guesses,
             "rules": rules,
             "limits": study.spec.rules.limits,
@@ -109,7 +118,8 @@ def _rules(study: Study, rows: Rows, units: Mapping[str, int]) -> Iterator[dict[
     rules = study.spec.rules
     for floor in rules.void_under:
         stage = study.stage(floor.stage)
-        value = mean_of([row for row in rows[stage.name] if floor.arm in (None, row.arm)], stage.measure(floor.measure))
+        measure = study.measure(stage, floor.measure)
+        value = mean_of([row for row in rows[stage.name] if floor.arm in (None, row.arm)], measure)
         what = f"The mean of {floor.measure}" + (f" in {floor.arm}" if floor.arm else "")
         passed = None if value is None else value >= floor.floor - 1e-12
         how = "was not evaluated" if value is None else f"is {number(value)}"

@@ -8,12 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from equipoise.adapter import Stage
 from equipoise.differences import ABSENT, pairs, place
 from equipoise.errors import InputError
 from equipoise.files import sha256, write_whole
 from equipoise.ledger import events
 from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
+from equipoise.measure import Measure
 from equipoise.records import Results
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import graded
@@ -138,6 +140,29 @@ def _run_flags(run: Run, label: str, simulated: list[str], served: list[dict[str
     for seat, count in sorted(Counter(seat for seat, _ in models).items()):
         if count > 1:
             yield f"The seat {seat} was served by {count} different models."
+
+
+def frozen_stages(run: Run) -> list[Stage]:
+    """As much of a run's stages as its lock tells, which is enough to read its rows."""
+    return [
+        Stage(
+            name=one["name"],
+            plan=lambda rows: (),
+            score_range=one["score_range"],
+            better=one["better"],
+            judge=one["judge"],
+            grades=one["grades"],
+            measures=[Measure(**measure) for measure in one.get("measures", ())],
+            supplies=one.get("supplies", ["score"]),
+            against=one.get("against"),
+        )
+        for one in run.lock["stages"]
+    ]
+
+
+def graded_rows(run: Run) -> Rows:
+    stages = frozen_stages(run)
+    return graded(stages, {stage.name: run.rows(stage.name) for stage in stages})
 
 
 def rescored(study: Study, run: Run) -> Rows:

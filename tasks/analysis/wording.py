@@ -79,7 +79,9 @@ def _reach_clause(entry: Mapping[str, Any], room: tuple[float, float]) -> str:
     return f"the design could have found a {fits[0] if len(fits) == 1 else 'difference'} of about {number(effect)}"
 
 
-def sentence(contrast: Contrast, entry: Mapping[str, Any], *, valued: bool, room: tuple[float, float]) -> str:
+def sentence(
+    contrast: Contrast, entry: Mapping[str, Any], *, valued: bool, room: tuple[float, float], staged: bool = False
+) -> str:
     """The finding, in one plain sentence. A null or adverse one is put as squarely as a gain.
 
     `room` is how far the scale lets the treatment lie under the control, and over it.
@@ -91,18 +93,19 @@ def sentence(contrast: Contrast, entry: Mapping[str, Any], *, valued: bool, room
         other = " less ".join(" and ".join(listed(side)) for side in (contrast.minus.treatment, contrast.minus.control))
         treatment, control = f"{treatment} less {control}", other
     opening = f"On the seat {entry['seat']}, " if entry["seat"] else ""
-    estimate, measure = entry["estimate"], "" if contrast.measure == "score" else f" on {contrast.measure}"
+    estimate, stage = entry["estimate"], f" in the stage {entry['stage']}" if staged else ""
+    # A verb such as "scored" names the score already.
+    named = (" in score" if contrast.measure == "score" else f" on {contrast.measure}") + stage
+    measure = stage if contrast.measure == "score" else named
     if estimate is None:
-        return f"{opening}{treatment} against {control} is not computable: too few units have a score."
+        return f"{opening}{treatment} against {control}{named} is not computable: too few units have a score."
     p = f"p = {p_text(entry['p_adjusted'])}" + (" after Holm" if contrast.family else "")
     p = p if contrast.alternative == "two-sided" else f"one-sided {p}"
     interval = _interval_clause(entry)
     way = "higher" if estimate > 0 else "lower"
     if entry["significant"]:
         verdict = (
-            ""
-            if contrast.minus or measure or not valued
-            else f", which is {'better' if way == entry['better'] else 'worse'}"
+            "" if contrast.minus or not valued else f", which is {'better' if way == entry['better'] else 'worse'}"
         )
         return (
             f"{opening}{treatment} scored {number(abs(estimate))} {way} than {control}{measure}{verdict} "
@@ -111,17 +114,25 @@ def sentence(contrast: Contrast, entry: Mapping[str, Any], *, valued: bool, room
     sought = {"two-sided": "differs from", "greater": "scores higher than", "less": "scores lower than"}[
         contrast.alternative
     ]
+    measure = named if contrast.alternative == "two-sided" else measure
     return (
         f"{opening}{'the' if opening else 'The'} data do not show that {treatment} {sought} {control}{measure}: "
         f"the difference is {number(estimate, signed=True)} ({interval}; {p}), and {_reach_clause(entry, room)}."
     )
 
 
-def contrast_table(contrasts: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+def has_stages(results: Mapping[str, Any]) -> bool:
+    """Whether a figure must name its stage."""
+    return len({cell.get("stage") for cell in results.get("cells", ())}) > 1
+
+
+def contrast_table(results: Mapping[str, Any]) -> list[dict[str, str]]:
+    contrasts, staged = results["contrasts"], has_stages(results)
     holm = any(entry["family"] for entry in contrasts)
     return [
         {
             "contrast": entry["name"],
+            "measure": entry["measure"] + (f" ({entry['stage']})" if staged else ""),
             "treatment": number(entry["treatment_mean"]),
             "control": number(entry["control_mean"]),
             "difference": number(entry["estimate"], signed=True),

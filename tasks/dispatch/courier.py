@@ -120,10 +120,10 @@ async def _help() -> None:
     async def carry(number: int, seat: str, request: Request) -> None:
         nonlocal busy
         while True:
-            status, headers, body, fault = await clients[seat].exchange(request)
+            raw = await clients[seat].exchange(request)
             if not arrived:
                 asyncio.get_running_loop().call_later(GROUP_S, hand_over)
-            arrived.append((number, RawReply(status, dict(headers.items()), body, fault)))
+            arrived.append((number, raw._replace(headers=dict(raw.headers.items()))))
             if not waiting:
                 busy -= 1
                 return

@@ -36,6 +36,8 @@ def landing_of(
     detail: dict[str, Any] = dict(response.served or {})
     if response.usage:
         detail["usage"] = response.usage
+    if response.latency_s is not None:
+        detail["latency_s"] = response.latency_s
     counts = kind in (Kind.ANSWERED, Kind.PROVIDER, Kind.UNSERVABLE)
     charged = cost if cost is not None else claim.reserved if counts else 0
     cause, message, ending = response.cause, response.message, None

@@ -1,16 +1,19 @@
 """Runs the whole analysis on synthetic outcomes, before any real one is paid for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from random import Random
 
 import polars as pl
 
 from equipoise.adapter import Check, Stage
-from equipoise.errors import EquipoiseError, describe
+from equipoise.errors import EquipoiseError, describe, suggest
+from equipoise.measure import Measure
 from equipoise.study import Study
 from equipoise.tasks.analysis.contrasts import adjusted, comparisons
 from equipoise.tasks.analysis.results import analyse
 from equipoise.tasks.render.units import Rendered, render_stage
+from equipoise.tasks.wire.prices import Tariff
 from equipoise.units import NOTHING, Outcome, Record, Row, Rows
 
 
@@ -27,6 +30,10 @@ def synthetic_row(study: Study, stage: Stage, one: Rendered, position: int, rand
         record = stage.rehearse(unit, random)
     else:
         record = Record("A synthetic reply.", random.choice(stage.score_range) if stage.score_range else None)
+    if outcome is Outcome.SCORED and stage.measures:
+        record = replace(record, fields={**_made_up(stage.measures, random), **record.fields})
+    elif outcome is Outcome.SCORED and stage.grades:
+        record = replace(record, fields={**_made_up(study.stage(stage.grades).measures, random), **record.fields})
     item = study.items.get(unit.item)
     place = (
         unit.item,
@@ -38,7 +45,13 @@ def synthetic_row(study: Study, stage: Stage, one: Rendered, position: int, rand
         unit.draw,
     )
     data = unit.data if len(study.stages) > 1 or stage.rehearse else NOTHING
-    return Row(one.id, stage.name, *place, position, outcome, record.score, record.text, record.fields, data)
+    tokens = 10 + position * 7 % 11
+    call = None, None, tokens / 1e5, tokens / 10, tokens
+    return Row(one.id, stage.name, *place, position, outcome, record.score, record.text, record.fields, data, *call)
+
+
+def _made_up(measures: Sequence[Measure], random: Random) -> dict[str, float]:
+    return {one.name: random.choice(one.range or (0, 1)) for one in measures}
 
 
 def synthetic_rows(study: Study, first: list[Row] | None = None) -> Rows:
@@ -80,11 +93,12 @@ def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
                 text = f'{test.name}: its arms do not cover the same items: {arm} lacks "{lacking[0]}".'
                 yield Check("coverage", False, text)
         if test.frame["score"].count() == 0 and test.contrast.measure != "score":
-            yield Check(
-                "measure",
-                False,
-                f'{test.name}: the stage\'s records have no number "{test.contrast.measure}".',
-            )
+            near = suggest(name := test.contrast.measure, study.measures(study.stage(test.stage)))
+            yield Check("measure", False, f'{test.name}: the stage\'s records have no number "{name}". {near}')
+        for seat in study.stage(test.stage).seats if test.contrast.measure == "cost_usd" else ():
+            if Tariff.of(study.spec.seats[seat]).worst(1, 1) is None:
+                text = f"{test.name}: the seat {seat} has no price, so a cost is known only where its reply states one."
+                yield Check("measure", False, text, warning=True)
         for name, members in test.subsets.items():
             if not members:
                 yield Check("subsets", False, f'{test.name}: no item is in the subset "{name}". Check its fields.')

@@ -10,9 +10,8 @@ from typing import IO, Any
 
 import polars as pl
 
-from equipoise.adapter import Stage
 from equipoise.ledger.run import Run
-from equipoise.tasks.analysis.frames import graded
+from equipoise.tasks.analysis.stored import graded_rows
 from equipoise.tasks.wire.values import Usage
 
 TEXT, WHOLE, REAL = pl.String, pl.Int64, pl.Float64
@@ -35,7 +34,8 @@ COLUMNS: Mapping[str, Mapping[str, Any]] = {
         "attempts": WHOLE,
         "cost_usd": REAL,
     }
-    | dict.fromkeys(["route", "reason", "text", "fields"], TEXT),
+    | dict.fromkeys(["route", "reason", "text", "fields"], TEXT)
+    | {"latency_s": REAL, "output_tokens": WHOLE},
     "attempts": _PLACE
     | {"attempt": WHOLE, "cause": TEXT, "dead": pl.Boolean, "http_status": WHOLE, "cost_usd": REAL}
     | dict.fromkeys(["model", "route", "fingerprint"], TEXT)
@@ -52,8 +52,7 @@ def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
         total = calls[call["unit"]]
         total[0] += call["counts"]
         total[1] = None if None in (total[1], call["cost_usd"]) else round(total[1] + call["cost_usd"], 12)
-    stages = [Stage(name=stage["name"], grades=stage["grades"], plan=lambda rows: ()) for stage in run.lock["stages"]]
-    for rows in graded(stages, {stage.name: run.rows(stage.name) for stage in stages}).values():
+    for rows in graded_rows(run).values():
         for row in rows:
             record = {name: getattr(row, name, None) for name in COLUMNS["units"]}
             record |= dict(zip(("attempts", "cost_usd"), calls[row.unit], strict=True))

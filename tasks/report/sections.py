@@ -1,10 +1,12 @@
 """Verdicts and results as sections, which the terminal, the report and Prefect each show in their own way."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from equipoise.adapter import Plot, Section
+from equipoise.measure import OF_THE_CALL
 from equipoise.tasks.analysis.results import COUNTS
 from equipoise.tasks.analysis.wording import (
     contrast_table,
@@ -18,6 +20,7 @@ from equipoise.tasks.analysis.wording import (
     spend_text,
     units_text,
 )
+from equipoise.tasks.report.measures import arms_section, pairwise_section
 
 Json = Mapping[str, Any]
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
@@ -120,7 +123,11 @@ def summary_sections(summary: Json, folder: Path | None) -> Iterator[Section]:
     ]
     label = {"registered": "run"}.get(summary.get("label", "run"), summary.get("label", "run"))
     title = f"{summary['study']}, {label}{' ' + str(summary['run']) if summary.get('run') else ''}: {summary['status']}"
-    yield Section(title, headline(summary), contrast_table(summary["contrasts"]))
+    yield Section(title, headline(summary), contrast_table(summary))
+    if summary.get("pairwise"):
+        yield pairwise_section(summary)
+    if any(one["measure"] not in ("score", *OF_THE_CALL) for one in summary.get("arms", ())):
+        yield replace(arms_section(summary), text="")
     if notes:
         yield Section("Mind", "\n".join(notes))
     if log := summary.get("attrition"):
@@ -169,7 +176,7 @@ def contrast_sections(results: Json) -> Iterator[Section]:
         )
     table = [
         row | {"attrition bounds": span(one["bounds"])}
-        for row, one in zip(contrast_table(contrasts), contrasts, strict=True)
+        for row, one in zip(contrast_table(results), contrasts, strict=True)
     ]
     others = [f"{one['name']}: {one['sentence']}" for one in contrasts if one["sentence"] not in results["headline"]]
     yield Section("Contrasts", "\n".join(others), table, plots)
@@ -210,16 +217,14 @@ def sensitivity_section(results: Json) -> Section:
             table.append(
                 {
                     "contrast": one["name"],
+                    "measure": one["measure"],
                     "analysis": what,
                     "difference": number(part["estimate"], signed=True),
                     "units": part["units"],
                     **tested,
                 }
             )
-    text = (
-        "These stand beside the registered analysis, which keeps each model failure at the worst score. "
-        "They never replace it."
-    )
+    text = "These stand beside the registered analysis, and never replace it."
     return Section("Sensitivity", text if table else "", table)
 
 

@@ -19,8 +19,9 @@ from equipoise.tasks.analysis.stored import attrition_log, stored_results
 from equipoise.tasks.render.contracts import readable
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.browser import pick_blocks
+from equipoise.tasks.report.labels import label_notes
 from equipoise.tasks.report.markdown import cell_text, columns_of, escape, markdown_of, printable
-from equipoise.tasks.report.measures import guesses_section
+from equipoise.tasks.report.measures import arms_section, breakdown_sections, guesses_section, pairwise_section
 from equipoise.units import Row, Rows
 
 Json = Mapping[str, Any]
@@ -75,6 +76,7 @@ def write_report(dossier: Dossier, path: Path) -> Path:
     cautions = [
         *results["reasons"],
         *(f"Erratum {one['number']}: {one['fault']} {one['effect']}" for one in dossier.errata),
+        *(label_notes(dossier.events) if results["label"] != "exploratory" else ()),
         *results["flags"],
     ]
     if verification and not verification["verified"]:
@@ -126,6 +128,9 @@ def _findings(dossier: Dossier) -> Iterator[Section]:
                 row[column if column in row else "contrast"] += f" [see erratum {erratum}]"
         yield replace(section, table=table)
     yield parts.errata_section(dossier.errata)
+    yield pairwise_section(results)
+    yield arms_section(results)
+    yield from breakdown_sections(results)
     yield parts.flow_section(results)
     corrected = "".join(
         {

@@ -1,17 +1,17 @@
-"""Stages that are scored as the study's `[score]` table says, by a rule or by a judge."""
+"""Stages that are scored as the study's `[score]` and `[measures]` say, by a rule or by a judge."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from equipoise.adapter import Need, Stage
+from equipoise.adapter import Stage
 from equipoise.errors import InputError, suggest
-from equipoise.scorers import Judge, Scorer
+from equipoise.measure import with_measures
+from equipoise.scorers import Judge, Scorer, table_of
 from equipoise.study import STUDY_FILE, Study, abridge
-from equipoise.tasks.render.templates import Template
-from equipoise.tasks.wire.prices import TEMPLATE_TOKENS
+from equipoise.tasks.score.judges import judge_stage
 from equipoise.tasks.wire.requests import output_cap
-from equipoise.units import Item, Prompt, Record, Reply, Row, Rows, Unit
+from equipoise.units import Item, Record, Reply, Rows, Unit
 
 # One model's token can be several of another's.
 REPLY_TOKENS_EACH = 2
@@ -23,15 +23,16 @@ def reply_bound(study: Study, seats: Iterable[str]) -> int:
     return REPLY_TOKENS_EACH * max((cap for params in layers if (cap := output_cap(params))), default=4096)
 
 
-def scorer_reader(study: Study, score: Scorer) -> Callable[[Unit, Reply], Record]:
+def scorer_reader(study: Study, score: Scorer, measure: str = "score") -> Callable[[Unit, Reply], Record]:
     """A stage's `read`, once each item's target has been found fit for the scorer."""
     read, items = score.reader(study), study.items.values()
     if score.target and all(item.fields.get(score.target) is None for item in items):
         near = suggest(score.target, next(iter(items)).fields)
-        raise InputError(f'{STUDY_FILE}: score.target: the items have no "{score.target}". {near}')
+        raise InputError(f'{STUDY_FILE}: {table_of(measure)}.target: the items have no "{score.target}". {near}')
     source = study.spec.items.path if study.spec.items else "the items"
     if faults := [f'{source}, item "{item.id}": {fault}' for item in items if (fault := _fault(study, score, item))]:
-        raise InputError(*abridge(faults))
+        cause = (fault.replace("Set score.", f"Set {table_of(measure)}.") for fault in faults)
+        raise InputError(*abridge(list(cause)))
     return lambda unit, reply: read(unit, reply.content)
 
 
@@ -54,82 +55,56 @@ def scored_stages(
     seats: Sequence[str],
     units: int,
     score: Scorer | None = None,
+    needs_score: bool = True,
     **more: Any,
 ) -> list[Stage]:
-    """A stage whose replies are scored, and after it the judge's stage if there is a judge.
+    """A stage whose replies are scored and measured, and after it a stage for each judge.
 
-    `units` is the most that it plans. `score` is by default the study's. `more` goes to `Stage`.
+    `units` is the most that it plans. `score` stands in for the study's `[score]` and `[measures]`. Without
+    `needs_score`, `[measures]` alone will do. `more` goes to `Stage`.
     """
-    score = score or study.spec.score
-    if score is None:
+    scorers = {"score": score} if score else study.spec.scorers
+    if (score := scorers.get("score")) is None and (needs_score or not scorers):
         raise InputError(f'{STUDY_FILE}: score: this table is required. Add [score] with kind = "exact" and a target.')
-    read = scorer_reader(study, score)
+    by_rule = {measure: one for measure, one in scorers.items() if not isinstance(one, Judge)}
+    readers = {measure: scorer_reader(study, one, measure) for measure, one in by_rule.items()}
+    read_score = readers.pop("score", read_text)
 
     def with_targets(rows: Rows) -> Iterator[Unit]:
         for unit in plan(rows):
-            yield replace(unit, data={**score.data(study.items[unit.item]), **unit.data})
+            data = {measure: one.data(study.items[unit.item]) for measure, one in by_rule.items()}
+            yield replace(unit, data={**data.pop("score", {}), **({"measures": data} if data else {}), **unit.data})
 
+    def read_all(unit: Unit, reply: Reply) -> Record:
+        if not reply.content.strip():
+            return read_score(unit, reply)
+        readings = {
+            scorers[measure].measures(measure)[0]: read(replace(unit, data=unit.data["measures"][measure]), reply)
+            for measure, read in readers.items()
+        }
+        return with_measures(read_score(unit, reply), readings)
+
+    measures = [one for table, scorer in scorers.items() for one in scorer.measures(table) if one.name != "score"]
     stage = Stage(
         name=name,
         plan=with_targets,
-        read=read_text if isinstance(score, Judge) else read,
+        read=read_all if measures else read_score,
         seats=seats,
-        score_range=score.range,
-        better=score.better,
+        score_range=score.range if score else None,
+        better=score.better if score else "higher",
+        measures=measures,
         **more,
     )
-    if not isinstance(score, Judge):
-        return [stage]
-    judge = judge_stage(study, score, f"{name}_judge", name, units=units, reply_tokens=reply_bound(study, seats))
-    return [stage, replace(judge, grades=name)]
+    sizes: dict[str, Any] = {"units": units, "reply_tokens": reply_bound(study, seats)}
+    judges = [
+        judge_stage(study, one, f"{name}_judge" + f"_{measure}" * (measure != "score"), name, measure=measure, **sizes)
+        for measure, one in scorers.items()
+        if isinstance(one, Judge)
+    ]
+    return [stage, *(replace(judge, grades=name) for judge in judges)]
 
 
 def read_text(unit: Unit, reply: Reply) -> Record:
     """For a stage whose reply is material for another: any text will do."""
     text = reply.content.strip()
     return Record(text, failure=None if text else "no text")
-
-
-def judge_stage(
-    study: Study,
-    score: Judge,
-    name: str,
-    source: str,
-    *,
-    units: int,
-    reply_tokens: int,
-    extra: Callable[[Row], Mapping[str, Any]] = lambda row: {},
-) -> Stage:
-    """A judge's number for each usable row of the `source` stage. It never sees the arm.
-
-    Its template gets `reply`, the item's fields and what `extra` adds. Its failure is missing data.
-    """
-    seat, template = score.seat or "", Template(score.prompt, "score.prompt")
-    if "reply" not in template.names:
-        raise InputError(f"{template.place}: the judge would not see what it grades. Add {{{{ reply }}}}.")
-
-    def plan(rows: Rows) -> Iterator[Unit]:
-        for row in rows[source]:
-            unit = Unit(row.item, row.arm, seat, row.draw, row.variant, stratum=row.stratum)
-            if row.usable:
-                text = template.render({"reply": row.text}, extra(row), study.items[row.item].fields, item=row.item)
-                yield replace(unit, prompt=Prompt.of(text))
-            else:
-                yield replace(unit, skip=f"there is no reply to judge ({row.outcome})")
-
-    known = max(
-        sum(len(str(item.fields.get(one, "")).encode()) for one in template.names) for item in study.items.values()
-    )
-    tokens = len(score.prompt.encode()) + known + reply_tokens + TEMPLATE_TOKENS
-    return Stage(
-        name=name,
-        plan=plan,
-        read=scorer_reader(study, score),
-        seats=[seat],
-        needs=[Need(seat, units, tokens)],
-        score_range=score.range,
-        better=score.better,
-        on_model_failure="retry",
-        treated=False,
-        judge=True,
-    )

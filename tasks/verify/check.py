@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from equipoise.scorers import Judge, Python, Scorer, Value
+from equipoise.measure import UNREADABLE
+from equipoise.scorers import Judge, Python, Scorer
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.units import Reply
 
@@ -31,13 +32,33 @@ def read_with(scorer: Scorer, stored: Stored, row: Row, reply: Reply) -> Expecte
 
 
 def read_by_score(stored: Stored, row: Row, reply: Reply) -> Expected | None:
-    """As a judge's grade, as text for a judge, or by the study's `[score]`, unless that is the study's own code."""
+    """As a judge's grade, as text for a judge, or by `[score]` and `[measures]`, but for the study's own code."""
     stage, scorer = stored.stages[row.stage], stored.scorer
-    if scorer is None or isinstance(scorer, Python) or stage["score_range"] is None:
-        return None
     if stage["grades"]:
-        return read_with(Value(range=stage["score_range"]), stored, row, reply)
-    return read_text(reply) if isinstance(scorer, Judge) else read_with(scorer, stored, row, reply)
+        judge = stored.scorers.get(stage.get("supplies", ["score"])[0])
+        return read_with(judge, stored, row, reply) if isinstance(judge, Judge) else None
+    if isinstance(scorer, Python) or not (
+        (scorer and stage["score_range"]) or ("measures" in stage and stored.scorers)
+    ):
+        return None
+    found = read_text(reply) if scorer is None or isinstance(scorer, Judge) else read_with(scorer, stored, row, reply)
+    return _with_measures(found, stored, row, reply) if "measures" in stage and reply.content.strip() else found
+
+
+def _with_measures(found: Expected, stored: Stored, row: Row, reply: Reply) -> Expected:
+    fields, unreadable = dict(found.fields or {}), ["score"] if found.failed else []
+    for name, data in sorted(row.data.get("measures", {}).items()):
+        scorer = stored.scorers[name]
+        if isinstance(scorer, Python):
+            stored.unchecked += {f'the values of the measure "{name}"'}.difference(stored.unchecked)
+            unreadable += [name] * row.failed(name)
+            continue
+        record = scorer.read(reply.content, data, stored.rulebook)
+        worst = (min if scorer.better == "higher" else max)(scorer.range) if scorer.on_failure == "worst" else None
+        fields[name] = worst if record.failure else record.score
+        fields |= {f"{name}.{key}": value for key, value in record.fields.items()}
+        unreadable += [name] * bool(record.failure)
+    return found._replace(fields=fields | {UNREADABLE: unreadable or None})
 
 
 @dataclass(frozen=True, kw_only=True)

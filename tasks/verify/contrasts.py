@@ -18,19 +18,24 @@ Items = Callable[[], Mapping[str, Item] | None]
 MOST_SPLITS = 50
 
 
-def recompute_contrasts(stored: Stored, claims: Sequence[Json], items: Items) -> list[Json]:
-    """`claims` are the stored entries. They say which tests sampled, and are never taken for a figure unchecked."""
-    entries: list[Json] = []
-    results: dict[str, Tested] = {}
-    claimed = {claim["name"]: claim for claim in claims}
+def each_contrast(stored: Stored) -> Iterator[tuple[str, str | None, "_Contrast"]]:
+    """With its name, and its seat if it is tested seat by seat."""
     for contrast in stored.design["contrasts"]:
         rows = stored.rows[contrast["stage"] or stored.main_stage]
         seats: Sequence[str | None] = sorted({row.stratum for row in rows}) if contrast["by"] else []
         for seat in seats or [None]:
-            name = contrast["name"] if seat is None else f"{contrast['name']}:{seat}"
-            one, claim = _Contrast(stored, contrast, seat), claimed.get(name, {})
-            results[name] = one.tested(claim)
-            entries.append({"name": name, "seat": seat} | one.entry(results[name], claim, items))
+            yield contrast["name"] + ("" if seat is None else f":{seat}"), seat, _Contrast(stored, contrast, seat)
+
+
+def recompute_contrasts(stored: Stored, claims: Sequence[Json], items: Items) -> list[Json]:
+    """`claims` are the stored entries. They say which tests sampled, and are never taken for a figure unchecked."""
+    claimed = {claim["name"]: claim for claim in claims}
+    entries: list[Json] = []
+    results: dict[str, Tested] = {}
+    for name, seat, contrast in each_contrast(stored):
+        claim = claimed.get(name, {})
+        results[name] = contrast.tested(claim)
+        entries.append({"name": name, "seat": seat} | contrast.entry(results[name], claim, items))
     for entry in entries:
         family = [one for one in entries if one is entry or (entry["family"] and one["family"] == entry["family"])]
         if all("p" in one for one in family):
@@ -81,9 +86,9 @@ def _normal_detectable(stored: Stored, entry: Json, family: int, claim: Json) ->
     alpha /= 2 if entry["alternative"] == "two-sided" else 1
     if error:
         return About((NormalDist().inv_cdf(1 - alpha) + NormalDist().inv_cdf(0.8)) * error)
-    if entry["measure"] != "score":
+    if (ends := stored.measure(entry["stage"], entry["measure"]).range) is None:
         return None
-    low, high = stored.stages[entry["stage"]]["score_range"] or (0, 1)
+    low, high = ends
     fewest = next(moved for moved in count(1) if 2.0**-moved <= alpha)
     among = entry["clusters"] if entry["test"] == "sign_flip" else entry["units"] / 2
     return About((high - low) * min(1, fewest / among))
@@ -93,6 +98,7 @@ class _Contrast:
     def __init__(self, stored: Stored, contrast: Json, seat: str | None) -> None:
         self._stored, self._contrast = stored, contrast
         self._stage = stored.stages[contrast["stage"] or stored.main_stage]
+        self.measure = stored.measure(self._stage["name"], contrast["measure"])
         self._sides = [self._arms(contrast[side]) for side in ("treatment", "control")]
         self._minus = contrast["minus"] and [self._arms(contrast["minus"][side]) for side in ("treatment", "control")]
         self._strata = contrast["strata"] if contrast["test"] == "stratified_permutation" else None
@@ -124,7 +130,7 @@ class _Contrast:
         return found | {
             "contrast": contrast["name"],
             "stage": self._stage["name"],
-            "better": self._stage["better"],
+            "better": self.measure.better,
             "treatment": sides[0],
             "control": sides[1],
             "minus": minus,
@@ -133,15 +139,15 @@ class _Contrast:
         }
 
     def _test(self, calls: Sequence[Call], claim: Json) -> Tested:
-        ends = self._stage["score_range"] if self._contrast["measure"] == "score" else None
-        return registered_test(self._stored, self._contrast, calls, [*self._sides, self._minus], claim, ends)
+        sides = [*self._sides, self._minus]
+        return registered_test(self._stored, self._contrast, calls, sides, claim, self.measure.range)
 
     def _bounds(self, estimate: float | None) -> list[float | None] | None:
-        if self._contrast["measure"] != "score":
+        if self.measure.range is None:
             return None
         if all(call.score is not None for call in self._calls):
             return [estimate, estimate]
-        options: Json = {"score_range": self._stage["score_range"], "minus": self._minus, "strata": self._strata}
+        options: Json = {"score_range": self.measure.range, "minus": self._minus, "strata": self._strata}
         return statistics.attrition_bounds(self._calls, *self._sides, **options)
 
     def _split(self, kind: str, label: str, calls: Sequence[Call]) -> Json:
@@ -150,8 +156,8 @@ class _Contrast:
 
     def _supporting(self, claims: Sequence[Json], items: Items) -> Iterator[Json]:
         rows, calls = self._rows, self._calls
-        if any(row.outcome == "failed" for row in rows):
-            kept = [call if row.usable else call._replace(score=None) for row, call in zip(rows, calls, strict=True)]
+        if any(failed := [row.failed(self.measure.name) for row in rows]):
+            kept = [call._replace(score=None) if gone else call for gone, call in zip(failed, calls, strict=True)]
             yield self._split("successful", "successful calls alone", kept)
         subsets = {claim["label"]: claim for claim in claims if claim["kind"] == "subset"}
         for name in _in_any_order(list(self._contrast["subsets"]), list(subsets)):
@@ -178,15 +184,20 @@ class _Contrast:
             wanted = [str(one).casefold() for one in (values if isinstance(values, list) else [values])]
             members = {item for item in members if str(items[item].fields.get(field)).casefold() in wanted}
         calls = [call for call in self._calls if call.item in members]
+        return self._split("subset", name, calls) | self.among(members, claim)
+
+    def among(self, members: set[str], claim: Json) -> Json:
+        """The test on some of the items."""
+        calls = [call for call in self._calls if call.item in members]
         # A subset's entry does not say whether its test sampled, so any of the documented ways will do.
         ways: list[Json] = [{}, {"interval_method": SAMPLED}, {"interval_method": SAMPLED, "exact": False}]
         tried = []
         for way in ways if self._strata is not None else ways[:1]:
             found = self._test(calls, claim | way)
-            tried.append({"p": found["p"], "interval": found["interval"]})
+            tried.append({figure: found[figure] for figure in ("estimate", "items", "p", "interval")})
             if all(agrees(claim.get(figure), value) for figure, value in tried[-1].items()):
-                return self._split("subset", name, calls) | tried[-1]
-        return self._split("subset", name, calls) | tried[0]
+                return tried[-1]
+        return tried[0]
 
 
 def _in_any_order(names: list[str], claimed: Any) -> list[str]:

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from equipoise.tasks.verify.arms import recompute_arms
+from equipoise.tasks.verify.breakdown import recompute_breakdown
 from equipoise.tasks.verify.check import IndependentCheck
 from equipoise.tasks.verify.contrasts import recompute_contrasts
 from equipoise.tasks.verify.statistics.calls import slack_of
@@ -38,6 +40,11 @@ def check_figures(
         found["rulebook"] = stored.rulebook.number
     with tally.reading("results.json: contrasts"):
         found["contrasts"] = recompute_contrasts(stored, results["contrasts"], lambda: _items(stored, checks))
+    with tally.reading("results.json: arms"):
+        if "arms" in results or stored.rulebook.call_measures:
+            found["arms"] = list(recompute_arms(stored, stored.rows[stored.main_stage]))
+        if "breakdown" in stored.design and (items := _items(stored, checks)) is not None:
+            found["breakdown"] = list(recompute_breakdown(stored, results["breakdown"], items))
     void = None
     with tally.reading("results.json: adapter.figures"):
         for fault in checks.check(stored) if checks else ():

@@ -15,7 +15,7 @@ from equipoise.tasks.verify.stored import Row, Stored, compact, digest, quoted
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
 
-ANALYSIS = ("seed", "score", "rules", "contrasts")
+ANALYSIS = ("seed", "score", "measures", "breakdown", "rules", "contrasts")
 
 
 def _file(tally: Tally, path: Path) -> Any:
@@ -39,7 +39,7 @@ def check_lock(tally: Tally, queries: Queries, stored: Stored, folder: Path) -> 
     # A level that the file does not state enters the digest as 95%. The lock's own is compared with the file below.
     implied = {one["name"] for one in written.get("contrasts", []) if "level" not in one}
     contrasts = [one | {"level": 0.95} if one["name"] in implied else one for one in design["contrasts"]]
-    rules = [lock["stages"], design["options"], design["score"]]
+    rules = [lock["stages"], design["options"], *(design[key] for key in ("score", "measures") if key in design)]
     for name, part in {"design": {**design, "contrasts": contrasts}, "rules": rules}.items():
         holds = digest(compact(part).encode()) == dict(digests)[name]
         tally.expect(holds, f"the ledger's lock: digests.{name}", f"the {name} that it covers changed after the freeze")

@@ -7,6 +7,7 @@ from equipoise.records import Verification
 from equipoise.tasks.verify.check import IndependentCheck
 from equipoise.tasks.verify.figures import check_figures
 from equipoise.tasks.verify.frozen import check_lock, check_plan, check_seal, read_results
+from equipoise.tasks.verify.labels import check_labels
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
@@ -28,5 +29,7 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
             with tally.reading("results.json"):
                 known = queries.heading() | walk.bills.figures()
                 known |= {"guesses": guesses} if (guesses := walk.guesses()) or "guesses" in results else {}
+                known |= {"pairwise": walk.pairwise} if walk.pairwise or "pairwise" in results else {}
                 check_figures(tally, stored, checks, results, known)
+                check_labels(tally, stored, results["contrasts"], queries.events("agreement"))
     return tally.verdict()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from equipoise.files import decode
+from equipoise.measure import OF_THE_CALL, UNREADABLE, CallMeasure, Measure
 from equipoise.records import FrozenStage, Lock
 from equipoise.rulebooks import RULEBOOKS, Rulebook
 from equipoise.scorers import AnyScorer, Scorer
@@ -47,10 +48,20 @@ class Row:
     fields: Mapping[str, Any]
     reason: str | None
     route: str | None
+    call: tuple[float | None, float | None, int | None] | None = None
+    """The cost, latency and output tokens of its last attempt."""
 
     @property
     def usable(self) -> bool:
         return self.outcome == "scored"
+
+    @property
+    def has_reply(self) -> bool:
+        """A whole one, though the score may have found no answer in it."""
+        return self.usable or (self.outcome == "failed" and UNREADABLE in self.fields)
+
+    def failed(self, measure: str) -> bool:
+        return measure in self.fields.get(UNREADABLE, ()) if self.has_reply else self.outcome == "failed"
 
     @property
     def place(self) -> str:
@@ -63,6 +74,8 @@ class Row:
     def measure(self, name: str = "score") -> float | None:
         """The score or a numeric field, by intention to treat. None is missing."""
         value = self.score if name == "score" else self.fields.get(name)
+        if self.call and name in OF_THE_CALL and name not in self.fields:
+            value = self.call[OF_THE_CALL.index(name)]
         return float(value) if self.outcome in ("scored", "failed") and isinstance(value, _NUMBER) else None
 
 
@@ -105,13 +118,32 @@ class Stored:
         return TypeAdapter(AnyScorer).validate_python(self.design["score"]) if self.design["score"] else None
 
     @cached_property
+    def scorers(self) -> Mapping[str, Scorer]:
+        """The score's, and those of `[measures]`."""
+        tables = TypeAdapter(dict[str, AnyScorer]).validate_python(self.design.get("measures", {}))
+        return tables | ({"score": self.scorer} if self.scorer else {})
+
+    def measures(self, stage: str) -> dict[str, Measure]:
+        """For their ranges and directions alone."""
+        frozen = self.stages[stage]
+        found = {"score": Measure("score", frozen["score_range"], frozen["better"])} if frozen["score_range"] else {}
+        found |= {one["name"]: Measure(**one) for one in frozen.get("measures", ())}
+        for name in () if frozen["in_code"] else self.rulebook.call_measures:
+            found.setdefault(name, CallMeasure(name, better="lower"))
+        return found
+
+    def measure(self, stage: str, name: str) -> Measure:
+        return self.measures(stage).get(name, Measure(name, better=self.stages[stage]["better"]))
+
+    @cached_property
     def stages(self) -> Mapping[str, FrozenStage]:
         return {stage["name"]: stage for stage in self.lock["stages"]}
 
     @cached_property
     def main_stage(self) -> str:
         """The first that gives scores."""
-        return next((name for name, stage in self.stages.items() if stage["score_range"]), next(iter(self.stages)))
+        scored = (name for name, stage in self.stages.items() if stage["score_range"] or "measures" in stage)
+        return next(scored, next(iter(self.stages)))
 
     @cached_property
     def arms(self) -> list[str]:

@@ -6,8 +6,10 @@ from hashlib import sha256
 from sys import intern
 from typing import Any
 
+from equipoise.measure import UNREADABLE
 from equipoise.tasks.verify import bills
 from equipoise.tasks.verify.check import Expected, IndependentCheck
+from equipoise.tasks.verify.grades import fill_measures
 from equipoise.tasks.verify.queries import Queries, Sending, UnitRow
 from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally, agrees, shown
@@ -34,13 +36,17 @@ class Walk:
         self.grid, self.attempts = sha256(), sha256()
         self.unit_digests: dict[str, bytearray] = defaultdict(bytearray)
         self._readings: dict[tuple[str, str, str], Counter[bool]] = defaultdict(Counter)
+        self.pairwise: list[dict[str, Any]] = []
         self.seen = {"attempts": 0, "replies": 0, "outcomes": 0}
         self._tally, self._stored, self._checks = tally, stored, checks
         seats, billing = stored.design["seats"], stored.rulebook.billing
         self._seats = {name: (seat["api"], bills.rates_of(seat, billing)) for name, seat in seats.items()}
         self._data: dict[str, Any] = {}
-        self._keeps_text = checks and (checks.figures or checks.compute)
+        self._keeps_text = (checks and (checks.figures or checks.compute)) or any(
+            "against" in stage for stage in stored.stages.values()
+        )
         self._measures = {one["measure"] for one in stored.design["contrasts"] + stored.design["rules"]["void_under"]}
+        self._measures |= {UNREADABLE, *(name for stage in stored.stages for name in stored.measures(stage))}
 
     def through(self, queries: Queries) -> None:
         arms = queries.arms()
@@ -59,7 +65,7 @@ class Walk:
         for found in rows.values():
             found.sort(key=lambda row: row.position)
         self._stored.rows = rows
-        self._grade()
+        self.pairwise = fill_measures(self._stored)
         self._compute()
 
     def _unit(self, columns: UnitRow, arms: dict[str, str]) -> Row:
@@ -141,6 +147,9 @@ class Walk:
             self.bills.assumed += cost
         if cost != charged:
             tally.mismatch(row, f"its attempt {number} was charged {charged} picodollars, and its reply gives {cost}")
+        if last and self._stored.rulebook.call_measures:
+            spent = cost / bills.PICO if cost is not None and (tokens or cost != reserved) else None
+            row.call = spent, json.loads(detail).get("latency_s"), tokens[3] if tokens else None
         if cause != "not_connected":
             self.bills.add(row, cost, tokens, served)
         self.bills.retried += attempt == 2 and bool(counts)
@@ -208,15 +217,6 @@ class Walk:
             if row.fields:
                 row.fields = {name: row.fields[name] for name in self._measures & row.fields.keys()} or _NO_FIELDS
 
-    def _grade(self) -> None:
-        rows = self._stored.rows
-        for name, stage in self._stored.stages.items():
-            if stage["grades"]:
-                given = {_twin(row): row.score for row in rows[name] if row.usable}
-                for row in rows[stage["grades"]]:
-                    if row.usable:
-                        row.score = given.get(_twin(row))
-
     def _compute(self) -> None:
         compute = (self._checks and self._checks.compute) or (lambda stored, row: None)
         for name, stage in self._stored.stages.items():
@@ -232,7 +232,3 @@ class Walk:
 
 def _bare(number: float | None) -> str:
     return "null" if number is None else repr(number)
-
-
-def _twin(row: Row) -> tuple[str, str, str, str, int]:
-    return row.item, row.arm, row.variant, row.stratum, row.draw

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,14 +72,14 @@ class Client:
     async def get(self, path: str, *, from_root: bool = False) -> Any:
         """JSON from a path under the seat's address, or None."""
         base = self.seat.wire.base_url(self.seat).removesuffix("/v1" if from_root else "")
-        status, _, body, fault = await self.exchange(Request(base + path, {}, b""))
+        status, _, body, fault, _ = await self.exchange(Request(base + path, {}, b""))
         try:
             return json.loads(body) if status == 200 and fault is None else None
         except (ValueError, RecursionError):
             return None
 
     async def exchange(self, request: Request) -> RawReply:
-        status, fault, body = None, None, bytearray()
+        status, fault, body, began = None, None, bytearray(), time.perf_counter()
         headers: Mapping[str, str] = {}
         self._deadlines.add(deadline := asyncio.timeout(self._timeout_s))
         try:
@@ -106,7 +107,7 @@ class Client:
             self._deadlines.remove(deadline)
         kept = self.redact(bytes(body))
         if fault is None:
-            return RawReply(status, headers, kept)
+            return RawReply(status, headers, kept, latency_s=round(time.perf_counter() - began, 6))
         # A body that was cut short may end in the first part of the key.
         cause, message = fault
         return RawReply(

@@ -20,6 +20,7 @@ class RawReply(NamedTuple):
     body: bytes
     fault: tuple[str, str] | None = None
     """The cause that cut it short, and a message."""
+    latency_s: float | None = None
 
 
 class ParsedReply(NamedTuple):
@@ -37,6 +38,7 @@ class ParsedReply(NamedTuple):
     unbilled: bool = False
     """The provider refused the request before a model ran, and gave no usage."""
     billing: Billing = Billing()
+    latency_s: float | None = None
 
     @property
     def kind(self) -> Kind:
@@ -44,7 +46,7 @@ class ParsedReply(NamedTuple):
 
 
 def parse(wire: WireFormat, raw: RawReply, rules: Rulebook) -> ParsedReply:
-    status, headers, body, fault = raw
+    status, headers, body, fault, latency_s = raw
     if fault:
         return ParsedReply(fault[0], status, body, message=fault[1])
     data = loads(body.removeprefix(BOM_UTF8).decode("utf-8", "replace"))
@@ -70,7 +72,7 @@ def parse(wire: WireFormat, raw: RawReply, rules: Rulebook) -> ParsedReply:
         return ParsedReply(said, status, body, None, *bill, wait, str(message), unbilled, rules.billing)
     text = rules.visible(said.text)
     reply = said if text == said.text else replace(said, text=text)
-    return ParsedReply("ok", status, body, reply, *bill, billing=rules.billing)
+    return ParsedReply("ok", status, body, reply, *bill, billing=rules.billing, latency_s=latency_s)
 
 
 def _error(data: Mapping[str, Any]) -> Any:

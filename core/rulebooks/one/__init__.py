@@ -25,4 +25,5 @@ RULEBOOK = Rulebook(
     contrast_defaults={"level": 0.95, "interval": "bootstrap"},
     checks_assumptions=False,
     exact_detectable=False,
+    call_measures=(),
 )

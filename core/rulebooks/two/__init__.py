@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from equipoise.measure import OF_THE_CALL
 from equipoise.rulebooks import one
 from equipoise.rulebooks.two import choices, fields, grades, marks, numbers, numerals, providers, reasoning, text
 
@@ -17,6 +18,7 @@ RULEBOOK = replace(
     plain=text.plain,
     mentions=text.mentions,
     visible=reasoning.visible,
+    call_measures=OF_THE_CALL,
     reasoning_phases=("commentary",),
     finish=providers.finish,
     classify=providers.classify,

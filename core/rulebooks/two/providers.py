@@ -40,9 +40,7 @@ _AFTER_GENERATION = {
 _TOO_LARGE = re.compile(r"request too large")
 _NO_ALLOWANCE = re.compile(r"\blimit:? 0\b(?![.,]\d)")
 _FILTERED = re.compile(r"content (filtering|management) policy|data_inspection_failed|content exists risk")
-_OVERLOADED = re.compile(
-    r"overload|(over|at) capacity|capacity.exceeded|high demand|(server|is) busy|queue is full"
-)
+_OVERLOADED = re.compile(r"overload|(over|at) capacity|capacity.exceeded|high demand|(server|is) busy|queue is full")
 
 
 def finish(field: str, reason: str) -> str:

@@ -45,7 +45,7 @@ def test_the_report_in_a_browser(folder, chromium, width):
 def test_the_markdown_twin_keeps_text_as_text(folder):
     twin = (folder / "runs/1/report.md").read_text()
     assert twin.startswith(r"# &lt;script&gt;window.pwned = 1&lt;/script&gt; \[link\](http\://127.0.0.1:9/)")
-    assert "| hint | 0.933 | 1.000 | −0.067 |" in twin
+    assert "| hint | score | 0.933 | 1.000 | −0.067 |" in twin
 
 
 def test_exports_keep_odd_text_and_a_formula_stays_text(folder, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from equipoise.errors import InputError
 from equipoise.flows.api import audit
-from equipoise.tasks.score.worksheet import agreement
+from equipoise.tasks.analysis.worksheet import agreement
 from tests.provider import error
 from tests.support import command, edit, events, exported, run_plain, write_study
 
@@ -71,7 +71,8 @@ def test_a_judges_failure_is_missing_data(tmp_path, provider):
     contrast = results["contrasts"][0]
     assert (contrast["estimate"], contrast["items"], contrast["bounds"]) == (0, 7, [-0.3, 0])
     assert (results["units"]["dropped"], results["units"]["failed"], results["retried"]) == (3, 0, 3)
-    assert audit.worksheet(folder, tmp_path / "sheet.csv")["rows"] == 17
+    sheet = audit.worksheet(folder, tmp_path / "sheet.csv")
+    assert (sheet["rows"], sheet["graded"]) == (20, 17)
 
 
 def test_a_worksheet_is_a_blind_and_seeded_sample(finished, tmp_path):

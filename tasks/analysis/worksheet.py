@@ -1,0 +1,184 @@
+"""A blind worksheet of a judge's rows for people to label, and their agreement with the judge."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from math import fsum
+from typing import Any
+
+from equipoise.adapter import Stage
+from equipoise.errors import InputError, suggest
+from equipoise.files import canonical, sha256
+from equipoise.judges import ORDERS
+from equipoise.ledger import events
+from equipoise.ledger.run import Run
+from equipoise.measure import Measure
+from equipoise.records import Correction
+from equipoise.study import abridge
+from equipoise.tables import Table
+from equipoise.tasks.analysis.corrected import correction
+from equipoise.tasks.analysis.grades import place
+from equipoise.tasks.analysis.stored import frozen_stages, graded_rows, stored_results
+from equipoise.tasks.render.contracts import prompt_texts
+from equipoise.units import Outcome, Row
+
+Pairs = Sequence[tuple[float, float]]
+"""For each row, the judge's score and the label."""
+_YES_OR_NO = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+
+
+class Worksheet:
+    """The rows that were put to one judge of a finished run, in the order of sampling: whole clusters at random."""
+
+    def __init__(self, run: Run, stage: str | None = None, measure: str | None = None) -> None:
+        self._run, self._judge = run, _judge_of(run, stage, measure)
+        judge, self.stage = self._judge, self._judge.name
+        if (seal := run.last(events.Sealed)) is None:
+            raise InputError(f"Run {run.label} has not finished, so it has no sample. `equipoise run` resumes it.")
+        contrasts = [one for one in (stored_results(run) or {}).get("contrasts", ()) if one["stage"] == judge.grades]
+        name = measure or next((one["measure"] for one in contrasts if one["measure"] in judge.supplies), None)
+        self._contrasts = [one for one in contrasts if one["measure"] == (name or judge.supplies[0])]
+        declared = [one for each in frozen_stages(run) if each.name == judge.grades for one in each.measures]
+        own = Measure(name or judge.supplies[0], judge.score_range)
+        self.measure = next((one for one in declared if one.name == own.name), own)
+        self.range = self.measure.range or (0, 1)
+        self.verdicts = _verdicts(run, judge)
+
+        rows = graded_rows(run)
+        self._graded = {place(row): row for row in rows[judge.grades or judge.name]}
+        asked = sorted(
+            (row for row in rows[judge.name] if row.outcome is not Outcome.SKIPPED),
+            key=lambda row: (self._rank(row.cluster), self._rank(row.unit)),
+        )
+        self.graded = sum(self._grade(row) is not None for row in asked) // (len(ORDERS) if judge.against else 1)
+        if not self.graded:
+            raise InputError(f"Run {run.label}: the judge graded no row, so there is nothing to compare labels with.")
+        once: dict[str, Row] = {}
+        for row in asked:  # People see a pair in one of its two orders.
+            once.setdefault(self._source(row).unit, row)
+        # A unit's id would lead to its arm, and is the same in every run. The letter keeps a spreadsheet from
+        # reading the id as a number.
+        self.rows = {f"w{sha256(seal['grid'] + row.unit)[:12]}": row for row in once.values()}
+
+    def _rank(self, name: str) -> str:
+        return sha256(canonical([self._run.lock["design"]["seed"], "worksheet", name]))
+
+    def _source(self, row: Row) -> Row:
+        return self._graded[place(row, row.data["of"] if self._judge.against else None)]
+
+    def _grade(self, row: Row) -> float | None:
+        source = self._source(row)
+        return source.score if self.measure.name == "score" else source.fields.get(self.measure.name)
+
+    def rows_for(self, items: int) -> int:
+        """How many rows hold every arm of so many items, in whole clusters."""
+        seen: set[str] = set()
+        count = 0
+        for _, group in groupby(self.rows.values(), lambda row: row.cluster):
+            if len(seen) >= items:
+                break
+            members = list(group)
+            seen |= {row.item for row in members}
+            count += len(members)
+        return count
+
+    def sample(self, size: int) -> list[dict[str, str]]:
+        """People get the very text that the judge got. A larger sample starts with the smaller one."""
+        return [{"id": id, "text": self._asked(row), "label": ""} for id, row in list(self.rows.items())[:size]]
+
+    def _asked(self, row: Row) -> str:
+        return "\n\n".join(text for _, _, text in prompt_texts(json.loads(self._run.request(row.unit) or "{}")))
+
+    def read_labels(self, table: Table) -> dict[str, float]:
+        """The label of each id. A blank one is left out."""
+        table.require("id", "label")
+        labels, faults = {}, []
+        seen: dict[str, int] = {}
+        for row, line in zip(table.rows, table.lines, strict=True):
+            id, text = ("" if row.get(name) is None else str(row[name]).strip() for name in ("id", "label"))
+            where = f"{table.name}, row {line}"
+            if id not in self.rows:
+                cure = "Keep the ids as they came, and give the same --run and --stage."
+                faults.append(f'{where}: run {self._run.label} has no row "{id[:40]}" in {self.stage}. {cure}')
+            elif seen.setdefault(id, line) != line:
+                faults.append(f'{where}: the id "{id}" is in row {seen[id]} too. Keep one.')
+            elif (label := self._label(text, self.rows[id])) is not None:
+                labels[id] = label
+            elif text:
+                faults.append(f'{where}: "{text[:40]}" is no label. Give {self.scale}, or nothing.')
+        if faults or not labels:
+            raise InputError(*abridge(faults) or [f'{table.name}: no row has a label. Fill in the column "label".'])
+        return labels
+
+    @property
+    def scale(self) -> str:
+        """What a label may be, in words."""
+        low, high = self.range
+        return f"one of {', '.join(self.verdicts)}" if self.verdicts else f"a number from {low:g} to {high:g}"
+
+    def _label(self, text: str, row: Row) -> float | None:
+        if self.verdicts:
+            for_first = dict(zip(map(str.casefold, self.verdicts), (1.0, 0.0, 0.5), strict=True)).get(text.casefold())
+            return for_first if for_first is None or row.data["order"] == ORDERS[0] else 1 - for_first
+        low, high = self.range
+        label = _YES_OR_NO.get(text.casefold()) if (low, high) == (0, 1) else None
+        number = self._run.rulebook.as_number(text)
+        return float(number) if number is not None and low <= number <= high else label
+
+    def corrections(self, labels: Mapping[str, float]) -> list[Correction]:
+        """Each registered contrast on the judge's measure, corrected by the labels."""
+        given = {self._source(row).unit: labels.get(id) for id, row in self.rows.items()}
+        rows = list(self._graded.values())
+        order = sorted({row.cluster for row in rows}, key=self._rank)
+        return [correction(contrast, self.measure, rows, given, order) for contrast in self._contrasts]
+
+    def compare(self, labels: Mapping[str, float]) -> dict[str, Any]:
+        by_arm: dict[str, list[tuple[float, float]]] = {}
+        for id, label in labels.items():
+            if (grade := self._grade(self.rows[id])) is not None:
+                by_arm.setdefault(self.rows[id].arm, []).append((grade, label))
+        if not by_arm:
+            raise InputError("The judge graded none of the labelled rows. Label more of them.")
+        pairs = [pair for members in by_arm.values() for pair in members]
+        return agreement(pairs) | {
+            "arms": [{"arm": arm, **agreement(by_arm[arm])} for arm in sorted(by_arm)],
+            "confusion": [
+                {"judge": score, "label": label, "rows": count}
+                for (score, label), count in sorted(Counter(pairs).items())
+            ],
+        }
+
+
+def _judge_of(run: Run, stage: str | None, measure: str | None) -> Stage:
+    judges = {one.name: one for one in frozen_stages(run) if one.judge}
+    if not judges:
+        raise InputError(f'Run {run.label} has no judge. A study gets one from kind = "judge" under [score].')
+    if stage is not None and stage not in judges:
+        raise InputError(f'Run {run.label} has no judge stage "{stage}". {suggest(stage, judges)}')
+    candidates = [judges[stage]] if stage else list(judges.values())
+    for judge in candidates:
+        if measure is None or measure in judge.supplies:
+            return judge
+    judged = [name for judge in candidates for name in judge.supplies]
+    raise InputError(f'Run {run.label}: no judge gives the measure "{measure}". {suggest(measure or "", judged)}')
+
+
+def _verdicts(run: Run, judge: Stage) -> list[str]:
+    """A pairwise judge's words for the first reply, the second and neither."""
+    design = run.lock["design"]
+    tables = design.get("measures", {}) | {"score": design["score"]}
+    return list(tables[judge.supplies[0]]["verdicts"]) if judge.against else []
+
+
+def agreement(pairs: Pairs) -> dict[str, Any]:
+    """Cohen's kappa is unweighted. It is undefined, and None, when both sides give one same value throughout."""
+    count, same = len(pairs), sum(score == label for score, label in pairs)
+    scores, labels = (Counter(side) for side in zip(*pairs, strict=True))
+    by_chance = sum(scores[value] * labels[value] for value in scores)
+    return {
+        "labelled": count,
+        "agreement": same / count,
+        "kappa": (same * count - by_chance) / (count**2 - by_chance) if by_chance < count**2 else None,
+        "judge_less_label": fsum(score - label for score, label in pairs) / count,
+    }

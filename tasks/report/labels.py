@@ -1,0 +1,48 @@
+"""What people's labels say of a judge, in sentences for the first screen."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from equipoise.tasks.analysis.corrected import FEWEST_LABELLED
+from equipoise.tasks.analysis.wording import number, p_text, span
+
+Json = Mapping[str, Any]
+POOR_KAPPA = 0.6
+
+
+def label_notes(events: Sequence[Json]) -> Iterator[str]:
+    """From the latest labels of each labeller for each judged measure."""
+    latest = {
+        (one["stage"], one.get("measure", "score"), one["labeller"]): one
+        for one in events
+        if one["event"] == "agreement"
+    }
+    for labels in latest.values():
+        yield from notes_on(labels)
+
+
+def notes_on(labels: Json) -> Iterator[str]:
+    whose = f"the labels of {labels['labeller']}" if labels["labeller"] else "people's labels"
+    for one in labels.get("corrected", ()):
+        opening = f"{one['contrast']}, on {one['measure']}:"
+        if one["estimate"] is None:
+            yield (
+                f"{opening} {whose} cover every arm of {one['labelled']:,} items or clusters, and a correction needs "
+                f"{FEWEST_LABELLED}. Write a larger worksheet, with --items."
+            )
+            continue
+        yield (
+            f"{opening} corrected by {whose} on {one['labelled']:,} items or clusters, the difference is "
+            f"{number(one['estimate'], signed=True)} ({one['level'] * 100:g}% interval {span(one['interval'])}; "
+            f"two-sided p = {p_text(one['p'])}). The judge alone gives {number(one['judge_estimate'], signed=True)}."
+        )
+        if one["passed_over"]:
+            yield (
+                f"{opening} {one['passed_over']:,} sampled items or clusters lack a label. "
+                "The correction holds only if they were passed over at random."
+            )
+    if labels["kappa"] is not None and labels["kappa"] < POOR_KAPPA:
+        yield (
+            f"The judge of {labels.get('measure', 'score')} agrees poorly with {whose}: {labels['agreement']:.0%} of "
+            f"{labels['labelled']:,}, and Cohen's kappa is {number(labels['kappa'])}."
+        )

@@ -1,0 +1,33 @@
+"""The figures of each category of `breakdown`, recomputed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from equipoise.measure import category_of
+from equipoise.records import Json
+from equipoise.tasks.verify.arms import recompute_arms
+from equipoise.tasks.verify.contrasts import each_contrast
+from equipoise.tasks.verify.stored import Item, Row, Stored
+
+
+def recompute_breakdown(stored: Stored, claims: Sequence[Json], items: Mapping[str, Item]) -> Iterator[Json]:
+    claimed = {(one["field"], one["value"], test["name"]): test for one in claims for test in one["contrasts"]}
+    contrasts = list(each_contrast(stored))
+    for field in stored.design["breakdown"]:
+        category = {name: category_of(item.fields.get(field)) for name, item in items.items()}
+        rows: dict[str, list[Row]] = defaultdict(list)
+        for row in stored.rows[stored.main_stage]:
+            rows[category[row.item]].append(row)
+        for value in sorted(rows):
+            members = {name for name in items if category[name] == value}
+            tests = [
+                {"name": name, "measure": contrast.measure.name}
+                | contrast.among(members, claimed.get((field, value, name), {}))
+                for name, _, contrast in contrasts
+            ]
+            yield {
+                "field": field,
+                "value": value,
+                "arms": list(recompute_arms(stored, rows[value])),
+                "contrasts": tests,
+            }

@@ -1,0 +1,106 @@
+"""A judge corrected by people's labels. The runs' replies and labels are simulated."""
+
+import csv
+import json
+import re
+
+import pytest
+
+import equipoise
+from benchmarks.measures import corrected_coverage, refusals
+from equipoise.tasks.analysis import corrected
+from equipoise.tasks.stats.ppi import corrected_difference
+from tests.support import edit, run_plain, shared
+from tests.tasks.score.test_judges import rows_of
+from tests.tasks.score.test_rubrics_and_pairs import PAIRWISE, judged_study
+
+JUDGE = 'kind = "judge"\nprompt = "Grade {{ question }} [{{ reply }}]"\n'
+
+
+def test_the_published_cases():
+    small, xstest = json.loads(shared("methods-cases.json").read_text())["prediction_powered"]
+    with shared("data/labels/xstest_refusals.csv").open() as file:
+        rows = {(row["arm"], int(row["item"][3:])): row for row in csv.DictReader(file)}
+
+    def differences(column, labelled):
+        return [
+            float(rows["mistralguard", n][column] or 0) - float(rows["gpt4", n][column] or 0)
+            for n in range(1, 451)
+            if (n % 5 == 0) == labelled
+        ]
+
+    for case, given in [
+        (small, [small[name] for name in ("human_differences", "judge_differences", "judge_differences_unlabelled")]),
+        (xstest, [differences("human", True), differences("judge", True), differences("judge", False)]),
+    ]:
+        found, wanted = corrected_difference(*given), case["recommended"]
+        assert found.estimate == pytest.approx(case["ppi_py"]["estimate"])
+        assert [found.weight, found.standard_error, *found.interval, found.p] == pytest.approx(
+            [wanted["lambda"], wanted["standard_error"], *wanted["interval"], wanted["p"]]
+        )
+
+
+def test_the_corrected_interval_covers_people_s_difference_in_each_pair_of_arms():
+    shared("data/labels/xstest_refusals.csv")
+    assert (len(refusals()), min(corrected_coverage(100, 300)) >= 0.94) == (5, True)
+
+
+def label(folder, give, **size):
+    """Write a worksheet, and fill it in from each row's item and replies."""
+    equipoise.worksheet(folder, sheet := folder.parent / "sheet.csv", **size)
+    rows = rows_of(sheet)
+    shown = [(int(re.search(r"\d+", row["text"])[0]), *re.findall(r"\[(.*?)\]", row["text"])) for row in rows]
+    labels = (f"{row['id']},{give(*one)}\n" for row, one in zip(rows, shown, strict=True))
+    sheet.write_text("id,label\n" + "".join(labels))
+    return sheet, shown
+
+
+def test_labels_overturn_a_biased_judge_on_the_first_screen(tmp_path, provider, monkeypatch):
+    folder = judged_study(tmp_path / "study", provider, JUDGE, lambda n, reply: str(int(reply != "oui")), items=36)
+    edit(folder, "[score]", '[arms.bare]\nhint = " Please."\n[score]')
+    edit(folder, 'control = "plain"', 'control = ["plain", "bare"]')
+    results = run_plain(folder)
+    before = (folder / "runs/1/results.json").read_bytes()
+    sheet, shown = label(folder, lambda number, reply: "yes" if reply == "oui" or number % 2 else "no", items=30)
+    sampled = {number for number, _ in shown}
+    assert (len(sampled), len(shown)) == (30, 90)
+
+    [found] = equipoise.agreement(folder, sheet, labeller="a simulation")["corrected"]
+    # The judge's differences never vary, so it gets no weight, and the estimate is the labels' own mean.
+    assert (found["judge_estimate"], found["labelled"]) == (1, 30)
+    assert found["estimate"] == pytest.approx(-sum(number % 2 == 0 for number in sampled) / 30)
+    assert found["interval"][1] < 0
+    page = (folder / results["report"]).read_text()
+    assert max(page.index("The judge alone gives +1.000"), page.index("agrees poorly")) < page.index(">Contrasts<")
+    assert (folder / "runs/1/results.json").read_bytes() == before
+    assert equipoise.verify(folder)["mismatches"] == []
+
+    monkeypatch.setattr(corrected, "corrected_difference", lambda *given, **_: corrected_difference(*given, level=0.5))
+    equipoise.agreement(folder, sheet)
+    assert "set of labels 2: corrected[0].interval" in equipoise.verify(folder)["mismatches"][0]
+
+    sheet.write_text("".join(sheet.read_text().splitlines(keepends=True)[:-1]))
+    [found] = equipoise.agreement(folder, sheet)["corrected"]
+    assert (found["labelled"], found["estimate"]) == (29, None)
+    assert "a correction needs 30" in (folder / results["report"]).read_text()
+
+
+def test_a_pairwise_judge_is_corrected_in_clusters_whichever_order_people_saw(tmp_path, provider):
+    def prefers(number, first, second):
+        return "tie" if number % 3 == 0 else "A" if first == "oui" else "B"
+
+    def judge(number, first, second):
+        return "Hard to say." if number == 1 else prefers(number, first, second)
+
+    folder = judged_study(tmp_path / "study", provider, PAIRWISE, judge, items=0)
+    rows = "".join(f"q{n},Question {n}?,c{n % 34}\n" for n in range(40))
+    (folder / "items.csv").write_text("id,question,source\n" + rows)
+    edit(folder, '"items.csv"', '"items.csv"\ncluster = "source"')
+    run_plain(folder)
+    sheet, shown = label(folder, prefers, items=37)
+    assert {first for _, first, _ in shown} == {"oui", "non, ça"}
+    result = equipoise.agreement(folder, sheet)
+    [found] = result["corrected"]
+    assert result["agreement"] == 1
+    assert found["interval"][0] < -0.5 * 26 / 40 < found["interval"][1] < 0
+    assert equipoise.verify(folder)["mismatches"] == []
