@@ -44,8 +44,8 @@ def child(
     ready: Callable[[], bool],
     env: Mapping[str, str] | None = None,
     timeout_s: float = 300,
-) -> Iterator[None]:
-    """Keep a command running for the length of the block, which starts once `ready` says so."""
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Keep a command running for the length of the block, which starts once `ready` says so. Gives its keeper."""
     with log.open("wb") as output:
         keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, *command],
@@ -61,7 +61,7 @@ def child(
             if keeper.poll() is not None or time.monotonic() > deadline:
                 raise ChildFailed("\n".join(log.read_text(errors="replace").splitlines()[-5:]))
             time.sleep(0.1)
-        yield
+        yield keeper
     finally:
         keeper.communicate()
 
