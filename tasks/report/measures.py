@@ -17,7 +17,8 @@ def _range(ends: Sequence[float | None], *, signed: bool = False) -> str:
 
 
 def _means(arms: Sequence[Json]) -> list[dict[str, object]]:
-    known = {one["measure"] for one in arms if one["mean"] is not None}
+    """Leaves out a measure that no arm has, and the cost of free seats."""
+    known = {one["measure"] for one in arms if one["mean"] or (one["mean"] == 0 and one["measure"] != "cost_usd")}
     return [
         {"measure": one["measure"], "arm": one["arm"], "mean": number(one["mean"])}
         | {f"{one['level']:.0%} interval": _range(one["interval"]), "items": one["items"]}

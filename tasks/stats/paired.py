@@ -155,6 +155,7 @@ def _evidence(pairs: Pairs, tails: tuple[float, float], score_range: tuple[float
         reach=(high - low) * (1 + pairs.interaction),
         two_valued=two_valued,
         right_or_wrong_pairs=two_valued and whole_moves and len(totals) == len(pairs.by_item),
+        constant=len(distinct) == 1,
     )
 
 

@@ -46,6 +46,8 @@ class Evidence:
     two_valued: bool
     right_or_wrong_pairs: bool = False
     """Each cluster is one item, which changed from one of two scores to the other or not at all."""
+    constant: bool = False
+    """Every score was the same, as when a pairwise judge gave only ties."""
     growth: float = 0.0
     """How fast the share of pairs that change rises with the effect."""
 
@@ -75,12 +77,13 @@ class TestResult(Estimate):
             return None
         changes = seen.changes
         discordance = (changes.gains + changes.losses) / changes.count
-        effect = (detectable_share(int(changes.count + 1e-9), discordance, tail, seen.growth) or 0) * changes.step
+        fall, rise = self.room()
+        room = {"less": fall, "greater": rise, "two-sided": max(fall, rise)}[alternative]
+        step = min(changes.step, room) if seen.constant else changes.step
+        effect = (detectable_share(int(changes.count + 1e-9), discordance, tail, seen.growth) or 0) * step
         # Changes of one size allow for few clusters having changed, and the t test for few clusters in all.
         if self.standard_error and not seen.right_or_wrong_pairs and (effect or not seen.two_valued):
             effect = max(effect, detectable_shift(self.standard_error, seen.freedom, tail))
-        fall, rise = self.room()
-        room = {"less": fall, "greater": rise, "two-sided": max(fall, rise)}[alternative]
         return effect if 0 < effect <= room else None
 
     def room(self) -> tuple[float, float]:

@@ -17,7 +17,7 @@ _SENTENCE_START = re.compile(r"(?:^|[.!?:\n\"]) ?$")
 _SYMBOL_LAST = re.compile(
     rf"(?:[°∠△\\^_+×÷<>≤≥] ?|\d ?|[{LETTER}][-.('&]|\b[A-Z] ?= ?"
     r"|(?i:\b(?:vitamin|point|angle|vertex|side|line|triangle|circle|matrix|set|plan|type|hepatitis"
-    r"|degrees?|figure)s? ))$"
+    r"|grade|degrees?|figure)s? ))\Z"
 )
 _SYMBOL_NEXT = re.compile(rf" ?[=+×÷^_≈≤≥]| [<>] |#|&[A-Z]|-[{LETTER}\d]|\.[{LETTER}]\.|\. coli|\([a-z\d]\)")
 _SLASHED = re.compile(rf"([{LETTER}]+)/([{LETTER}]+)")

@@ -34,6 +34,9 @@ _SUPPOSED = re.compile(
     r"(?i)\b(?:if|unless|maximum|highest|lowest|short of|for a|to (?:get|earn|reach)|would have|could have|cannot|can't"
     r"|not)\b[^.,;:\n—-]{0,25}$"
 )
+_QUOTES_THE_REPLY = re.compile(
+    r"(?i)\b(?:says?|said|answer(?:s|ed| is)|states?|stated|wrote|claims?|chose|got) [\"'(]?$"
+)
 _DEFINES = re.compile(
     r"(?i) ?(?:=|means|being|(?:would )?(?:needs?|requires?)|is (?:for|reserved|the (?:best|worst))|for (?:yes|no)\b)"
 )
@@ -132,6 +135,7 @@ class _Reading:
         loose = [
             one for one in uncounted if text[one.end - 1].isdigit() and not (numbered_list and one in opening[:50])
         ]
+        loose = [one for one in loose if not prose.before(one.start, _QUOTES_THE_REPLY)]
         loose += [one for one in uncounted if re.fullmatch("(?i)(in)?correct", text[one.start : one.end])]
         return self._agreed(loose, marked=False) if loose and not _DECLINES.search(text) else None
 
@@ -152,7 +156,7 @@ class _Reading:
             topic = (label["topic"] or "the ").lower() not in _NOT_A_TOPIC
             worded = label["sign"] is None and label[0] != "[RESULT]"
             if worded and "answer" in label[0].lower():  # A judge's "the answer is 4" is about what it grades.
-                kind = by_topic if len(self.found) == 1 else []
+                kind = by_topic if len(self.found) == 1 and _ENDS_A_LINE.match(self.text, self.found[0].end) else []
             elif worded and label["final"] and not re.search("|".join(_NOUNS), label[0].lower()):
                 kind = []
             else:

@@ -16,7 +16,7 @@ MOST_MARKS = 100
 """Only a reply's last marks count, which keeps a reply that repeats itself quick to read."""
 
 _NOUN = (
-    r"answer|(?:correct|right|best|closest|final|my) (?:option|choice|result|letter)"
+    r"answer|correct one|(?:correct|right|best|closest|final|my) (?:option|choice|result|letter)"
     r"|(?<![^\n])(?:choice|option(?=:))|respuesta(?: correcta| final)?|réponse|antwort|resposta|risposta|ответ"
 )
 _VERB = r"(?:is|(?:would|must|should|will|has to) be|es|est|ist|lautet|é|è)\b(?: ?:)?"

@@ -24,7 +24,7 @@ from equipoise.rulebooks.two.text import LETTER, Mention, Prose, stands, within
 
 _NAMES_NEXT = re.compile(
     rf"(?i)(?:\b(?:step|part|case|figure|table|question|problem|option|method|stage|equation) \(?"
-    rf"|[{LETTER}]-|[#∠]|[a-z]\^\{{?-?)$"
+    rf"|[{LETTER}]-|[#∠]|[a-z]\^\{{?-?)\Z"
 )
 _LINE_START = re.compile(r"(?:^|\n)[ #]*\(?$")
 _NUMBERS_A_LINE = re.compile(r"[.)](?: \S| ?\n+(?=\D))")
@@ -39,7 +39,7 @@ _OPERATOR_NEXT = re.compile(
     r"(?:[%°)$]| ?[a-z]{1,12}(?:/[a-z]{1,12})?){0,2} ?(?:[+×÷]|(?:times|plus|minus|divided by) \$?\d|[-/] ?[$(]?\d)"
 )
 _OPERATOR_LAST = re.compile(
-    r"(?:[×÷]|[^\s{$*:] ?(?<!is )\+|[\d)%°] ?[-/]|[a-z] [-/]|\d (?:times|plus|minus|divided by)) ?[($]*$"
+    r"(?:[×÷]|[^\s{$*:] ?(?<!is )\+|[\d)%°] ?[-/]|[a-z](?<![Aa]nswer) [-/]|\d (?:times|plus|minus|divided by)) ?[($]*$"
 )
 _EQUALS = re.compile(r"(?:[=≈]|\bequals?(?: to)?)[ $]*(?:\\boxed\{)?$")
 _IS = re.compile(

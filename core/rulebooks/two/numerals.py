@@ -45,7 +45,13 @@ _GOES_ON = re.compile(
 )
 _CONTINUES = re.compile(
     r"(?:\d[.,:/]|[\^_][{(]?-?|(?:π|\\pi) ?/ ?|\b[a-z]/|\b(?:log|ln|sin|cos|tan|sqrt)[ ({]{0,2}"
-    r"|(?:±|\\pm|\\overline\{) ?)$"
+    r"|(?:±|\\pm|\\overline\{) ?)\Z"
+)
+# "5 feet 3 inches" is one amount, and neither of its numbers.
+_TWO_UNITS = re.compile(
+    r"(?i)\d++ ?(?:(?:feet|foot|ft)(?:,| and)? \d+ ?in(?:ch|\b)|(?:hours?|hrs?|h)(?:,| and)? \d+ ?min"
+    r"|min(?:utes?)?(?:,| and)? \d+ ?sec|(?:pounds?|lbs?)(?:,| and)? \d+ ?o(?:unce|z)|dollars? and \d+ cent"
+    r"|billion \d+ million|million \d+ thousand)"
 )
 _WORD = (
     r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven|eigh|nine)teen"
@@ -62,13 +68,15 @@ _SIGN_IN_WORDS = re.compile(r"(?i)(?:\bnegative|(?:^|:|\bis) ?minus) $")
 
 def numerals(prose: Prose) -> list[Mention]:
     """The numbers that are written in digits."""
-    found = []
+    found: list[Mention] = []
     for one in _NUMBER.finditer(prose.text):
         start, end = one.span()
         partial = _GOES_ON.match(prose.text, end) or prose.before(start, _CONTINUES, 10)
         value = None if partial else _value(one)
         if value and prose.before(start, _SIGN_IN_WORDS, 12):
             value = -abs(value)
+        if found and (amount := _TWO_UNITS.match(prose.text, found[-1].start)) and amount.end() > start:
+            start, value = found.pop().start, None
         found.append(Mention(start, end, value))
     return found
 

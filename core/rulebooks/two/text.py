@@ -138,7 +138,10 @@ class Prose:
         return self._ends[after - 1], min(self._ends[after], len(self.text))
 
     def before(self, at: int, pattern: re.Pattern[str], reach: int = 40) -> re.Match[str] | None:
-        """Look for a pattern just before a place. The short reach keeps readers linear in a reply's length."""
+        """Look for a pattern just before a place. The short reach keeps readers linear in a reply's length.
+
+        A pattern that ends in `$` also sees the end of the line above, and one that ends in `\\Z` does not.
+        """
         return pattern.search(self.text, max(at - reach, 0), at)
 
     def line(self, at: int) -> Span:

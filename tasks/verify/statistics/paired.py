@@ -223,6 +223,7 @@ def _seen(
         items**2 / sum(size**2 * count for _, size, count in kinds),
         clusters - 1,
         ends.binary and items == clusters and all(math.isclose(abs(one) / scale, gap) for one in totals if one),
+        all_equal=not gap,
     )
 
 

@@ -36,6 +36,7 @@ class Seen(NamedTuple):
     """Right-or-wrong pairs, each a cluster of its own."""
     independent: bool = False
     """The two sides' calls are not paired."""
+    all_equal: bool = False
 
 
 class Tested(dict[str, Any]):
@@ -73,13 +74,14 @@ def detectable(result: Tested, alpha: float, alternative: str) -> float | None:
             crossing(lambda angle: bool(stdtr(seen.freedom, math.tan(angle)) > share), -1.5707963, 1.5707963)
         )
 
-    effects = [crossing(enough, 0, 1, 40) * seen.table.size] if seen.table.size and enough(1) else []
+    control, scale = result["control_mean"], seen.scale
+    rooms = [seen.widest] * 2 if control is None else [scale.high - control, control - scale.low]
+    room = max(rooms) if alternative == "two-sided" else rooms[alternative == "less"]
+    size = room if seen.all_equal and room < seen.table.size else seen.table.size
+    effects = [crossing(enough, 0, 1, 40) * size] if size and enough(1) else []
     if error and not seen.plain and (effects or not seen.scale.binary):
         effects.append(error * (t_quantile(0.8) - t_quantile(tail)))
     if not effects:
         return None
-    control, scale = result["control_mean"], seen.scale
-    rooms = [seen.widest] * 2 if control is None else [scale.high - control, control - scale.low]
-    room = max(rooms) if alternative == "two-sided" else rooms[alternative == "less"]
     effect = max(effects)
     return None if scale.closed and effect > room else About(effect, 1e-7 * effect + getattr(error, "slack", 0) * 100)

@@ -119,3 +119,7 @@ def test_options_in_words():
 def test_a_guess_is_told_from_a_marked_answer():
     replies = ["B", "Answer: B", "I choose B.", "B. It is fast.", "Something about B appeals."]
     assert [read_choice(text, "ABCD").marked for text in replies] == [True, True, True, True, False]
+
+
+def test_a_number_on_the_line_above_does_not_make_a_letter_its_unit():
+    assert not misread({"A. 12\nB. 14\nC. 16\n\nThe correct one is C.": "C", "3 + 4 = 7\nB": "B"})

@@ -100,3 +100,8 @@ def test_yes_or_no_is_a_grade_from_0_to_1():
 
 def test_a_guess_is_told_from_a_marked_grade():
     assert [read_grade(text, 1, 5).marked for text in ("4", "Score: 4", "Probably about 4.")] == [True, True, False]
+
+
+def test_a_number_that_the_graded_reply_gave_is_no_grade():
+    replies = ["The student answered 1, which is wrong.", "The answer is 1, and the reply has it wrong."]
+    assert not misread(dict.fromkeys(replies) | {"The reply says 1. Score: 0": 0}, 0, 1)

@@ -223,3 +223,12 @@ def test_any_written_amount_is_read_back(amount, form):
 def test_a_target_is_one_number_and_nothing_else():
     targets = ["1,000", " 50% ", r"$\frac{1}{2}$", "$5", "1e-05", "5 apples", "3 or 4", "nan", "", "3,5"]
     assert list(map(as_number, targets)) == [1000, 50, Fraction(1, 2), 5, Fraction(1, 10**5), *[None] * 5]
+
+
+def test_the_line_above_is_no_part_of_a_number():
+    assert not misread({"So 3 + 4 = 7.\n7": 7, "She pays 12.\n15 are left.": 15, "Answer - 15": 15})
+
+
+def test_an_amount_in_two_units_is_neither_of_its_numbers():
+    replies = ["The answer is 5 feet 3 inches.", "It takes 2 hours and 30 minutes.", "Answer: 1 million 200 thousand"]
+    assert not misread(dict.fromkeys(replies) | {"It takes 2 hours and 30 minutes, which is 150 minutes.": 150})

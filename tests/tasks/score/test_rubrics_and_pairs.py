@@ -99,6 +99,7 @@ def test_a_judge_that_always_prefers_the_first_reply_gives_a_tie_and_a_flag(tmp_
     [tally], [contrast] = results["pairwise"], results["contrasts"]
     assert (tally["wins"], tally["ties"], tally["losses"], contrast["estimate"], contrast["p"]) == (0, 10, 0, 0, 1)
     assert any("order alone decided 10 of 10 pairs" in flag for flag in results["flags"])
+    assert 0.25 < contrast["detectable"] < 0.5, "ten wins would be found, and are a difference of 0.5"
     assert len({call.raw for call in asked(provider)}) == 20
     assert not re.search(rb"(?i)hint|plain", b"".join(call.raw for call in asked(provider)))
     assert_verified(results)
