@@ -231,4 +231,4 @@ def test_the_line_above_is_no_part_of_a_number():
 
 def test_an_amount_in_two_units_is_neither_of_its_numbers():
     replies = ["The answer is 5 feet 3 inches.", "It takes 2 hours and 30 minutes.", "Answer: 1 million 200 thousand"]
-    assert not misread(dict.fromkeys(replies) | {"It takes 2 hours and 30 minutes, which is 150 minutes.": 150})
+    assert not misread(dict.fromkeys(replies) | {"It takes 2 hours and 30 minutes. So it is 150 minutes.": 150})
