@@ -55,15 +55,21 @@ def worksheet(
         raise click.UsageError("Give --output to write a worksheet, or --labels to read one back.")
     from equipoise.adapter import Section
     from equipoise.flows.api import audit as steps
+    from equipoise.tasks.analysis.corrected import FEWEST_LABELLED
     from equipoise.tasks.analysis.wording import number
     from equipoise.tasks.report.labels import notes_on
 
     if output:
         result = steps.worksheet(folder, output, size=size, items=items, **which)
+        few = (
+            f"It has every arm of {result['clusters']:,} items or clusters. That gives an agreement, but a corrected "
+            f"difference needs {FEWEST_LABELLED}: see --items."
+        )
         return result, said(
             f"Wrote {result['rows']:,} rows to {output}. The judge graded {result['graded']:,} in all.",
             f'Have each "label" filled in for "{result["measure"]}", with {result["scale"]}.',
             "Then give the file to --labels, with the same --stage and --measure.",
+            *([few] if result["clusters"] < FEWEST_LABELLED else []),
         )
     result = steps.agreement(folder, labels or "", labeller=labeller, **which)
     kappa = "undefined, since neither side varies" if result["kappa"] is None else number(result["kappa"])

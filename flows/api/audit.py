@@ -58,7 +58,7 @@ def worksheet(
         write_table(rows, dict.fromkeys(rows[0], TEXT), "csv", content)
         write_whole(Path(output), b"\xef\xbb\xbf" + content.getvalue())  # Without the mark, Excel misreads UTF-8.
         written: Json = {"stage": sheet.stage, "rows": len(rows), "graded": sheet.graded, "range": sheet.range}
-        written |= {"measure": sheet.measure.name, "scale": sheet.scale}
+        written |= {"measure": sheet.measure.name, "scale": sheet.scale, "clusters": sheet.whole_clusters(len(rows))}
         found.note(events.Worksheet, **written)
         return {"study": found.study, "run": found.number, "output": str(output), **written}
 

@@ -25,7 +25,7 @@ from equipoise.units import Outcome, Row
 
 Pairs = Sequence[tuple[float, float]]
 """For each row, the judge's score and the label."""
-_YES_OR_NO = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_YES_OR_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 
 
 class Worksheet:
@@ -58,8 +58,10 @@ class Worksheet:
         for row in asked:  # People see a pair in one of its two orders.
             once.setdefault(self._source(row).unit, row)
         # A unit's id would lead to its arm, and is the same in every run. The letter keeps a spreadsheet from
-        # reading the id as a number.
-        self.rows = {f"w{sha256(seal['grid'] + row.unit)[:12]}": row for row in once.values()}
+        # reading the id as a number. Each measure has its own ids, so that labels for one never pass for another's.
+        self._named = {} if self.measure.name == "score" else {"measure": self.measure.name}
+        salt = seal["grid"] + self._named.get("measure", "")
+        self.rows = {f"w{sha256(salt + row.unit)[:12]}": row for row in once.values()}
 
     def _rank(self, name: str) -> str:
         return sha256(canonical([self._run.lock["design"]["seed"], "worksheet", name]))
@@ -85,7 +87,13 @@ class Worksheet:
 
     def sample(self, size: int) -> list[dict[str, str]]:
         """People get the very text that the judge got. A larger sample starts with the smaller one."""
-        return [{"id": id, "text": self._asked(row), "label": ""} for id, row in list(self.rows.items())[:size]]
+        rows = list(self.rows.items())[:size]
+        return [{"id": id, "text": self._asked(row), **self._named, "label": ""} for id, row in rows]
+
+    def whole_clusters(self, size: int) -> int:
+        """How many clusters have all of their rows in a sample of this size."""
+        clusters = [row.cluster for row in self.rows.values()]
+        return len(set(clusters[:size]) - set(clusters[size:]))
 
     def _asked(self, row: Row) -> str:
         return "\n\n".join(text for _, _, text in prompt_texts(json.loads(self._run.request(row.unit) or "{}")))
@@ -99,7 +107,7 @@ class Worksheet:
             id, text = ("" if row.get(name) is None else str(row[name]).strip() for name in ("id", "label"))
             where = f"{table.name}, row {line}"
             if id not in self.rows:
-                cure = "Keep the ids as they came, and give the same --run and --stage."
+                cure = "Keep the ids as they came, and give the same --run, --stage and --measure."
                 faults.append(f'{where}: run {self._run.label} has no row "{id[:40]}" in {self.stage}. {cure}')
             elif seen.setdefault(id, line) != line:
                 faults.append(f'{where}: the id "{id}" is in row {seen[id]} too. Keep one.')

@@ -57,7 +57,7 @@ def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
             record = {name: getattr(row, name, None) for name in COLUMNS["units"]}
             record |= dict(zip(("attempts", "cost_usd"), calls[row.unit], strict=True))
             record |= {"outcome": row.outcome.value, "fields": json.dumps(row.fields) if row.fields else None}
-            yield record | (dict.fromkeys(["score", "text", "fields"]) if blind else {})
+            yield record | (dict.fromkeys(["score", "text", "fields", "latency_s", "output_tokens"]) if blind else {})
 
 
 def attempt_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:

@@ -8,11 +8,12 @@ import pytest
 
 import equipoise
 from benchmarks.measures import corrected_coverage, refusals
+from equipoise.errors import InputError
 from equipoise.tasks.analysis import corrected
 from equipoise.tasks.stats.ppi import corrected_difference
 from tests.support import edit, run_plain, shared
 from tests.tasks.score.test_judges import rows_of
-from tests.tasks.score.test_rubrics_and_pairs import PAIRWISE, judged_study
+from tests.tasks.score.test_rubrics_and_pairs import PAIRWISE, RUBRIC, judged_study
 
 JUDGE = 'kind = "judge"\nprompt = "Grade {{ question }} [{{ reply }}]"\n'
 
@@ -104,3 +105,14 @@ def test_a_pairwise_judge_is_corrected_in_clusters_whichever_order_people_saw(tm
     assert result["agreement"] == 1
     assert found["interval"][0] < -0.5 * 26 / 40 < found["interval"][1] < 0
     assert equipoise.verify(folder)["mismatches"] == []
+
+
+def test_labels_for_one_criterion_never_pass_for_another_s(tmp_path, provider):
+    folder = judged_study(tmp_path / "study", provider, RUBRIC, lambda number, reply: '{"right": true, "rude": 1}')
+    run_plain(folder)
+    written = equipoise.worksheet(folder, tmp_path / "rude.csv", size=7, measure="rude")
+    assert (written["clusters"], rows_of(tmp_path / "rude.csv")[0]["measure"]) == (3, "rude")
+    sheet, _ = label(folder, lambda number, reply: 1, measure="rude")
+    with pytest.raises(InputError, match="the same --run, --stage and --measure"):
+        equipoise.agreement(folder, sheet, measure="right")
+    assert equipoise.agreement(folder, sheet, measure="rude")["agreement"] == 1
