@@ -207,6 +207,7 @@ class Results(TypedDict, total=False):
     retried: int | None
     spend_usd: float | None
     assumed_usd: float | None
+    probes: int
     contrasts: list[ContrastResult]
     cells: list[Json]
     arms: list[ArmMean]

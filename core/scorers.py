@@ -1,9 +1,11 @@
 """The kinds of `[score]`. Each is a model of its own settings, and defining one is enough to offer it."""
 
+import asyncio
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -228,6 +230,18 @@ class Judge(Value):
         return Prompt.of(text)
 
 
+def _outside_event_loop(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Preflight runs in the flow's event loop, where a scorer could not call `asyncio.run`."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(function, *arguments).result()
+    return function(*arguments)
+
+
 class Python(Scorer):
     needs, graded = None, True
     kind: Literal["python"] = "python"
@@ -238,7 +252,7 @@ class Python(Scorer):
         function = study.materials.code(self.function)
 
         def read(unit: Unit, text: str) -> Record:
-            if (value := function(text, study.items[unit.item].fields)) is None:
+            if (value := _outside_event_loop(function, text, study.items[unit.item].fields)) is None:
                 return Record(text, failure=NO_ANSWER)
             if not math.isfinite(value := float(value)):
                 raise ValueError(f"{self.function} gave {value}")

@@ -179,15 +179,17 @@ class Dispatch(Strict):
 
     concurrency: Annotated[int, Field(ge=1, le=4096)] = 6
     """Calls at once, in each process that sends."""
-    timeout_s: Positive = 120
+    timeout_s: Positive = 600
     ceiling_usd: Usd | None = None
     daily_cap_usd: Usd | None = None
     """A cap on all of the user's studies together, by UTC day."""
     max_reply_bytes: Count = 8_000_000
-    max_throttle_s: Positive = 300
-    """The run stops when a seat is throttled for this long with no answer."""
-    max_outage_s: Positive = 15
-    """The run stops when a failing seat has been paused for this long."""
+    max_throttle_s: Positive | None = None
+    """The run stops when a seat is throttled for this long: by default 1800, or 300 if it has never answered."""
+    max_outage_s: Positive | None = None
+    """The run stops when a seat has been down for this long: by default 1800, or 15 if it has never answered."""
+    score_timeout_s: Positive | None = None
+    """The longest that your own scorer may take over one reply: by default 30 for code, and 3 for a pattern."""
     approval: bool = False
     """Pause after preflight until someone approves the price."""
     schedule: str | None = None

@@ -134,9 +134,6 @@ def pilot_study(study: Study, blocks: int, local: str | None) -> Study:
         changes["seats"] = {
             name: seat if seat.wire.local else _as_local(seat, local) for name, seat in study.spec.seats.items()
         }
-        changes["dispatch"] = changes["dispatch"].model_copy(
-            update={"timeout_s": max(study.spec.dispatch.timeout_s, 600)}
-        )
     return replace(study, spec=study.spec.model_copy(update=changes), sample=sample)
 
 

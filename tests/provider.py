@@ -26,6 +26,10 @@ class Call:
     answer: object = None
     ended: float | None = None
 
+    @property
+    def probe(self):
+        return self.text == "Say OK."
+
 
 @dataclass
 class Say:
@@ -79,6 +83,8 @@ class Provider:
         self.pages = {}
         """For each path, the JSON or bytes that a GET gives, or a function that gives them."""
         self.calls = []
+        self.probes = []
+        """They go to `answer` like the units' calls, and are logged apart."""
         self.open = self.most_open = 0
         self._seen = {}
         self._loop = asyncio.new_event_loop()
@@ -110,7 +116,7 @@ class Provider:
         self._seen[raw] = self._seen.get(raw, 0) + 1
         text = "\n".join(text for _, _, text in prompt_texts(body))
         call = Call(request.path, {k.lower(): v for k, v in request.headers.items()}, raw, body, text, self._seen[raw])
-        self.calls.append(call)
+        (self.probes if call.probe else self.calls).append(call)
         self.open += 1
         self.most_open = max(self.most_open, self.open)
         try:

@@ -23,10 +23,10 @@ from equipoise.tasks.job import Control
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "equipoise.cli"]
 # The command, for which any pace calls for the helper process, however slow the machine is.
-HURRIED = [
+WITH_HELPER = [
     *COMMAND[:2],
     "-c",
-    "from equipoise.tasks.dispatch import pace; pace.TORRENT = 0; import equipoise.cli.__main__",
+    "from equipoise.tasks.dispatch import http; http.HELPER_FROM_CALLS_A_SECOND = 0; import equipoise.cli.__main__",
 ]
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

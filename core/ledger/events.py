@@ -66,6 +66,11 @@ class GaveUp(Event):
     seat: str
 
 
+class FirstRepliesFailed(Event):
+    stage: str
+    seat: str
+
+
 class Halt(Event):
     """Tells the workers of one `batch` to stop."""
 

@@ -1,4 +1,4 @@
-"""What dispatch reads from the ledger and writes to it: what is owed, claims before sending, and landings."""
+"""What dispatch reads from the ledger and writes to it: what is owed, claims before sending, replies and outcomes."""
 
 import json
 import time
@@ -31,6 +31,8 @@ class Owed:
     output_cap: int | None
     sendings: int = 0
     attempts: int = 0
+    stored: "ReplyRow | None" = None
+    """A reply that is in the ledger, and has yet to be scored."""
 
 
 class Claim(NamedTuple):
@@ -107,11 +109,11 @@ def rest_of_block(run: Run, stage: str, owed: Owed, number: int) -> list[tuple[s
     return [tuple(row) for row in run.ledger.rows(query.where(units.c.block == owed.block, units.c.slice > number))]
 
 
-def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed, landing: None) -> list[Owed]:
+def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed, reply: None) -> list[Owed]:
     """What a slice still owes, in order. The caller holds the slice, so an attempt still open was lost."""
     in_slice = (units.c.run == run.id, units.c.stage == stage, units.c.slice == number)
     past = (
-        sa.select(attempts, replies.c.counts)
+        sa.select(attempts, replies.c.counts, replies.c.dead)
         .select_from(units.join(attempts, UNIT_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY))
         .where(*in_slice)
     )
@@ -129,18 +131,35 @@ def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed,
         if row.unit in owed:
             owed[row.unit].sendings += 1
             owed[row.unit].attempts += row.counts is not False
+            if row.counts and not row.dead:
+                owed[row.unit].stored = _stored(run, row)
     if lost := [_lost(row) for row in history if row.counts is None]:
         commit(run, lost)
-    for landing in lost:
-        if (id := landing.claim.unit) in owed:
-            on_lost(owed[id], landing)
-            if landing.ending:
+    for reply in lost:
+        if (id := reply.claim.unit) in owed:
+            on_lost(owed[id], reply)
+            if reply.ending:
                 del owed[id]
     return list(owed.values())
 
 
+def _claim(attempt: sa.Row[Any]) -> Claim:
+    return Claim(attempt.unit, attempt.number, attempt.attempt, attempt.request, attempt.reserved)
+
+
+def _reply_to(run: Run, claim: Claim) -> sa.ColumnElement[bool]:
+    return sa.and_(replies.c.run == run.id, replies.c.unit == claim.unit, replies.c.number == claim.number)
+
+
+def _stored(run: Run, attempt: sa.Row[Any]) -> ReplyRow:
+    [row] = run.ledger.rows(sa.select(replies).where(_reply_to(run, claim := _claim(attempt))))
+    return ReplyRow(
+        claim, row.cause, True, False, row.charged, row.http_status, bytes(row.body), json.loads(row.detail)
+    )
+
+
 def _lost(attempt: sa.Row[Any]) -> ReplyRow:
-    claim = Claim(attempt.unit, attempt.number, attempt.attempt, attempt.request, attempt.reserved)
+    claim = _claim(attempt)
     why = "the process ended while the call was in flight"
     last = claim.attempt == MOST_ATTEMPTS
     ending = OutcomeRow(claim.unit, Outcome.DROPPED, claim.number, record={"reason": f"lost: {why}"}) if last else None
@@ -153,7 +172,7 @@ def spent(run: Run) -> int:
 
 
 def in_flight(run: Run, within_s: float) -> int:
-    """Open attempts that are young enough still to land."""
+    """Open attempts that are young enough still to be answered."""
     query = sa.select(sa.func.count()).select_from(attempts.outerjoin(replies, ATTEMPT_REPLY))
     query = query.where(attempts.c.sent_at > time.time() - within_s)
     return int(run.ledger.scalar(query.where(attempts.c.run == run.id, replies.c.unit.is_(None))))
@@ -169,20 +188,23 @@ def affordable(claims: Sequence[Claim], room: int | None) -> int:
 
 def commit(
     run: Run,
-    landings: Sequence[ReplyRow] = (),
+    arrived: Sequence[ReplyRow] = (),
     endings: Sequence[OutcomeRow] = (),
     claims: Sequence[Claim] = (),
     ceiling: int | None = None,
+    *,
+    refiled: Sequence[ReplyRow] = (),
 ) -> tuple[int, int]:
     """One durable transaction. Gives how many of the claims fit under the ceiling, and the total now committed."""
     with run.ledger.begin() as connection:
-        return write(connection, run, landings, endings, claims, ceiling)
+        refile(connection, run, refiled)
+        return write(connection, run, arrived, endings, claims, ceiling)
 
 
 def write(
     connection: sa.Connection,
     run: Run,
-    landings: Sequence[ReplyRow],
+    arrived: Sequence[ReplyRow],
     endings: Sequence[OutcomeRow],
     claims: Sequence[Claim],
     ceiling: int | None,
@@ -190,27 +212,35 @@ def write(
     """As `commit`, in a transaction that the caller ends."""
     ledger, account, at = run.ledger, f"run {run.id}", time.time()
     asked = sum(claim.reserved or 0 for claim in claims)
-    settled = sum((landing.charged or 0) - (landing.claim.reserved or 0) for landing in landings)
-    ended = [*endings, *(landing.ending for landing in landings if landing.ending)]
+    settled = sum((reply.charged or 0) - (reply.claim.reserved or 0) for reply in arrived)
+    ended = [*endings, *(reply.ending for reply in arrived if reply.ending)]
     total = ledger.add(connection, account, settled + asked)
     granted = affordable(claims, None if ceiling is None else ceiling - total + asked)
     if refused := sum(claim.reserved or 0 for claim in claims[granted:]):
         total = ledger.add(connection, account, -refused)
-    ledger.insert(connection, replies, [_reply_row(run, landing, at) for landing in landings])
+    ledger.insert(connection, replies, [_reply_row(run, reply, at) for reply in arrived])
     ledger.insert(connection, outcomes, [_outcome_row(run, ending) for ending in ended])
     ledger.insert(connection, attempts, [_attempt_row(run, claim, at) for claim in claims[:granted]])
     return granted, total
+
+
+def refile(connection: sa.Connection, run: Run, failures: Sequence[ReplyRow]) -> None:
+    """A reply is stored as "ok" before it is scored. Give those that proved to be model failures their true cause."""
+    for reply in failures:
+        row = dict(zip(replies.columns.keys(), _reply_row(run, reply, 0), strict=True))
+        changed = {name: row[name] for name in ("cause", "dead", "detail", "digest")}
+        connection.execute(replies.update().where(_reply_to(run, reply.claim)).values(changed))
 
 
 def _attempt_row(run: Run, claim: Claim, at: float) -> tuple[Any, ...]:
     return run.id, claim.unit, claim.number, claim.attempt, claim.request, at, claim.reserved
 
 
-def _reply_row(run: Run, landing: ReplyRow, at: float) -> tuple[Any, ...]:
-    claim, detail = landing.claim, canonical(dict(landing.detail))
-    facts = (landing.cause, landing.counts, landing.dead, landing.http_status)
-    digest = sha256(canonical((*claim, *facts, landing.charged, detail, sha256(landing.body))))
-    return run.id, claim.unit, claim.number, at, *facts, landing.body, landing.charged, detail, digest
+def _reply_row(run: Run, reply: ReplyRow, at: float) -> tuple[Any, ...]:
+    claim, detail = reply.claim, canonical(dict(reply.detail))
+    facts = (reply.cause, reply.counts, reply.dead, reply.http_status)
+    digest = sha256(canonical((*claim, *facts, reply.charged, detail, sha256(reply.body))))
+    return run.id, claim.unit, claim.number, at, *facts, reply.body, reply.charged, detail, digest
 
 
 def _outcome_row(run: Run, ending: OutcomeRow) -> tuple[Any, ...]:

@@ -187,10 +187,12 @@ class Run:
             sa.func.sum(CHARGED),
             sa.func.sum(_ASSUMED),
             sa.func.count() - sa.func.count(CHARGED),
+            sa.func.count(sa.case((attempts.c.unit.startswith(schema.PROBE), 1))),
         ).select_from(attempts.outerjoin(replies, ATTEMPT_REPLY))
-        [(retried, charged, assumed, unknown)] = self.ledger.rows(query.where(attempts.c.run == self.id))
+        [(retried, charged, assumed, unknown, probes)] = self.ledger.rows(query.where(attempts.c.run == self.id))
         spend, part = (None if unknown else usd(amount or 0) for amount in (charged, assumed))
-        return {"retried": retried, "spend_usd": spend, "assumed_usd": part}
+        totals: Results = {"retried": retried, "spend_usd": spend, "assumed_usd": part}
+        return totals | {"probes": probes} if probes else totals
 
     def bills(self) -> Iterator[tuple[str, str, str, int | None, dict[str, Any]]]:
         """The stage, seat, arm, picodollars and detail of each request that may have reached a provider."""

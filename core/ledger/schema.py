@@ -1,4 +1,5 @@
-"""The ledger's tables. Rows are only ever added, but for `accounts`, which holds running totals.
+"""The ledger's tables. Rows are only ever added, but `accounts` holds running totals, and a reply that proves to be a
+model failure when it is scored gets that cause.
 
 Money is in whole picodollars. JSON is stored as ASCII text.
 """
@@ -19,6 +20,8 @@ from sqlalchemy import (
 )
 
 REVISION = "1"
+PROBE = "probe "
+"""A probe is an attempt of no unit. In place of a unit's id it has this, a token, a space and its seat."""
 metadata = MetaData()
 
 runs = Table(

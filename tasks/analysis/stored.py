@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -21,7 +22,7 @@ from equipoise.study import Study
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
 from equipoise.tasks.render.units import render_stage, treatment_fault
-from equipoise.tasks.score.reading import read_reply
+from equipoise.tasks.score.reader import Reader
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import RawReply, parse
 from equipoise.tasks.wire.values import Usage
@@ -167,6 +168,12 @@ def graded_rows(run: Run) -> Rows:
 
 def rescored(study: Study, run: Run) -> Rows:
     """The run's rows, with its stored replies read anew by the study as it is now."""
+    with ExitStack() as stack:
+        readers = {stage.name: stack.enter_context(Reader(study, stage)) for stage in study.stages if stage.read}
+        return _rescored(study, run, readers)
+
+
+def _rescored(study: Study, run: Run, readers: Mapping[str, Reader]) -> Rows:
     frozen = [stage["name"] for stage in run.lock["stages"]]
     stored = {name: run.rows(name) for name in frozen}
     if lacking := [stage.name for stage in study.stages if stage.name not in stored]:
@@ -188,7 +195,7 @@ def rescored(study: Study, run: Run) -> Rows:
             row.outcome is Outcome.HARNESS_ERROR and treatment_fault(study, stage, unit, call["request"])
         ):
             continue
-        reading = read_reply(stage, unit, reply)
+        reading = readers[stage.name].read(unit, reply)
         if (
             reading.outcome is Outcome.FAILED
             and (stage.on_model_failure or study.spec.rules.on_model_failure) == "retry"

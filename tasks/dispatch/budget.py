@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from equipoise.ledger import events
-from equipoise.ledger.journal import Owed, in_flight, pending_by_seat, spent
+from equipoise.ledger.database import usd
+from equipoise.ledger.journal import Claim, Owed, in_flight, pending_by_seat, spent
+from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.dispatch.recorder import Recorder
-from equipoise.tasks.dispatch.signals import Signals
+from equipoise.tasks.dispatch.signals import Halted, Signals
 from equipoise.tasks.job import Job
 from equipoise.tasks.wire.prices import Tariff
 from equipoise.tasks.wire.replies import ParsedReply
@@ -23,6 +25,7 @@ class Budget:
         self.given_up = {event["seat"] for event in job.run.events(events.GaveUp)}
         self.active = 0
         """Calls that were let in and have not ended."""
+        self.exhausted: Halted | None = None
         self._surcharge = Counter(
             {event["seat"]: event["surcharge"] for event in job.run.events(events.ReservationRaised)}
         )
@@ -75,7 +78,7 @@ class Budget:
                 self._earmarked += sum(amounts)
             elif self.active:
                 await self._signals.changed()
-            elif await self.others_may_settle(waited_from):
+            elif await self._others_may_settle(waited_from):
                 continue
             elif yielding is not None:
                 order = self._spec.rules.give_up
@@ -84,10 +87,35 @@ class Budget:
                         self.given_up.add(seat)
                         self._run.note(events.GaveUp, seat=seat)
             else:
+                self._run_out(sum(amounts))
                 return False
         return not self._signals.halted
 
-    async def others_may_settle(self, since: float) -> bool:
+    async def claim(self, claim: Claim) -> bool:
+        """Commit the intent to send, with its reservation. False if the money or the run has come to an end."""
+        waited_from = time.monotonic()
+        self._signals.heed_stop()
+        while not self._signals.halted:
+            if await self._recorder.claim(claim):
+                return True
+            if self._recorder.flying:
+                await self._signals.sleep(0.05)
+            elif not (self._signals.halted or await self._others_may_settle(waited_from)):
+                self._run_out(claim.reserved or 0)
+                break
+        return False
+
+    def _run_out(self, needed: int) -> None:
+        left, limit = self._recorder.room or (0, "ceiling_usd")
+        short = needed - max(left, 0)
+        lacking = f", which is {money(usd(short))} more than is left" if short > 0 else ", and no longer fit"
+        self.exhausted = self.exhausted or Halted(
+            f"The next calls could cost {money(usd(needed))}{lacking} under {limit}. "
+            f"This run has spent {money(usd(self._recorder.committed))}. Raise the limit to go on.",
+            "StoppedAtCeiling",
+        )
+
+    async def _others_may_settle(self, since: float) -> bool:
         """Wait a little, if other workers have calls in flight whose reservations may come back."""
         rules = self._spec.dispatch
         if not (

@@ -1,22 +1,37 @@
-"""Commits claims and landings in groups. No request leaves, and no reply counts, before its commit."""
+"""Commits claims, replies and outcomes in groups. No request leaves, and no reply is scored, before its commit."""
 
 import asyncio
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Self
 
 from equipoise.home import daily_cap, home
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import Claim, OutcomeRow, ReplyRow, affordable, commit, spent, write
+from equipoise.ledger.journal import Claim, OutcomeRow, ReplyRow, affordable, commit, refile, spent, write
 from equipoise.ledger.run import Run
 from equipoise.spec import Dispatch
 from equipoise.tasks.dispatch.signals import PaidWork, Signals
 from equipoise.tasks.wire.prices import pico
 
-BALLAST_BYTES = 8 * 1024**2
+SPARE_BYTES = 8 * 1024**2
+
+
+@dataclass
+class _Group:
+    """What the next commit writes, and the promises that it settles."""
+
+    claims: list[Claim] = field(default_factory=list)
+    replies: list[ReplyRow] = field(default_factory=list)
+    refiled: list[ReplyRow] = field(default_factory=list)
+    endings: list[OutcomeRow] = field(default_factory=list)
+    granted: "list[asyncio.Future[bool]]" = field(default_factory=list)
+    stored: "list[asyncio.Future[bool]]" = field(default_factory=list)
 
 
 class Day:
@@ -64,31 +79,39 @@ class Day:
 
 
 class Recorder:
-    def __init__(self, run: Run, rules: Dispatch, signals: Signals, stack: ExitStack) -> None:
-        self._run, self._signals = run, signals
+    def __init__(self, run: Run, rules: Dispatch, signals: Signals) -> None:
+        self._run, self._rules, self._signals = run, rules, signals
         self.ceiling = None if rules.ceiling_usd is None else pico(rules.ceiling_usd)
         self.committed = spent(run)
         self.flying = 0
         """What this process has reserved for calls in flight."""
-        shared = run.ledger if run.ledger.path is None else stack.enter_context(Ledger(home() / "spend.sqlite"))
-        self.day = Day(shared, daily_cap(rules.daily_cap_usd))
-        self._claims: list[tuple[Claim, asyncio.Future[bool]]] = []
-        self._landings: list[ReplyRow] = []
-        self._endings: list[OutcomeRow] = []
-        self._landed: list[asyncio.Future[bool]] = []
+        self._next = _Group()
         self._writer: PaidWork | None = None
-        self._disk = stack.enter_context(ThreadPoolExecutor(1))
-        # Room to give back when the disk fills, so that the replies in flight are still kept.
-        self._ballast = run.ledger.path and run.ledger.path.with_name(".ballast")
-        if self._ballast:
-            stack.callback(self._ballast.unlink, missing_ok=True)
-            try:
-                self._ballast.write_bytes(bytes(BALLAST_BYTES))
-            except OSError as error:
-                raise LedgerFault(
-                    f"{self._ballast.parent}: the disk is full ({error.strerror}). Free some space, then run again."
-                ) from None
-        stack.callback(self.day.catch_up, now=True)
+        self._spare = run.ledger.path and run.ledger.path.with_name(".spare")
+        """Space to give back when the disk fills, so that the replies in flight are still kept."""
+
+    async def __aenter__(self) -> Self:
+        ledger = self._run.ledger
+        with ExitStack() as stack:
+            shared = ledger if ledger.path is None else stack.enter_context(Ledger(home() / "spend.sqlite"))
+            self.day = Day(shared, daily_cap(self._rules.daily_cap_usd))
+            self._disk = stack.enter_context(ThreadPoolExecutor(1))
+            if self._spare:
+                stack.callback(self._spare.unlink, missing_ok=True)
+                try:
+                    self._spare.write_bytes(bytes(SPARE_BYTES))
+                except OSError as error:
+                    raise LedgerFault(
+                        f"{self._spare.parent}: the disk is full ({error.strerror}). Free some space, then run again."
+                    ) from None
+            stack.callback(self.day.catch_up, now=True)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._stack:
+            if self._writer:
+                await asyncio.wait([self._writer])
 
     @property
     def room(self) -> tuple[int, str] | None:
@@ -109,71 +132,67 @@ class Recorder:
 
     def claim(self, claim: Claim) -> "asyncio.Future[bool]":
         """Resolves to whether the request may leave."""
-        self._claims.append((claim, granted := self._promise()))
-        return granted
+        self._next.claims.append(claim)
+        return self._promise(self._next.granted)
 
-    def land(self, landing: ReplyRow) -> "asyncio.Future[bool]":
-        self._landings.append(landing)
-        self._landed.append(durable := self._promise())
-        return durable
+    def store(self, reply: ReplyRow) -> "asyncio.Future[bool]":
+        """Resolves to whether the reply is durable."""
+        self._next.replies.append(reply)
+        return self._promise(self._next.stored)
 
-    def end(self, endings: list[OutcomeRow]) -> "asyncio.Future[bool]":
-        self._endings += endings
-        self._landed.append(durable := self._promise())
-        return durable
+    def end(self, endings: Sequence[OutcomeRow], refiled: Sequence[ReplyRow] = ()) -> "asyncio.Future[bool]":
+        self._next.endings += endings
+        self._next.refiled += refiled
+        return self._promise(self._next.stored)
 
-    async def finish(self) -> None:
-        if self._writer:
-            await asyncio.wait([self._writer])
-
-    def _promise(self) -> "asyncio.Future[bool]":
+    def _promise(self, promises: "list[asyncio.Future[bool]]") -> "asyncio.Future[bool]":
         if self._writer is None or self._writer.done():
             self._writer = PaidWork(self._write_groups())
-        return self._writer.get_loop().create_future()
+        promises.append(self._writer.get_loop().create_future())
+        return promises[-1]
 
     async def _write_groups(self) -> None:
-        while self._claims or self._landed:
-            # Two turns of the loop let a landing and the claim that takes its place share one commit.
+        while self._next.granted or self._next.stored:
+            # Two turns of the loop let a reply and the claim that takes its place share one commit.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            await self._flush()
+            group, self._next = self._next, _Group()
+            await self._flush(group)
 
-    async def _flush(self) -> None:
-        claims, landings, endings, landed = self._claims, self._landings, self._endings, self._landed
-        self._claims, self._landings, self._endings, self._landed = [], [], [], []
+    async def _flush(self, group: _Group) -> None:
         granted, durable = 0, False
         try:
             try:
-                asked = [] if self._signals.halted else [claim for claim, _ in claims]
-                granted = await self._commit(landings, endings, asked)
+                granted = await self._commit(group, [] if self._signals.halted else group.claims)
             except LedgerFault as fault:
                 self._signals.halt(str(fault))
-                if self._ballast:
-                    self._ballast.unlink(missing_ok=True)
-                commit(self._run, landings, endings)
+                if self._spare:
+                    self._spare.unlink(missing_ok=True)
+                commit(self._run, group.replies, group.endings, refiled=group.refiled)
             durable = True
         except LedgerFault:
             pass  # The attempts stay open, and a resume counts them as lost.
         finally:
             answers = [
-                *((promise, at < granted) for at, (_, promise) in enumerate(claims)),
-                *((promise, durable) for promise in landed),
+                *((promise, at < granted) for at, promise in enumerate(group.granted)),
+                *((promise, durable) for promise in group.stored),
             ]
             for promise, answer in answers:
                 if not promise.done():
                     promise.set_result(answer)
 
-    async def _commit(self, landings: list[ReplyRow], endings: list[OutcomeRow], claims: list[Claim]) -> int:
-        for landing in landings:
-            self.day.settle(landing.claim, landing.charged)
+    async def _commit(self, group: _Group, claims: list[Claim]) -> int:
+        for reply in group.replies:
+            self.day.settle(reply.claim, reply.charged)
         claims = claims[: self.day.reserve(claims)]
         with ExitStack() as transaction:
             connection = transaction.enter_context(self._run.ledger.begin())
-            granted, self.committed = write(connection, self._run, landings, endings, claims, self.ceiling)
+            refile(connection, self._run, group.refiled)
+            granted, self.committed = write(connection, self._run, group.replies, group.endings, claims, self.ceiling)
             for claim in claims[granted:]:
                 self.day.settle(claim, 0)
             self.flying += sum(claim.reserved or 0 for claim in claims[:granted])
-            self.flying -= sum(landing.claim.reserved or 0 for landing in landings)
+            self.flying -= sum(reply.claim.reserved or 0 for reply in group.replies)
             # Only the wait for the disk leaves the loop: a thread that wrote the rows would fight it for the GIL.
             await asyncio.get_running_loop().run_in_executor(self._disk, transaction.pop_all().close)
         return granted

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -13,6 +13,8 @@ from equipoise.ledger import events
 from equipoise.ledger.database import LedgerFault
 from equipoise.spec import Seat
 from equipoise.study import STUDY_FILE, Study
+from equipoise.tasks.dispatch.channel import Channel
+from equipoise.tasks.dispatch.http import HttpChannel
 from equipoise.tasks.dispatch.transport import Transport
 from equipoise.tasks.job import Job
 from equipoise.tasks.wire.client import Client
@@ -45,6 +47,14 @@ def client_maker(job: Job, name: str) -> Callable[[Transport], Client]:
     if name in job.addresses:
         seat = seat.model_copy(update={"base_url": job.addresses[name]})
     return partial(Client, seat, key=job.keys.get(name), timeout_s=rules.timeout_s, max_bytes=rules.max_reply_bytes)
+
+
+def open_channels(job: Job, stack: AsyncExitStack) -> dict[str, Channel]:
+    """Each seat's channel. The stack closes them."""
+    spec = job.study.spec
+    http = HttpChannel({name: client_maker(job, name) for name in spec.seats}, spec.dispatch.concurrency)
+    stack.push_async_callback(http.aclose)
+    return dict.fromkeys(spec.seats, http)
 
 
 @asynccontextmanager

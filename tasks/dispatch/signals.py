@@ -1,9 +1,14 @@
 """How the calls of one stage wake and stop one another."""
 
 import asyncio
+import threading
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from equipoise.errors import Stopped
+
+R = TypeVar("R")
 
 
 class Halted(Stopped):
@@ -22,7 +27,8 @@ class PaidWork(asyncio.Task[None]):
 
 
 class Signals:
-    def __init__(self) -> None:
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop = stop
         self.halted: Halted | None = None
         self._halt = asyncio.Event()
         self._change = asyncio.Event()
@@ -33,17 +39,31 @@ class Signals:
         self._halt.set()
         self.notify()
 
+    def heed_stop(self) -> None:
+        if self._stop.is_set():
+            self.halt("Stopped on request.")
+
     def notify(self) -> None:
         self._change.set()
         self._change.clear()
 
     async def changed(self, within: float | None = None) -> None:
-        """Wait for a call to land or end, or for a halt."""
+        """Wait for a call to end, or for a halt."""
         await self._wait(self._change, within)
 
     async def sleep(self, seconds: float) -> None:
         """Sleep, but not past a halt."""
         await self._wait(self._halt, seconds)
+
+    async def unless_halted(self, work: Coroutine[Any, Any, R], seconds: float) -> R | None:
+        """Give up on some work at a halt, or after so many seconds."""
+        task, limit = asyncio.create_task(work), asyncio.create_task(self.sleep(seconds))
+        try:
+            await asyncio.wait([task, limit], return_when=asyncio.FIRST_COMPLETED)
+            return task.result() if task.done() else None
+        finally:
+            task.cancel()
+            limit.cancel()
 
     async def _wait(self, event: asyncio.Event, seconds: float | None) -> None:
         if seconds is None:

@@ -26,6 +26,7 @@ from equipoise.tasks.job import Job
 from equipoise.tasks.score.reading import compute
 
 Guard = Callable[[], AbstractAsyncContextManager[object]]
+Calls = Sequence[asyncio.Task[None] | None]
 
 
 class DeadCalls(Exception):
@@ -49,77 +50,60 @@ class Slice:
         return owed_units(sender.job.run, sender.stage.name, self.number, lambda *lost: self._lost.append(lost))
 
     async def send(self, on_dead: OnDead, guard: Guard = nullcontext) -> None:
-        """Send whatever is still owed, and raise if a call came back dead and has, or has used, its retry."""
-        sender = self.lane.sender
-        if (owed := self._owed) is None:
-            await sender.recorder.end([])  # A landing that still waits for its commit would be taken for lost.
-            owed = self._load()
+        """Do whatever is still owed, and raise if a call came back dead and has, or has used, its retry."""
+        owed = self._load() if self._owed is None else self._owed
         self._owed, deaths = None, list[str]()
         while self._lost:
             on_dead(*self._lost.pop())
 
-        def died(unit: Owed, landing: ReplyRow) -> None:
-            on_dead(unit, landing)
-            if landing.ending is None or landing.claim.attempt > 1:
-                deaths.append(landing.cause)
+        def died(unit: Owed, reply: ReplyRow) -> None:
+            on_dead(unit, reply)
+            if reply.ending is None or reply.claim.attempt > 1:
+                deaths.append(reply.cause)
 
         try:
-            if fresh := [one for one in owed if not one.attempts]:
+            await _finish([await self.lane.sender.start(one, one.id, died) for one in owed if one.stored])
+            if first_attempts := [one for one in owed if not one.attempts]:
                 if self._after:
                     await self._after.wait()
                 async with guard():
-                    calls = await self._hand_out(fresh, died)
+                    calls = await self._hand_out(first_attempts, died)
                     self.handed_out.set()
-                    await _land(calls)
+                    await _finish(calls)
         finally:
             self.handed_out.set()
-        await self._retry(deque(one for one in owed if one.attempts), died, guard)
+        if retries := [one for one in owed if one.attempts and not one.stored]:
+            async with guard():
+                await _finish(await self._retry(retries, died))
         if deaths:
             raise DeadCalls(f"{len(deaths)} dead: {', '.join(sorted(set(deaths)))}")
 
-    async def _hand_out(self, owed: list[Owed], on_dead: OnDead) -> "list[asyncio.Task[None]]":
+    async def _hand_out(self, owed: list[Owed], on_dead: OnDead) -> Calls:
         sender, calls = self.lane.sender, []
         for block, group in groupby(owed, lambda one: one.block):
             members = list(group)
             needs = [(one.unit.seat, one.prompt_bound, one.output_cap) for one in members]
             if self.only and sender.recorder.room and not sender.job.study.spec.dispatch.work_pool:
                 needs += rest_of_block(sender.job.run, sender.stage.name, self.only, self.number)
-            if self.lane.closed or not await sender.admit(block, needs):
+            if self.lane.closed or not await sender.budget.admit(block, needs):
                 self.lane.closed = True
                 break
-            calls += [call for one in members if (call := await sender.start(one, block, on_dead))]
+            calls += [await sender.start(one, block, on_dead) for one in members]
         return calls
 
-    async def _retry(self, owed: deque[Owed], on_dead: OnDead, guard: Guard) -> None:
-        sender, signals = self.lane.sender, self.lane.sender.signals
-
-        def due() -> bool:
-            return sender.paces[owed[0].unit.seat].may_retry(owed[0])
-
-        while owed and not signals.halted:
-            if not due():
-                await signals.changed()
-                continue
-            # A shared limit is held only while calls are under way: the first attempts waited for may need it.
-            async with guard():
-                calls: list[asyncio.Task[None]] = []
-                while owed and not signals.halted:
-                    if due():
-                        one = owed.popleft()
-                        if not await sender.admit(one.id, [(one.unit.seat, one.prompt_bound, one.output_cap)]):
-                            owed.clear()
-                        elif call := await sender.start(one, one.id, on_dead):
-                            calls.append(call)
-                    elif all(call.done() for call in reversed(calls)):
-                        break
-                    else:
-                        await signals.changed()
-                await _land(calls)
+    async def _retry(self, owed: list[Owed], on_dead: OnDead) -> Calls:
+        sender, calls = self.lane.sender, []
+        for one in owed:
+            if not await sender.budget.admit(one.id, [(one.unit.seat, one.prompt_bound, one.output_cap)]):
+                break
+            calls.append(await sender.start(one, one.id, on_dead))
+        return calls
 
 
-async def _land(calls: "Sequence[asyncio.Task[None]]") -> None:
-    # Unlike gather, wait leaves the calls to land when this task is cancelled.
-    for call in (await asyncio.wait(calls))[0] if calls else ():
+async def _finish(calls: Calls) -> None:
+    # Unlike gather, wait leaves the calls to end when this task is cancelled.
+    started = [call for call in calls if call]
+    for call in (await asyncio.wait(started))[0] if started else ():
         if not call.cancelled():
             call.result()
 
@@ -137,11 +121,7 @@ class Lane:
     async def work(self, run_slice: RunSlice) -> None:
         async with asyncio.TaskGroup() as tasks:
             while self._numbers and self._open:
-                self._set_fresh(1)
-                try:
-                    self._numbers = await self._take_slices(run_slice, tasks)
-                finally:
-                    self._set_fresh(-1)
+                self._numbers = await self._take_slices(run_slice, tasks)
                 if self._numbers:  # Other workers hold these. If one of them dies, its slices come free.
                     await self.sender.signals.sleep(0.3)
                     owing = {one.number for one in open_slices(self.sender.job.run, self.sender.stage.name)}
@@ -150,11 +130,6 @@ class Lane:
     @property
     def _open(self) -> bool:
         return not (self.closed or self.sender.signals.halted)
-
-    def _set_fresh(self, change: int) -> None:
-        for seat in self.seats:
-            self.sender.paces[seat].fresh += change
-        self.sender.signals.notify()
 
     async def _take_slices(self, run_slice: RunSlice, tasks: asyncio.TaskGroup) -> list[int]:
         """Start each slice that is free, and give the numbers of the others."""
@@ -173,7 +148,7 @@ class Lane:
                     run.ledger.hold(f"slice {run.id} {stage} {number}")
                 ):
                     held.append(number)
-                # In a thread, since a large slice takes longer to load than the calls in flight take to land.
+                # In a thread, since a large slice takes longer to load than the calls in flight take to end.
                 elif (piece := await asyncio.to_thread(Slice, self, number, started[-1] if started else None)).size:
                     started.append(piece.handed_out)
                     ahead = 0 if rules.work_pool else min(math.ceil(rules.concurrency / piece.size), 16)
@@ -188,7 +163,7 @@ async def _holding(lock: ExitStack, piece: Slice, run_slice: RunSlice) -> None:
         try:
             await run_slice(piece)
         except asyncio.CancelledError:
-            # The slice stays locked until its calls have landed, or another worker would count them as lost.
+            # The slice stays locked until its calls have ended, or another worker would count them as lost.
             await piece.lane.sender.drain()
             raise
         finally:
@@ -211,7 +186,7 @@ async def send_stage(job: Job, stage: Stage, run_slice: RunSlice = _send_twice) 
 async def _send_owed(sender: Sender, run_slice: RunSlice) -> None:
     numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for piece in open_slices(sender.job.run, sender.stage.name):
-        numbers[tuple(seat for seat in piece.seats if seat in sender.paces)].append(piece.number)
+        numbers[tuple(seat for seat in piece.seats if seat in sender.queues)].append(piece.number)
     lanes = [Lane(sender, seats, found) for seats, found in numbers.items()]
 
     async def work(lane: Lane) -> None:
@@ -229,10 +204,11 @@ async def _send_owed(sender: Sender, run_slice: RunSlice) -> None:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         raise error from None
-    if sender.forgive():
+    if sender.rejections.were_odd_prompts():
         await _send_owed(sender, run_slice)
     elif open_slices(sender.job.run, sender.stage.name):
-        raise sender.signals.halted or sender.out_of_money or sender.turned_away or Halted("Some units are still owed.")
+        stop = sender.signals.halted or sender.budget.exhausted or sender.rejections.last
+        raise stop or Halted("Some units are still owed.")
 
 
 def compute_stage(job: Job, stage: Stage) -> None:

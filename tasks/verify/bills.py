@@ -93,6 +93,8 @@ class Bills:
         self.retried = 0
         self.assumed = 0
         """Picodollars that stand at their reservation."""
+        self.probes: list[int | None] = []
+        """What each cost."""
         self._usage: dict[tuple[str, str, str], _Usage] = {}
         self._served: Counter[tuple[str, str, str, str]] = Counter()
 
@@ -111,11 +113,12 @@ class Bills:
             self._served[row.seat, served["model"], served.get("route", ""), served.get("fingerprint", "")] += 1
 
     def figures(self) -> dict[str, Any]:
-        costs = [usage.cost for usage in self._usage.values() if usage.cost is not None]
+        costs = [*(usage.cost for usage in self._usage.values()), *self.probes]
         return {
             "retried": self.retried,
-            "spend_usd": sum(costs) / PICO if len(costs) == len(self._usage) else None,
-            "assumed_usd": self.assumed / PICO if len(costs) == len(self._usage) else None,
+            "spend_usd": None if None in costs else sum(filter(None, costs)) / PICO,
+            "assumed_usd": None if None in costs else self.assumed / PICO,
+            **({"probes": len(self.probes)} if self.probes else {}),
             "usage": [
                 dict(zip(("stage", "seat", "arm"), cell, strict=True))
                 | {name: getattr(usage, name) for name in _Usage.__annotations__ if name != "cost"}

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from equipoise.ledger.database import Ledger
+from equipoise.ledger.schema import PROBE
 from equipoise.tasks.verify.stored import Row, Stored, digest
 
 # Without "+ 0", PostgreSQL may scan a new run, which its statistics do not know, once for each unit.
@@ -27,6 +28,12 @@ LEFT JOIN outcomes o ON o.run = u.run + 0 AND o.unit = u.unit
 LEFT JOIN attempts a ON a.run = u.run + 0 AND a.unit = u.unit
 LEFT JOIN replies r ON r.run = a.run + 0 AND r.unit = a.unit AND r.number = a.number
 WHERE u.run = :run ORDER BY u.unit, a.number
+"""
+_PROBES = """
+SELECT a.unit, a.number, a.attempt, a.request, a.reserved,
+       r.cause, r.counts, r.dead, r.http_status, r.charged, r.detail, r.body, r.digest
+FROM attempts a LEFT JOIN replies r ON r.run = a.run + 0 AND r.unit = a.unit AND r.number = a.number
+WHERE a.run = :run AND a.unit > 'g' AND a.unit LIKE :probe ORDER BY a.unit
 """
 
 
@@ -131,6 +138,10 @@ class Queries:
                 rows = list(group)
                 yield UnitRow(*rows[0][:split]), [Sending(*row[split:]) for row in rows if row[split] is not None]
 
+    def probes(self) -> list[tuple[str, Sending]]:
+        """They sort after the units, whose ids are hexadecimal."""
+        return [(row[0], Sending(*row[1:])) for row in self._all(_PROBES, probe=f"{PROBE}%")]
+
     @contextmanager
     def _small_cache(self, connection: sa.Connection) -> Iterator[None]:
         """Requests are read once each, and would only fill SQLite's cache."""
@@ -147,5 +158,5 @@ class Queries:
         """The units named by rows that belong to nothing, where the table has more than were `seen`."""
         if self._all(f"SELECT count(*) FROM {table} WHERE run = :run")[0][0] == seen:
             return []
-        sql = f"SELECT unit FROM {table} t WHERE run = :run AND NOT EXISTS (SELECT 1 FROM {_OWNERS[table]}) LIMIT 20"
-        return [unit for (unit,) in self._all(sql)]
+        sql = f"SELECT unit FROM {table} t WHERE run = :run AND NOT EXISTS (SELECT 1 FROM {_OWNERS[table]})"
+        return [unit for (unit,) in self._all(f"{sql} AND unit NOT LIKE :probe LIMIT 20", probe=f"{PROBE}%")]

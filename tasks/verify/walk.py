@@ -61,6 +61,7 @@ class Walk:
                 self._shrink(row)
             except Exception as error:
                 self._tally.unreadable(row or f"unit {unit.unit}", error)
+        self._probes(queries)
         self._data.clear()
         for found in rows.values():
             found.sort(key=lambda row: row.position)
@@ -120,24 +121,36 @@ class Walk:
         if expected == len(sendings) and row.outcome != (ending or "skipped"):
             tally.mismatch(row, f"its outcome is {row.outcome}, and its attempts give {ending or 'none'}")
 
-    def _sending(self, row: Row, sending: Sending, *, last: bool) -> str | None:
-        """Check one attempt, and give the outcome with which it ends the unit, if it does."""
+    def _probes(self, queries: Queries) -> None:
+        for name, sending in queries.probes():
+            self.seen["attempts"] += 1
+            cost = sending.reserved
+            if sending.cause is None:  # The process ended while it was in flight.
+                self.bills.assumed += cost or 0
+            else:
+                _, _, cost = self._stored_and_billed(name, name, name.split(" ", 2)[2], sending)
+            self.bills.probes.append(cost)
+
+    def _stored_and_billed(
+        self, place: Row | str, unit: str, seat: str, sending: Sending
+    ) -> tuple[ParsedReply, list[int] | None, int | None]:
+        """Check an attempt's digest and its charge, and give its reply, tokens and cost."""
         number, attempt, request, reserved, cause, counts, dead, status, charged, detail, content, sealed = sending
         tally = self._tally
         self.seen["replies"] += 1
         self.attempts.update(f'["{sealed}"]\n'.encode())
         facts = (
-            f'["{row.unit}",{number},{attempt},"{request}",{_bare(reserved)},"{cause}",{_TRUTH[counts]},{_TRUTH[dead]},'
+            f'["{unit}",{number},{attempt},"{request}",{_bare(reserved)},"{cause}",{_TRUTH[counts]},{_TRUTH[dead]},'
             f'{_bare(status)},{_bare(charged)},{quoted(detail)},"{sha256(content).hexdigest()}"]'
         )
         tally.checked += 3
         if sha256(facts.encode()).hexdigest() != sealed:
-            tally.mismatch(row, f"its attempt {number} or the reply to it was altered")
+            tally.mismatch(place, f"its attempt {number} or the reply to it was altered")
 
-        (api, rates), billing = self._seats[row.seat], self._stored.rulebook.billing
+        (api, rates), billing = self._seats[seat], self._stored.rulebook.billing
         raw = RawReply(status, {}, content)
         parsed = ParsedReply(cause) if cause in NEVER_WHOLE else parse(FORMATS[api], raw, self._stored.rulebook)
-        tokens, served = bills.tokens_in(api, parsed.billed, billing), parsed.served
+        tokens = bills.tokens_in(api, parsed.billed, billing)
         if api not in bills.BILLED_APIS:
             tokens = list(parsed.usage) if parsed.usage else None
             tally.unchecked(f'how "{api}" counts tokens')
@@ -146,7 +159,14 @@ class Walk:
         if cost and cost == reserved and tokens is None:
             self.bills.assumed += cost
         if cost != charged:
-            tally.mismatch(row, f"its attempt {number} was charged {charged} picodollars, and its reply gives {cost}")
+            tally.mismatch(place, f"its attempt {number} was charged {charged} picodollars, and its reply gives {cost}")
+        return parsed, tokens, cost
+
+    def _sending(self, row: Row, sending: Sending, *, last: bool) -> str | None:
+        """Check one attempt, and give the outcome with which it ends the unit, if it does."""
+        number, attempt, _, reserved, cause, counts, dead, _, _, detail, _, _ = sending
+        parsed, tokens, cost = self._stored_and_billed(row, row.unit, row.seat, sending)
+        tally, served = self._tally, parsed.served
         if last and self._stored.rulebook.call_measures:
             spent = cost / bills.PICO if cost is not None and (tokens or cost != reserved) else None
             row.call = spent, json.loads(detail).get("latency_s"), tokens[3] if tokens else None

@@ -16,10 +16,25 @@ from equipoise.tasks.wire.requests import Request
 
 # A shorter key is a placeholder such as "EMPTY", and striking it out would damage real replies.
 SHORTEST_SECRET = 8
+LATE_S, LAST_READ_S = 0.25, 0.02
 
 
 def body_of(request: httpx.Request) -> bytes:
     return b"".join(request.stream) if type(request.stream) is httpx.ByteStream else request.content
+
+
+class _Deadline:
+    """A time limit that allows for the time when no reply could be read, as when the machine slept."""
+
+    def __init__(self, seconds: float) -> None:
+        self.timeout, self._seconds, self._loop = asyncio.timeout(None), seconds, asyncio.get_running_loop()
+        self.timer = self._loop.call_later(seconds, self._pass)
+
+    def _pass(self) -> None:
+        if (late := self._loop.time() - self.timer.when()) > LATE_S:
+            self.timer = self._loop.call_later(min(max(late, 1), self._seconds), self._pass)
+        else:
+            self.timeout.reschedule(self._loop.time() + LAST_READ_S)
 
 
 class Client:
@@ -30,7 +45,7 @@ class Client:
         seat: Seat,
         transport: httpx.AsyncBaseTransport,
         key: str | None = None,
-        timeout_s: float = 120,
+        timeout_s: float = 600,
         max_bytes: int = 8_000_000,
     ) -> None:
         self.seat = seat
@@ -41,7 +56,6 @@ class Client:
         self._heads: dict[object, tuple[httpx.URL, httpx.Headers]] = {}
         # Connecting gets less time than the call, so that it is told apart from a late reply.
         self._extensions = {"timeout": {"connect": min(timeout_s / 2, 10)}}
-        self._deadlines: set[asyncio.Timeout] = set()
         self._secret: re.Pattern[bytes] | None = None
         if key:
             self._headers |= seat.wire.key_header(key)
@@ -52,12 +66,6 @@ class Client:
     def redact(self, content: bytes) -> bytes:
         """Strike out the key, in JSON and URL escapes too."""
         return self._secret.sub(b"[key]", content) if self._secret else content
-
-    def allow(self, seconds: float) -> None:
-        """Give the calls in flight back the time for which the event loop could not read their replies."""
-        for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule((deadline.when() or 0) + seconds)
 
     async def deliver(self, request: Request) -> httpx.Response:
         """Hand the request to the transport."""
@@ -81,10 +89,10 @@ class Client:
     async def exchange(self, request: Request) -> RawReply:
         status, fault, body, began = None, None, bytearray(), time.perf_counter()
         headers: Mapping[str, str] = {}
-        self._deadlines.add(deadline := asyncio.timeout(self._timeout_s))
+        deadline = _Deadline(self._timeout_s)
         try:
             # httpx's own read timeout starts again with each chunk, so a trickle would never end.
-            async with deadline:
+            async with deadline.timeout:
                 response = await self.deliver(request)
                 response.headers.encoding = "latin-1"  # Or httpx tries one after another on them all.
                 status, headers = response.status_code, response.headers
@@ -104,7 +112,7 @@ class Client:
         except httpx.TransportError as error:
             fault = "broken_connection", ascii(str(error))[1:-1]
         finally:
-            self._deadlines.remove(deadline)
+            deadline.timer.cancel()
         kept = self.redact(bytes(body))
         if fault is None:
             return RawReply(status, headers, kept, latency_s=round(time.perf_counter() - began, 6))

@@ -8,7 +8,7 @@ import pytest
 
 import equipoise
 from tests.provider import HANG_UP, TRICKLE, Raw, Say, error
-from tests.support import COMMAND, HURRIED, command, edit, exported, sending_helper, start, until, write_study
+from tests.support import COMMAND, WITH_HELPER, command, edit, exported, sending_helper, start, until, write_study
 
 FREE = [
     error(429, headers={"Retry-After": "0.05"}),
@@ -74,7 +74,7 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, c
 
     for more in (20, 110, 120) if through_helper else (20, 110, 120, 130):
         awaiting_helper = through_helper
-        with start("run", folder, program=HURRIED if through_helper else COMMAND) as process:
+        with start("run", folder, program=WITH_HELPER if through_helper else COMMAND) as process:
             try:
                 helper = through_helper and until(lambda process=process: sending_helper(process))
                 awaiting_helper, calls = False, len(provider.calls) + more

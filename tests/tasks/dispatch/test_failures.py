@@ -1,6 +1,5 @@
 """What becomes of a unit, over real HTTP."""
 
-import asyncio
 import json
 from collections import Counter
 
@@ -95,7 +94,7 @@ def test_odd_prompts_that_go_first_do_not_block_the_run(tmp_path, provider, odd,
         return error(400) if call.raw in list(dict.fromkeys(one.raw for one in provider.calls))[:odd] else "yes"
 
     provider.answer = answer
-    folder = write_study(tmp_path / "s", provider.url, dispatch="concurrency = 1\nmax_outage_s = 0.3")
+    folder = write_study(tmp_path / "s", provider.url, dispatch="concurrency = 1")
     result = [run_plain(folder) for _ in range(runs)][-1]
     assert (result["units"]["scored"], result["units"]["dropped"]) == (20 - odd, odd)
 
@@ -113,82 +112,6 @@ def test_an_endpoint_that_is_down_costs_no_attempt(tmp_path):
     finally:
         provider.close()
     assert (result["units"]["scored"], result["retried"]) == (20, 0)
-
-
-@pytest.mark.parametrize("items", [30, 150])
-def test_an_outage_stops_the_run_and_drops_nothing(tmp_path, provider, items):
-    provider.answer = lambda call: "yes" if len(provider.calls) <= 10 else error(503)
-    folder = write_study(tmp_path / "s", provider.url, items, dispatch="max_outage_s = 0.3\nconcurrency = 4")
-    result = run_plain(folder)
-    assert (result["status"], result["units"]["dropped"]) == ("stopped", 0)
-    assert len(provider.calls) < 30
-    provider.answer = lambda call: "yes"
-    assert run_plain(folder)["units"]["scored"] == 2 * items
-
-
-def test_late_answers_do_not_hide_an_outage(tmp_path, provider):
-    async def answer(call):
-        if (order := provider.calls.index(call)) >= 64:
-            return error(503, "moderation is down \x1b[31m \ud83d")
-        await asyncio.sleep(0.1 + order % 32 * 0.03)
-        return "yes"
-
-    provider.answer = answer
-    result = run_plain(write_study(tmp_path / "s", provider.url, 200, dispatch="concurrency = 30\nmax_outage_s = 1"))
-    assert (result["status"], result["units"]["scored"]) == ("stopped", 64)
-    assert result["units"]["dropped"] < 5  # Calls that leave together can cross, and then one seems to vouch.
-    assert len(provider.calls) < 200
-    assert result["reasons"][0].isprintable()
-
-
-def test_with_only_retries_left_an_outage_costs_one_unit_a_probe(tmp_path, provider):
-    async def answer(call):
-        while len(provider.calls) < 20:
-            await asyncio.sleep(0.01)
-        return error(503)
-
-    provider.answer = answer
-    folder = write_study(tmp_path / "s", provider.url, dispatch="concurrency = 20\nmax_outage_s = 0.3")
-    assert [run_plain(folder)["units"]["dropped"] for _ in range(2)] == [1, 3]
-    provider.answer = lambda call: "yes"
-    assert run_plain(folder)["units"]["scored"] == 17
-
-
-def test_an_outage_after_the_last_first_attempt_does_not_burn_the_waiting_retries(tmp_path, provider):
-    def answer(call):
-        if len(seen) == 600:
-            return error(503)
-        seen.add(call.raw)
-        return error(503) if call.nth == 1 and len(seen) % 4 == 2 else "yes"
-
-    provider.answer, seen = answer, set()
-    result = run_plain(write_study(tmp_path / "s", provider.url, 300, dispatch="concurrency = 2\nmax_outage_s = 0.3"))
-    assert result["status"] == "stopped"
-    assert result["units"]["dropped"] < 10
-
-
-def test_failures_that_later_answers_have_overtaken_are_no_outage(tmp_path, provider):
-    async def answer(call):
-        if call.raw not in [one.raw for one in provider.calls[:12]]:
-            return "yes"
-        while provider.open > 12 or len(provider.calls) < 120:
-            await asyncio.sleep(0.01)
-        await asyncio.sleep(0.3)
-        return error(504)
-
-    provider.answer = answer
-    result = run_plain(write_study(tmp_path / "s", provider.url, 60, dispatch="concurrency = 16\nmax_outage_s = 0.3"))
-    assert (result["units"]["scored"], result["units"]["dropped"]) == (108, 12)
-
-
-def test_many_prompts_that_always_die_are_no_outage(tmp_path, provider):
-    def answer(call):
-        first = next(at for at, one in enumerate(provider.calls) if one.raw == call.raw)
-        return error(500) if first % 4 == 1 else "yes"
-
-    provider.answer = answer
-    result = run_plain(write_study(tmp_path / "s", provider.url, 60, dispatch="concurrency = 1\nmax_outage_s = 0.3"))
-    assert (result["units"]["pending"], result["units"]["dropped"] > 20) == (0, True)
 
 
 def test_five_draws_are_five_requests_and_five_rows(tmp_path, provider):
@@ -226,36 +149,6 @@ def test_a_key_is_stored_nowhere_even_when_it_is_echoed(tmp_path, provider, monk
     assert {call.headers["authorization"] for call in provider.calls} == {f"Bearer {key}"}
     assert result["attrition"][0]["excerpt"] == "bad [key]"
     assert not [path for path in folder.rglob("*") if path.is_file() and b"0123456789abcdef" in path.read_bytes()]
-
-
-def scored_by(folder, expression):
-    edit(folder, 'kind = "exact"', 'kind = "python"\nfunction = "mine.py:score"')
-    (folder / "mine.py").write_text(f"import sys, time\ndef score(text, fields):\n    return {expression}\n")
-    return folder
-
-
-def test_a_slow_scorer_makes_no_other_call_miss_its_deadline(tmp_path, provider):
-    async def answer(call):
-        first = call is provider.calls[0]
-        await asyncio.sleep(0.2 if first else 0.4)
-        return "slow" if first else "yes"
-
-    provider.answer = answer
-    folder = write_study(tmp_path / "s", provider.url, 6, dispatch="concurrency = 12\ntimeout_s = 3")
-    result = run_plain(scored_by(folder, "time.sleep(3.5 * (text == 'slow')) or 1"))
-    assert (result["units"]["scored"], len(provider.calls)) == (12, 12)
-
-
-@pytest.mark.parametrize(
-    ("fault", "named"), [("1 / 0", "ZeroDivisionError: division by zero"), ("sys.exit(3)", "SystemExit: 3")]
-)
-def test_a_scorer_that_raises_loses_no_reply(tmp_path, provider, fault, named):
-    result = run_plain(
-        folder := scored_by(write_study(tmp_path / "s", provider.url), f"fields['id'] != 'q3' or {fault}")
-    )
-    assert (result["units"]["harness_error"], len(provider.calls)) == (2, 20)
-    assert f"{named} (mine.py, line 3)" in " ".join(result["flags"])
-    assert all("simulated" in call["reply"] for call in exported(folder, "attempts"))
 
 
 def test_openrouter_s_route_cost_and_key_usage_are_recorded(tmp_path, provider):

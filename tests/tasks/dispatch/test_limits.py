@@ -11,7 +11,7 @@ import sqlalchemy
 
 from equipoise.errors import InputError
 from equipoise.ledger import database
-from equipoise.tasks.dispatch import pace
+from equipoise.tasks.dispatch import http, limiter
 from equipoise.tasks.job import Control
 from tests.provider import Say, error
 from tests.support import edit, events, exported, run_plain, write_study
@@ -207,7 +207,9 @@ def test_one_quick_reply_does_not_have_calls_claimed_ahead(tmp_path, provider, m
         return "yes"
 
     provider.answer, control = answer, Control()
-    monkeypatch.setattr(pace, "TORRENT", 100)  # So that the one reply is quick enough on any machine.
+    monkeypatch.setattr(
+        http, "HELPER_FROM_CALLS_A_SECOND", 100
+    )  # So that the one reply is quick enough on any machine.
     run_plain(write_study(tmp_path / "s", provider.url, 100, dispatch="concurrency = 32"), control=control)
     assert len(provider.calls) <= 33
 
@@ -238,7 +240,7 @@ def test_a_stalled_seat_does_not_hold_up_another(tmp_path, provider):
 
 
 def test_a_small_seat_s_unused_share_goes_to_the_others():
-    assert pace.shares(10, {"a": 1, "b": None, "c": None}) == {"a": 1, "b": 5, "c": 4}
+    assert limiter.shares(10, {"a": 1, "b": None, "c": None}) == {"a": 1, "b": 5, "c": 4}
 
 
 def test_a_full_disk_stops_the_run_and_leaves_a_ledger_that_resumes(tmp_path, provider, monkeypatch):

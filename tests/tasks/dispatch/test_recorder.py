@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from equipoise.files import sha256
-from equipoise.tasks.dispatch import pace
+from equipoise.tasks.dispatch import http
 from equipoise.tasks.job import Control
 from tests.provider import error
 from tests.support import exported, run_plain, write_study
@@ -17,7 +17,9 @@ from tests.support import exported, run_plain, write_study
 
 @pytest.fixture(params=[8, 32], ids=["at their turn", "ahead"])
 def concurrency(request, monkeypatch):
-    monkeypatch.setattr(pace, "TORRENT", 0)  # However slow this machine is, 32 at once are claimed ahead.
+    monkeypatch.setattr(
+        http, "HELPER_FROM_CALLS_A_SECOND", 0
+    )  # However slow this machine is, 32 at once are claimed ahead.
     return request.param
 
 
@@ -61,7 +63,7 @@ def test_a_commit_that_fails_loses_no_reply_and_sends_nothing_twice(tmp_path, pr
     assert result["verification"]["verified"]
 
 
-def test_a_slice_s_retry_does_not_take_a_landing_that_awaits_its_commit_for_lost(tmp_path, provider, monkeypatch):
+def test_a_slice_s_retry_does_not_take_a_reply_that_awaits_its_commit_for_lost(tmp_path, provider, monkeypatch):
     """The first slice, of 64, has a dead call, and its last call is throttled just as the run is stopped."""
 
     async def answer(call):

@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from equipoise.apart import ChildError
 from equipoise.errors import InputError
 from equipoise.materials import Materials
 from equipoise.tasks.render.units import mismatch
-from equipoise.tasks.treatment.isolation import ChildError, isolate
+from equipoise.tasks.treatment.isolation import isolate
 
 CODE = """
 import os, time
@@ -56,7 +57,7 @@ def test_code_that_switches_its_variable_leaves_no_proof(materials):
 def test_a_fault_costs_one_call_and_the_next_is_answered(materials, monkeypatch, what, said):
     child = isolate(materials, "mine.py:work", {"on": {"MODE": "strict"}})["on"]
     with monkeypatch.context() as patch, pytest.raises(ChildError, match=said):
-        patch.setattr(child, "_timeout_s", 0.2 if what == "hang" else 60)
+        patch.setattr(child._child, "timeout_s", 0.2 if what == "hang" else 60)
         child(what)
     assert child("next").value == ["next", "strict"]
 

@@ -56,12 +56,12 @@ BUGS = {
         "contrasts[0].bounds",
     ),
     "a score that is lost on the way": (
-        "dispatch.landing:read_reply",
+        "score.reader:read_reply",
         lambda real: lambda *given: real(*given)._replace(score=0.0),
         "its score is 0, and its reply gives 1",
     ),
     "a reply thrown away": (
-        "dispatch.sender:parse",
+        "dispatch.attempt:parse",
         lambda real: (
             lambda *given: (
                 real(*given)._replace(cause="bad_body", reply=None) if b"YES" in given[1].body else real(*given)

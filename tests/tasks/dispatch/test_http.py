@@ -1,4 +1,4 @@
-"""A torrent of calls, made by the helper process."""
+"""The HTTP channel at speed, with its helper process."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from equipoise.tasks.dispatch import courier, pace
+from equipoise.tasks.dispatch import http
 from equipoise.tasks.wire.client import Client
 from tests.provider import error
 from tests.support import exported, run_plain, write_study
@@ -29,7 +29,7 @@ def helper(monkeypatch):
         seen.process = popen(*arguments, **options)
         return seen.process
 
-    async def hear(reader, hear=courier._hear):
+    async def hear(reader, hear=http.receive):
         message, seen.heard = await hear(reader), True
         return message
 
@@ -44,14 +44,14 @@ def helper(monkeypatch):
         await asyncio.sleep(0.02)
 
     seen.up = up
-    monkeypatch.setattr(pace, "TORRENT", 0)
-    monkeypatch.setattr(courier, "subprocess", SimpleNamespace(Popen=start))
-    monkeypatch.setattr(courier, "_hear", hear)
+    monkeypatch.setattr(http, "HELPER_FROM_CALLS_A_SECOND", 0)
+    monkeypatch.setattr(http, "subprocess", SimpleNamespace(Popen=start))
+    monkeypatch.setattr(http, "receive", hear)
     monkeypatch.setattr(Client, "exchange", exchange)
     return seen
 
 
-def torrent(tmp_path, provider, rules="", **parts):
+def busy_study(tmp_path, provider, rules="", **parts):
     return write_study(tmp_path / "s", provider.url, UNITS // 2, dispatch=f"concurrency = 32\n{rules}", **parts)
 
 
@@ -62,7 +62,7 @@ def test_the_helper_takes_over_within_the_limit_on_calls_at_once(tmp_path, provi
         return call.text
 
     provider.answer = answer
-    result = run_plain(folder := torrent(tmp_path, provider))
+    result = run_plain(folder := busy_study(tmp_path, provider))
     assert (result["units"]["scored"], len(provider.calls), provider.most_open) == (UNITS, UNITS, 32)
     assert 32 < helper.made_here <= 96
     assert helper.process.returncode is not None
@@ -82,7 +82,7 @@ def test_each_failure_is_known_through_the_helper_and_the_key_is_struck_out(tmp_
 
     provider.answer = answer
     monkeypatch.setenv("TRIAL_KEY", "sk-very-secret")
-    folder = torrent(tmp_path, provider, "timeout_s = 6\nmax_reply_bytes = 10000", seat='api_key_env = "TRIAL_KEY"')
+    folder = busy_study(tmp_path, provider, "timeout_s = 6\nmax_reply_bytes = 10000", seat='api_key_env = "TRIAL_KEY"')
     result = run_plain(folder)
     assert helper.made_here <= 96
     assert sorted(call["cause"] for call in result["attrition"]) == sorted(DEATHS)
@@ -100,10 +100,10 @@ def test_only_a_kill_ends_the_helper_and_the_run_then_resumes(tmp_path, provider
         return "yes"
 
     provider.answer = answer
-    result = run_plain(folder := torrent(tmp_path, provider))
+    result = run_plain(folder := busy_study(tmp_path, provider))
     assert result["status"] == status
     if status == "stopped":
-        assert result["reasons"] == [courier.GONE]
+        assert result["reasons"] == [http.GONE]
         result = run_plain(folder)
         assert {call["cause"] for call in result["attrition"]} == {"lost"}
     assert (result["units"]["scored"], result["verification"]["verified"]) == (UNITS, True)
@@ -112,12 +112,12 @@ def test_only_a_kill_ends_the_helper_and_the_run_then_resumes(tmp_path, provider
 
 @pytest.mark.parametrize("command", [["no-such-program"], [sys.executable, "-c", ""]])
 def test_a_run_needs_no_helper(tmp_path, provider, helper, monkeypatch, command):
-    monkeypatch.setattr(courier, "HELPER", command)
-    assert run_plain(torrent(tmp_path, provider))["units"]["scored"] == helper.made_here == UNITS
+    monkeypatch.setattr(http, "HELPER", command)
+    assert run_plain(busy_study(tmp_path, provider))["units"]["scored"] == helper.made_here == UNITS
 
 
 def test_the_helper_ends_with_the_process_that_started_it():
     ours, theirs = socket.socketpair()
-    with theirs, subprocess.Popen(courier.HELPER, stdin=theirs, stderr=subprocess.PIPE) as process:
+    with theirs, subprocess.Popen(http.HELPER, stdin=theirs, stderr=subprocess.PIPE) as process:
         ours.close()
         assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 0)

@@ -1,0 +1,80 @@
+"""Whether a seat is down, and whether a retry may leave. It is given the time, and never waits.
+
+A unit has one retry, so a retry must not be spent on finding out whether the seat is up. First attempts and probes find
+that out. A reply tells of the seat as it was when its call left, so a late one proves little.
+"""
+
+import math
+
+FAILURES_TO_BE_DOWN = 5
+FIRST_WAIT_S, LONGEST_WAIT_S = 0.25, 15.0
+
+
+class Health:
+    def __init__(self, now: float) -> None:
+        self.failures = 0
+        """In a row, since the last answer."""
+        self.failing_since = now
+        self.retries_at_once = 1
+        """It starts low and grows with each retry that is answered, so that a second outage meets few."""
+        self.probe_at = now + FIRST_WAIT_S
+        self._wait_s = FIRST_WAIT_S
+        self._up_at = self._first_failure_left_at = -math.inf
+        self._died_at: dict[str, float] = {}
+        self._retry_died_last = False
+        self._on_trial = False
+        """The seat is down but has answered a probe, so one call may try it."""
+
+    @property
+    def down(self) -> bool:
+        return self.failures >= FAILURES_TO_BE_DOWN
+
+    def may_send(self) -> bool:
+        return not self.down or self._on_trial
+
+    def may_retry(self, unit: str, *, first_attempts_wait: bool) -> bool:
+        if self._on_trial:
+            return not first_attempts_wait
+        return not self.failures and self._up_at > self._died_at.get(unit, -math.inf)
+
+    def sent(self) -> None:
+        self._on_trial = False
+
+    def answered(self, now: float, sent_at: float, *, retry: bool) -> None:
+        self.retries_at_once += retry
+        if not (self.down and sent_at < self._first_failure_left_at):
+            self._up_at = max(self._up_at, sent_at)
+            self.failures, self._on_trial, self._retry_died_last = 0, False, False
+            self._wait_s, self.probe_at = FIRST_WAIT_S, now + FIRST_WAIT_S
+
+    def failed(self, now: float, sent_at: float, unit: str, *, retry: bool) -> None:
+        self._died_at[unit] = now
+        if sent_at >= self._up_at:
+            self._count_failure(now, sent_at)
+            self._retry_died_last = retry
+            if self.down and not retry:
+                self.retries_at_once = 1
+
+    def unreachable(self, now: float, sent_at: float) -> None:
+        """A probe failed, or a call could not connect. No prompt can be to blame for that."""
+        if sent_at >= self._up_at:
+            self._count_failure(now, sent_at)
+            self.failures = max(self.failures, FAILURES_TO_BE_DOWN)
+            self.retries_at_once, self._retry_died_last = 1, False
+
+    def probing(self) -> None:
+        self._wait_s = min(2 * self._wait_s, LONGEST_WAIT_S)
+
+    def probe_answered(self, now: float, sent_at: float) -> None:
+        if self.down and not self._retry_died_last:
+            # A failing server may still answer a tiny request, so only a real call ends the outage.
+            self._on_trial, self.probe_at = True, now + self._wait_s
+        else:
+            # A retry that dies between two answers has a prompt that always fails.
+            self.answered(now, sent_at, retry=self._retry_died_last)
+
+    def _count_failure(self, now: float, sent_at: float) -> None:
+        if not self.failures:
+            self.failing_since, self._first_failure_left_at = now, sent_at
+        self.failures += 1
+        self._on_trial, self.probe_at = False, now + self._wait_s

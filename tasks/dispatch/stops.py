@@ -1,0 +1,166 @@
+"""When a seat's trouble stops the run: it lasts too long, no wait would cure it, or it spoils every reply."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from equipoise.ledger import events
+from equipoise.ledger.journal import Owed, ReplyRow
+from equipoise.ledger.run import list_runs
+from equipoise.tasks.dispatch.signals import Halted, Signals
+from equipoise.tasks.job import Job
+from equipoise.tasks.wire.failures import KINDS, Kind
+from equipoise.tasks.wire.replies import ParsedReply
+from equipoise.units import Outcome
+
+HALF_AN_HOUR = 1800
+UNPROVEN_OUTAGE_S, UNPROVEN_THROTTLE_S = 15, 300
+# Fewer bad requests than this may be odd prompts, and the others must get their turn.
+BAD_REQUESTS = 3
+FIRST_REPLIES = 20
+CURES = {
+    "bad_key": "Check its key.",
+    "no_credit": "Add credit, or wait for the quota to renew.",
+    "unknown_model": "Check its model and base_url.",
+    "bad_request": "Check its params.",
+    "cut_off": "Raise max_tokens",
+    "refusal": "Reword the prompt",
+    "unreadable": "Ask for the form of answer that the scorer reads",
+    "harness_error": "Mend the scorer",
+    "too_long": "Shorten the prompts",
+}
+
+
+def excerpt(text: str) -> str:
+    """One printable line, safe for a terminal and a log."""
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in " ".join(text.split())[:300])
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.3g} s"
+
+
+class Patience:
+    """Says that a seat is being waited for, and stops the run when that has gone on too long."""
+
+    def __init__(self, job: Job, seat: str, signals: Signals) -> None:
+        self._job, self._seat, self._signals = job, seat, signals
+        self._has_answered = False
+        self._said_at = -math.inf
+
+    def longest_s(self, kind: Kind) -> float:
+        rules, proven = self._job.study.spec.dispatch, self._has_answered or self._answered_earlier
+        if kind is Kind.THROTTLED:
+            return rules.max_throttle_s or (HALF_AN_HOUR if proven else UNPROVEN_THROTTLE_S)
+        return rules.max_outage_s or (HALF_AN_HOUR if proven else UNPROVEN_OUTAGE_S)
+
+    def answered(self, *, up: bool) -> None:
+        self._has_answered = True
+        if up and self._said_at >= 0:
+            self._said_at = -math.inf
+            self._job.control.on_message(f"The seat {self._seat} answers again.")
+
+    def throttled(self, seconds: float, reply: ParsedReply) -> None:
+        if seconds + (reply.wait_s or 0) > (longest := self.longest_s(Kind.THROTTLED)):
+            self._signals.halt(f"The seat {self._seat} is throttled for longer than max_throttle_s ({longest:g} s).")
+        elif seconds + (reply.wait_s or 0) >= 10:
+            self._say(seconds, reply)
+
+    def failing(self, seconds: float, reply: ParsedReply) -> None:
+        if seconds >= self.longest_s(reply.kind):
+            cause = f"{reply.cause}: {excerpt(reply.message)}"
+            self._signals.halt(f"The seat {self._seat} keeps failing ({cause}). Check that its endpoint is up.")
+        else:
+            self._say(seconds, reply)
+
+    def _say(self, seconds: float, reply: ParsedReply) -> None:
+        if seconds >= self._said_at + 60:
+            self._said_at = seconds
+            left = _duration(self.longest_s(reply.kind) - seconds)
+            self._job.control.on_message(
+                f"The seat {self._seat} is not answering ({reply.cause}: {excerpt(reply.message)}). "
+                f"Waiting for it, for up to {left} more."
+            )
+
+    @cached_property
+    def _answered_earlier(self) -> bool:
+        """In this run, or in an earlier one that had the same model at the same address."""
+
+        def place(seats: Mapping[str, Any]) -> list[Any]:
+            return [seats.get(self._seat, {}).get(key) for key in ("api", "base_url", "model")]
+
+        now = self._job.run
+        return any(
+            cell["seat"] == self._seat and cell["scored"] + cell["failed"] + cell["harness_error"]
+            for run in (now, *reversed(list_runs(now.ledger, now.study)))
+            if place(run.lock["design"]["seats"]) == place(now.lock["design"]["seats"])
+            for cell in run.cells()
+        )
+
+
+class Rejections:
+    """Tells a seat that rejects every request from a few prompts that it will not take."""
+
+    def __init__(self, cells: Sequence[Mapping[str, Any]], signals: Signals) -> None:
+        self.last: Halted | None = None
+        self._signals = signals
+        self._accepted = {(cell["arm"], cell["seat"]) for cell in cells if cell["scored"] or cell["failed"]}
+        self._bad_requests: Counter[tuple[str, str]] = Counter()
+
+    def kind_of(self, owed: Owed, reply: ParsedReply) -> Kind:
+        cell = owed.unit.arm, owed.unit.seat
+        if reply.kind is Kind.ANSWERED:
+            self._accepted.add(cell)
+        elif reply.cause == "bad_request" and cell in self._accepted:
+            return Kind.PROVIDER  # The arm's parameters have been accepted, so the fault is this call's alone.
+        elif reply.kind is Kind.FATAL:
+            self.last = Halted(rejection(owed.unit.seat, reply))
+            # On a resume the same prompts come first, and counting them again would stop the run each time.
+            self._bad_requests[cell] += owed.sendings == owed.attempts + 1
+            if reply.cause != "bad_request" or self._bad_requests[cell] >= BAD_REQUESTS:
+                self._signals.halt(str(self.last))
+        return reply.kind
+
+    def were_odd_prompts(self) -> bool:
+        """Whether each arm that had a bad request has since been answered. Its rejected prompts then go again."""
+        if self._signals.halted or not (self._bad_requests and self._bad_requests.keys() <= self._accepted):
+            return False
+        self._bad_requests.clear()
+        self.last = None
+        return True
+
+
+def rejection(seat: str, reply: ParsedReply) -> str:
+    said = f"{reply.cause}, HTTP {reply.status}: {excerpt(reply.message)}"
+    return f"The seat {seat} was turned away ({said}). {CURES[reply.cause]}"
+
+
+class FirstReplies:
+    """Stops the run, once, if a seat's first replies in a stage all fail in one way."""
+
+    def __init__(self, job: Job, stage: str, cells: Sequence[Mapping[str, Any]], signals: Signals) -> None:
+        self._run, self._stage, self._signals = job.run, stage, signals
+        self._settled = {cell["seat"] for cell in cells if cell["scored"]}
+        self._settled |= {one["seat"] for one in job.run.events(events.FirstRepliesFailed) if one["stage"] == stage}
+        self._ways: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def count(self, seat: str, row: ReplyRow) -> None:
+        # An outage or a rejection has its own way to stop the run.
+        if seat in self._settled or KINDS.get(row.cause, Kind.ANSWERED) not in (Kind.ANSWERED, Kind.UNSERVABLE):
+            return
+        way = "harness_error" if row.ending and row.ending.outcome is Outcome.HARNESS_ERROR else row.cause
+        ways = self._ways[seat]
+        ways[way] += 1
+        if way == "ok" or len(ways) > 1:
+            self._settled.add(seat)
+        elif ways[way] == FIRST_REPLIES:
+            self._settled.add(seat)
+            self._run.note(events.FirstRepliesFailed, stage=self._stage, seat=seat)
+            why = excerpt(row.ending.record["reason"] if row.ending else row.detail["excerpt"])
+            self._signals.halt(
+                f"The first {FIRST_REPLIES} replies of the seat {seat} all failed in one way ({way}: {why}), so the "
+                f"rest were not paid for. {CURES.get(way, 'Mend the study')}, and start a new run with "
+                '--new --reason "...". Or run again, to go on as it is.'
+            )
