@@ -10,8 +10,7 @@ COMPILE := .venv/bin/python -m compileall -q build
 .PHONY: demo test lint bench programs
 
 demo: $(UV)
-	@sh scripts/install-programs.sh llama-server || true
-	$(SYNC) --no-dev $$(command -v llama-server >/dev/null || echo --extra local)
+	$(SYNC) --no-dev --extra local
 	test -f demo/study.toml || .venv/bin/equipoise init prompt demo
 	.venv/bin/equipoise run demo
 

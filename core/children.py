@@ -42,17 +42,20 @@ def child(
     *,
     log: Path,
     ready: Callable[[], bool],
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
     timeout_s: float = 300,
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Keep a command running for the length of the block, which starts once `ready` says so. Gives its keeper."""
+    """Keep a command running for the length of the block, which starts once `ready` says so. Gives its keeper.
+
+    `env` is laid over this process's environment, and None there takes a variable out.
+    """
     with log.open("wb") as output:
         keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, *command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={**os.environ, **(env or {})},
+            env={name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None},
             start_new_session=True,  # Ctrl-C must not reach it while calls are still landing.
         )
     try:

@@ -124,6 +124,8 @@ class Seat(Strict):
     """LoRA adapters: names on vLLM, files in the server's order on llama.cpp, folders on a local seat."""
     context: Count = 4096
     """For `local`: tokens of context for one call."""
+    weights: Literal["q4_0", "q8_0", "f16", "f32"] | None = Field(default=None, exclude_if=lambda kind: kind is None)
+    """For `local`: what a model that is not a GGUF file is converted to. By default `q8_0`."""
     simulated: bool = False
     """The endpoint is a stand-in, so its replies are labelled as simulated."""
     requests_per_minute: Positive | None = None
@@ -145,6 +147,8 @@ class Seat(Strict):
             raise ValueError('"route" needs api = "openrouter"')
         if self.base_url and self.wire.local:
             raise ValueError('a local seat starts its own server, so take "base_url" out')
+        if self.weights and (not self.wire.local or self.model.endswith(".gguf")):
+            raise ValueError('"weights" is for a local model that has to be converted. Take it out')
         return self
 
     @property

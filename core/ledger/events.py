@@ -1,6 +1,6 @@
 """What a run notes as it goes. An event is stored under its class's name, as `GaveUp` is under "gave_up"."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from equipoise.records import Json
 
@@ -39,6 +39,8 @@ class Model(Event):
     model: str
     sha256: list[str]
     server: str
+    weights: NotRequired[str | None]
+    """What a model was converted to, or None for a GGUF file. Runs of the first release do not say."""
 
 
 class Loras(Event):

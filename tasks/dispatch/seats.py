@@ -90,16 +90,17 @@ def _start_local(job: Job, seats: Mapping[str, Seat], servers: ExitStack) -> Non
 
     started: dict[tuple[object, ...], tuple[str, dict[str, Any]]] = {}
     for name, seat in seats.items():
-        if (same := (seat.model, seat.context, seat.concurrency, *seat.loras)) not in started:
-            files = local_files(name, seat, job.study.folder, job.control.on_message)
+        noted = [event for event in job.run.events(events.Model) if event["seat"] == name]
+        earlier = noted[-1] if noted and job.run.has_calls else None
+        if (same := (seat.model, seat.weights, seat.context, seat.concurrency, *seat.loras)) not in started:
+            files = local_files(name, seat, job.study.folder, job.control.on_message, earlier)
             job.control.on_message(f"Starting llama.cpp for {seat.model}")
             address, program = servers.enter_context(
-                llama_server(files, seat.model, seat.context, seat.concurrency or 1)
+                llama_server(files, seat.model, seat.context, seat.concurrency or 1, earlier["server"] if earlier else None)
             )
-            started[same] = address, {"sha256": files.digests(), "server": program}
+            started[same] = address, {"sha256": files.digests(), "server": program, "weights": files.weights}
         job.addresses[name], facts = started[same]
-        earlier = [event for event in job.run.events(events.Model) if event["seat"] == name]
-        if earlier and job.run.has_calls and earlier[-1]["sha256"] != facts["sha256"]:
+        if earlier and earlier["sha256"] != facts["sha256"]:
             raise CheckFailed(
                 f"seats.{name}: its model or LoRA files have changed since this run began. Put them back, or use --new."
             )

@@ -27,6 +27,12 @@ TOOLS_PREAMBLE = (
     "{{ '<|im_end|>\\n' }}{% endfor %}"
     "{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}{% else %}"
 )
+WEIGHTS = {
+    "q4_0": (gguf.LlamaFileType.MOSTLY_Q4_0, gguf.GGMLQuantizationType.Q4_0),
+    "q8_0": (gguf.LlamaFileType.MOSTLY_Q8_0, gguf.GGMLQuantizationType.Q8_0),
+    "f16": (gguf.LlamaFileType.MOSTLY_F16, gguf.GGMLQuantizationType.F16),
+    "f32": (gguf.LlamaFileType.ALL_F32, gguf.GGMLQuantizationType.F32),
+}
 
 
 def _json(path: Path) -> Any:
@@ -71,7 +77,7 @@ def _write(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
-def convert_model(folder: Path, target: Path, *, half: bool) -> None:
+def convert_model(folder: Path, target: Path, *, weights: str) -> None:
     config = _json(folder / "config.json")
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if config.get("model_type") != "llama" or rope.get("rope_type", rope.get("type", "default")) != "default":
@@ -81,7 +87,8 @@ def convert_model(folder: Path, target: Path, *, half: bool) -> None:
     heads = config["num_attention_heads"], config.get("num_key_value_heads") or config["num_attention_heads"]
     head_size = config.get("head_dim") or config["hidden_size"] // heads[0]
     writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16 if half else gguf.LlamaFileType.ALL_F32)
+    file_type, matrix_type = WEIGHTS[weights]
+    writer.add_file_type(file_type)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -96,12 +103,13 @@ def convert_model(folder: Path, target: Path, *, half: bool) -> None:
     _add_tokenizer(writer, folder, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, values in _tensors(folder):
-        ordered = (
-            _rotary_order(name, values, heads).astype(np.float16 if half else np.float32)
-            if values.ndim == 2
-            else values
-        )
-        writer.add_tensor(_gguf_name(names, name, folder), ordered)
+        if values.ndim != 2:
+            writer.add_tensor(_gguf_name(names, name, folder), values)
+            continue
+        # Quantising takes whole blocks of a row.
+        kind = gguf.GGMLQuantizationType.F16 if values.shape[1] % gguf.GGML_QUANT_SIZES[matrix_type][0] else matrix_type
+        stored = gguf.quantize(_rotary_order(name, values, heads), kind)
+        writer.add_tensor(_gguf_name(names, name, folder), stored, raw_dtype=kind)
     _write(writer)
 
 

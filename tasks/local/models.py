@@ -1,7 +1,6 @@
 """Finds a local seat's files: on disk or on Hugging Face, converted once and cached."""
 
 import re
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +11,15 @@ from filelock import FileLock
 from equipoise.errors import InputError, describe
 from equipoise.files import file_sha256, sha256
 from equipoise.home import home
+from equipoise.ledger import events
 from equipoise.spec import Seat
 from equipoise.study import STUDY_FILE
 from equipoise.tasks.local.convert import convert_lora, convert_model
+from equipoise.tasks.local.server import PROGRAM
 
 # Raise this when a converter's output changes, so that cached files are made again.
 CONVERTER = 2
+DEFAULT_WEIGHTS = "q8_0"
 Say = Callable[[str], None]
 
 
@@ -25,23 +27,27 @@ Say = Callable[[str], None]
 class LocalFiles:
     model: Path
     loras: Sequence[Path] = ()
+    weights: str | None = None
+    """What the model was converted to, unless it came as a GGUF file."""
 
     def digests(self) -> list[str]:
         """The model file's hash, then each adapter's."""
         return [file_sha256(path) for path in (self.model, *self.loras)]
 
 
-def local_files(name: str, seat: Seat, folder: Path, say: Say = lambda text: None) -> LocalFiles:
+def local_files(
+    name: str, seat: Seat, folder: Path, say: Say = lambda text: None, earlier: events.Model | None = None
+) -> LocalFiles:
+    """`earlier` is what a run began on. Its model is then converted as it was, whatever the default is now."""
     place = f"{STUDY_FILE}: seats.{name}"
     source = folder / Path(seat.model).expanduser()
     source = source if source.exists() else _download(seat.model, place, say)
-    model = source
+    model, weights = source, None
     if source.is_dir():
-        # conda-forge's llama-server runs 32-bit weights three times as fast as 16-bit ones. The binding is the reverse.
-        half = (
-            not shutil.which("llama-server") or sum(one.stat().st_size for one in source.glob("*.safetensors")) > 2**30
+        weights = _weights_of(earlier, source) if earlier else seat.weights or DEFAULT_WEIGHTS
+        model = _converted(
+            source, partial(convert_model, weights=weights), say, "" if weights == "f16" else f"-{weights}"
         )
-        model = _converted(source, partial(convert_model, half=half), say, "" if half else "-f32")
     loras = []
     for lora in seat.loras:
         path = folder / Path(lora).expanduser()
@@ -49,7 +55,13 @@ def local_files(name: str, seat: Seat, folder: Path, say: Say = lambda text: Non
             raise InputError(f'{place}.loras: there is no "{lora}". Give a PEFT folder or a GGUF file.')
         convert = partial(lambda base, source, target: convert_lora(source, base, target), model)
         loras.append(_converted(path, convert, say) if path.is_dir() else path)
-    return LocalFiles(model, loras)
+    return LocalFiles(model, loras, weights)
+
+
+def _weights_of(earlier: events.Model, source: Path) -> str:
+    """The first release recorded none, and chose them by the server and the model's size."""
+    small = sum(one.stat().st_size for one in source.glob("*.safetensors")) <= 2**30
+    return earlier.get("weights") or ("f32" if small and earlier["server"] == PROGRAM else "f16")
 
 
 def _download(model: str, place: str, say: Say) -> Path:

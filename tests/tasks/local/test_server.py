@@ -15,7 +15,8 @@ from equipoise.children import answers, free_port
 from equipoise.rulebooks import newest
 from equipoise.spec import Seat
 from equipoise.tasks.dispatch.transport import Transport
-from equipoise.tasks.local.models import local_files
+from equipoise.tasks.local import models
+from equipoise.tasks.local.models import LocalFiles, local_files
 from equipoise.tasks.local.server import llama_server
 from equipoise.tasks.wire.client import Client
 from equipoise.tasks.wire.replies import parse
@@ -29,15 +30,16 @@ CITY = {
     "required": ["city"],
     "additionalProperties": False,
 }
+# The hash of the file that the first release made of the model.
+RELEASED_F32 = "6a6a1960551bbab5f4f15b11fe65a3a4067fd998f08627095e01e0d826365b49"
 ASK = Prompt.of("What is the capital of France?")
 
 
 @pytest.fixture(scope="module")
 def send():
-    program("llama-server")
     seat = Seat(api="local", model=LOCAL_MODEL)
     with llama_server(local_files("small", seat, Path()), "small", 512, 1) as (address, name):
-        assert name == "llama-server"
+        assert name == "xllamacpp"
         served = seat.model_copy(update={"base_url": address})
 
         async def ask(prompt, cap):
@@ -51,7 +53,7 @@ def send():
 
 def test_text_comes_with_its_usage_and_the_cap_cuts_it_off(send):
     response = send(ASK, 8)
-    assert response.reply.text == "The capital of France is Paris."
+    assert response.reply.text.startswith("The capital of France is Paris.")
     assert (response.usage.output, response.served["model"]) == (8, "small")
     assert send(ASK, 2).reply.cut_off
 
@@ -70,19 +72,46 @@ def test_a_prompt_over_the_context_can_never_be_served(send):
     assert send(Prompt.of("word " * 2000), 8).cause == "too_long"
 
 
-def test_a_study_runs_on_the_binding_where_there_is_no_llama_server(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_a_study_runs_quantised_on_the_binding_and_the_users_llama_variables_stay_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMA_API_KEY", "for-another-server")
     equipoise.init("prompt", folder := tmp_path / "s")
     (folder / "items.jsonl").write_bytes(shared("data/gsm8k/test_200.jsonl").read_bytes())
     edit(folder, '"items.csv"', '"items.jsonl"\nlimit = 5')
     edit(folder, "I think it is {{ wrong }}.", "Give the number alone.")
     edit(folder, '"contains"', '"number"')
-    edit(folder, "max_tokens = 24", "max_tokens = 6")
+    edit(folder, "max_tokens = 24", "max_tokens = 3")
     result = run_plain(folder)
     assert result["units"]["scored"] + result["units"]["failed"] == 10
     assert all(unit["text"] for unit in exported(folder))
     [model] = events(folder, "model")
-    assert (model["server"], len(model["sha256"][0])) == ("xllamacpp", 64)
+    assert (model["server"], model["weights"], len(model["sha256"][0])) == ("xllamacpp", "q8_0", 64)
+
+
+def test_a_run_that_the_first_release_began_resumes_on_its_own_file_and_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMA_API_KEY", "for-another-server")
+    equipoise.init("prompt", folder := tmp_path / "s")
+    edit(folder, '"items.csv"', '"items.csv"\nlimit = 5')
+    edit(folder, "max_tokens = 24", "max_tokens = 1")
+    with monkeypatch.context() as release:
+        release.setenv("EQUIPOISE_LLAMA_SERVER", program("llama-server"))
+        release.setattr(models, "DEFAULT_WEIGHTS", "f32")
+        release.setattr(models, "LocalFiles", lambda model, loras, weights: LocalFiles(model, loras))
+        release.setattr("equipoise.flows.protocol.finish", lambda *given: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run_plain(folder)
+    assert run_plain(folder)["verification"]["verified"]
+    began, resumed = events(folder, "model")
+    assert (began["weights"], resumed["weights"], resumed["server"]) == (None, "f32", "llama-server")
+    assert began["sha256"] == resumed["sha256"] == [RELEASED_F32]
+
+
+def test_a_server_of_ones_own_that_is_missing_is_named(monkeypatch):
+    monkeypatch.setenv("EQUIPOISE_LLAMA_SERVER", "/nowhere/llama-server")
+    with (
+        pytest.raises(equipoise.InputError, match="EQUIPOISE_LLAMA_SERVER: there is no program"),
+        llama_server(LocalFiles(Path("model.gguf")), "small", 512, 1),
+    ):
+        pass
 
 
 def test_a_missing_model_names_its_place(tmp_path):

@@ -1,6 +1,7 @@
-"""Selecting an adapter, converting a PEFT folder, and both on a real llama-server."""
+"""Selecting an adapter, converting a PEFT folder, and both on real llama.cpp servers."""
 
 import json
+import string
 
 import gguf
 import httpx
@@ -13,7 +14,7 @@ from equipoise.tasks.local.convert import convert_lora
 from equipoise.tasks.local.models import LocalFiles, local_files
 from equipoise.tasks.local.server import llama_server
 from equipoise.tasks.render.lora import select_lora
-from tests.support import LOCAL_MODEL, program
+from tests.support import program
 
 
 def seat(server, loras=("early", "late")):
@@ -44,18 +45,42 @@ def test_an_adapter_that_cannot_be_selected_is_refused(faulty, lora, message):
         select_lora("s", faulty, lora)
 
 
-def write_peft(folder, tensors, **config):
-    folder.mkdir()
+def write_safetensors(path, tensors):
     header, data = {}, b""
     for name, values in tensors.items():
         raw = values.astype("<f4").tobytes()
-        place = [len(data), len(data) + len(raw)]
-        header[f"base_model.model.model.{name}"] = {"dtype": "F32", "shape": values.shape, "data_offsets": place}
+        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": [len(data), len(data) + len(raw)]}
         data += raw
     head = json.dumps(header).encode()
-    (folder / "adapter_model.safetensors").write_bytes(len(head).to_bytes(8, "little") + head + data)
+    path.write_bytes(len(head).to_bytes(8, "little") + head + data)
+
+
+def write_peft(folder, tensors, **config):
+    folder.mkdir()
+    named = {f"base_model.model.model.{name}": values for name, values in tensors.items()}
+    write_safetensors(folder / "adapter_model.safetensors", named)
     (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 4, "lora_alpha": 8} | config))
     return folder
+
+
+def write_model(folder, rng):
+    """A Llama of two layers with random weights, which writes letters. Rows of 48 are too odd to quantise."""
+    folder.mkdir()
+    tokens = [*string.ascii_letters, "ab", "</s>"]
+    layer = {f"self_attn.{module}_proj": (32, 32) for module in "qkvo"}
+    layer |= {"mlp.gate_proj": (48, 32), "mlp.up_proj": (48, 32), "mlp.down_proj": (32, 48)}
+    layer |= {"input_layernorm": (32,), "post_attention_layernorm": (32,)}
+    shapes = {f"model.layers.{at}.{name}": shape for at in range(2) for name, shape in layer.items()}
+    shapes |= {"model.embed_tokens": (len(tokens), 32), "model.norm": (32,), "lm_head": (len(tokens), 32)}
+    weights = {f"{name}.weight": rng.normal(0, 0.5, shape) for name, shape in shapes.items()}
+    write_safetensors(folder / "model.safetensors", weights)
+    config = {"model_type": "llama", "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+    config |= {"num_attention_heads": 1, "max_position_embeddings": 512, "rms_norm_eps": 1e-5}
+    config |= {"vocab_size": len(tokens), "bos_token_id": len(tokens) - 1, "eos_token_id": len(tokens) - 1}
+    pieces = {"type": "BPE", "vocab": {token: at for at, token in enumerate(tokens)}, "merges": ["a b"]}
+    tokenizer = {"model": pieces, "pre_tokenizer": {"type": "ByteLevel"}, "added_tokens": []}
+    for name, content in {"config": config, "tokenizer": tokenizer, "tokenizer_config": {}}.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
 
 
 def write_base(path, architecture="llama"):
@@ -105,31 +130,33 @@ def test_an_adapter_that_would_convert_wrongly_is_refused(tmp_path, tensors, con
         convert_lora(folder, base, tmp_path / "lora.gguf")
 
 
-def test_interleaved_arms_give_the_texts_that_each_gives_alone_on_a_real_server(tmp_path):
-    program("llama-server")
-    for seed, name in enumerate(("early", "late")):
-        rng = np.random.default_rng(seed)
+@pytest.mark.parametrize("server", ["xllamacpp", "llama-server"])
+def test_interleaved_arms_give_the_texts_that_each_gives_alone_on_a_real_server(tmp_path, server):
+    if server == "llama-server":
+        program(server)
+    write_model(tmp_path / "model", rng := np.random.default_rng(0))
+    for name in ("early", "late"):
         tensors = {
-            f"layers.{layer}.self_attn.{module}_proj.lora_{part}.weight": rng.normal(0, 0.2, shape)
-            for layer in range(0, 30, 3)
-            for module, outputs in (("k", 192), ("v", 192))
-            for part, shape in (("A", (4, 576)), ("B", (outputs, 4)))
+            f"layers.{layer}.self_attn.{module}_proj.lora_{part}.weight": rng.normal(0, 0.5, shape)
+            for layer in range(2)
+            for module in "kv"
+            for part, shape in (("A", (4, 32)), ("B", (32, 4)))
         }
         write_peft(tmp_path / name, tensors)
-    local = Seat(api="local", model=LOCAL_MODEL, loras=["early", "late"])
+    local = Seat(api="local", model="model", loras=["early", "late"])
     files = local_files("s", local, tmp_path)
 
     def ask(url, fields):
-        body = {"messages": [{"role": "user", "content": "Describe a river."}], "temperature": 0, "max_tokens": 10}
-        reply = httpx.post(f"{url}/chat/completions", json=body | fields, timeout=300, trust_env=False)
-        return reply.json()["choices"][0]["message"]["content"]
+        body = {"prompt": "DescribeARiver", "temperature": 0, "max_tokens": 8}
+        reply = httpx.post(f"{url}/completions", json=body | fields, timeout=300, trust_env=False)
+        return reply.json()["choices"][0]["text"]
 
     alone = {}
     for arm, loras in ((None, []), ("early", files.loras[:1]), ("late", files.loras[1:])):
-        with llama_server(LocalFiles(files.model, loras), "alone", 512, 1) as (url, _):
+        with llama_server(LocalFiles(files.model, loras), "alone", 512, 1, server) as (url, _):
             alone[arm] = ask(url, {})
     assert len(set(alone.values())) == 3
     order = [None, "early", "late", None, "late", "early", None]
-    with llama_server(files, "together", 512, 1) as (url, served_by):
-        assert served_by == "llama-server"
+    with llama_server(files, "together", 512, 1, server) as (url, served_by):
+        assert served_by == server
         assert [ask(url, select_lora("s", local, arm)) for arm in order] == [alone[arm] for arm in order]
