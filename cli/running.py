@@ -32,7 +32,8 @@ def summarised(summary: Mapping[str, Any], folder: str) -> Shown:
 def init(template: str, folder: str) -> Shown:
     """Lay out a ready study.
 
-    TEMPLATE is prompt, judged, text-arms, chess, rerolls, lora-gate or pipeline.
+    TEMPLATE is prompt, judged, text-arms, chess, rerolls, lora-gate or pipeline. rerolls-local and pipeline-local
+    are small forms that need no key.
     """
     made = running.init(template, folder)
     return made, said(f"Laid out {template} in {folder}. Edit its study.toml, then: equipoise preflight {folder}")
@@ -59,7 +60,7 @@ def preflight(folder: str, flow: bool) -> Shown:
     help="About how many blocks on each seat.",
 )
 @click.option("--local", is_flag=True, help="Put a small local model in each seat, at no cost.")
-@click.option("--model", help="The local model to use, in place of SmolLM2-135M-Instruct.")
+@click.option("--model", help="The local model for every seat, local ones too. By default SmolLM2-135M-Instruct.")
 def pilot(folder: str, blocks: int, local: bool, model: str | None) -> Shown:
     """Try a few blocks, apart from the registered runs."""
     from equipoise.cli.terminal import watching

@@ -123,26 +123,27 @@ def freeze_checks(study: Study) -> list[Check]:
     return []
 
 
-def pilot_study(study: Study, blocks: int, local: str | None) -> Study:
-    """The study, cut down to about so many blocks a seat, and with `local`, moved to that local model."""
+def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
+    """The study, cut down to about so many blocks a seat, and with `local`, moved to a local model."""
     if blocks < 1:
         raise InputError("A pilot needs at least one block.")
     sample = min(len(study.items), blocks)
     changes: dict[str, Any] = {"draws": min(study.spec.draws, math.ceil(blocks / sample))}
     changes["dispatch"] = study.spec.dispatch.model_copy(update={"work_pool": None, "workers": 1})
     if local:
-        changes["seats"] = {
-            name: seat if seat.wire.local else _as_local(seat, local) for name, seat in study.spec.seats.items()
-        }
+        changes["seats"] = {name: _as_local(seat, local) for name, seat in study.spec.seats.items()}
     return replace(study, spec=study.spec.model_copy(update=changes), sample=sample)
 
 
-def _as_local(seat: Seat, model: str) -> Seat:
+def _as_local(seat: Seat, model: bool | str) -> Seat:
+    """A seat that is local already keeps its own model, unless another is named."""
+    if seat.wire.local:
+        return seat.model_copy(update={"model": model}) if isinstance(model, str) else seat
     params = {name: value for name, value in seat.params.items() if name in ("temperature", "top_p", "seed", "stop")}
     caps = [cap for name in CAP_NAMES if isinstance(cap := seat.params.get(name), int)]
     return Seat(
         api="local",
-        model=model,
+        model=model if isinstance(model, str) else LOCAL_MODEL,
         context=8192,
         loras=seat.loras,
         params=params | {"max_tokens": min([*caps, PILOT_CAP])},

@@ -17,7 +17,17 @@ if TYPE_CHECKING:
     from equipoise.study import Study
     from equipoise.tasks.job import Control
 
-TEMPLATES = ("prompt", "judged", "text-arms", "chess", "rerolls", "lora-gate", "pipeline")
+TEMPLATES = (
+    "prompt",
+    "judged",
+    "text-arms",
+    "chess",
+    "rerolls",
+    "lora-gate",
+    "pipeline",
+    "rerolls-local",
+    "pipeline-local",
+)
 
 
 def init(template: str, folder: str | Path) -> Json:
@@ -119,7 +129,7 @@ def pilot(folder: str | Path, *, blocks: int = 8, local: bool | str = False, con
     from equipoise.study import load_study
 
     model = LOCAL_MODEL if local is True else local or None
-    study = pilot_study(load_study(folder), blocks, model)
+    study = pilot_study(load_study(folder), blocks, local)
     return _until_stopped("pilot", study, partial(run_apart, study, kind="pilot"), control, blocks=blocks, local=model)
 
 

@@ -96,7 +96,9 @@ def _start_local(job: Job, seats: Mapping[str, Seat], servers: ExitStack) -> Non
             files = local_files(name, seat, job.study.folder, job.control.on_message, earlier)
             job.control.on_message(f"Starting llama.cpp for {seat.model}")
             address, program = servers.enter_context(
-                llama_server(files, seat.model, seat.context, seat.concurrency or 1, earlier["server"] if earlier else None)
+                llama_server(
+                    files, seat.model, seat.context, seat.concurrency or 1, earlier["server"] if earlier else None
+                )
             )
             started[same] = address, {"sha256": files.digests(), "server": program, "weights": files.weights}
         job.addresses[name], facts = started[same]

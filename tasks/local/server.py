@@ -25,7 +25,7 @@ OWN_PROGRAM = "EQUIPOISE_LLAMA_SERVER"
 def _program(earlier: str | None) -> str | None:
     """The path of the `llama-server` to start, or None for the binding, which is the faster of the common builds."""
     if own := os.environ.get(OWN_PROGRAM):
-        if found := shutil.which(os.path.expanduser(own)):
+        if found := shutil.which(Path(own).expanduser()):
             return found
         raise InputError(f'{OWN_PROGRAM}: there is no program "{own}". Give the path of {PROGRAM}, or unset it.')
     found, bound = shutil.which(PROGRAM), find_spec(BINDING)

@@ -12,6 +12,7 @@ import pytest
 
 import equipoise
 from equipoise.children import answers, free_port
+from equipoise.flows.runs import pilot_study
 from equipoise.rulebooks import newest
 from equipoise.spec import Seat
 from equipoise.tasks.dispatch.transport import Transport
@@ -134,3 +135,11 @@ with child(command, log=pathlib.Path("log"), ready=lambda: True):
         finally:
             os.kill(parent.pid, signal.SIGKILL)
     until(lambda: not answers(url), 30)
+
+
+@pytest.mark.parametrize(("local", "model"), [(True, "own/model"), ("other/model", "other/model")])
+def test_a_pilot_puts_a_named_model_in_a_seat_that_is_local_already(tmp_path, local, model):
+    equipoise.init("prompt", tmp_path)
+    edit(tmp_path, LOCAL_MODEL, "own/model")
+    [seat] = pilot_study(equipoise.load_study(tmp_path), 2, local).spec.seats.values()
+    assert (seat.model, seat.params["max_tokens"]) == (model, 24)
