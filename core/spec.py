@@ -1,5 +1,6 @@
 """The study file, typed. `equipoise schema` prints these models as a JSON Schema for editors."""
 
+import operator
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validat
 
 import equipoise.judges  # noqa: F401  Defining its kinds offers them.
 from equipoise.errors import suggest
-from equipoise.rulebooks import Rulebook
+from equipoise.rulebooks import Rulebook, newest
 from equipoise.scorers import AnyScorer, Scorer
 from equipoise.validation import Pattern, Strict
 
@@ -26,12 +27,12 @@ def _keyless(url: str) -> str:
     return url
 
 
-def _http(url: str) -> str:
+def http_address(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
         raise ValueError('give a URL such as "http://127.0.0.1:8000/v1"')
     if parts.query or not (url.isprintable() and url.isascii()) or " " in url:
-        raise ValueError("give the address alone, with no query and no spaces")
+        raise ValueError('give the address alone, with no spaces. A query goes in "query"')
     return url.rstrip("/")
 
 
@@ -39,6 +40,24 @@ def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name) or re.search(r"[a-z]\d+[A-Z]|[A-Z]\d+[a-z]", name):
         raise ValueError('give the name of an environment variable, such as "MY_KEY", and never the key')
     return name
+
+
+def _not_secret(name: str) -> str:
+    if re.search(r"(?i)auth|(^|api.?|subscription.|virtual.)key$|token$|secret|password|cookie", name):
+        raise ValueError('a key is never in the file. Send it as a header, from a variable named in "headers_env"')
+    return name
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", name) or name.lower() in ("content-length", "transfer-encoding"):
+        raise ValueError("this is not a header that a study can set. Take it out")
+    return name.lower()
+
+
+def _header_value(value: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("a header's value is one line of ASCII text")
+    return value.strip()
 
 
 @cache
@@ -60,6 +79,9 @@ Positive = Annotated[float, Field(gt=0, le=10**12)]
 Usd = Annotated[float, Field(ge=0, le=1_000_000)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Params = dict[str, JsonValue]
+Variable = Annotated[str, AfterValidator(_variable)]
+Header = Annotated[str, AfterValidator(_header_name)]
+_PUBLIC = AfterValidator(_not_secret)
 
 
 class Items(Strict):
@@ -105,17 +127,28 @@ class Seat(Strict):
     api: Api = "openai-chat"
     model: Annotated[str, Field(min_length=1)]
     """The provider's name for it. For `local`: a GGUF file or a Llama model, on disk or on Hugging Face."""
-    base_url: Annotated[str, AfterValidator(_http)] | None = None
+    base_url: Annotated[str, AfterValidator(http_address)] | None = None
     """By default, the vendor's own."""
-    server: Literal["openai", "gemini", "vllm", "llama.cpp", "ollama"] | None = None
+    base_url_env: Variable | None = Field(default=None, exclude_if=operator.not_)
+    """The environment variable that holds the address."""
+    headers: dict[Annotated[Header, _PUBLIC], Annotated[str, AfterValidator(_header_value)]] = Field(
+        default={}, exclude_if=operator.not_
+    )
+    """Sent with each call, and frozen with the design."""
+    headers_env: dict[Header, Variable] = Field(default={}, exclude_if=operator.not_)
+    """Secret headers, each with the environment variable that holds its value."""
+    query: dict[Annotated[str, _PUBLIC], str] = Field(default={}, exclude_if=operator.not_)
+    """Added to each call's address, such as Azure's api-version."""
+    server: Literal["openai", "gemini", "vllm", "llama.cpp", "ollama", "other"] | None = None
     """What answers at a Chat Completions address, where the address does not tell."""
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    api_key_env: Variable | None = None
     """The environment variable that holds the key."""
     api_key_secret: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")] | None = None
     """The Prefect Secret block that holds the key."""
     params: Params = {}
     """Sent as they are, but for `max_tokens`, `reasoning_tokens` and `reasoning_effort`, which are translated."""
     price: Price | None = None
+    """By default, the list price that genai-prices knows."""
     prompt_tokens: Count | None = None
     """The most prompt tokens that one call needs. Without it, a safe upper bound is used."""
     route: list[str] = []
@@ -145,11 +178,18 @@ class Seat(Strict):
     def _fits_its_api(self) -> Self:
         if self.route and not self.wire.routes:
             raise ValueError('"route" needs api = "openrouter"')
-        if self.base_url and self.wire.local:
-            raise ValueError('a local seat starts its own server, so take "base_url" out')
+        if self.base_url and self.base_url_env:
+            raise ValueError('give "base_url" or "base_url_env", not both')
+        if (self.base_url or self.base_url_env) and self.wire.local:
+            raise ValueError("a local seat starts its own server, so take its address out")
         if self.weights and (not self.wire.local or self.model.endswith(".gguf")):
             raise ValueError('"weights" is for a local model that has to be converted. Take it out')
         return self
+
+    def under(self, rulebook: Rulebook) -> Self:
+        """An address that was unknown when a run was frozen stays so, and its parameters keep their names."""
+        then, now = (re.search(book.openai_address, f"{self.base_url}/") for book in (rulebook, newest()))
+        return self.model_copy(update={"server": self.server or "other"}) if now and not then else self
 
     @property
     def wire(self) -> "WireFormat":
@@ -327,6 +367,6 @@ class Spec(Strict):
     def under(self, rulebook: Rulebook) -> Self:
         """The same file, with the defaults of an earlier rulebook."""
         stated = [contrast.model_dump(exclude_unset=True) for contrast in self.contrasts]
-        return self.model_copy(
-            update={"contrasts": [Contrast(**{**rulebook.contrast_defaults, **one}) for one in stated]}
-        )
+        contrasts = [Contrast(**{**rulebook.contrast_defaults, **one}) for one in stated]
+        seats = {name: seat.under(rulebook) for name, seat in self.seats.items()}
+        return self.model_copy(update={"contrasts": contrasts, "seats": seats})

@@ -37,6 +37,7 @@ SEAT_PACE = {
     "shared_limit",
     "api_key_env",
     "api_key_secret",
+    "headers_env",
 }
 _SCORING = ("score", "measures")
 _NOT_DESIGN: dict[str, Any] = {

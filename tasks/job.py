@@ -8,6 +8,7 @@ from equipoise.ledger.run import Run
 from equipoise.records import Verdict
 from equipoise.study import Study
 from equipoise.tasks.analysis.wording import money
+from equipoise.tasks.preflight.pricing import with_frozen_prices
 from equipoise.tasks.render.units import Rendered
 
 
@@ -42,7 +43,8 @@ class Job:
     """A study and its run."""
 
     def __init__(self, study: Study, run: Run, control: Control, requests: list[Rendered] | None = None) -> None:
-        self.study, self.run, self.control = study.under(run.rulebook), run, control
+        self.study = with_frozen_prices(study.under(run.rulebook), run.lock["preflight"])
+        self.run, self.control = run, control
         self.requests = requests or []
         """The first stage's, if preflight kept them."""
         self.keys: dict[str, str] = {}

@@ -25,6 +25,7 @@ class Call:
     at: float = field(default_factory=time.monotonic)
     answer: object = None
     ended: float | None = None
+    query: dict = field(default_factory=dict)
 
     @property
     def probe(self):
@@ -116,6 +117,7 @@ class Provider:
         self._seen[raw] = self._seen.get(raw, 0) + 1
         text = "\n".join(text for _, _, text in prompt_texts(body))
         call = Call(request.path, {k.lower(): v for k, v in request.headers.items()}, raw, body, text, self._seen[raw])
+        call.query = dict(request.query)
         (self.probes if call.probe else self.calls).append(call)
         self.open += 1
         self.most_open = max(self.most_open, self.open)

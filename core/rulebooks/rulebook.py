@@ -57,6 +57,8 @@ class Rulebook:
     classify: Callable[[Any, int, bool], str]
     """The cause of an error, given its JSON or None, its HTTP status, and whether it named a time to wait."""
     billing: Billing = field(default=Billing(), kw_only=True)
+    openai_address: str = field(default=r"//api\.openai\.com/", kw_only=True)
+    """A pattern for the addresses at which parameters go by OpenAI's names."""
 
     contrast_defaults: Mapping[str, Any]
     """The keys of a contrast whose defaults were not what the study file's are now."""

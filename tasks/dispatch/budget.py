@@ -47,7 +47,7 @@ class Budget:
     def learn(self, owed: Owed, response: ParsedReply, cost: int | None) -> None:
         """A bill or a prompt above what was reserved for raises the seat's later reservations."""
         seat = owed.unit.seat
-        if cost is None:
+        if cost is None or response.unbilled:
             if response.reply is not None:
                 self._unbilled.add(seat)
             return

@@ -94,7 +94,8 @@ class Wire:
         capture.arrived.clear()
         if self._stack is None:
             if seat.api not in self._clients:
-                self._clients[seat.api] = Client(seat, capture)
+                # What is particular to a seat is in the request. Its secrets must not be captured.
+                self._clients[seat.api] = Client(Seat(api=seat.api, model=seat.model), capture)
             _at_once(self._clients[seat.api].deliver(request))
         else:
             capture.api, capture.body = seat.api, json.loads(request.body)

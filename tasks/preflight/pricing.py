@@ -1,14 +1,17 @@
 """The most that a study can cost, seat by seat."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from equipoise.adapter import Check
 from equipoise.errors import InputError
 from equipoise.home import daily_cap
+from equipoise.records import Verdict
+from equipoise.spec import Price
 from equipoise.study import STUDY_FILE, Study
 from equipoise.tasks.analysis.wording import money
+from equipoise.tasks.preflight.list_prices import ListPrice, list_price
 from equipoise.tasks.wire.prices import Tariff
 from equipoise.tasks.wire.requests import output_cap
 
@@ -17,6 +20,7 @@ from equipoise.tasks.wire.requests import output_cap
 class _Line:
     tariff: Tariff
     declared: int | None
+    listed: ListPrice | None
     units: int = 0
     prompt_tokens: int = 0
     worst: int | None = 0
@@ -32,7 +36,9 @@ class Quote:
     def add(self, stage: str, seat: str, prompt_bound: int, params: Mapping[str, Any], units: int = 1) -> None:
         if seat not in self._lines:
             spec = self._study.spec.seats[seat]
-            self._lines[seat] = _Line(Tariff.of(spec), spec.prompt_tokens)
+            if listed := None if spec.price else list_price(spec):
+                spec = spec.model_copy(update={"price": listed.price})
+            self._lines[seat] = _Line(Tariff.of(spec), spec.prompt_tokens, listed)
         line = self._lines[seat]
         tokens = line.declared or prompt_bound
         each = line.tariff.worst(tokens, output_cap(params))
@@ -56,12 +62,16 @@ class Quote:
                 "worst_case_usd": None if line.worst is None else line.worst / 1e12,
                 "worst_case_with_retries_usd": None if line.worst is None else 2 * line.worst / 1e12,
             }
+            | ({"price": line.listed.price.model_dump(), "price_source": line.listed.source} if line.listed else {})
             for seat, line in self._lines.items()
         ]
 
     def checks(self) -> Iterator[Check]:
         ceiling, worst = self._study.spec.dispatch.ceiling_usd, self.worst_case_usd
         require_prices(self._study, [seat for seat, line in self._lines.items() if line.worst is None])
+        for seat, line in self._lines.items():
+            if line.listed:
+                yield from _list_price_checks(seat, line.listed, line.prompt_tokens)
         if worst is not None and ceiling is not None and worst > ceiling:
             text = (
                 f"the worst case, {money(worst)}, is above the ceiling of {money(ceiling)}. "
@@ -70,6 +80,28 @@ class Quote:
             yield Check("ceiling", False, text, warning=True)
         elif ceiling is None and worst != 0:
             yield Check("ceiling", False, "there is none. Set ceiling_usd under [dispatch].", warning=True)
+
+
+def _list_price_checks(seat: str, listed: ListPrice, prompt_tokens: int) -> Iterator[Check]:
+    text = (
+        f"seats.{seat} states none, so it takes ${listed.price.input:g} for a million tokens of input and "
+        f"${listed.price.output:g} for output from {listed.source}. If you pay otherwise, set its price."
+    )
+    yield Check("price", False, text, warning=True)
+    if listed.dearer_from and prompt_tokens > listed.dearer_from:
+        text = f"seats.{seat}: a prompt of over {listed.dearer_from:,} tokens costs more than that. Set its price."
+        yield Check("price", False, text, warning=True)
+
+
+def with_frozen_prices(study: Study, verdict: Verdict) -> Study:
+    """The study, with the list prices that its preflight took."""
+    prices = {one["seat"]: Price(**one["price"]) for one in verdict["seats"] if "price" in one}
+    if not prices:
+        return study
+    seats = {
+        name: seat.model_copy(update={"price": prices.get(name, seat.price)}) for name, seat in study.spec.seats.items()
+    }
+    return replace(study, spec=study.spec.model_copy(update={"seats": seats}))
 
 
 def require_prices(study: Study, unpriced: list[str]) -> None:

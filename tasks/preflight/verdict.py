@@ -15,7 +15,8 @@ from equipoise.tasks.preflight.blocks import BlockAudit
 from equipoise.tasks.preflight.pricing import Quote
 from equipoise.tasks.preflight.rehearsal import rehearse, synthetic_row
 from equipoise.tasks.render.units import Rendered, layered, render_stage, stage_digest, treatment
-from equipoise.tasks.wire.quirks import quirks
+from equipoise.tasks.wire.environment import environment_faults
+from equipoise.tasks.wire.quirks import quirks, schema_checks
 from equipoise.tasks.wire.requests import output_cap
 
 KEPT_BYTES = 64_000_000
@@ -35,6 +36,7 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
     audit, quote, random = BlockAudit(study, first), Quote(study), study.random("rehearsal", first.name)
     filling: dict[object, dict[str, Rendered]] = {}
     shapes: dict[tuple[Any, ...], tuple[Mapping[str, Any], bool, int]] = {}
+    schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
     digests, rows = [], []
     twins, size = _Twins(), 0
     kept: list[Rendered] = []
@@ -56,6 +58,8 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
                 len(prompt.tools),
             )
             shapes.setdefault(shape, (one.params, bool(prompt.require_tool), len(prompt.tools)))
+            if prompt.schema:
+                schemas.setdefault((one.unit.seat, one.unit.arm), prompt.schema)
         filling.setdefault(one.block, {})[one.unit.arm] = one
         if len(filling[one.block]) == len(study.arms):
             audit.add(filling.pop(one.block))
@@ -85,6 +89,8 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
     ]
     for (name, *_), (params, requires_tool, tools) in shapes.items():
         checks += quirks(name, study.spec.seats[name], params, requires_tool=requires_tool, tools=tools)
+    for (name, _), schema in schemas.items():
+        checks += schema_checks(name, study.spec.seats[name], schema)
     checks += [*_key_checks(study), *rehearse(study, rows, pilot=pilot)]
     checks = list(dict.fromkeys([*checks, *more]))
     failed = [check for check in checks if check.passed is False]
@@ -154,3 +160,5 @@ def _key_checks(study: Study) -> Iterator[Check]:
     for name, seat in study.spec.seats.items():
         if seat.api_key_env and not seat.api_key_secret and not os.environ.get(seat.api_key_env, "").strip():
             yield Check("keys", False, f"seats.{name}: {seat.api_key_env} is not set. A run needs it.", warning=True)
+        for fault in environment_faults(seat):
+            yield Check("environment", False, f"seats.{name}: {fault}", warning=True)

@@ -40,7 +40,10 @@ class Walk:
         self.seen = {"attempts": 0, "replies": 0, "outcomes": 0}
         self._tally, self._stored, self._checks = tally, stored, checks
         seats, billing = stored.design["seats"], stored.rulebook.billing
-        self._seats = {name: (seat["api"], bills.rates_of(seat, billing)) for name, seat in seats.items()}
+        listed = {one["seat"]: one for one in stored.lock["preflight"]["seats"] if "price" in one}
+        self._seats = {
+            name: (seat["api"], bills.rates_of(seat | listed.get(name, {}), billing)) for name, seat in seats.items()
+        }
         self._data: dict[str, Any] = {}
         self._keeps_text = (checks and (checks.figures or checks.compute)) or any(
             "against" in stage for stage in stored.stages.values()

@@ -1,18 +1,21 @@
 """Chat Completions, as OpenAI, other servers, OpenRouter and a local seat speak it."""
 
+import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from equipoise.records import Json
-from equipoise.rulebooks import Rulebook
+from equipoise.rulebooks import Rulebook, newest
 from equipoise.spec import Seat
 from equipoise.tasks.wire.format import Server, WireFormat
-from equipoise.tasks.wire.quirks import PENALTIES, gpt_5_refusals
+from equipoise.tasks.wire.quirks import PENALTIES, openai_doubts
 from equipoise.tasks.wire.requests import function_of, messages_of
+from equipoise.tasks.wire.schemas import OPENAI_STRICT, SchemaRules
 from equipoise.tasks.wire.values import finished, tool_call
 from equipoise.units import Prompt, Reply
 
-UNKNOWN = Server(cap=None)
+UNKNOWN = Server("other", cap=None)
 OPENAI = Server(
     "openai", "max_completion_tokens", refused=("top_k", "min_p", "reasoning_tokens"), highest_temperature=2
 )
@@ -26,8 +29,13 @@ GEMINI = Server(
 VLLM = Server("vllm", renamed={"reasoning_tokens": "thinking_token_budget"}, lora_field="model")
 LLAMA_CPP = Server("llama.cpp", dropped=("reasoning_tokens",), lora_field="lora")
 OLLAMA = Server("ollama", dropped=("reasoning_tokens", "top_k", "min_p"))
-_NAMED = {server.name: server for server in (OPENAI, GEMINI, VLLM, LLAMA_CPP, OLLAMA)}
-_ADDRESSES = {"//api.openai.com/": OPENAI, "//generativelanguage.googleapis.com/": GEMINI, ":11434/": OLLAMA}
+_NAMED = {server.name: server for server in (OPENAI, GEMINI, VLLM, LLAMA_CPP, OLLAMA, UNKNOWN)}
+_ADDRESSES = {newest().openai_address: OPENAI, r"//generativelanguage\.googleapis\.com/": GEMINI, ":11434/": OLLAMA}
+
+
+@lru_cache(maxsize=256)
+def _server_at(url: str) -> Server:
+    return next((server for pattern, server in _ADDRESSES.items() if re.search(pattern, f"{url}/")), UNKNOWN)
 
 
 class Chat(WireFormat):
@@ -39,8 +47,8 @@ class Chat(WireFormat):
             return self.known
         if seat.server:
             return _NAMED[seat.server]
-        url = f"{self.base_url(seat)}/"
-        return next((server for mark, server in _ADDRESSES.items() if mark in url), UNKNOWN)
+        # The bytes that are frozen must not depend on the environment.
+        return UNKNOWN if seat.base_url_env else _server_at(self.base_url(seat))
 
     def build(self, seat: Seat, prompt: Prompt) -> Json:
         body: Json = {"messages": messages_of(prompt)}
@@ -74,11 +82,15 @@ class Chat(WireFormat):
             return "null_content"
         return finished(content or refusal or "", calls, finish, refused=bool(refusal))
 
-    def refusals(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
-        if self.server(seat) is OPENAI:
-            yield from gpt_5_refusals(seat, params)
+    def schema_rules(self, seat: Seat) -> tuple[SchemaRules | None, bool]:
+        server = self.server(seat)
+        return None if server in (GEMINI, VLLM, LLAMA_CPP, OLLAMA) else OPENAI_STRICT, server is OPENAI
 
     def warnings(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+        if self.server(seat) is OPENAI:
+            yield from openai_doubts(seat, params)
+        if seat.base_url_env and not seat.server and (found := _server_at(self.base_url(seat))) is not UNKNOWN:
+            yield f'{seat.base_url_env} holds an address that has its own parameters. Set server = "{found.name}".'
         if self.server(seat) is OLLAMA:
             yield "ollama silently cuts a prompt that is longer than its context, 4,096 tokens by default."
         if self.server(seat) is UNKNOWN and "reasoning_tokens" in params:

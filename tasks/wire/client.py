@@ -4,15 +4,16 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import httpx
 
 from equipoise import __version__
 from equipoise.spec import Seat
+from equipoise.tasks.wire.environment import secret_headers
 from equipoise.tasks.wire.replies import RawReply
-from equipoise.tasks.wire.requests import Request
+from equipoise.tasks.wire.requests import Request, with_query
 
 # A shorter key is a placeholder such as "EMPTY", and striking it out would damage real replies.
 SHORTEST_SECRET = 8
@@ -37,6 +38,15 @@ class _Deadline:
             self.timeout.reschedule(self._loop.time() + LAST_READ_S)
 
 
+def _spellings(secrets: Iterable[str]) -> re.Pattern[bytes] | None:
+    def spelled(secret: str) -> str:
+        rest = (f"(?:\\\\?{re.escape(mark)}|(?i:\\\\u00|%)(?i:{ord(mark):02x}))" for mark in secret[1:])
+        return re.escape(secret[0]) + "".join(rest)
+
+    longest_first = sorted({one for one in secrets if len(one) >= SHORTEST_SECRET}, key=len, reverse=True)
+    return re.compile("|".join(map(spelled, longest_first)).encode()) if longest_first else None
+
+
 class Client:
     """One seat's client. It goes straight to the transport, so no cookie or redirect links two calls."""
 
@@ -52,19 +62,17 @@ class Client:
         self._transport = transport
         self._timeout_s = timeout_s
         self._max_bytes = max_bytes
-        self._headers = {"user-agent": f"equipoise/{__version__}"}
+        secret = secret_headers(seat)
+        self._headers = {"user-agent": f"equipoise/{__version__}", **seat.headers}
+        self._headers |= (seat.wire.key_header(key) if key else {}) | secret
         self._heads: dict[object, tuple[httpx.URL, httpx.Headers]] = {}
         # Connecting gets less time than the call, so that it is told apart from a late reply.
         self._extensions = {"timeout": {"connect": min(timeout_s / 2, 10)}}
-        self._secret: re.Pattern[bytes] | None = None
-        if key:
-            self._headers |= seat.wire.key_header(key)
-        if key and len(key) >= SHORTEST_SECRET:
-            spelled = (f"(?:\\\\?{re.escape(mark)}|(?i:\\\\u00|%)(?i:{ord(mark):02x}))" for mark in key[1:])
-            self._secret = re.compile((re.escape(key[0]) + "".join(spelled)).encode())
+        # A provider may quote the token of "Bearer TOKEN" alone.
+        self._secret = _spellings([key or "", *secret.values(), *(one.split()[-1] for one in secret.values())])
 
     def redact(self, content: bytes) -> bytes:
-        """Strike out the key, in JSON and URL escapes too."""
+        """Strike out the key and secret headers, in JSON and URL escapes too."""
         return self._secret.sub(b"[key]", content) if self._secret else content
 
     async def deliver(self, request: Request) -> httpx.Response:
@@ -80,7 +88,7 @@ class Client:
     async def get(self, path: str, *, from_root: bool = False) -> Any:
         """JSON from a path under the seat's address, or None."""
         base = self.seat.wire.base_url(self.seat).removesuffix("/v1" if from_root else "")
-        status, _, body, fault, _ = await self.exchange(Request(base + path, {}, b""))
+        status, _, body, fault, _ = await self.exchange(Request(with_query(base + path, self.seat), {}, b""))
         try:
             return json.loads(body) if status == 200 and fault is None else None
         except (ValueError, RecursionError):

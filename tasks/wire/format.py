@@ -1,5 +1,6 @@
 """What a wire format implements. Defining a subclass is enough to offer it as a seat's `api`."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, ClassVar
 from equipoise.records import Json
 from equipoise.rulebooks import Billing, Rulebook
 from equipoise.spec import Seat
+from equipoise.tasks.wire.schemas import SchemaRules
 from equipoise.tasks.wire.values import Usage, count, table
 from equipoise.units import Prompt, Reply
 
@@ -70,6 +72,9 @@ class WireFormat(ABC):
         return Usage(prompt - read - write, read, write, max(output, (count(usage, "total_tokens") or 0) - prompt))
 
     def base_url(self, seat: Seat) -> str:
+        if seat.base_url_env:
+            # Preflight goes on without the variable, and must never fall back on the vendor's address.
+            return os.environ.get(seat.base_url_env, "").strip().rstrip("/") or "http://unset.invalid"
         return seat.base_url or self.address
 
     def key_header(self, key: str) -> dict[str, str]:
@@ -89,5 +94,13 @@ class WireFormat(ABC):
     def warnings(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
         yield from ()
 
+    def schema_rules(self, seat: Seat) -> tuple[SchemaRules | None, bool]:
+        """The limits on a JSON schema, and whether this endpoint is known to hold a request to them."""
+        return None, False
+
     def can_require_tool(self, seat: Seat, tools: int) -> bool:
         return True
+
+    def tool_warnings(self, seat: Seat) -> Iterator[str]:
+        """Doubts that a required tool will be honoured."""
+        yield from ()

@@ -8,8 +8,9 @@ from equipoise.records import Json
 from equipoise.rulebooks import Billing, Rulebook
 from equipoise.spec import Seat
 from equipoise.tasks.wire.format import Server, WireFormat
-from equipoise.tasks.wire.quirks import PENALTIES, SAMPLING, refuses
+from equipoise.tasks.wire.quirks import PENALTIES, SAMPLING, llama_cpp_doubts, may_refuse
 from equipoise.tasks.wire.requests import function_of, messages_of, output_cap
+from equipoise.tasks.wire.schemas import ANTHROPIC, SchemaRules
 from equipoise.tasks.wire.values import Usage, count, finished, tool_call
 from equipoise.units import Prompt, Reply
 
@@ -70,12 +71,19 @@ class Messages(WireFormat):
         return None if prompt is None or output is None else Usage(prompt, read, write, output)
 
     def refusals(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
-        if re.search(r"opus-4[-.][78]|fable-5", seat.model):
-            yield from refuses(seat, params, [*SAMPLING, "reasoning_tokens"])
         if output_cap(params) is None:
             yield '"max_tokens" must be set to a whole number above 0.'
         if isinstance(budget := params.get("reasoning_tokens"), int) and budget < 1024:
             yield '"reasoning_tokens" must be at least 1024 for Anthropic.'
 
-    def can_require_tool(self, seat: Seat, tools: int) -> bool:
-        return not re.search(r"(opus|sonnet)-5[-.]5|(fable|mythos)-5[-.][12]", seat.model)
+    def warnings(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+        yield from llama_cpp_doubts(seat, "ignores a JSON schema")
+        if re.search(r"opus-4[-.][78]|fable-5", seat.model):
+            yield from may_refuse(seat, params, [*SAMPLING, "reasoning_tokens"])
+
+    def tool_warnings(self, seat: Seat) -> Iterator[str]:
+        if re.search(r"(opus|sonnet)-5[-.]5|(fable|mythos)-5[-.][12]", seat.model):
+            yield f"by its name, {seat.model} may refuse a required tool. Try a pilot, or use a JSON schema."
+
+    def schema_rules(self, seat: Seat) -> tuple[SchemaRules | None, bool]:
+        return ANTHROPIC, self.base_url(seat) == self.address

@@ -3,20 +3,30 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from equipoise.adapter import Check
+from equipoise.files import canonical
 from equipoise.spec import Seat
 from equipoise.tasks.wire.requests import CAP_NAMES, output_cap
+from equipoise.tasks.wire.schemas import schema_faults
 
 SAMPLING = ("temperature", "top_p", "top_k")
 PENALTIES = ("frequency_penalty", "presence_penalty")
 _USUAL = {*SAMPLING, *CAP_NAMES, "reasoning_tokens", "reasoning_effort", *PENALTIES}
 _USUAL |= {"seed", "stop", "min_p", "min_tokens", "logprobs", "top_logprobs", "repetition_penalty", "repeat_penalty"}
+ROOM_TO_REASON = 1024
+_REASONS = re.compile(
+    r"(^|/)(o[1-9]\b|gpt-5(?!.*chat))|gpt-oss|\br1\b|(?<!non-)reason|think|qwq|qwen-?3(?!.*(instruct|coder))|magistral"
+    r"|gemini-(2\.5|3)(?!.*lite)|grok-(3-mini|4)(?!.*non-)|glm-(4\.[5-9]|5)|minimax-m",
+    re.IGNORECASE,
+)
+_NO_REASONING = re.compile(r'effort":"none"|(thinking|think|enabled)":false|"type":"disabled"|budget":0\b')
 
 
 def quirks(name: str, seat: Seat, params: Mapping[str, Any], *, requires_tool: bool, tools: int) -> Iterator[Check]:
-    """A refused parameter is a NO-GO, and a dropped one a warning."""
+    """A parameter that the endpoint refuses is a NO-GO. One that it drops, or a model may refuse, is a warning."""
     wire = seat.wire
     refusals = [*wire.refusals(seat, params), *_refusals(seat, params)]
     if requires_tool and not wire.can_require_tool(seat, tools):
@@ -25,23 +35,52 @@ def quirks(name: str, seat: Seat, params: Mapping[str, Any], *, requires_tool: b
         )
     for text in refusals:
         yield Check("parameters", False, f"seats.{name}: {text}")
-    for text in (*_drops(seat, params), *wire.warnings(seat, params)):
+    doubts = wire.tool_warnings(seat) if requires_tool else ()
+    for text in (*_drops(seat, params), *wire.warnings(seat, params), *doubts, *_tiny_cap(seat, params)):
         yield Check("parameters", False, f"seats.{name}: {text}", warning=True)
 
 
-def refuses(seat: Seat, params: Mapping[str, Any], keys: Iterable[str]) -> Iterator[str]:
+def schema_checks(name: str, seat: Seat, schema: Mapping[str, Any]) -> Iterator[Check]:
+    """A NO-GO where the endpoint is known to refuse the schema, and a warning where it may."""
+    rules, enforced = seat.wire.schema_rules(seat)
+    verb = "refuses" if enforced else "may refuse"
+    for fault in islice(schema_faults(schema, rules), 5):
+        yield Check("JSON schema", False, f"seats.{name} {verb} it: {fault}", warning=not enforced)
+
+
+def may_refuse(seat: Seat, params: Mapping[str, Any], keys: Iterable[str]) -> Iterator[str]:
+    """Lists of models go stale, so what rests on a model's name is only a warning."""
     for key in sorted(params.keys() & keys):
-        yield f'{seat.wire.server(seat).name} is known to refuse "{key}" for {seat.model}. Take it out.'
+        yield f'by its name, {seat.model} may refuse "{key}". Try a pilot, or take it out.'
 
 
-def gpt_5_refusals(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
-    if re.match(r"gpt-5(-|$|\.[124])", seat.model) and params.get("reasoning_effort") != "none":
-        yield from refuses(seat, params, ["top_p", "logprobs", *["temperature"] * (params.get("temperature") != 1)])
+def openai_doubts(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+    if re.match(r"gpt-5|o\d", seat.model) and params.get("reasoning_effort") != "none":
+        yield from may_refuse(seat, params, ["top_p", "logprobs", *["temperature"] * (params.get("temperature") != 1)])
+
+
+def llama_cpp_doubts(seat: Seat, fault: str) -> Iterator[str]:
+    """llama.cpp serves Responses and Messages too, and an address on plain HTTP may be its."""
+    plain = seat.wire.base_url(seat).startswith("http://") and not (seat.server or seat.simulated or seat.base_url_env)
+    if plain or seat.server == "llama.cpp":
+        yield f'in this format, llama.cpp {fault}. If it serves this seat, use api = "openai-chat".'
+
+
+def _tiny_cap(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+    cap, settings = output_cap(params), canonical(dict(params))
+    if cap is None or cap >= ROOM_TO_REASON or "reasoning_tokens" in params or _NO_REASONING.search(settings):
+        return
+    if params.keys() & {"reasoning_effort", "reasoning", "thinking"} or _REASONS.search(seat.model):
+        yield (
+            f"{seat.model} seems to reason before it answers, and its reasoning counts against the cap of {cap:,} "
+            f'tokens. Its replies may be cut off. Raise "max_tokens" to {ROOM_TO_REASON:,} or more, or try a pilot.'
+        )
 
 
 def _refusals(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
     server, cap, budget = seat.wire.server(seat), output_cap(params), params.get("reasoning_tokens")
-    yield from refuses(seat, params, server.refused)
+    for key in sorted(params.keys() & server.refused):
+        yield f'{server.name} is known to refuse "{key}". Take it out.'
     if cap is None and params.keys() & CAP_NAMES:
         yield '"max_tokens" must be set to a whole number above 0.'
     if isinstance(budget, int) and budget >= (cap or 2**31):

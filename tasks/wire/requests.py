@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from equipoise.records import Json
 from equipoise.spec import Seat
@@ -33,7 +34,12 @@ def output_cap(params: Mapping[str, Any]) -> int | None:
 
 def addressed(seat: Seat, body: bytes) -> Request:
     wire = seat.wire
-    return Request(wire.base_url(seat) + wire.path, {"content-type": "application/json", **wire.headers}, body)
+    headers = {"content-type": "application/json", **wire.headers, **seat.headers}
+    return Request(with_query(wire.base_url(seat) + wire.path, seat), headers, body)
+
+
+def with_query(url: str, seat: Seat) -> str:
+    return f"{url}?{urlencode(seat.query)}" if seat.query else url
 
 
 def build_body(seat: Seat, prompt: Prompt, params: Mapping[str, Any]) -> bytes:

@@ -1,14 +1,16 @@
 """OpenAI's Responses API."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from equipoise.records import Json
-from equipoise.rulebooks import Rulebook
+from equipoise.rulebooks import Rulebook, newest
 from equipoise.spec import Seat
 from equipoise.tasks.wire.format import Server, WireFormat
-from equipoise.tasks.wire.quirks import PENALTIES, gpt_5_refusals
+from equipoise.tasks.wire.quirks import PENALTIES, llama_cpp_doubts, openai_doubts
 from equipoise.tasks.wire.requests import function_of, messages_of
+from equipoise.tasks.wire.schemas import OPENAI_STRICT, SchemaRules
 from equipoise.tasks.wire.values import finished, tool_call
 from equipoise.units import Prompt, Reply
 
@@ -46,5 +48,10 @@ class Responses(WireFormat):
         text = "".join([part["text"] for part in parts if part["type"] == "output_text"] or refusals)
         return finished(text, calls, "refusal" if filtered else finish, refused=bool(refusals))
 
-    def refusals(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
-        return gpt_5_refusals(seat, params)
+    def schema_rules(self, seat: Seat) -> tuple[SchemaRules | None, bool]:
+        at_openai = re.search(newest().openai_address, f"{self.base_url(seat)}/") is not None
+        return OPENAI_STRICT, at_openai or seat.server == "openai"
+
+    def warnings(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+        yield from openai_doubts(seat, params)
+        yield from llama_cpp_doubts(seat, "ignores a JSON schema, and calls a cut-off reply complete")

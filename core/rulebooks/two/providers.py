@@ -9,6 +9,10 @@ from equipoise.files import canonical
 from equipoise.rulebooks.one import replies as one
 from equipoise.rulebooks.rulebook import Billing
 
+OPENAI_ADDRESS = (
+    r"//([\w-]+\.)?api\.openai\.com/"
+    r"|//[\w-]+\.(openai\.azure\.(com|us)|(cognitiveservices|services\.ai)\.azure\.com/openai)/"
+)
 _REASONS = {
     "ok": "stop stop_sequence end end_turn eos eos_token complete completed "
     "tool_call tool_calls tool_use function_call",

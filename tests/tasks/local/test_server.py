@@ -41,36 +41,50 @@ def send():
     seat = Seat(api="local", model=LOCAL_MODEL)
     with llama_server(local_files("small", seat, Path()), "small", 512, 1) as (address, name):
         assert name == "xllamacpp"
-        served = seat.model_copy(update={"base_url": address})
 
-        async def ask(prompt, cap):
+        async def ask(prompt, cap, api):
+            served = seat.model_copy(update={"base_url": address, "api": api})
             async with Transport() as transport:
                 body = build_body(served, prompt, {"temperature": 0, "max_tokens": cap})
                 client = Client(served, transport, timeout_s=240)
                 return parse(served.wire, await client.exchange(addressed(served, body)), newest())
 
-        yield lambda prompt, cap: asyncio.run(ask(prompt, cap))
+        yield lambda prompt, cap, api="local": asyncio.run(ask(prompt, cap, api))
 
 
-def test_text_comes_with_its_usage_and_the_cap_cuts_it_off(send):
-    response = send(ASK, 8)
-    assert response.reply.text.startswith("The capital of France is Paris.")
-    assert (response.usage.output, response.served["model"]) == (8, "small")
-    assert send(ASK, 2).reply.cut_off
+each_format = pytest.mark.parametrize("api", ["local", "openai-responses", "anthropic"])
+
+
+@each_format
+def test_text_comes_with_its_usage(send, api):
+    response = send(Prompt.of(ASK.messages[0].content, "Be brief."), 20, api)
+    assert (response.cause, "Paris" in response.reply.text, response.reply.cut_off) == ("ok", True, False)
+    assert (response.usage.prompt, response.served["model"]) == (24, "small")
+
+
+@each_format
+def test_the_cap_cuts_a_reply_off(send, api):
+    response = send(ASK, 2, api)
+    assert (response.reply.text, response.usage.output) == ("The capital", 2)
+    assert response.reply.cut_off == (api != "openai-responses")  # Preflight warns of that.
 
 
 def test_a_schema_is_followed(send):
     assert json.loads(send(Prompt(ASK.messages, schema=CITY), 30).reply.text)["city"] in ("Paris", "Rome")
 
 
-def test_a_required_tool_is_called(send):
+@each_format
+def test_a_required_tool_is_called(send, api):
     asked = Prompt.of("Call name_city with the capital of France.")
-    [call] = send(Prompt(asked.messages, [Tool("name_city", "Name a city.", CITY)], "name_city"), 60).reply.tool_calls
+    [call] = send(
+        Prompt(asked.messages, [Tool("name_city", "Name a city.", CITY)], "name_city"), 60, api
+    ).reply.tool_calls
     assert (call.name, list(call.arguments)) == ("name_city", ["city"])
 
 
-def test_a_prompt_over_the_context_can_never_be_served(send):
-    assert send(Prompt.of("word " * 2000), 8).cause == "too_long"
+@each_format
+def test_a_prompt_over_the_context_can_never_be_served(send, api):
+    assert send(Prompt.of("word " * 2000), 8, api).cause == "too_long"
 
 
 def test_a_study_runs_quantised_on_the_binding_and_the_users_llama_variables_stay_out(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from openai.types.responses.response_create_params import ResponseCreateParamsNo
 from pydantic import TypeAdapter
 
 from equipoise.spec import Seat
-from equipoise.tasks.wire.quirks import quirks
+from equipoise.tasks.wire.quirks import quirks, schema_checks
 from equipoise.tasks.wire.requests import build_body, forced_tool
 from equipoise.units import Message, Prompt, Tool
 
@@ -91,11 +91,15 @@ def test_a_lone_surrogate_survives_in_a_request():
     [
         ({"api": "anthropic"}, {"max_tokens": 9, "seed": 1}, False, False, '"seed"'),
         ({"api": "anthropic"}, {}, False, False, '"max_tokens"'),
-        ({"api": "anthropic", "model": "claude-opus-5-5"}, {"max_tokens": 9}, True, False, "required tool"),
+        ({"api": "anthropic", "model": "claude-opus-5-5"}, {"max_tokens": 9}, True, True, "required tool"),
         ({"server": "gemini"}, {"top_k": 4}, False, False, '"top_k"'),
-        ({"server": "openai", "model": "gpt-5.2"}, {"temperature": 0}, False, False, '"temperature"'),
+        ({"server": "openai", "model": "gpt-5.1"}, {"temperature": 0}, False, True, '"temperature"'),
+        ({"api": "anthropic", "model": "claude-opus-4-7"}, {"max_tokens": 9, "top_p": 1}, False, True, '"top_p"'),
+        ({"model": "openai/gpt-oss-20b"}, {"max_tokens": 16}, False, True, "cap of 16"),
+        ({}, {"max_tokens": 200, "reasoning_effort": "low"}, False, True, "cap of 200"),
         ({"base_url": "http://127.0.0.1:11434/v1"}, {}, True, False, "required tool"),
         ({"api": "openrouter"}, {"seed": 1}, False, True, "silently drop"),
+        ({"api": "openai-responses", "base_url": "http://127.0.0.1:8080/v1"}, {}, False, True, "cut-off reply"),
         ({"api": "local"}, {"reasoning_tokens": 1}, False, True, "silently drops"),
     ],
 )
@@ -103,3 +107,38 @@ def test_known_refusals_and_drops_are_named(seat, params, tool, warning, words):
     found = next(quirks("s", Seat(**{"model": "m", **seat}), params, requires_tool=tool, tools=int(tool)))
     assert (found.passed, found.warning) == (False, warning)
     assert words in found.detail
+
+
+@pytest.mark.parametrize(
+    ("model", "params"),
+    [
+        ("gpt-5.1", {"max_tokens": 16, "reasoning_effort": "none", "temperature": 0}),
+        ("gpt-4o-mini", {"max_tokens": 16}),
+        ("o3", {"max_tokens": 8000}),
+        ("Qwen3-8B", {"max_tokens": 16, "chat_template_kwargs": {"enable_thinking": False}}),
+    ],
+)
+def test_sound_parameters_get_no_warning(model, params):
+    assert list(quirks("s", Seat(model=model), params, requires_tool=False, tools=0)) == []
+
+
+CLOSED = SCHEMA | {"additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("seat", "schema", "warning", "words"),
+    [
+        ({}, SCHEMA, False, "at the top, the object is open"),
+        ({}, CLOSED | {"required": []}, False, '"move" is optional'),
+        ({}, CLOSED | {"properties": {"move": {"type": "array", "items": SCHEMA}}}, False, "at properties.move.items"),
+        ({}, CLOSED | {"properties": {"move": {"type": "strng"}}}, False, "not a valid schema"),
+        ({"api": "openai-responses"}, {"type": "string"}, False, 'must be "object"'),
+        ({"api": "anthropic"}, CLOSED | {"properties": {"n": {"minimum": 0}}}, False, '"minimum" is not supported'),
+        ({"base_url": "http://127.0.0.1:9/v1"}, SCHEMA, True, "may refuse"),
+    ],
+)
+def test_a_schema_that_strict_mode_refuses_is_named(seat, schema, warning, words):
+    seat = Seat(model="m", **seat)
+    [found] = schema_checks("s", seat, schema)
+    assert (found.passed, found.warning, words in found.detail) == (False, warning, True)
+    assert list(schema_checks("s", seat, CLOSED)) == []
