@@ -112,10 +112,9 @@ def _replacement(text: str) -> tuple[str, Any]:
 def erratum(folder: str, figures: tuple[str, ...], statements: tuple[tuple[str, str], ...], **options: Any) -> Shown:
     """Add a dated correction to a finished run."""
     from equipoise.flows.api import review
-    from equipoise.tasks.report.sections import errata_section
 
     entry = review.erratum(folder, figures=dict(map(_replacement, figures)), statements=dict(statements), **options)
-    return entry, [errata_section([entry])]
+    return entry, said(entry["text"])
 
 
 @command("history")

@@ -2,25 +2,114 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
+from equipoise.differences import Path
 from equipoise.errors import InputError, suggest
 from equipoise.study import unknown
+from equipoise.tasks.analysis.wording import money, number, p_text, part_name
 
 ERRATUM_FORMAT = 1
+_WORDS = {
+    "p": "p-value",
+    "p_adjusted": "adjusted p-value",
+    "least_p": "smallest possible p-value",
+    "bounds": "attrition bounds",
+    "detectable": "detectable difference",
+    "significant": "significance",
+    "spend_usd": "spend",
+    "assumed_usd": "assumed spend",
+    "cost_usd": "cost",
+    "retried": "number of retries",
+}
+_TYPED = {"-": "[-−]", "−": "[-−]", "'": "['’]", '"': '["“”]', " ": " +"}
+_POINTER = r"(?: \[see erratum [\d, ]+\])?"
 
 
-def figure_at(results: Any, path: str) -> Any:
+def steps_of(place: str) -> Path:
+    """The keys and indexes in a place such as "contrasts[0].p"."""
+    found = re.findall(r"\[(\d+)\]|([^.\[\]]+)", place) or [("", place)]
+    return tuple(int(index) if index else key for index, key in found)
+
+
+def figure_at(results: Any, place: str) -> Any:
     found = results
-    for index, key in re.findall(r"\[(\d+)\]|([^.\[\]]+)", path) or [("", path)]:
-        if index and isinstance(found, list) and int(index) < len(found):
-            found = found[int(index)]
-        elif isinstance(found, dict) and key in found:
-            found = found[key]
-        else:
-            near = suggest(key, found) if isinstance(found, dict) else 'Write a place such as "contrasts[0].p".'
-            raise InputError(f'results.json has no figure "{path}". {near}')
+    for step in steps_of(place):
+        if not isinstance(found, dict | list) or step not in (found if isinstance(found, dict) else range(len(found))):
+            near = suggest(str(step), found) if isinstance(found, dict) else 'Write a place such as "contrasts[0].p".'
+            raise InputError(f'results.json has no figure "{place}". {near}')
+        found = found[step]  # type: ignore[index]
     return found
+
+
+def figure_name(results: Any, place: str) -> str:
+    """What a reader calls a figure, such as "the estimate of A2−A0"."""
+    words: list[str] = []
+    owners: list[str] = []
+    found, end = results, ""
+    for step in steps_of(place):
+        inner = found[step]
+        if isinstance(step, str):
+            words += [_WORDS.get(step, step.replace("_", " "))] * (step not in ("adapter", "figures"))
+        elif isinstance(inner, dict) and (owner := _owner(inner)):
+            words, owners = [], [owner, *owners]
+        elif len(found) == 2 and words and re.search("interval|bounds", words[-1]):
+            end = f"the {('lower', 'upper')[step]} end of "
+        else:
+            words.append(f"no. {step + 1}")
+        found = inner
+    if words[:1] == ["units"] and len(words) == 2:
+        words = [f"number of {words[1]} units"]
+    own, *above = reversed(words or ["figures"])
+    name = f"{end}the {own}" + (f" ({', '.join(reversed(above))})" if above else "")
+    return " of ".join([name, *owners])
+
+
+def _owner(entry: Mapping[str, Any]) -> str:
+    """What tells an entry of a list from the others."""
+    if "kind" in entry and "label" in entry:
+        return f'the analysis "{part_name(entry)}"'
+    if "field" in entry and "value" in entry:
+        return f'the items whose {entry["field"]} is "{entry["value"]}"'
+    if own := entry.get("name") or entry.get("title"):
+        return str(own)
+    parts = [f"{key} {entry[key]}" for key in ("arm", "seat", "stage", "measure", "rule") if entry.get(key)]
+    return f"the {parts[0]}" + (f" ({', '.join(parts[1:])})" if parts[1:] else "") if parts else ""
+
+
+def figure_texts(place: str, *values: Any) -> list[str]:
+    """A figure's values as the report prints them, with more digits only if they would look alike."""
+    key = next((step for step in reversed(steps_of(place)) if isinstance(step, str)), "")
+
+    def spelled(value: Any, digits: int | None) -> str:
+        if isinstance(value, list):
+            return (" to " if len(value) == 2 else ", ").join(spelled(one, digits) for one in value)
+        if isinstance(value, dict):
+            return ", ".join(f"{name.replace('_', ' ')} {spelled(one, digits)}" for name, one in value.items())
+        if value is None or isinstance(value, bool):
+            return {None: "not computable", True: "yes", False: "no"}[value]
+        if not isinstance(value, float):
+            return f"{value:,}" if isinstance(value, int) else str(value)
+        if digits:
+            return f"{value:.{digits}g}".replace("-", "−", value < 0)
+        return money(value) if key.endswith("_usd") else p_text(value) if key in ("p", "p_adjusted") else number(value)
+
+    attempts = [[spelled(value, digits) for value in values] for digits in (None, *range(4, 18))]
+    return next((texts for texts in attempts if len(set(texts)) == len(texts)), attempts[0])
+
+
+def statement_pattern(statement: str) -> str:
+    """Finds a report's words as someone types them, and across the pointers that stand after figures."""
+    return "".join(_TYPED.get(mark, re.escape(mark)) + _POINTER * mark.isdigit() for mark in statement.strip())
+
+
+def _as_printed(statement: str, said: Sequence[str]) -> str | None:
+    """The statement, less the backslashes that came with it from report.md. None if it is nowhere."""
+    for words in (statement, re.sub(r"\\(\W|_)", r"\1", statement)) if statement.strip() else ():
+        if any(map(re.compile(statement_pattern(words)).search, said)):
+            return words
+    return None
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -48,7 +137,9 @@ def make_erratum(
     statements: Mapping[str, str],
     needs_new_calls: str | None,
     rerun: Sequence[str],
+    printed: Sequence[str] = (),
 ) -> dict[str, Any]:
+    """`printed` holds the report's texts. A statement must be in one of them, or in the results."""
     faults = (
         [] if fault.strip() and effect.strip() else ["An erratum needs the fault, and its effect on the conclusions."]
     )
@@ -59,10 +150,11 @@ def make_erratum(
     for path, value in figures.items():
         if isinstance(figure_at(results, path), int | float) and not isinstance(value, int | float | None):
             faults.append(f"{path} is a number, and its replacement is not. Give a number.")
-    said = list(_texts(results))
-    for statement in statements:
-        if not statement.strip() or not any(statement in text for text in said):
-            faults.append(f'The results do not say "{statement}". Quote the words exactly.')
+    said = [*printed, *_texts(results)]
+    quoted = {statement: _as_printed(statement, said) for statement in statements}
+    for statement in (statement for statement, words in quoted.items() if words is None):
+        near = "".join(f' The nearest are: "{text}"' for text in get_close_matches(statement, printed, n=1))
+        faults.append(f'The report does not say "{statement}". Quote the words exactly.{near}')
     if faults:
         raise InputError(*faults)
     return {
@@ -76,7 +168,7 @@ def make_erratum(
             for path, value in figures.items()
         ],
         "statements": [
-            {"statement": statement, "correction": correction} for statement, correction in statements.items()
+            {"statement": quoted[statement], "correction": correction} for statement, correction in statements.items()
         ],
         "rerun": {"arms": list(rerun), "usd": rerun_price(results, rerun)} if rerun else None,
     }

@@ -10,13 +10,15 @@ from equipoise.files import write_json, write_whole
 from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
-from equipoise.ledger.run import Run, copy_run
+from equipoise.ledger.run import Run, copy_run, list_runs
 from equipoise.records import Json, Results
 from equipoise.study import STUDY_FILE, load_study, study_folder
 from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.analysis.stored import differences, rescored, results_of, stored_results
 from equipoise.tasks.errata import make_erratum
 from equipoise.tasks.freeze import changes
+from equipoise.tasks.report.errata import errata_section, page_texts, struck_sections
+from equipoise.tasks.report.history import write_history
 from equipoise.tasks.report.write import run_dossier, write_report
 
 
@@ -119,13 +121,29 @@ def erratum(
             } | figures
     with stored_run(folder, run) as (found, source):
         number = len(found.events(events.Erratum)) + 1
-        entry = make_erratum(_finished(found), number, fault, effect, figures, statements or {}, needs_new_calls, rerun)
+        reissue(found, source, only_if_missing=True)
+        results, printed = _finished(found), page_texts((found.folder(source) / "report.html").read_text("utf-8"))
+        entry = make_erratum(results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed)
         # The report as it stood is kept, since a finished run's files are never rewritten.
         for issued in found.folder(source).glob("report.*"):
             write_whole(issued.with_name(f"before-erratum-{number}{issued.suffix}"), issued.read_bytes())
         found.note(events.Erratum, **entry)
         reissue(found, source)
-        return {**found.events(events.Erratum)[-1], "report": f"runs/{found.label}/report.html"}
+        if found.kind == "run":
+            _reissue_quotations(found, source)
+        noted = found.events(events.Erratum)[-1]
+        [said] = struck_sections([errata_section([noted], results)], [noted])
+        return {**noted, "text": said.text, "report": f"runs/{found.label}/report.html"}
+
+
+def _reissue_quotations(run: Run, source: Path) -> None:
+    """Write again the other pages that show a run's figures: the history, and the reports of amended runs."""
+    runs = list_runs(run.ledger, run.study)
+    for later in runs:
+        if later.number > run.number and later.lock["amendment"] and later.last(events.Finished):
+            reissue(later, source)
+    if (source / "runs" / "history.html").exists():
+        write_history(runs, source)
 
 
 def export_run(folder: str | Path, target: str | Path, *, run: int | str | None = None) -> Json:
@@ -145,8 +163,6 @@ def export_run(folder: str | Path, target: str | Path, *, run: int | str | None 
 
 def history(folder: str | Path) -> Json:
     """Each finished run's contrasts, attrition and served models, as a table and as runs/history.html."""
-    from equipoise.tasks.report.history import write_history
-
     source = study_folder(folder)
     with stored_runs(source) as runs:
         return write_history([run for run in runs if run.kind == "run"], source)

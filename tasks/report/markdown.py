@@ -48,7 +48,7 @@ def markdown_of(sections: Iterable[Section], shown: Callable[[str], str] = escap
     parts = []
     for section in sections:
         if section.title:
-            parts.append(f"## {escape(section.title)}")
+            parts.append(f"## {shown(section.title)}")
         parts += [shown(line) for line in section.text.split("\n") if line]
         if section.table:
             columns = columns_of(section.table)

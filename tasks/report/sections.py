@@ -20,7 +20,9 @@ from equipoise.tasks.analysis.wording import (
     spend_text,
     units_text,
 )
+from equipoise.tasks.report.errata import difference_line, errata_section, struck_sections
 from equipoise.tasks.report.measures import arms_section, pairwise_section
+from equipoise.tasks.report.pointers import pointed
 
 Json = Mapping[str, Any]
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
@@ -115,12 +117,14 @@ def verification_text(verification: Json) -> str:
 
 def summary_sections(summary: Json, folder: Path | None) -> Iterator[Section]:
     """A run at a glance."""
-    notes = [*summary.get("reasons", ()), *summary.get("flags", ())]
-    notes += filter(None, [errata_section(summary.get("errata", ())).text])
-    notes += [
-        f"Today's code gives {one['now']} for {one['figure']}; the stored figure is {one['stored']}."
-        for one in summary.get("differences", [])[:20]
-    ]
+    errata = summary.get("errata", ())
+    corrections = [*filter(None, [errata_section(errata, summary).text])]
+    corrections += [difference_line(summary, one) for one in summary.get("differences", [])[:20]]
+    return struck_sections(_summary(pointed(summary, errata), corrections, folder), errata)
+
+
+def _summary(summary: Json, corrections: Sequence[str], folder: Path | None) -> Iterator[Section]:
+    notes = [*summary.get("reasons", ()), *summary.get("flags", ()), *corrections]
     label = {"registered": "run"}.get(summary.get("label", "run"), summary.get("label", "run"))
     title = f"{summary['study']}, {label}{' ' + str(summary['run']) if summary.get('run') else ''}: {summary['status']}"
     yield Section(title, headline(summary), contrast_table(summary))
@@ -302,27 +306,6 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
             for run in amendment["seen"]
         ]
         yield Section("Amendment", "\n".join([f"Reason: {amendment['reason']}", *amendment["changes"], *seen]))
-
-
-def errata_section(errata: Sequence[Json]) -> Section:
-    lines = []
-    for one in errata:
-        lines += [
-            f"Erratum {one['number']}, {one['at'][:10]}. {one['fault']}",
-            f"Effect on the conclusions: {one['effect']}",
-        ]
-        for figure in one["figures"]:
-            instead = f"should be {figure['replacement']}" if "replacement" in figure else "has no replacement"
-            lines.append(f"{figure['figure']} was published as {figure['stored']}, and {instead}.")
-        lines += [f"Withdrawn: {said['statement']}" for said in one["statements"]]
-        if one["needs_new_calls"]:
-            lines.append(f"Only new calls could give a figure: {one['needs_new_calls']}")
-        if rerun := one["rerun"]:
-            lines.append(
-                f"A re-run of {', '.join(rerun['arms'])} would cost about {money(rerun['usd'])}, "
-                "by recorded usage. It was not ordered."
-            )
-    return Section("Errata", "\n".join(lines))
 
 
 def critique_sections(found: Json) -> Iterator[Section]:

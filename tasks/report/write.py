@@ -1,7 +1,6 @@
 """Writes the report: one HTML file that opens offline, and its Markdown twin."""
 
 import hashlib
-import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,25 +13,21 @@ from markupsafe import Markup
 
 from equipoise.adapter import Plot, Section
 from equipoise.files import write_json, write_whole
-from equipoise.ledger.run import Run
+from equipoise.ledger.events import Erratum
+from equipoise.ledger.run import Run, list_runs
 from equipoise.tasks.analysis.stored import attrition_log, stored_results
 from equipoise.tasks.render.contracts import readable
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.browser import pick_blocks
+from equipoise.tasks.report.errata import errata_section, markdown_striker, struck_page
 from equipoise.tasks.report.labels import label_notes
-from equipoise.tasks.report.markdown import cell_text, columns_of, escape, markdown_of, printable
+from equipoise.tasks.report.markdown import cell_text, columns_of, markdown_of, printable
 from equipoise.tasks.report.measures import arms_section, breakdown_sections, guesses_section, pairwise_section
+from equipoise.tasks.report.pointers import pointed, with_plot_pointers
 from equipoise.units import Row, Rows
 
 Json = Mapping[str, Any]
 MOST_ROWS = 300
-_COLUMN_OF = {
-    "estimate": "difference",
-    "p_adjusted": "p, Holm",
-    "bounds": "attrition bounds",
-    "treatment_mean": "treatment",
-    "control_mean": "control",
-}
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,16 @@ def run_dossier(run: Run, results: Json, verification: Json | None, rows: Rows |
 
     rows = dict(rows or {stage["name"]: run.rows(stage["name"]) for stage in run.lock["stages"]})
     events = [event for event in run.history() if results["label"] != "exploratory" or event["event"] != "erratum"]
-    return Dossier(results, rows, run.lock, events, verification, attrition_log(run, MOST_ROWS), prompt_of)
+    return Dossier(results, rows, _shown_lock(run), events, verification, attrition_log(run, MOST_ROWS), prompt_of)
+
+
+def _shown_lock(run: Run) -> Json:
+    """An amendment quotes the figures of earlier runs, which may since have been corrected."""
+    if not (amendment := run.lock["amendment"]):
+        return run.lock
+    errata = {one.number: one.events(Erratum) for one in list_runs(run.ledger, run.study)}
+    seen = [pointed(one, errata.get(one["run"], ()), f"see run {one['run']}'s erratum") for one in amendment["seen"]]
+    return {**run.lock, "amendment": {**amendment, "seen": seen}}
 
 
 def write_run_report(run: Run, study_folder: Path, verification: Json) -> Path:
@@ -68,10 +72,12 @@ def write_run_report(run: Run, study_folder: Path, verification: Json) -> Path:
 
 
 def write_report(dossier: Dossier, path: Path) -> Path:
+    corrections = errata_section(dossier.errata, dossier.results)
+    dossier = replace(dossier, results=pointed(dossier.results, dossier.errata))
     results, verification = dossier.results, dossier.verification
     before, after = (
         [_shortened(one) for one in group if one.text or one.table or one.plots]
-        for group in (_findings(dossier), _provenance(dossier))
+        for group in (_findings(dossier, corrections), _provenance(dossier))
     )
     cautions = [
         *results["reasons"],
@@ -82,16 +88,14 @@ def write_report(dossier: Dossier, path: Path) -> Path:
     if verification and not verification["verified"]:
         cautions.insert(0, "Verification failed, so these figures must not be used. The end of this report says why.")
     title, answer = results["question"] or results["study"], parts.headline(results)
-    touched = [one["number"] for one in dossier.errata if one["figures"]]
-    answer += f" [Figures corrected: see erratum {', '.join(map(str, touched))}.]" if touched else ""
     diffs = dossier.lock["preflight"]["diffs"] if dossier.lock else []
 
-    in_markdown = _amender(dossier.errata, escape, lambda old, new: f"~~{old}~~ **{new}**")
+    in_markdown = markdown_striker(dossier.errata)
     opening = [Section("", answer), *([Section("Mind", "\n".join(cautions))] if cautions else [])]
     changed = [Section(f"Requests: {one['control']} → {one['treatment']}", parts.diff_text(one)) for one in diffs]
     write_whole(
         path.with_suffix(".md"),
-        f"# {escape(title)}\n\n" + markdown_of([*opening, *before, *changed, *after], in_markdown),
+        f"# {in_markdown(title)}\n\n" + markdown_of([*opening, *before, *changed, *after], in_markdown),
     )
 
     blocks, total = pick_blocks(dossier.rows, dossier.prompt_of)
@@ -106,41 +110,31 @@ def write_page(title: str, sections: Sequence[Section], path: Path, errata: Sequ
     script, style, page = (
         files(__package__).joinpath(f"report.{kind}").read_text("utf-8") for kind in ("js", "css", "html.jinja")
     )
-    in_html = _amender(
-        errata, lambda text: Markup.escape(printable(text)), lambda old, new: f"<del>{old}</del> <ins>{new}</ins>"
-    )
     jinja = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters |= {"text": lambda text: Markup(in_html(text)), "verbatim": printable, "image": _image}
-    jinja.filters |= {"cell": cell_text, "columns": columns_of}
+    jinja.filters |= {
+        "text": printable,
+        "image": _image,
+        "pointed": with_plot_pointers,
+        "cell": cell_text,
+        "columns": columns_of,
+    }
     script_hash = b64encode(hashlib.sha256(script.encode()).digest()).decode()
     dress = {"script": Markup(script), "style": Markup(style), "script_hash": script_hash}
-    write_whole(path, jinja.from_string(page).render(title=title, before=sections, **dress, **more))
+    write_whole(
+        path, struck_page(jinja.from_string(page).render(title=title, before=sections, **dress, **more), errata)
+    )
 
 
-def _findings(dossier: Dossier) -> Iterator[Section]:
+def _findings(dossier: Dossier, corrections: Section) -> Iterator[Section]:
     results = dossier.results
-    pointers = [(figure["figure"], one["number"]) for one in dossier.errata for figure in one["figures"]]
-    for section in parts.contrast_sections(results):
-        table = [dict(row) for row in section.table]
-        for figure, erratum in pointers:
-            if found := re.match(r"contrasts\[(\d+)\]\.(\w+)", figure):
-                row, column = table[int(found[1])], _COLUMN_OF.get(found[2], found[2])
-                row[column if column in row else "contrast"] += f" [see erratum {erratum}]"
-        yield replace(section, table=table)
-    yield parts.errata_section(dossier.errata)
+    yield from parts.contrast_sections(results)
+    yield corrections
     yield pairwise_section(results)
     yield arms_section(results)
     yield from breakdown_sections(results)
     yield parts.flow_section(results)
-    corrected = "".join(
-        {
-            f"Some of these figures are corrected: see erratum {erratum}.\n": 0
-            for figure, erratum in pointers
-            if figure.startswith("adapter")
-        }
-    )
     for one in results["adapter"]["sections"]:
-        yield Section(one["title"], corrected + one["text"], one["table"], [Plot(**plot) for plot in one["plots"]])
+        yield Section(one["title"], one["text"], one["table"], [Plot(**plot) for plot in one["plots"]])
 
 
 def _provenance(dossier: Dossier) -> Iterator[Section]:
@@ -180,24 +174,6 @@ def _shortened(section: Section) -> Section:
         return section
     note = f"The first {MOST_ROWS} of {len(section.table):,} rows. results.json has them all."
     return replace(section, text=f"{section.text}\n{note}", table=section.table[:MOST_ROWS])
-
-
-def _amender(
-    errata: Sequence[Json], safe: Callable[[str], str], strike: Callable[[str, str], str]
-) -> Callable[[str], str]:
-    """Escapes text, and strikes through each statement that an erratum found false."""
-    corrections = {
-        said["statement"]: f"{said['correction']} [erratum {one['number']}]"
-        for one in errata
-        for said in one["statements"]
-    }
-    if not corrections:
-        return safe
-    false = re.compile("(" + "|".join(map(re.escape, sorted(corrections, key=len, reverse=True))) + ")")
-    return lambda text: "".join(
-        strike(safe(piece), safe(corrections[piece])) if at % 2 else safe(piece)
-        for at, piece in enumerate(false.split(text))
-    )
 
 
 def _image(plot: Plot) -> str:

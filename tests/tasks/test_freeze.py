@@ -130,7 +130,7 @@ def test_an_erratum_leaves_the_results_as_they_were(finished):
     assert (entry["number"], entry["figures"][0]["stored"], entry["rerun"]["usd"]) == (1, 2 / 512, 0.0002)
     page = (finished / "runs/1/report.html").read_text()
     assert "<del>which is worse</del> <ins>which is unclear [erratum 1]</ins>" in page
-    assert "0.0039 exact [see erratum 1]" in page
+    assert "0.0039 [see erratum 1] exact" in page
     assert (finished / "runs/1/results.json").read_bytes() == before["results.json"]
     assert (finished / "runs/1/before-erratum-1.html").read_bytes() == before["report.html"]
     assert equipoise.verify(finished)["verified"]

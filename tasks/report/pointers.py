@@ -1,0 +1,138 @@
+"""Puts an erratum's pointer on the figure itself, so that it shows wherever the figure is printed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from equipoise.adapter import Section
+from equipoise.differences import Path
+from equipoise.tasks.analysis.wording import number
+from equipoise.tasks.errata import steps_of
+
+Json = Mapping[str, Any]
+
+
+class Pointed:
+    """A value that compares and computes as the stored one, and prints with its pointer."""
+
+    plain: Any
+    pointer: str
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.plain:{spec}} {self.pointer}"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+def _keeping_pointer(operation: str) -> Callable[..., Any]:
+    def compute(value: Pointed, *others: Any) -> Any:
+        return _with_pointer(getattr(value.plain, operation)(*others), value.pointer)
+
+    return compute
+
+
+# A total that holds a corrected figure is in doubt too.
+_SUMS = {name: _keeping_pointer(name) for name in ("__add__", "__radd__", "__sub__", "__round__")}
+_KINDS = {kind: type("Pointed", (Pointed, kind), {} if kind is str else _SUMS) for kind in (int, float, str)}
+
+
+def _with_pointer(value: Any, pointer: str) -> Any:
+    if type(value) not in _KINDS:
+        return value
+    marked = _KINDS[type(value)](value)
+    marked.plain, marked.pointer = value, pointer
+    return marked
+
+
+def pointed(results: Json, errata: Sequence[Json], words: str = "see erratum") -> Json:
+    """A copy of the results to print from, in which each corrected figure carries its pointer."""
+    touched: dict[Path, set[int]] = defaultdict(set)
+    for erratum in errata:
+        for figure in erratum["figures"]:
+            for path in _same_figure(results, steps_of(figure["figure"])):
+                touched[path].add(erratum["number"])
+    if not touched:
+        return results
+
+    def pointer(numbers: Iterable[int]) -> str:
+        return f"[{words} {', '.join(map(str, sorted(numbers)))}]"
+
+    def under(*start: str | int, but: str = "") -> set[int]:
+        found = (numbers for path, numbers in touched.items() if path[: len(start)] == start and but not in path)
+        return set().union(*found)
+
+    spelled: dict[str, str] = {}
+
+    def copy(value: Any, path: Path, numbers: set[int]) -> Any:
+        numbers = numbers | touched.get(path, set())
+        if isinstance(value, dict):
+            return {key: copy(inner, (*path, key), numbers) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [copy(inner, (*path, at), numbers) for at, inner in enumerate(value)]
+        if numbers and isinstance(value, float) and not value.is_integer():
+            spelled[number(abs(value))] = pointer(numbers)
+        return _with_pointer(value, pointer(numbers)) if numbers else value
+
+    marked: dict[str, Any] = copy(dict(results), (), set())
+    if "headline" not in marked:
+        return marked
+    # Sentences and an adapter's sections were stored as text, so their figures can only be known by their digits.
+    for key in ("flags", "reasons", "rules"):
+        marked[key] = _in_prose(marked[key], spelled)
+    note = f"Some of these figures are corrected {pointer(under('adapter'))}.\n" if under("adapter") else ""
+    sections = _in_prose(marked["adapter"]["sections"], spelled)
+    marked["adapter"]["sections"] = [one | {"text": note + one["text"]} for one in sections]
+    lines = {line: under() for line in results["headline"].split("\n")}
+    for at, contrast in enumerate(marked["contrasts"]):
+        numbers = under("contrasts", at, but="supporting") | touched.get(("contrasts",), set())
+        lines |= {contrast["sentence"]: numbers} if contrast["sentence"] in lines else {}
+        contrast["sentence"] = results["contrasts"][at]["sentence"] + (f" {pointer(numbers)}" if numbers else "")
+    marked["headline"] = "\n".join(f"{line} {pointer(found)}" if found else line for line, found in lines.items())
+    return marked
+
+
+def _in_prose(value: Any, spelled: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _in_prose(inner, spelled) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_in_prose(inner, spelled) for inner in value]
+    if type(value) is float and number(abs(value)) in spelled:
+        return _with_pointer(value, spelled[number(abs(value))])
+    if type(value) is str:
+        return re.sub(r"\d[\d,]*\.\d+", lambda found: f"{found[0]} {spelled.get(found[0], '')}".rstrip(), value)
+    return value
+
+
+def _same_figure(results: Json, path: Path) -> Iterator[Path]:
+    """The place, and the others at which the results hold the same figure."""
+    yield path
+    if len(path) != 3 or not isinstance(entries := results.get(str(path[0])), list):
+        return
+    if path[0] == "contrasts" and path[2] in ("p", "p_adjusted") and not entries[int(path[1])].get("family"):
+        yield from ((*path[:2], key) for key in ("p", "p_adjusted"))
+    means = dict(_means(results))
+    yield from (other for other, mean in means.items() if mean == means.get(path))
+
+
+def _means(results: Json) -> Iterator[tuple[Path, tuple[Any, ...]]]:
+    """Each mean's place, with its stage, measure, arms and value."""
+    for table in ("arms", "cells"):
+        for at, one in enumerate(results.get(table, ())):
+            yield (table, at, "mean"), (one["stage"], one.get("measure", "score"), [one["arm"]], number(one["mean"]))
+    for at, one in enumerate(results["contrasts"]):
+        for side in {"treatment", "control"} & one.keys():
+            mean = number(one[f"{side}_mean"])
+            yield ("contrasts", at, f"{side}_mean"), (one["stage"], one["measure"], one[side], mean)
+
+
+def with_plot_pointers(section: Section) -> Section:
+    """A plot prints no figure, so its title takes the pointers of those that it draws."""
+    plots = []
+    for plot in section.plots:
+        values: list[object] = [one for series in plot.series.values() for one in series]
+        drawn = {one.pointer for one in values if isinstance(one, Pointed)}
+        plots.append(replace(plot, title=" ".join([plot.title, *sorted(drawn)])))
+    return replace(section, plots=plots)
