@@ -1,8 +1,10 @@
 """Reading text and JSON as people save them, and writing files whole or not at all."""
 
+import errno
 import hashlib
 import json
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -105,8 +107,13 @@ def write_whole(path: Path, content: bytes | str) -> None:
             file.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        raise InputError(f"{path}: {error.strerror}. Use a folder that you can write to.") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_json(path: Path, value: object) -> None:

@@ -114,6 +114,8 @@ class Materials:
     def _download(self, url: str, pinned: str | None) -> bytes:
         import httpx
 
+        from equipoise.network import proxy_for, trusted_certificates
+
         if not pinned:
             raise InputError(f'{url}: a URL must be pinned. Add sha256 = "..." with the hash of the file.')
         cached = home("downloads") / pinned.lower()
@@ -122,7 +124,11 @@ class Materials:
         self.downloads += 1
         content = bytearray()
         try:
-            with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
+            way = httpx.HTTPTransport(verify=trusted_certificates(), proxy=proxy_for(url))
+            with (
+                httpx.Client(transport=way, timeout=60) as web,
+                web.stream("GET", url, follow_redirects=True) as response,
+            ):
                 for chunk in response.raise_for_status().iter_bytes():
                     content += chunk
                     if len(content) > MAX_FILE_BYTES:

@@ -1,11 +1,12 @@
 """Opening a ledger, and what processes that share one need: locks, accounts and a clock."""
 
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -74,6 +75,10 @@ class Ledger:
             if "full" in cause or "disk I/O" in cause or "No space" in cause:
                 raise LedgerFault(
                     f"{self.name}: the disk is full ({cause}). Free some space, then run again."
+                ) from None
+            if "readonly" in cause:
+                raise LedgerFault(
+                    f"{self.name}: the ledger is read-only. Work on a copy that you can write to."
                 ) from None
             raise LedgerFault(f"{self.name}: the ledger cannot be used ({cause}). Check it, then run again.") from None
 
@@ -192,7 +197,17 @@ def _insert(table: sa.Table, mark: str, end: str) -> str:
     return f"INSERT INTO {table.name} ({names}) VALUES ({', '.join([mark] * len(table.columns))}) {end}"
 
 
+def _read_only_sqlite(path: Path) -> sa.Engine:
+    # SQLite would have to make files beside the ledger, unless they are there or it is told that nothing can change.
+    unmerged = path.with_name(f"{path.name}-wal").exists()
+    address = f"{path.absolute().as_uri()}?{'mode=ro' if unmerged else 'immutable=1'}"
+    connect = partial(sqlite3.connect, address, uri=True, check_same_thread=False)
+    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool)
+
+
 def _sqlite(path: Path) -> sa.Engine:
+    if path.exists() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+        return _read_only_sqlite(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -18,6 +18,7 @@ from equipoise.tasks.dispatch.http import HttpChannel
 from equipoise.tasks.dispatch.transport import Transport
 from equipoise.tasks.job import Job
 from equipoise.tasks.wire.client import Client
+from equipoise.tasks.wire.environment import environment_faults, network_faults
 
 
 def used_seats(study: Study) -> list[str]:
@@ -27,9 +28,12 @@ def used_seats(study: Study) -> list[str]:
 
 def read_keys(study: Study, secrets: Mapping[str, str] | None) -> dict[str, str]:
     """Each seat's key. `secrets` holds those from Prefect's blocks; with None, such seats are passed over."""
-    keys, faults = {}, []
+    keys: dict[str, str] = {}
+    faults: list[str] = []
     for name in used_seats(study):
         seat = study.spec.seats[name]
+        faults += [f"{STUDY_FILE}: seats.{name}: {fault}" for fault in environment_faults(seat)]
+        faults += network_faults(seat)
         if seat.api_key_secret and secrets is None:
             continue
         if source := seat.api_key_secret or seat.api_key_env:

@@ -25,6 +25,7 @@ CURES = {
     "no_credit": "Add credit, or wait for the quota to renew.",
     "unknown_model": "Check its model and base_url.",
     "bad_request": "Check its params.",
+    "redirected": "A key is never sent on to another address. If you trust that one, make it the seat's base_url.",
     "cut_off": "Raise max_tokens",
     "refusal": "Reword the prompt",
     "unreadable": "Ask for the form of answer that the scorer reads",

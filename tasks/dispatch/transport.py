@@ -4,29 +4,33 @@ Only a connection that never opened is a `ConnectError`: whether a call may have
 """
 
 from collections.abc import AsyncIterator
-from functools import cache, lru_cache
+from functools import cache
 from ssl import SSLContext
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx
 from yarl import URL
 
+from equipoise.network import proxy_for, trusted_certificates
 from equipoise.tasks.wire.client import body_of
 
 _timeout = cache(aiohttp.ClientTimeout)
 
 
-@cache
-def _trust() -> SSLContext:
-    return httpx.create_ssl_context()
+def _route(address: str) -> tuple[URL, str | None, SSLContext | bool]:
+    url = URL(address, encoded=True)
+    return url, proxy_for(address), trusted_certificates() if url.scheme == "https" else True
 
 
-@lru_cache(maxsize=256)
-def _route(address: str) -> tuple[URL, str | None]:
-    url = httpx.URL(address)
-    direct = url.host in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.host)
-    return URL(address, encoded=True), None if direct else getproxies().get(url.scheme)
+def _not_connected(error: Exception, url: URL, proxy: str | None) -> str:
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        fault = getattr(error.certificate_error, "verify_message", "no reason given")
+        cause = f"its certificate is not trusted: {fault}. To trust another authority, set SSL_CERT_FILE"
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        cause = f"the proxy answered {error.status}"
+    through = f" through the proxy {URL(proxy).host}:{URL(proxy).port}" if proxy else ""
+    return f"cannot connect to {url.host}:{url.port}{through} ({cause})"
 
 
 class _Body(httpx.AsyncByteStream):
@@ -49,9 +53,10 @@ class Transport(httpx.AsyncBaseTransport):
         # Under the 5 s at which common servers close an idle connection: a close that crosses a request kills it.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._route = cache(_route)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        url, proxy = _route(str(request.url))
+        url, proxy, trust = self._route(str(request.url))
         request.headers.encoding = "utf-8"  # Or httpx tries one after another on them all.
         try:
             response = await self._session.request(
@@ -61,16 +66,16 @@ class Transport(httpx.AsyncBaseTransport):
                 data=body_of(request) or None,
                 allow_redirects=False,
                 proxy=proxy,
-                ssl=_trust() if url.scheme == "https" else True,
+                ssl=trust,
                 timeout=_timeout(connect=request.extensions["timeout"]["connect"]),
             )
         except (
             aiohttp.ClientConnectorError,
             aiohttp.ConnectionTimeoutError,
             aiohttp.ClientHttpProxyError,
+            aiohttp.InvalidURL,
         ) as error:
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise httpx.ConnectError(f"cannot connect to {url.host}:{url.port} ({cause})") from None
+            raise httpx.ConnectError(_not_connected(error, url, proxy)) from None
         except (aiohttp.ClientError, OSError) as error:
             # The class alone: aiohttp's messages can quote the request's headers.
             raise httpx.ReadError(type(error).__name__) from None

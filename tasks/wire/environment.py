@@ -1,9 +1,10 @@
-"""What a seat takes from the environment besides its key: its address, and secret headers."""
+"""What a seat takes from the environment besides its key: its address, secret headers and the way there."""
 
 import os
 from collections.abc import Iterator
 
 from equipoise.errors import InputError
+from equipoise.network import proxy_for, trusted_certificates
 from equipoise.spec import Seat, http_address
 
 
@@ -22,6 +23,16 @@ def environment_faults(seat: Seat) -> Iterator[str]:
             http_address(value)
         except ValueError:
             yield f'{variable} is not an address such as "https://example.com/v1", with no query or password. Mend it.'
+
+
+def network_faults(seat: Seat) -> Iterator[str]:
+    address = seat.wire.base_url(seat)
+    try:
+        proxy_for(address)
+        if address.startswith("https:"):
+            trusted_certificates()
+    except InputError as error:
+        yield from error.problems
 
 
 def secret_headers(seat: Seat) -> dict[str, str]:

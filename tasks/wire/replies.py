@@ -68,6 +68,8 @@ def parse(wire: WireFormat, raw: RawReply, rules: Rulebook) -> ParsedReply:
     bill = wire.bill(billed, rules.billing), billed, _served(known)
     if isinstance(said, str):
         message = table(error).get("message") or body[:2000].decode("utf-8", "replace")
+        if "location" in headers and 300 <= (status or 0) < 400:
+            message = f"it redirects to {headers['location'].partition('?')[0]}"  # A query may hold a key.
         unbilled = not billed and rules.billing.unbilled(error, status or 0)
         return ParsedReply(said, status, body, None, *bill, wait, str(message), unbilled, rules.billing)
     text = rules.visible(said.text)

@@ -57,6 +57,8 @@ def finish(field: str, reason: str) -> str:
 def classify(error: Any, status: int, hinted: bool) -> str:
     error = _own_words(error)
     text, status = canonical(error).lower(), _status(error, status)
+    if 300 <= status < 400:
+        return "redirected"
     if cause := _after_generation(text):
         return cause
     if status in (413, 429) and _NO_ALLOWANCE.search(text):

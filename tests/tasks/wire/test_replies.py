@@ -65,7 +65,7 @@ def gemini(quota):
         (402, {"error": {"metadata": {"limit_source": "openrouter_in_flight_budget"}}}, "no_credit"),
         (529, {"error": {"type": "overloaded_error"}}, "throttled"),
         (408, b"", "server_error"),
-        (301, b"", "bad_request"),
+        (301, b"", "redirected"),
     ],
 )
 def test_the_body_is_read_before_the_status(status, body, cause):
