@@ -39,8 +39,9 @@ ASK = Prompt.of("What is the capital of France?")
 @pytest.fixture(scope="module")
 def send():
     seat = Seat(api="local", model=LOCAL_MODEL)
-    with llama_server(local_files("small", seat, Path()), "small", 512, 1) as (address, name):
-        assert name == "xllamacpp"
+    program("llama-server")
+    with llama_server(local_files("small", seat, Path()), "small", 512, 1, "llama-server") as (address, name):
+        assert name == "llama-server"
 
         async def ask(prompt, cap, api):
             served = seat.model_copy(update={"base_url": address, "api": api})
