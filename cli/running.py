@@ -32,8 +32,8 @@ def summarised(summary: Mapping[str, Any], folder: str) -> Shown:
 def init(template: str, folder: str) -> Shown:
     """Lay out a ready study.
 
-    TEMPLATE is prompt, judged, text-arms, chess, rerolls, lora-gate or pipeline. rerolls-local and pipeline-local
-    are small forms that need no key.
+    TEMPLATE is prompt, judged, application, text-arms, chess, rerolls, lora-gate or pipeline. rerolls-local and
+    pipeline-local are small forms that need no key.
     """
     made = running.init(template, folder)
     return made, said(f"Laid out {template} in {folder}. Edit its study.toml, then: equipoise preflight {folder}")

@@ -16,6 +16,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from queue import Empty, LifoQueue, SimpleQueue
+from time import monotonic
 from types import MappingProxyType
 from typing import Any
 
@@ -30,6 +31,10 @@ copyreg.pickle(MappingProxyType, lambda mapping: (dict, (dict(mapping),)))  # ty
 
 class ChildError(Exception):
     """The user's code raised, hung, or ended its process."""
+
+    def __init__(self, what: str, began: float) -> None:
+        super().__init__(what)
+        self.seconds = monotonic() - began
 
 
 class Child:
@@ -73,17 +78,18 @@ class Child:
         self._loaded, self._end = False, weakref.finalize(self, _end, self._process)
 
     def _ask(self, arguments: tuple[Any, ...], timeout_s: float) -> Any:
+        began = monotonic()
         try:
             self._line.send((timeout_s, arguments))
             if not self._line.poll(timeout_s):
                 self.end()
-                raise ChildError(f"{self._name} gave no answer in {timeout_s:g} s")
+                raise ChildError(f"{self._name} gave no answer in {timeout_s:g} s", began)
             value, fault = self._line.recv()
         except (OSError, EOFError):
             self.end()
-            raise ChildError(f"{self._name} ended its process") from None
+            raise ChildError(f"{self._name} ended its process", began) from None
         if fault:
-            raise ChildError(fault if not self._loaded else f"{self._name} raised {fault}")
+            raise ChildError(fault if not self._loaded else f"{self._name} raised {fault}", began)
         return value
 
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 import equipoise.judges  # noqa: F401  Defining its kinds offers them.
+from equipoise.applications import ApplicationKeys
 from equipoise.errors import suggest
 from equipoise.rulebooks import Rulebook, newest
 from equipoise.scorers import AnyScorer, Scorer
@@ -123,7 +124,7 @@ class Price(Strict):
     cache_write: Usd | None = None
 
 
-class Seat(Strict):
+class Seat(ApplicationKeys):
     api: Api = "openai-chat"
     model: Annotated[str, Field(min_length=1)]
     """The provider's name for it. For `local`: a GGUF file or a Llama model, on disk or on Hugging Face."""
@@ -166,6 +167,11 @@ class Seat(Strict):
     concurrency: Count | None = None
     shared_limit: str | None = None
     """A Prefect global concurrency limit. Each slice holds one slot of it."""
+
+    @field_validator("url")
+    @classmethod
+    def _an_address(cls, url: str | None) -> str | None:
+        return url and http_address(url) and url  # A service may tell "/ask/" from "/ask".
 
     @field_validator("params")
     @classmethod

@@ -16,6 +16,7 @@ from typing import Any, Union
 from pydantic import create_model
 
 from equipoise.adapter import Adapter, Stage
+from equipoise.applications import freeze_files
 from equipoise.errors import EquipoiseError, InputError, describe, suggest
 from equipoise.files import canonical, check_nesting, sha256
 from equipoise.materials import Materials
@@ -91,8 +92,9 @@ class Study:
 
     @cached_property
     def seats(self) -> Sequence[str]:
-        """The seats that every arm shares: all but the judge, the critics and the arms' own."""
+        """The seats that every arm shares: all but the judge, the critics, the arms' own and an application's."""
         apart = {arm.seat for arm in self.arms.values()} | {one.seat for one in self.spec.scorers.values()}
+        apart |= {used for seat in self.spec.seats.values() for used in seat.uses}
         shared = [seat for seat in self.spec.seats if seat not in apart]
         critics = self.spec.critic.seats if self.spec.critic else []
         return [seat for seat in shared if seat not in critics] or shared
@@ -299,6 +301,14 @@ def _name_faults(study: Study, raw: Mapping[str, Any]) -> Iterator[str]:
     yield from unknown("critic.seats", "seat", spec.critic.seats if spec.critic else [], seats)
     yield from unknown("rules.void_under", "arm", [floor.arm for floor in spec.rules.void_under], arms)
     for name, seat in spec.seats.items():
+        local = [other for other in spec.seats if spec.seats[other].wire.local]
+        yield from unknown(f"seats.{name}.uses", "local seat", seat.uses, local)
+        if seat.function and spec.dispatch.work_pool:
+            yield f'seats.{name}: workers cannot run a Python application. Take work_pool out, or use api = "http".'
+        try:
+            freeze_files(name, seat, study.materials)
+        except InputError as error:
+            yield from error.problems
         if seat.concurrency and seat.concurrency < spec.dispatch.workers:
             yield (
                 f"seats.{name}.concurrency: it is shared among the workers, "

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from equipoise.files import canonical, sha256
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
+ANSWERED = ("ok", "unreadable", "cut_off", "refusal", "application_failed")
+"""The causes of an attempt whose reply is the model's own: an answer, or a model failure."""
 
 
 def _nothing() -> Mapping[str, Any]:
@@ -106,6 +108,10 @@ class Reply:
     refused: bool = False
     malformed: bool = False
     """The provider rejected what the model wrote, such as a broken tool call."""
+    failure: str | None = None
+    """How an application failed."""
+    fields: Mapping[str, Any] = field(default_factory=_nothing)
+    """What an application gave beside its text."""
 
     @property
     def content(self) -> str:

@@ -137,6 +137,8 @@ def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
 
 def _as_local(seat: Seat, model: bool | str) -> Seat:
     """A seat that is local already keeps its own model, unless another is named."""
+    if seat.wire.application:
+        return seat
     if seat.wire.local:
         return seat.model_copy(update={"model": model}) if isinstance(model, str) else seat
     params = {name: value for name, value in seat.params.items() if name in ("temperature", "top_p", "seed", "stop")}

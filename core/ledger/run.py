@@ -45,7 +45,7 @@ ATTEMPT_UNIT = _looked_up(units, attempts)
 ATTEMPT_REPLY = _looked_up(replies, attempts, "number")
 # An attempt that is still in flight stands at its reservation.
 CHARGED = sa.case((replies.c.cause.is_(None), attempts.c.reserved), else_=replies.c.charged)
-_NO_USAGE = sa.func.coalesce(replies.c.detail, "").not_like('%"usage":%')
+_NO_USAGE = sa.and_(*(sa.func.coalesce(replies.c.detail, "").not_like(f'%"{key}":%') for key in ("usage", "billed")))
 _ASSUMED = sa.case((sa.and_(attempts.c.reserved == CHARGED, _NO_USAGE), attempts.c.reserved))
 CONNECTED = replies.c.cause.is_distinct_from("not_connected")
 _CALLS = attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT)
@@ -267,7 +267,8 @@ def _measured(
     """A call's cost, latency and output tokens. One with no usage stands at its reservation, which is not its cost."""
     detail = json.loads(stored) if stored else NOTHING
     usage = detail.get("usage")
-    return usd(charged) if usage or charged != reserved else None, detail.get("latency_s"), usage and usage[3]
+    known = usage or "billed" in detail or charged != reserved
+    return usd(charged) if known else None, detail.get("latency_s"), usage and usage[3]
 
 
 def _run(ledger: Ledger, row: Any) -> Run:

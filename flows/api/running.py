@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 TEMPLATES = (
     "prompt",
     "judged",
+    "application",
     "text-arms",
     "chess",
     "rerolls",

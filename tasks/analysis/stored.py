@@ -26,7 +26,7 @@ from equipoise.tasks.score.reader import Reader
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import RawReply, parse
 from equipoise.tasks.wire.values import Usage
-from equipoise.units import NOTHING, Outcome, Row, Rows
+from equipoise.units import ANSWERED, NOTHING, Outcome, Row, Rows
 
 _NOT_FIGURES = {"sections", "flags", "sentence", "headline", "detail", "notes", "reasons", "rulebook"}
 LOG_COLUMNS = ("unit", "stage", "item", "arm", "seat", "attempt", "cause", "http_status", "excerpt")
@@ -187,7 +187,7 @@ def _rescored(study: Study, run: Run, readers: Mapping[str, Reader]) -> Rows:
     rows: Mapping[str, dict[str, Row]] = {name: {row.unit: row for row in found} for name, found in stored.items()}
     for call in run.attempts(bodies=True):
         stage, unit = stages.get(call["stage"]), units.get(call["unit"])
-        if stage is None or unit is None or call["cause"] not in ("ok", "unreadable", "cut_off", "refusal"):
+        if stage is None or unit is None or call["cause"] not in ANSWERED:
             continue
         row, raw = rows[stage.name][call["unit"]], RawReply(call["http_status"], {}, call["reply"])
         reply = parse(FORMATS[apis[call["seat"]]], raw, study.rulebook).reply

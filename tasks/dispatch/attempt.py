@@ -50,6 +50,8 @@ def reply_row(claim: Claim, parsed: ParsedReply, kind: Kind, cost: int | None) -
     detail: dict[str, Any] = dict(parsed.served)
     if parsed.usage:
         detail["usage"] = parsed.usage
+    elif cost is not None and parsed.billed:
+        detail["billed"] = True  # It gave a cost, and no tokens.
     if parsed.latency_s is not None:
         detail["latency_s"] = parsed.latency_s
     counts = kind in (Kind.ANSWERED, Kind.PROVIDER, Kind.UNSERVABLE)
@@ -95,7 +97,8 @@ def _route(row: ReplyRow) -> dict[str, str]:
 async def probe(sender: "Sender", name: str) -> ParsedReply | None:
     """Ask a seat for a few tokens, to learn whether it is up. It is claimed, stored and paid for like any call."""
     study, budget, signals = sender.job.study, sender.budget, sender.signals
-    seat = study.spec.seats[name]
+    if (seat := study.spec.seats[name]).wire.application:
+        return ParsedReply("ok")  # It has no cheap request, and a call that cannot connect costs it nothing.
     body = build_body(seat, Prompt.of("Say OK."), {"max_tokens": PROBE_TOKENS})
     reserved = budget.tariffs[name].worst(prompt_bound(body, tools=False), PROBE_TOKENS)
     claim = Claim(f"{PROBE}{secrets.token_hex(8)} {name}", 1, 1, sha256(body), reserved)

@@ -13,6 +13,7 @@ from equipoise.ledger import events
 from equipoise.ledger.database import LedgerFault
 from equipoise.spec import Seat
 from equipoise.study import STUDY_FILE, Study
+from equipoise.tasks.dispatch.application import PythonChannel, ServiceChannel
 from equipoise.tasks.dispatch.channel import Channel
 from equipoise.tasks.dispatch.http import HttpChannel
 from equipoise.tasks.dispatch.transport import Transport
@@ -23,6 +24,7 @@ from equipoise.tasks.wire.environment import environment_faults, network_faults
 
 def used_seats(study: Study) -> list[str]:
     used = {seat for stage in study.stages for seat in (*stage.seats, *(need.seat for need in stage.needs))}
+    used |= {local for seat in used for local in study.spec.seats[seat].uses}
     return [seat for seat in study.spec.seats if seat in used]
 
 
@@ -57,8 +59,10 @@ def open_channels(job: Job, stack: AsyncExitStack) -> dict[str, Channel]:
     """Each seat's channel. The stack closes them."""
     spec = job.study.spec
     http = HttpChannel({name: client_maker(job, name) for name in spec.seats}, spec.dispatch.concurrency)
-    stack.push_async_callback(http.aclose)
-    return dict.fromkeys(spec.seats, http)
+    applications = {"python": PythonChannel(job), "http": ServiceChannel(job, http)}
+    for channel in (http, *applications.values()):
+        stack.push_async_callback(channel.aclose)
+    return {name: applications.get(seat.api, http) for name, seat in spec.seats.items()}
 
 
 @asynccontextmanager

@@ -74,7 +74,7 @@ class Sender:
         """Share the calls at once among the seats that still have work."""
         spec, limits = self.job.study.spec, {}
         for name in sorted(seats):
-            limit = spec.seats[name].concurrency or (1 if spec.seats[name].wire.local else None)
+            limit = spec.seats[name].concurrency or spec.seats[name].wire.concurrency
             limits[name] = limit and max(limit // (self._rules.workers if self._rules.work_pool else 1), 1)
         for name, places in shares(self._rules.concurrency, limits).items():
             self.queues[name].places = places

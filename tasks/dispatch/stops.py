@@ -29,6 +29,7 @@ CURES = {
     "cut_off": "Raise max_tokens",
     "refusal": "Reword the prompt",
     "unreadable": "Ask for the form of answer that the scorer reads",
+    "application_failed": "Mend the application",
     "harness_error": "Mend the scorer",
     "too_long": "Shorten the prompts",
 }

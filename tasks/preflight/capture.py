@@ -95,7 +95,7 @@ class Wire:
         if self._stack is None:
             if seat.api not in self._clients:
                 # What is particular to a seat is in the request. Its secrets must not be captured.
-                self._clients[seat.api] = Client(Seat(api=seat.api, model=seat.model), capture)
+                self._clients[seat.api] = Client(Seat.model_construct(api=seat.api, model=seat.model), capture)
             _at_once(self._clients[seat.api].deliver(request))
         else:
             capture.api, capture.body = seat.api, json.loads(request.body)

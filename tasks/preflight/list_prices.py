@@ -20,7 +20,7 @@ class ListPrice(NamedTuple):
 
 
 def list_price(seat: Seat) -> ListPrice | None:
-    if seat.wire.local or seat.server in ("vllm", "llama.cpp", "ollama"):
+    if seat.wire.local or seat.wire.application or seat.server in ("vllm", "llama.cpp", "ollama"):
         return None
     url = seat.wire.base_url(seat)
     places = [{"provider_api_url": url}] if urlsplit(url).scheme == "https" else []

@@ -109,7 +109,7 @@ def require_prices(study: Study, unpriced: list[str]) -> None:
     rules = study.spec.dispatch
     if (daily_cap(rules.daily_cap_usd), rules.ceiling_usd) != (None, None) and unpriced:
         limit = "a daily cap" if rules.ceiling_usd is None else "ceiling_usd"
-        cure = "Add price = { input = ..., output = ... }, and max_tokens to its params."
+        cure = "Add price = { input = ..., output = ... } and max_tokens, or for an application max_cost_usd."
         raise InputError(
             *(
                 f"{STUDY_FILE}: seats.{seat}: {limit} needs a price and an output cap for every seat. {cure}"

@@ -34,6 +34,8 @@ def synthetic_row(study: Study, stage: Stage, one: Rendered, position: int, rand
         record = replace(record, fields={**_made_up(stage.measures, random), **record.fields})
     elif outcome is Outcome.SCORED and stage.grades:
         record = replace(record, fields={**_made_up(study.stage(stage.grades).measures, random), **record.fields})
+    if outcome is Outcome.SCORED and (reported := _reported_fields(study, stage)):
+        record = replace(record, fields={**dict.fromkeys(reported, random.random()), **record.fields})
     item = study.items.get(unit.item)
     place = (
         unit.item,
@@ -48,6 +50,13 @@ def synthetic_row(study: Study, stage: Stage, one: Rendered, position: int, rand
     tokens = 10 + position * 7 % 11
     call = None, None, tokens / 1e5, tokens / 10, tokens
     return Row(one.id, stage.name, *place, position, outcome, record.score, record.text, record.fields, data, *call)
+
+
+def _reported_fields(study: Study, stage: Stage) -> set[str]:
+    """The measures that contrasts name, and that only an application's own fields can supply."""
+    if not any(study.spec.seats[seat].wire.application for seat in stage.seats):
+        return set()
+    return {contrast.measure for contrast in study.spec.contrasts} - {*study.measures(stage)}
 
 
 def _made_up(measures: Sequence[Measure], random: Random) -> dict[str, float]:
@@ -92,10 +101,14 @@ def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
             if lacking := sorted(everywhere - items):
                 text = f'{test.name}: its arms do not cover the same items: {arm} lacks "{lacking[0]}".'
                 yield Check("coverage", False, text)
-        if test.frame["score"].count() == 0 and test.contrast.measure != "score":
-            near = suggest(name := test.contrast.measure, study.measures(study.stage(test.stage)))
-            yield Check("measure", False, f'{test.name}: the stage\'s records have no number "{name}". {near}')
-        for seat in study.stage(test.stage).seats if test.contrast.measure == "cost_usd" else ():
+        stage, measure = study.stage(test.stage), test.contrast.measure
+        near = suggest(measure, study.measures(stage))
+        if test.frame["score"].count() == 0 and measure != "score":
+            yield Check("measure", False, f'{test.name}: the stage\'s records have no number "{measure}". {near}')
+        elif measure in _reported_fields(study, stage):
+            text = f'{test.name}: "{measure}" is no measure, so the application must give it among its fields. {near}'
+            yield Check("measure", False, text, warning=True)
+        for seat in stage.seats if measure == "cost_usd" else ():
             if Tariff.of(study.spec.seats[seat]).worst(1, 1) is None:
                 text = f"{test.name}: the seat {seat} has no price, so a cost is known only where its reply states one."
                 yield Check("measure", False, text, warning=True)

@@ -15,6 +15,7 @@ from equipoise.tasks.preflight.blocks import BlockAudit
 from equipoise.tasks.preflight.pricing import Quote
 from equipoise.tasks.preflight.rehearsal import rehearse, synthetic_row
 from equipoise.tasks.render.units import Rendered, layered, render_stage, stage_digest, treatment
+from equipoise.tasks.treatment.application import start_application
 from equipoise.tasks.wire.environment import environment_faults
 from equipoise.tasks.wire.quirks import quirks, schema_checks
 from equipoise.tasks.wire.requests import output_cap
@@ -91,7 +92,7 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
         checks += quirks(name, study.spec.seats[name], params, requires_tool=requires_tool, tools=tools)
     for (name, _), schema in schemas.items():
         checks += schema_checks(name, study.spec.seats[name], schema)
-    checks += [*_key_checks(study), *rehearse(study, rows, pilot=pilot)]
+    checks += [*_key_checks(study), *_application_checks(study), *rehearse(study, rows, pilot=pilot)]
     checks = list(dict.fromkeys([*checks, *more]))
     failed = [check for check in checks if check.passed is False]
     worst, by_stratum = quote.worst_case_usd, Counter(row.stratum for row in rows)
@@ -154,6 +155,19 @@ def _adapter_checks(study: Study) -> list[Check]:
         raise
     except Exception as error:
         return [Check("the adapter's checks", False, f"they raised {describe(error)}")]
+
+
+def _application_checks(study: Study) -> Iterator[Check]:
+    for name, seat in study.spec.seats.items():
+        if seat.function:
+            child = start_application(study, name, {})
+            try:
+                child(None)
+                yield Check("application", True, f"seats.{name}: {seat.function} loads")
+            except InputError as error:
+                yield Check("application", False, f"seats.{name}: {error}")
+            finally:
+                child.end()
 
 
 def _key_checks(study: Study) -> Iterator[Check]:

@@ -74,7 +74,8 @@ class ContractChecker:
         self.contract = contract
         self.registered = bool(contract.spans or contract.params or contract.seat or contract.aa_test)
         free = [*contract.params, *(("model", "provider", "plugins") if contract.seat else ())]
-        self._free = [field.split(".") for name in free for field in (name, *_WIRE_FIELDS.get(name, ()))]
+        fields = [field for name in free for field in (name, f"params.{name}", *_WIRE_FIELDS.get(name, ()))]
+        self._free = [field.split(".") for field in fields]
         self._borders = [
             [Template(text or "", f"contract.spans[{at}].{key}") for key, text in borders]
             for at, span in enumerate(contract.spans)

@@ -1,6 +1,7 @@
 """Turns a stage's record into a unit's outcome. Dispatch and rescoring both go through here."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from equipoise.adapter import Stage
@@ -26,13 +27,19 @@ def harness_error(reason: str, **kept: Any) -> Reading:
 def read_reply(stage: Stage, unit: Unit, reply: Reply) -> Reading:
     read = stage.read
     assert read is not None
+    if reply.failure:
+        return _reading(stage, unit, lambda: Record(failure=reply.failure), "application_failed")
     if reply.refused:
         return _reading(stage, unit, lambda: Record(reply.text, failure="the model refused"), "refusal")
     if reply.malformed:
         return _reading(stage, unit, lambda: Record(reply.text, failure="its output was malformed"), "unreadable")
     if reply.cut_off and stage.cut_off_fails:
         return _reading(stage, unit, lambda: Record(reply.text, failure="the output cap cut it off"), "cut_off")
-    return _reading(stage, unit, lambda: read(unit, reply), "unreadable")
+    return _reading(stage, unit, lambda: _with_fields(read(unit, reply), reply), "unreadable")
+
+
+def _with_fields(record: Record, reply: Reply) -> Record:
+    return replace(record, fields={**reply.fields, **record.fields}) if reply.fields else record
 
 
 def compute(stage: Stage, unit: Unit) -> Reading:

@@ -10,7 +10,7 @@ from equipoise.rulebooks import Billing
 from equipoise.tasks.verify.stored import Row
 
 PICO = 10**12
-BILLED_APIS = ("openai-chat", "openrouter", "local", "openai-responses", "anthropic")
+BILLED_APIS = ("openai-chat", "openrouter", "local", "openai-responses", "anthropic", "python", "http")
 Json = Mapping[str, Any]
 
 

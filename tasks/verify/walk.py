@@ -15,10 +15,9 @@ from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally, agrees, shown
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import ParsedReply, RawReply, parse
-from equipoise.units import Reply
+from equipoise.units import ANSWERED, Reply
 
 LONGEST_TEXT = 200_000
-ANSWERED = ("ok", "unreadable", "cut_off", "refusal")
 NEVER_WHOLE = ("deadline", "broken_connection", "too_large", "lost", "not_connected")
 NEVER_SERVABLE = ("too_long", "moderated")
 NOT_COUNTED = ("throttled", "not_connected")
@@ -159,8 +158,7 @@ class Walk:
             tally.unchecked(f'how "{api}" counts tokens')
         if (cost := bills.cost_of(parsed.billed, tokens, rates, billing)) is None:
             cost = reserved if counts and not parsed.unbilled else 0
-        if cost and cost == reserved and tokens is None:
-            self.bills.assumed += cost
+            self.bills.assumed += cost or 0
         if cost != charged:
             tally.mismatch(place, f"its attempt {number} was charged {charged} picodollars, and its reply gives {cost}")
         return parsed, tokens, cost
@@ -171,8 +169,9 @@ class Walk:
         parsed, tokens, cost = self._stored_and_billed(row, row.unit, row.seat, sending)
         tally, served = self._tally, parsed.served
         if last and self._stored.rulebook.call_measures:
-            spent = cost / bills.PICO if cost is not None and (tokens or cost != reserved) else None
-            row.call = spent, json.loads(detail).get("latency_s"), tokens[3] if tokens else None
+            kept = json.loads(detail)
+            spent = cost / bills.PICO if cost is not None and (tokens or cost != reserved or "billed" in kept) else None
+            row.call = spent, kept.get("latency_s"), tokens[3] if tokens else None
         if cause != "not_connected":
             self.bills.add(row, cost, tokens, served)
         self.bills.retried += attempt == 2 and bool(counts)
@@ -198,9 +197,13 @@ class Walk:
         return self._compare(row, expected, "its reply")
 
     def _expected(self, row: Row, reply: Reply) -> Expected | None:
-        if reply.refused or reply.malformed or (reply.cut_off and self._stored.stages[row.stage]["cut_off_fails"]):
+        cut_off = reply.cut_off and self._stored.stages[row.stage]["cut_off_fails"]
+        if reply.refused or reply.malformed or reply.failure or cut_off:
             return Expected(text=reply.text, failed=True)
-        return self._checks.read(self._stored, row, reply) if self._checks else None
+        expected = self._checks.read(self._stored, row, reply) if self._checks else None
+        if expected and reply.fields:
+            return expected._replace(fields={**reply.fields, **(expected.fields or _NO_FIELDS)})
+        return expected
 
     def _as_stored(self, row: Row, *, failed: bool) -> Expected:
         self._tally.unchecked(f'the scores and fields of the stage "{row.stage}"')

@@ -124,3 +124,4 @@ class OpenRouter(Chat):
 
 class Local(Chat):
     name, address, known, local = "local", "http://127.0.0.1/v1", LLAMA_CPP, True
+    concurrency = 1

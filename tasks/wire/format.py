@@ -44,6 +44,10 @@ class WireFormat(ABC):
     """Whether a seat can pin its upstream provider, and ask what its key has spent."""
     local: ClassVar[bool] = False
     """Whether Equipoise starts the server, whose calls are then free."""
+    application: ClassVar[bool] = False
+    """Whether the user's own program answers, and not a model."""
+    concurrency: ClassVar[int | None] = None
+    """Calls at once, where the seat does not say."""
 
     def __init_subclass__(cls) -> None:
         FORMATS[cls.name] = cls()

@@ -27,9 +27,13 @@ class Tariff:
 
     rates: tuple[int, ...] | None
     writes_priced: bool = True
+    per_call: int | None = None
+    """What a call to an application reserves."""
 
     @classmethod
     def of(cls, seat: Seat) -> "Tariff":
+        if seat.wire.application:
+            return cls(None, per_call=None if seat.max_cost_usd is None else pico(seat.max_cost_usd))
         if (price := seat.price) is None:
             return cls((0, 0, 0, 0) if seat.wire.local else None)
         rates = (price.input, price.cache_read, price.cache_write, price.output)
@@ -38,7 +42,7 @@ class Tariff:
 
     def worst(self, prompt_tokens: int, output_cap: int | None) -> int | None:
         if self.rates is None or (output_cap is None and self.rates[3]):
-            return None
+            return self.per_call
         return prompt_tokens * max(self.rates[:3]) + (output_cap or 0) * self.rates[3]
 
     def cost(self, parsed: ParsedReply) -> int | None:

@@ -35,6 +35,8 @@ def quirks(name: str, seat: Seat, params: Mapping[str, Any], *, requires_tool: b
         )
     for text in refusals:
         yield Check("parameters", False, f"seats.{name}: {text}")
+    if wire.application:  # Its parameters are its own.
+        return
     doubts = wire.tool_warnings(seat) if requires_tool else ()
     for text in (*_drops(seat, params), *wire.warnings(seat, params), *doubts, *_tiny_cap(seat, params)):
         yield Check("parameters", False, f"seats.{name}: {text}", warning=True)

@@ -43,7 +43,8 @@ def with_query(url: str, seat: Seat) -> str:
 
 
 def build_body(seat: Seat, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
-    body = {"model": seat.model, **merge(seat.wire.build(seat, prompt), settings(seat, params))}
+    model = {} if seat.wire.application else {"model": seat.model}
+    body = {**model, **merge(seat.wire.build(seat, prompt), settings(seat, params))}
     # A lone surrogate, which an earlier reply can hold, becomes its JSON escape.
     return _dumps(body).encode("utf-8", "backslashreplace")
 

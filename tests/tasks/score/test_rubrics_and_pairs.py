@@ -11,7 +11,7 @@ from equipoise.judges import Pairwise, Rubric
 from equipoise.rulebooks import newest
 from equipoise.tasks.analysis import results as analysis
 from tests.provider import Say
-from tests.support import edit, run_plain, write_study
+from tests.support import edit, point_at, run_plain, write_study
 
 RUBRIC = """kind = "rubric"
 prompt = "Grade {{ question }} [{{ reply }}]"
@@ -147,3 +147,13 @@ def test_a_wrong_count_of_wins_does_not_verify(tmp_path, provider, monkeypatch):
 def test_a_faulty_judge_is_named(tmp_path, provider, table, message):
     with pytest.raises(InputError, match=message):
         equipoise.load_study(judged_study(tmp_path / "study", provider, table, None))
+
+
+def test_the_judged_template_runs_to_a_verified_report(tmp_path, provider):
+    equipoise.init("judged", folder := tmp_path / "study")
+    assert "Rubric" in (folder / "study.schema.json").read_text()
+    provider.answer = lambda call: '{"correct": true, "clear": 4, "answer": "tie"}'
+    edit(point_at(folder, provider), "ceiling_usd = 1.00", "")
+    results = run_plain(folder)
+    assert (results["units"]["scored"], results["pairwise"][0]["ties"], len(results["breakdown"])) == (72, 12, 2)
+    assert_verified(results)

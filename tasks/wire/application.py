@@ -1,0 +1,58 @@
+"""An application's format. Its request is the messages and the params, and its reply is stored in one envelope."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from equipoise.records import Json
+from equipoise.rulebooks import Rulebook
+from equipoise.spec import Seat
+from equipoise.tasks.wire.format import Server, WireFormat
+from equipoise.tasks.wire.requests import messages_of
+from equipoise.units import Prompt, Reply
+
+
+class PythonApplication(WireFormat):
+    name, address, path, application = "python", "http://127.0.0.1", "", True
+    known = Server("an application", cap=None)
+    concurrency: ClassVar[int | None] = 8  # Each call at once takes a process.
+
+    def build(self, seat: Seat, prompt: Prompt) -> Json:
+        return {"messages": messages_of(prompt)}
+
+    def translate(self, fields: Json, params: Mapping[str, Any]) -> Json:
+        return {"params": dict(params)}
+
+    def parse(self, body: Json, rules: Rulebook) -> Reply | str:
+        if "failure" in body:
+            return Reply("", failure=body["failure"])
+        return Reply(body["text"], fields=body["fields"])
+
+    def can_require_tool(self, seat: Seat, tools: int) -> bool:
+        return False
+
+
+class HttpApplication(PythonApplication):
+    name, concurrency = "http", None
+
+    def base_url(self, seat: Seat) -> str:
+        return seat.url or ""
+
+
+def envelope(text: Any, cost_usd: Any = None, fields: Any = None, **kept: Any) -> bytes:
+    """What an application answered. An answer of the wrong shape is its failure, though its cost still counts."""
+    priced = type(cost_usd) in (int, float) and math.isfinite(cost_usd) and 0 <= cost_usd < 10**5
+    kept |= {"usage": {"cost": cost_usd}} if priced else {}
+    if not isinstance(text, str):
+        return failure(f"the application gave {type(text).__name__} in place of text", **kept)
+    if not (priced or cost_usd is None):
+        return failure(f"the application gave the cost {cost_usd!r:.50}, which is no amount of USD", **kept)
+    try:
+        return json.dumps({"text": text, "fields": dict(fields or {}), **kept}, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        return failure(f"the application's fields are not a JSON object ({error})", **kept)
+
+
+def failure(why: str, **kept: Any) -> bytes:
+    return json.dumps({"failure": why[:2000], **kept}).encode()
