@@ -22,6 +22,9 @@ folder_argument = click.argument("folder", metavar="DIR", default=".")
 run_option = click.option(
     "--run", metavar="N", help='A run\'s number, or a label such as "pilot-1". By default the latest.'
 )
+gate_option = click.option(
+    "--gate", is_flag=True, help="Exit with 0 if every claim passes, 3 if one fails, and else 6: inconclusive."
+)
 
 
 class Commands(click.Group):
@@ -54,7 +57,14 @@ def exit_code(result: Mapping[str, Any]) -> int:
         result.get("verification", {}).get("verified"),
     ):
         return 3
-    return {"stopped": 4, "void": 5, "unreliable": 5}.get(result.get("status", ""), 0)
+    by_gate = {"fail": 3, "inconclusive": 6}.get(result.get("gate", ""), 0)
+    return {"stopped": 4, "void": 5, "unreliable": 5}.get(result.get("status", ""), by_gate)
+
+
+def gated(result: Mapping[str, Any]) -> dict[str, str]:
+    """What `--gate` adds to a result: the decision on all of its claims together."""
+    decisions = {one.get("decision") for one in result["contrasts"]} - {None}
+    return {"gate": "fail" if "fail" in decisions else "pass" if decisions == {"pass"} else "inconclusive"}
 
 
 def command(

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from equipoise.cli.output import Shown, command, folder_argument, run_option, said
+from equipoise.cli.output import Shown, command, folder_argument, gate_option, gated, run_option, said
 from equipoise.cli.running import summarised
 
 _unblind = click.option("--unblind", is_flag=True, help="Show an unfinished run's scores. The report will say so.")
@@ -177,9 +177,15 @@ def power(folder: str, **options: Any) -> Shown:
 @click.option("--alpha", type=click.FloatRange(0, 1, min_open=True, max_open=True), default=0.05, show_default=True)
 @click.option("--output", default="comparison", show_default=True, help="The folder for results.json and the report.")
 @click.option("--fail-if-worse", is_flag=True, help="Exit with 3 if an arm is significantly worse than the control.")
-def compare(files: tuple[str, ...], fail_if_worse: bool, **options: Any) -> Shown:
+@click.option("--claim", type=click.Choice(["better", "no-worse", "equivalent"]), help="What each arm is to be shown.")
+@click.option("--margin", type=float, help="The largest difference that does not matter, such as 0.02.")
+@gate_option
+def compare(files: tuple[str, ...], fail_if_worse: bool, gate: bool, **options: Any) -> Shown:
     """Test other tools' results: Inspect AI logs, lm-eval samples, or a table."""
     from equipoise.flows.api.compare import compare
 
+    if gate and not options["claim"]:
+        raise click.UsageError("--gate needs a claim, such as: --claim no-worse --margin 0.02")
     results = compare(*files, **options)
+    results |= gated(results) if gate else {}
     return summarised(results | ({"passed": not results["worse"]} if fail_if_worse else {}), "")

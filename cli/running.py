@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from equipoise.cli.output import Shown, command, folder_argument, run_option, said
+from equipoise.cli.output import Shown, command, folder_argument, gate_option, gated, run_option, said
 from equipoise.flows.api import running
 
 if TYPE_CHECKING:
@@ -102,12 +102,16 @@ def freeze(folder: str, new: bool, reason: str) -> Shown:
 @_new
 @_reason
 @click.option("--approve", is_flag=True, help="Approve the price, for a study that asks for that.")
-def run(folder: str, new: bool, reason: str, approve: bool) -> Shown:
+@gate_option
+def run(folder: str, new: bool, reason: str, approve: bool, gate: bool) -> Shown:
     """Take a study to its verified report, or resume it."""
     from equipoise.cli.terminal import watching
 
+    if gate:
+        running.require_claims(folder)
     with watching(approve=approve) as control:
-        return summarised(running.run(folder, new=new, reason=reason, control=control), folder)
+        summary = running.run(folder, new=new, reason=reason, control=control)
+        return summarised(summary | (gated(summary) if gate else {}), folder)
 
 
 @command("status", code=lambda result: 0)

@@ -87,6 +87,7 @@ class ContrastResult(TypedDict, total=False):
     treatment: list[str]
     control: list[str]
     minus: tuple[list[str], list[str]] | None
+    alternative: str
     alpha: float
     level: float
     family: str | None
@@ -101,6 +102,12 @@ class ContrastResult(TypedDict, total=False):
     exact: bool | None
     p_adjusted: float | None
     significant: bool
+    decision: Literal["pass", "fail", "inconclusive"] | None
+    claim: str
+    margin: float
+    p_opposite: float | None
+    claim_bounds: tuple[float | None, float | None]
+    more_items: int | None
     bounds: tuple[float | None, float | None] | None
     detectable: float | None
     items: int

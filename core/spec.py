@@ -61,6 +61,11 @@ def _header_value(value: str) -> str:
     return value.strip()
 
 
+def _unset(value: object) -> bool:
+    """A key that a later release added stays out of a design that does not use it."""
+    return value is None
+
+
 @cache
 def wire_formats() -> "Mapping[str, WireFormat]":
     formats: Mapping[str, WireFormat] = import_module("equipoise.tasks.wire").FORMATS  # They import this module.
@@ -283,6 +288,20 @@ class Contrast(Difference):
     replicates: Annotated[int, Field(ge=99, le=100_000)] = 2_000
     interval: Literal["default", "bootstrap"] = Field(default="default", exclude_if=lambda kind: kind == "default")
     """The default covers the truth as often as it says, and agrees with p. The bootstrap can be too narrow."""
+    claim: Literal["better", "no-worse", "equivalent"] | None = Field(default=None, exclude_if=_unset)
+    """What the treatment is to be shown to be. The decision is pass, fail or inconclusive."""
+    margin: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=_unset)
+    """The largest difference that does not matter, in the measure's own units."""
+
+    @model_validator(mode="after")
+    def _claim_and_margin_fit(self) -> Self:
+        if self.margin is not None and self.claim is None:
+            raise ValueError('a "margin" needs a "claim": "better", "no-worse" or "equivalent"')
+        if self.claim not in (None, "better") and not self.margin:
+            raise ValueError(f'the claim "{self.claim}" needs a "margin" over 0, such as 0.02')
+        if self.margin and self.interval == "bootstrap":
+            raise ValueError('a bootstrap passes a margin too often, so take "interval" out')
+        return self
 
     def model_post_init(self, context: Any, /) -> None:
         if "level" not in self.model_fields_set:
@@ -291,7 +310,7 @@ class Contrast(Difference):
 
     @property
     def sides(self) -> int:
-        return 2 if self.alternative == "two-sided" else 1
+        return 2 if self.alternative == "two-sided" and self.claim is None else 1
 
 
 class Span(Strict):

@@ -12,6 +12,7 @@ import polars as pl
 from equipoise.adapter import Plot, Section
 from equipoise.errors import InputError, suggest
 from equipoise.study import Study
+from equipoise.tasks.analysis.claims import at_most, support
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons, family_size
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.wording import money, number
@@ -80,6 +81,8 @@ def power_table(
         "study": study.spec.name,
         "contrast": test.name,
         "alpha": alpha,
+        "claim": test.contrast.claim,
+        "margin": test.contrast.margin,
         "simulations": simulations,
         "simulated": True,
     }
@@ -99,8 +102,13 @@ def _effects(test: Comparison, world: World, asked: Sequence[float]) -> Sequence
             f"--effects: with the control at {mean:.3g}, an effect of {impossible[0]:+g} would leave the scale of "
             f"{ends[0]:g} to {ends[1]:g}. Give effects from {fall:+.3g} to {rise:+.3g}, or another --rate."
         )
-    sign, room = (-1, -fall) if test.contrast.alternative == "less" else (1, rise)
-    return asked or [round(sign * share * min(spread, room / 0.3), 6) for share in (0.05, 0.1, 0.2, 0.3)]
+    sign, room = (-1, -fall) if test.alternative == "less" else (1, rise)
+    usual = [share * min(spread, room / 0.3) for share in (0.05, 0.1, 0.2, 0.3)]
+    if margin := test.contrast.margin:
+        around = [share * margin for share in (-1, -0.5, 0, 0.5)]
+        usual = [margin + effect for effect in (0, *usual[:3])] if test.contrast.claim == "better" else around
+    fitting = [effect for one in usual if fall <= (effect := round(sign * one, 6) + 0.0) <= rise]
+    return asked or fitting or [0.0]
 
 
 def simulated_power(
@@ -109,8 +117,9 @@ def simulated_power(
     random = np.random.default_rng(abs(test.seed))
     found = 0
     for _ in range(simulations):
-        result = test.method.run(layout.draw(world, dict.fromkeys(test.treatment, effect), random), with_interval=False)
-        found += result.p is not None and result.p <= alpha
+        frame = layout.draw(world, dict.fromkeys(test.treatment, effect), random)
+        shown = support(test, test.result(frame, with_interval=False), frame)
+        found += at_most(shown.p, alpha) and not shown.withheld
     return found / simulations
 
 
@@ -127,6 +136,10 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
         raise InputError("The rate, the correlation and the attrition must lie between 0 and 1.")
     if not 0 <= (assumed.cluster_correlation or 0) <= 1:
         raise InputError("--cluster-correlation: give a number from 0 to 1.")
+    if test.margin_fault:
+        raise InputError(f"{test.name}: {test.margin_fault}")
+    if test.contrast.margin and not (test.measure.range or pilot):
+        raise InputError(f"{test.name}: its measure has no range, so a margin needs real values. Use --pilot.")
     low, high = test.measure.range or (0, 1)
     right = min(max(round((assumed.rate or 0.5) * 1000), 1), 999)
     greedy = all(seat.params.get("temperature") == 0 for seat in study.spec.seats.values())
@@ -170,6 +183,9 @@ def power_section(result: dict[str, Any]) -> Section:
         f"From {result['simulations']} simulated studies a row, at a threshold of {result['alpha']:.3g}. "
         f"{'From the pilot' if result['from_pilot'] else 'Assumed'}: {assumed}."
     )
+    if result["claim"]:
+        margin = f", with a margin of {result['margin']:g}," if result["margin"] else ""
+        text += f' The power is the chance that the claim "{result["claim"]}"{margin} passes.'
     rows = [
         {"items": row["items"], "draws": row["draws"], "effect": number(row["effect"], signed=True)}
         | {"power": f"{row['power']:.2f} ± {row['standard_error']:.2f}", "worst case": money(row["worst_case_usd"])}

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from equipoise.tasks.verify.check import Expected, IndependentCheck
+from equipoise.tasks.verify.claims import direction
 from equipoise.tasks.verify.contrasts import registered_test
 from equipoise.tasks.verify.statistics import calls_of
 from equipoise.tasks.verify.stored import Item, Row, Stored
@@ -149,13 +150,14 @@ def _primary(
         return [[arm for arm, levels in stored.lock["levels"].items() if levels[factor] in side] for side in named]
 
     arms = [*sides(contrast), contrast["minus"] and sides(contrast["minus"])]
-    ends = stored.stages[stored.main_stage]["score_range"]
+    stage = stored.stages[stored.main_stage]
+    directed = contrast | {"alternative": direction(contrast, stage["better"])}
     found: list[Json] = []
     for seat in seats if contrast["by"] else [None]:
         name = contrast["name"] if seat is None else f"{contrast['name']}:{seat}"
         claimed = next((claim for claim in claims or () if claim["name"] == name), None)
         calls = calls_of([row for row in rows if seat in (None, row.stratum)], measure)
-        result = registered_test(stored, contrast, calls, arms, claimed, ends)
+        result = registered_test(stored, directed, calls, arms, claimed, stage["score_range"])
         kept: Json = {key: result[key] for key in _TESTED if key in result}
         found.append({"name": name, "level": contrast["level"], **kept})
     return found

@@ -1,6 +1,6 @@
 """A paired test between runs that other tools made."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,8 +16,15 @@ from equipoise.tasks.analysis.wording import headline
 from equipoise.tasks.compare.pairing import STAGE, accounts, by_arm, paired_rows
 from equipoise.tasks.compare.readers import Columns, read_source
 from equipoise.tasks.report.write import Dossier, write_report
+from equipoise.validation import salvage
 
 UNREGISTERED = "This comparison was not registered in advance: its test was chosen with the results in hand."
+_QUESTIONS = {
+    None: "Does any arm differ from",
+    "better": "Is each arm better than",
+    "no-worse": "Is each arm no worse than",
+    "equivalent": "Is each arm equivalent to",
+}
 _ACCOUNTS = {
     "missing": "lacks {} items that another arm has",
     "errored": "has {} samples with an error or no score",
@@ -35,8 +42,13 @@ def compare(
     better: Literal["higher", "lower"] = "higher",
     alpha: float = 0.05,
     output: str | Path = "comparison",
+    claim: Literal["better", "no-worse", "equivalent"] | None = None,
+    margin: float | None = None,
 ) -> dict[str, Any]:
-    """Test each arm against the control, two-sided and under Holm. `worse` names those that are significantly so."""
+    """Test each arm against the control, under Holm. `worse` names those that are significantly so, two-sided.
+
+    With a `claim`, and its `margin`, each arm's contrast tests that claim, and has a `decision`.
+    """
     if not files or not 0 < alpha < 1:
         raise InputError("compare needs a file, and an alpha between 0 and 1.")
     sources = [read_source(Path(file), Columns(item, arm, score, cluster)) for file in files]
@@ -51,22 +63,23 @@ def compare(
     frame, known = frame_of(rows), [row.score for row in rows if row.score is not None]
     measure = Measure("score", (0, 1) if all(0 <= one <= 1 for one in known) else None, better)
     shared: dict[str, Any] = {"control": control, "alpha": alpha, "family": "arms" if len(arms) > 2 else None}
-    contrasts = run_contrasts(
-        [
-            # An arm's name is another tool's, and need not keep to our rule for names.
-            Comparison(
-                Contrast.model_construct(name=name, treatment=name, **shared),
-                frame,
-                [name],
-                [control],
-                ordered=False,
-                measure=measure,
-            )
-            for name in arms
-            if name != control
-        ]
-    )
-    if uncomputed := [one["name"] for one in contrasts if one["p"] is None]:
+    # An arm's name is another tool's, and need not keep to our rule for names.
+    tests = [
+        Comparison(
+            Contrast.model_construct(name=name, treatment=name, **shared),
+            frame,
+            [name],
+            [control],
+            ordered=False,
+            measure=measure,
+        )
+        for name in arms
+        if name != control
+    ]
+    contrasts = differences = run_contrasts(tests)
+    if claim or margin is not None:
+        contrasts = run_contrasts([_claiming(test, claim, margin) for test in tests])
+    if uncomputed := [one["name"] for one in differences if one["p"] is None]:
         raise InputError(f"No item has a score in both {uncomputed[0]} and {control}. Check those runs for errors.")
     table, cells = accounts(arms), list(cells_of({STAGE: rows}))
     flags = [
@@ -81,11 +94,11 @@ def compare(
             "status": "complete",
             "registered": False,
             "label": "not registered",
-            "question": f"Does any arm differ from {control}, on {sources[0].metric}?",
+            "question": f"{_QUESTIONS[claim]} {control}, on {sources[0].metric}?",
             "headline": headline(contrasts),
             "worse": [
                 one["name"]
-                for one in contrasts
+                for one in differences
                 if one["significant"] and ((one["estimate"] or 0) < 0) == (better == "higher")
             ],
             "flags": [UNREGISTERED, *flags, *merged_flags(contrasts)],
@@ -112,3 +125,15 @@ def compare(
     write_json(report.with_name("results.json"), results)
     write_report(Dossier(results, {STAGE: rows}, prompt_of=lambda row: row.data.get("question") or ""), report)
     return results
+
+
+def _claiming(test: Comparison, claim: str | None, margin: float | None) -> Comparison:
+    names = {"name": "arm", "treatment": "arm", "control": "control"}
+    stated = test.contrast.model_dump(exclude_unset=True) | {"claim": claim, "margin": margin}
+    checked, faults = salvage(Contrast, stated | names, file="--claim and --margin")
+    if checked is None or faults:
+        raise InputError(*faults)
+    test = replace(test, contrast=checked.model_copy(update={key: stated[key] for key in names}))
+    if test.margin_fault:
+        raise InputError(f"--margin: {test.margin_fault}")
+    return test

@@ -123,6 +123,15 @@ def run(folder: str | Path, *, new: bool = False, reason: str = "", control: "Co
     return _until_stopped("run", study, work, control, new=new, reason=reason)
 
 
+def require_claims(folder: str | Path) -> None:
+    """A gate with nothing to decide must not pass, nor cost anything."""
+    from equipoise.study import STUDY_FILE, load_study
+
+    if not any(contrast.claim for contrast in load_study(folder).spec.contrasts):
+        cure = 'Give one a claim, such as claim = "no-worse" with margin = 0.02.'
+        raise InputError(f"{STUDY_FILE}: contrasts: --gate needs a claim, and no contrast makes one. {cure}")
+
+
 def pilot(folder: str | Path, *, blocks: int = 8, local: bool | str = False, control: "Control | None" = None) -> Json:
     """Run a few blocks on each seat, apart from the registered runs. `local` is True, or a local model's name."""
     from equipoise.flows.protocol import run_apart

@@ -1,5 +1,6 @@
 """Runs the registered contrasts, with their supporting analyses."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -11,10 +12,13 @@ from equipoise.records import ContrastResult
 from equipoise.rulebooks import Rulebook, newest
 from equipoise.spec import Contrast
 from equipoise.study import Study
+from equipoise.tasks.analysis.claims import at_most, decided, support
 from equipoise.tasks.analysis.frames import frame_of
 from equipoise.tasks.analysis.significance import TESTS, Test
 from equipoise.tasks.analysis.wording import BOOTSTRAP, part_name, sentence
 from equipoise.tasks.stats import TestResult, attrition_bounds, holm
+from equipoise.tasks.stats.claims import Claim
+from equipoise.tasks.stats.result import Alternative
 from equipoise.tasks.stats.supporting import estimate, rows_differ
 from equipoise.units import Rows
 
@@ -53,6 +57,30 @@ class Comparison:
     @property
     def method(self) -> Test:
         return TESTS[self.contrast.test](self)
+
+    @property
+    def claim(self) -> Claim | None:
+        kind = self.contrast.claim
+        return kind and Claim(kind, self.contrast.margin or 0.0, self.measure.better)
+
+    @property
+    def alternative(self) -> Alternative:
+        return self.claim.alternative if self.claim else self.contrast.alternative
+
+    @property
+    def margin_fault(self) -> str | None:
+        (low, high), margin = self.measure.range or (0, math.inf), self.contrast.margin or 0
+        if margin < high - low:
+            return None
+        return (
+            f"a margin of {margin:g} spans the whole scale of {low:g} to {high:g}. Give it in the measure's own "
+            "units: two points of accuracy are 0.02."
+        )
+
+    def result(self, frame: pl.DataFrame, *, with_interval: bool = True) -> TestResult:
+        """Of the registered test on these rows. With a claim, p and the interval are the claim's."""
+        result = self.method.run(frame, with_interval=with_interval and not self.contrast.margin)
+        return self.claim.tested(result, self.contrast.level if with_interval else None) if self.claim else result
 
 
 def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
@@ -108,10 +136,19 @@ def family_size(tests: Sequence[Comparison], test: Comparison) -> int:
     return sum(other.contrast.family == test.contrast.family for other in tests) if test.contrast.family else 1
 
 
-def run_contrasts(tests: Sequence[Comparison]) -> list[ContrastResult]:
-    results = [test.method.run(test.frame) for test in tests]
-    p_adjusted = adjusted(tests, [result.p for result in results])
-    return [_entry(*each, family_size(tests, each[0])) for each in zip(tests, results, p_adjusted, strict=True)]
+def run_contrasts(tests: Sequence[Comparison], status: str = "complete") -> list[ContrastResult]:
+    """`status` is the run's, on which a claim's decision depends."""
+    results = [test.result(test.frame) for test in tests]
+    shown = [support(test, result, test.frame) for test, result in zip(tests, results, strict=True)]
+    p_adjusted, p_opposite = (adjusted(tests, [getattr(one, p) for one in shown]) for p in ("p", "p_opposite"))
+    entries = []
+    for test, result, p, opposite in zip(tests, results, p_adjusted, p_opposite, strict=True):
+        entry = _entry(test, result, p, family := family_size(tests, test))
+        if test.claim:
+            entry["p_opposite"] = opposite
+            entry |= decided(test, test.claim, result, entry, family, status)
+        entries.append(entry)
+    return entries
 
 
 def merged_flags(entries: Sequence[ContrastResult]) -> list[str]:
@@ -134,10 +171,12 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
         "name": test.name,
         **{name: figure for name, figure in vars(result).items() if name != "evidence"},
         "p_adjusted": p_adjusted,
-        "significant": p_adjusted is not None and p_adjusted <= contrast.alpha * (1 + 1e-12),
+        "significant": at_most(p_adjusted, contrast.alpha),
+        "decision": None,
         "bounds": bounds,
         "detectable": _detectable(test, result, contrast.alpha / family),
-        **contrast.model_dump(include={"test", "alternative", "alpha", "level", "family", "measure", "factor"}),
+        **contrast.model_dump(include={"test", "alpha", "level", "family", "measure", "factor"}),
+        "alternative": test.alternative,
         "contrast": contrast.name,
         "seat": test.seat,
         "stage": test.stage,
@@ -153,6 +192,8 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
 
 
 def _detectable(test: Comparison, result: TestResult, alpha: float) -> float | None:
+    if test.claim:
+        return None
     if test.rulebook.exact_detectable:
         return result.detectable(alpha, test.contrast.alternative)
     if result.standard_error != 0 or test.measure.range is None or (result.least_p or 1) > alpha:
@@ -178,7 +219,7 @@ def _supporting(test: Comparison, frame: pl.DataFrame) -> Iterator[dict[str, Any
         yield split("successful", "successful calls alone", kept)
     for name, items in test.subsets.items():
         part = frame.filter(pl.col("item").is_in(list(items)))
-        result = test.method.run(part)
+        result = test.result(part)
         yield split("subset", name, part) | {"p": result.p, "interval": result.interval}
     for column in ("seat", "route", "variant"):
         values = sorted(frame[column].drop_nulls().unique())

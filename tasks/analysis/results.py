@@ -41,7 +41,6 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     rows = graded(study.stages, rows)
     cells = list(cells_of(rows))
     units = total_units(cells)
-    contrasts = run_contrasts(list(comparisons(study, rows)))
     try:
         findings = study.adapter.findings(study, rows)
         added = as_json({"figures": findings.figures, "sections": [asdict(one) for one in findings.sections]})
@@ -56,6 +55,8 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
         findings.void
     )
     unreliable = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "unreliable"]
+    status = "void" if void else "unreliable" if unreliable else "complete"
+    contrasts = run_contrasts(list(comparisons(study, rows)), "stopped" if units["pending"] else status)
     guesses, pairwise = guesses_of(rows), list(pairwise_tallies(study.stages, rows))
     flags = [*pairwise_flags(pairwise), *merged_flags(contrasts), *guess_flags(guesses)]
     frames = {} if strict else measure_frames(study, rows)
@@ -67,7 +68,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "rulebook": study.rulebook.number,
             "study": study.spec.name,
             "question": study.spec.question,
-            "status": "void" if void else "unreliable" if unreliable else "complete",
+            "status": status,
             "headline": findings.headline or headline(contrasts),
             "reasons": void + unreliable,
             "flags": [*findings.flags, *flags],

@@ -28,8 +28,8 @@ class Test(ABC):
         """How many independent differences the result rests on, and that size in words."""
 
     def _options(self) -> dict[str, Any]:
-        sides = {name: getattr(self.comparison, name) for name in ("treatment", "control", "seed")}
-        registered = self.contrast.model_dump(include={"alternative", "level", "samples"})
+        sides = {name: getattr(self.comparison, name) for name in ("treatment", "control", "seed", "alternative")}
+        registered = self.contrast.model_dump(include={"level", "samples"})
         return sides | registered | {"score_range": self.comparison.measure.range}
 
 

@@ -79,6 +79,25 @@ def _reach_clause(entry: Mapping[str, Any], room: tuple[float, float]) -> str:
     return f"the design could have found a {fits[0] if len(fits) == 1 else 'difference'} of about {number(effect)}"
 
 
+def side_names(contrast: Contrast) -> tuple[str, str]:
+    treatment, control = (" and ".join(listed(side)) for side in (contrast.treatment, contrast.control))
+    if contrast.factor and contrast.factor not in treatment:
+        treatment, control = f"{contrast.factor} {treatment}", f"{contrast.factor} {control}"
+    if contrast.minus:
+        other = " less ".join(" and ".join(listed(side)) for side in (contrast.minus.treatment, contrast.minus.control))
+        treatment, control = f"{treatment} less {control}", other
+    return treatment, control
+
+
+def p_clause(entry: Mapping[str, Any], key: str = "p_adjusted") -> str:
+    sided = "" if entry["alternative"] == "two-sided" else "one-sided "
+    return f"{sided}p = {p_text(entry[key])}{' after Holm' if entry['family'] else ''}"
+
+
+def difference_clause(entry: Mapping[str, Any], p: str) -> str:
+    return f"the difference is {number(entry['estimate'], signed=True)} ({_interval_clause(entry)}; {p})"
+
+
 def sentence(
     contrast: Contrast, entry: Mapping[str, Any], *, valued: bool, room: tuple[float, float], staged: bool = False
 ) -> str:
@@ -86,12 +105,7 @@ def sentence(
 
     `room` is how far the scale lets the treatment lie under the control, and over it.
     """
-    treatment, control = (" and ".join(listed(side)) for side in (contrast.treatment, contrast.control))
-    if contrast.factor and contrast.factor not in treatment:
-        treatment, control = f"{contrast.factor} {treatment}", f"{contrast.factor} {control}"
-    if contrast.minus:
-        other = " less ".join(" and ".join(listed(side)) for side in (contrast.minus.treatment, contrast.minus.control))
-        treatment, control = f"{treatment} less {control}", other
+    treatment, control = side_names(contrast)
     opening = f"On the seat {entry['seat']}, " if entry["seat"] else ""
     estimate, stage = entry["estimate"], f" in the stage {entry['stage']}" if staged else ""
     # A verb such as "scored" names the score already.
@@ -99,9 +113,7 @@ def sentence(
     measure = stage if contrast.measure == "score" else named
     if estimate is None:
         return f"{opening}{treatment} against {control}{named} is not computable: too few units have a score."
-    p = f"p = {p_text(entry['p_adjusted'])}" + (" after Holm" if contrast.family else "")
-    p = p if contrast.alternative == "two-sided" else f"one-sided {p}"
-    interval = _interval_clause(entry)
+    p, interval = p_clause(entry), _interval_clause(entry)
     way = "higher" if estimate > 0 else "lower"
     if entry["significant"]:
         verdict = (
@@ -117,7 +129,7 @@ def sentence(
     measure = named if contrast.alternative == "two-sided" else measure
     return (
         f"{opening}{'the' if opening else 'The'} data do not show that {treatment} {sought} {control}{measure}: "
-        f"the difference is {number(estimate, signed=True)} ({interval}; {p}), and {_reach_clause(entry, room)}."
+        f"{difference_clause(entry, p)}, and {_reach_clause(entry, room)}."
     )
 
 
@@ -141,6 +153,7 @@ def contrast_table(results: Mapping[str, Any]) -> list[dict[str, str]]:
             "p": p_text(entry["p"]) + {True: " exact", False: " sampled", None: ""}[entry["exact"]],
             **({"p, Holm": p_text(entry["p_adjusted"])} if holm else {}),
             "items / clusters": f"{entry['items']} / {entry['clusters']}",
+            **({"decision": entry["decision"]} if entry.get("decision") else {}),
         }
         for entry in contrasts
     ]
@@ -160,8 +173,10 @@ def part_name(part: Mapping[str, Any]) -> str:
 
 
 def headline(contrasts: Sequence[Mapping[str, Any]]) -> str:
-    """The finding of the first contrast, and of those that share its family, a line each."""
+    """The finding of the first contrast, and of those that share its family, and each claim, a line each."""
     if not contrasts:
         return "The study registers no contrast."
     key = "family" if contrasts[0]["family"] else "contrast"
-    return "\n".join(entry["sentence"] for entry in contrasts if entry[key] == contrasts[0][key])
+    return "\n".join(
+        entry["sentence"] for entry in contrasts if entry[key] == contrasts[0][key] or entry.get("decision")
+    )

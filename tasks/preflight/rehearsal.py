@@ -12,6 +12,7 @@ from equipoise.measure import Measure
 from equipoise.study import Study
 from equipoise.tasks.analysis.contrasts import adjusted, comparisons
 from equipoise.tasks.analysis.results import analyse
+from equipoise.tasks.preflight.claims import claim_checks
 from equipoise.tasks.render.units import Rendered, render_stage
 from equipoise.tasks.wire.prices import Tariff
 from equipoise.units import NOTHING, Outcome, Record, Row, Rows
@@ -91,6 +92,7 @@ def rehearse(study: Study, first: list[Row], *, pilot: bool) -> Iterator[Check]:
     yield from _coverage(study, rows)
     if not pilot:
         yield from _reach(study, rows)
+        yield from claim_checks(list(comparisons(study, rows)))
 
 
 def _coverage(study: Study, rows: Rows) -> Iterator[Check]:

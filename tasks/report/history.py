@@ -24,6 +24,7 @@ _KEPT = (
     "p",
     "p_adjusted",
     "family",
+    "decision",
 )
 
 

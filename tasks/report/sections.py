@@ -1,5 +1,6 @@
 """Verdicts and results as sections, which the terminal, the report and Prefect each show in their own way."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from equipoise.tasks.analysis.wording import (
 from equipoise.tasks.report.errata import difference_line, errata_section, struck_sections
 from equipoise.tasks.report.measures import arms_section, pairwise_section
 from equipoise.tasks.report.pointers import pointed
+from equipoise.tasks.stats.claims import Claim
 
 Json = Mapping[str, Any]
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
@@ -172,7 +174,7 @@ def contrast_sections(results: Json) -> Iterator[Section]:
                     [one["name"] for one in shown],
                     series,
                     label,
-                    marks={"no difference": 0},
+                    marks={"no difference": 0} | _margins(shown),
                 )
             ]
             if shown
@@ -184,6 +186,11 @@ def contrast_sections(results: Json) -> Iterator[Section]:
     ]
     others = [f"{one['name']}: {one['sentence']}" for one in contrasts if one["sentence"] not in results["headline"]]
     yield Section("Contrasts", "\n".join(others), table, plots)
+
+
+def _margins(contrasts: Sequence[Json]) -> dict[str, float]:
+    regions = [Claim(one["claim"], one["margin"], one["better"]).region for one in contrasts if one.get("margin")]
+    return {f"margin {end:+g}": end for region in regions for end in region if math.isfinite(end)}
 
 
 def flow_section(results: Json) -> Section:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from equipoise.measure import category_of
 from equipoise.records import Json
 from equipoise.tasks.verify.arms import recompute_arms
-from equipoise.tasks.verify.contrasts import each_contrast
+from equipoise.tasks.verify.contrasts import registered
 from equipoise.tasks.verify.stored import Item, Row, Stored
 
 
 def recompute_breakdown(stored: Stored, claims: Sequence[Json], items: Mapping[str, Item]) -> Iterator[Json]:
     claimed = {(one["field"], one["value"], test["name"]): test for one in claims for test in one["contrasts"]}
-    contrasts = list(each_contrast(stored))
+    contrasts = list(registered(stored))
     for field in stored.design["breakdown"]:
         category = {name: category_of(item.fields.get(field)) for name, item in items.items()}
         rows: dict[str, list[Row]] = defaultdict(list)
@@ -21,9 +21,9 @@ def recompute_breakdown(stored: Stored, claims: Sequence[Json], items: Mapping[s
         for value in sorted(rows):
             members = {name for name in items if category[name] == value}
             tests = [
-                {"name": name, "measure": contrast.measure.name}
-                | contrast.among(members, claimed.get((field, value, name), {}))
-                for name, _, contrast in contrasts
+                {"name": contrast.name, "measure": contrast.measure.name}
+                | contrast.among(members, claimed.get((field, value, contrast.name), {}))
+                for contrast in contrasts
             ]
             yield {
                 "field": field,

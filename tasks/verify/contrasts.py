@@ -1,6 +1,6 @@
 """The registered contrasts and their supporting analyses, recomputed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress, count
 from statistics import NormalDist
@@ -8,7 +8,9 @@ from typing import Any
 
 from equipoise.records import Json
 from equipoise.tasks.verify import statistics
+from equipoise.tasks.verify.claims import at_the_margin, bounds_to_clear, decision, direction, margin_of
 from equipoise.tasks.verify.statistics import Call
+from equipoise.tasks.verify.statistics.margins import Margin
 from equipoise.tasks.verify.statistics.seen import Tested
 from equipoise.tasks.verify.statistics.stratified import SAMPLED
 from equipoise.tasks.verify.stored import Item, Row, Stored
@@ -18,35 +20,35 @@ Items = Callable[[], Mapping[str, Item] | None]
 MOST_SPLITS = 50
 
 
-def each_contrast(stored: Stored) -> Iterator[tuple[str, str | None, "_Contrast"]]:
-    """With its name, and its seat if it is tested seat by seat."""
+def recompute_contrasts(stored: Stored, claims: Sequence[Json], items: Items, status: str) -> list[Json]:
+    """`claims` are the stored entries. They say which tests sampled, and are never taken for a figure unchecked."""
+    claimed: dict[str, Json] = defaultdict(dict, {claim["name"]: claim for claim in claims})
+    tests = list(registered(stored))
+    results = {test: test.tested(claimed[test.name]) for test in tests}
+    entries = {test: test.entry(results[test], claimed[test.name], items) for test in tests}
+    opposite = {test: test.margin and test.margin.test(results[test])[1] for test in tests}
+    for test, entry in entries.items():
+        family, claim, result = test.family_among(tests), claimed[test.name], results[test]
+        if all("p" in entries[one] for one in family):
+            p = statistics.holm([entries[one]["p"] for one in family])[family.index(test)]
+            entry |= {"p_adjusted": p, "significant": _significant(p, entry["alpha"], claim)}
+        if "decision" in claim:  # The first release stored none.
+            entry["decision"] = None
+        if test.margin:
+            entry["p_opposite"] = statistics.holm([opposite[one] for one in family])[family.index(test)]
+            entry |= decision(test.margin, entry, result, len(family), status) | {"detectable": None}
+        elif "least_p" in entry and stored.rulebook.exact_detectable:
+            entry["detectable"] = statistics.detectable(result, entry["alpha"] / len(family), entry["alternative"])
+        elif "least_p" in entry:
+            entry["detectable"] = _normal_detectable(stored, entry, len(family), claim)
+    return list(entries.values())
+
+
+def registered(stored: Stored) -> Iterator["Registered"]:
     for contrast in stored.design["contrasts"]:
         rows = stored.rows[contrast["stage"] or stored.main_stage]
         seats: Sequence[str | None] = sorted({row.stratum for row in rows}) if contrast["by"] else []
-        for seat in seats or [None]:
-            yield contrast["name"] + ("" if seat is None else f":{seat}"), seat, _Contrast(stored, contrast, seat)
-
-
-def recompute_contrasts(stored: Stored, claims: Sequence[Json], items: Items) -> list[Json]:
-    """`claims` are the stored entries. They say which tests sampled, and are never taken for a figure unchecked."""
-    claimed = {claim["name"]: claim for claim in claims}
-    entries: list[Json] = []
-    results: dict[str, Tested] = {}
-    for name, seat, contrast in each_contrast(stored):
-        claim = claimed.get(name, {})
-        results[name] = contrast.tested(claim)
-        entries.append({"name": name, "seat": seat} | contrast.entry(results[name], claim, items))
-    for entry in entries:
-        family = [one for one in entries if one is entry or (entry["family"] and one["family"] == entry["family"])]
-        if all("p" in one for one in family):
-            p = statistics.holm([one["p"] for one in family])[family.index(entry)]
-            entry |= {"p_adjusted": p, "significant": _significant(p, entry["alpha"], claimed.get(entry["name"], {}))}
-        if "least_p" in entry and stored.rulebook.exact_detectable:
-            alpha = entry["alpha"] / len(family)
-            entry["detectable"] = statistics.detectable(results[entry["name"]], alpha, entry["alternative"])
-        elif "least_p" in entry:
-            entry["detectable"] = _normal_detectable(stored, entry, len(family), claimed.get(entry["name"], {}))
-    return entries
+        yield from (Registered(stored, contrast, seat) for seat in seats or [None])
 
 
 def registered_test(
@@ -94,11 +96,16 @@ def _normal_detectable(stored: Stored, entry: Json, family: int, claim: Json) ->
     return About((high - low) * min(1, fewest / among))
 
 
-class _Contrast:
+class Registered:
+    """One test of a contrast, on the rows of one seat or of all."""
+
     def __init__(self, stored: Stored, contrast: Json, seat: str | None) -> None:
-        self._stored, self._contrast = stored, contrast
+        self._stored, self._seat = stored, seat
+        self.name = contrast["name"] if seat is None else f"{contrast['name']}:{seat}"
         self._stage = stored.stages[contrast["stage"] or stored.main_stage]
         self.measure = stored.measure(self._stage["name"], contrast["measure"])
+        self.margin = margin_of(contrast, self.measure.better)
+        self._contrast: Json = contrast | {"alternative": direction(contrast, self.measure.better)}
         self._sides = [self._arms(contrast[side]) for side in ("treatment", "control")]
         self._minus = contrast["minus"] and [self._arms(contrast["minus"][side]) for side in ("treatment", "control")]
         self._strata = contrast["strata"] if contrast["test"] == "stratified_permutation" else None
@@ -114,11 +121,22 @@ class _Contrast:
             [arm for arm, levels in self._stored.lock["levels"].items() if levels[factor] in names] if factor else names
         )
 
+    def family_among(self, tests: Sequence["Registered"]) -> list["Registered"]:
+        name = self._contrast["family"]
+        return [one for one in tests if one is self or (name and one._contrast["family"] == name)]
+
     def tested(self, claim: Json) -> Tested:
         return self._test(self._calls, claim)
 
+    def bounds_to_clear(self, margin: Margin) -> list[float | None]:
+        options = {"score_range": self.measure.range, "minus": self._minus, "strata": self._strata}
+        failed = [row.failed(self.measure.name) for row in self._rows]
+        return bounds_to_clear(margin, self._calls, failed, self._sides, **options)
+
     def entry(self, result: Tested, claim: Json, items: Items) -> Json:
-        contrast, found = self._contrast, dict(result)
+        contrast, found = self._contrast, at_the_margin(self.margin, result, self._contrast["level"])
+        if margin := self.margin:
+            found |= {"claim": margin.claim, "margin": margin.size, "claim_bounds": self.bounds_to_clear(margin)}
         if "interval" in found and agrees(claim.get("interval"), found["interval"]):
             low, high = claim["interval"]
             found["degenerate"] = low is not None and low == high
@@ -128,6 +146,8 @@ class _Contrast:
         sides = list(map(_in_any_order, self._sides, (claim.get("treatment"), claim.get("control"))))
         minus = self._minus and list(map(_in_any_order, self._minus, claim.get("minus") or (None, None)))
         return found | {
+            "name": self.name,
+            "seat": self._seat,
             "contrast": contrast["name"],
             "stage": self._stage["name"],
             "better": self.measure.better,
@@ -193,7 +213,7 @@ class _Contrast:
         ways: list[Json] = [{}, {"interval_method": SAMPLED}, {"interval_method": SAMPLED, "exact": False}]
         tried = []
         for way in ways if self._strata is not None else ways[:1]:
-            found = self._test(calls, claim | way)
+            found = at_the_margin(self.margin, self._test(calls, claim | way), self._contrast["level"])
             tried.append({figure: found[figure] for figure in ("estimate", "items", "p", "interval")})
             if all(agrees(claim.get(figure), value) for figure, value in tried[-1].items()):
                 return tried[-1]

@@ -38,8 +38,6 @@ def check_figures(
         del found["assumed_usd"]
     if "rulebook" in results:
         found["rulebook"] = stored.rulebook.number
-    with tally.reading("results.json: contrasts"):
-        found["contrasts"] = recompute_contrasts(stored, results["contrasts"], lambda: _items(stored, checks))
     with tally.reading("results.json: arms"):
         if "arms" in results or stored.rulebook.call_measures:
             found["arms"] = list(recompute_arms(stored, stored.rows[stored.main_stage]))
@@ -59,6 +57,9 @@ def check_figures(
     broken = {rule["breaks"] for rule in rules if rule["passed"] is False} | ({"void"} if void else set())
     if void is not None or "void" in broken or results["status"] != "void":
         found["status"] = "void" if "void" in broken else "unreliable" if broken else "complete"
+    with tally.reading("results.json: contrasts"):
+        status = found.get("status", "void")
+        found["contrasts"] = recompute_contrasts(stored, results["contrasts"], lambda: _items(stored, checks), status)
     for what in stored.unchecked:
         tally.unchecked(what)
     tally.compare(results, found, PROSE)
