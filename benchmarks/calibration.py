@@ -12,7 +12,7 @@ import polars as pl
 from scipy.stats import binom
 
 import equipoise
-from benchmarks import margins
+from benchmarks import looks, margins
 from benchmarks.harness import report, write_study
 from benchmarks.simulated import Random, changes, clustered, costs, frame, of_changes, of_counts, outcomes, seated
 from equipoise.tasks.stats import TestResult, sign_flip, stratified_permutation
@@ -127,6 +127,7 @@ def main() -> None:
     coverage_of_others(np.random.default_rng(2027))
     accuracy_of_power()
     margins.main()
+    looks.main()
 
 
 if __name__ == "__main__":

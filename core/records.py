@@ -6,6 +6,19 @@ A key that a later release adds is `NotRequired`, since older records lack it.
 from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
+StopReason = Literal["efficacy", "futility", "end"]
+
+
+class LookPlan(TypedDict):
+    """The expected figures are at the prices of the worst case."""
+
+    clusters: list[int]
+    shared_arms: list[str]
+    """Those that go on for as long as any other does."""
+    expected_share: float
+    expected_usd: float | None
+    expected_share_without_effect: float
+    expected_usd_without_effect: float | None
 
 
 class Verdict(TypedDict):
@@ -28,6 +41,7 @@ class Verdict(TypedDict):
     diffs: list[Json]
     captures: list[Json]
     requests_digest: str
+    stopping: NotRequired[LookPlan]
 
 
 class FrozenStage(TypedDict):
@@ -75,6 +89,39 @@ class Lock(TypedDict):
     critique: list[Json]
 
 
+class Course(TypedDict):
+    """A contrast's way through the looks."""
+
+    look: int
+    reason: StopReason
+    level: float
+    """What its interval was asked for, so that it has the registered level wherever the run stops."""
+    looks: list[Json]
+
+
+class Stop(TypedDict):
+    look: int
+    looks: int
+    reason: StopReason
+    clusters: list[int]
+    calls_saved: int
+    saved_usd: float | None
+
+
+class Ranked(TypedDict):
+    arm: str
+    measure: str
+    mean: float | None
+    interval: tuple[float | None, float | None]
+    items: int
+    could_be_best: bool
+    beaten_by: str | None
+    alpha: float
+    dropped_at: int | None
+    cost_usd: float | None
+    latency_s: float | None
+
+
 class ContrastResult(TypedDict, total=False):
     """It also holds the rest of its test's result: see `equipoise.tasks.stats.TestResult`."""
 
@@ -108,6 +155,7 @@ class ContrastResult(TypedDict, total=False):
     p_opposite: float | None
     claim_bounds: tuple[float | None, float | None]
     more_items: int | None
+    stopping: Course
     bounds: tuple[float | None, float | None] | None
     detectable: float | None
     items: int
@@ -216,6 +264,8 @@ class Results(TypedDict, total=False):
     assumed_usd: float | None
     probes: int
     contrasts: list[ContrastResult]
+    stopping: Stop | None
+    ranking: list[Ranked] | None
     cells: list[Json]
     arms: list[ArmMean]
     breakdown: list[Category]

@@ -15,6 +15,7 @@ from equipoise.applications import ApplicationKeys
 from equipoise.errors import suggest
 from equipoise.rulebooks import Rulebook, newest
 from equipoise.scorers import AnyScorer, Scorer
+from equipoise.stopping import Ranking, Stopping
 from equipoise.validation import Pattern, Strict
 
 if TYPE_CHECKING:
@@ -383,6 +384,8 @@ class Spec(Strict):
     critic: Critic | None = None
     dispatch: Dispatch = Dispatch()
     contrasts: list[Contrast] = []
+    stopping: Stopping | None = Field(default=None, exclude_if=_unset)
+    ranking: Ranking | None = Field(default=None, exclude_if=_unset)
 
     @property
     def scorers(self) -> dict[str, Scorer]:

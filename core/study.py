@@ -25,6 +25,7 @@ from equipoise.measure_faults import measure_faults, measure_name_faults
 from equipoise.rulebooks import Rulebook, newest
 from equipoise.scorers import Scorer, table_of
 from equipoise.spec import Arm, Contrast, Difference, Spec
+from equipoise.stopping import Waves, stopping_faults
 from equipoise.tables import read_table
 from equipoise.units import Item, Unit
 from equipoise.validation import salvage
@@ -98,6 +99,18 @@ class Study:
         shared = [seat for seat in self.spec.seats if seat not in apart]
         critics = self.spec.critic.seats if self.spec.critic else []
         return [seat for seat in shared if seat not in critics] or shared
+
+    @cached_property
+    def waves(self) -> Waves | None:
+        """The clusters, in seeded order, dealt out to the looks. A pilot takes no looks."""
+        if self.spec.stopping is None or self.sample is not None:
+            return None
+        clusters = sorted({item.cluster for item in self.items.values()}, key=lambda name: self.rank("wave", name))
+        return Waves.of(clusters, self.spec.stopping.looks)
+
+    def cluster_of(self, item: str) -> str:
+        """A unit that is about no item stands alone."""
+        return self.items[item].cluster if item in self.items else item
 
     def stage(self, name: str | None = None) -> Stage:
         """A stage by its name, or else the first that gives scores."""
@@ -365,4 +378,4 @@ def _stage_faults(study: Study, *, whole: bool) -> list[str]:
     faults += unknown(
         "rules.void_under", "scored stage", [floor.stage for floor in study.spec.rules.void_under], scored
     )
-    return [f"{STUDY_FILE}: {fault}" for fault in (*faults, *measure_faults(study))]
+    return [f"{STUDY_FILE}: {fault}" for fault in (*faults, *measure_faults(study), *stopping_faults(study))]

@@ -14,11 +14,13 @@ from equipoise.ledger.database import Ledger, LedgerFault
 from equipoise.ledger.journal import open_slices
 from equipoise.ledger.run import Kind, Run
 from equipoise.records import Results, Verdict
+from equipoise.stopping import Wave
 from equipoise.study import Study
 from equipoise.tasks.analysis.stored import finish
 from equipoise.tasks.dispatch.plan import plan_stage
 from equipoise.tasks.dispatch.seats import read_keys, ready_seats
 from equipoise.tasks.dispatch.slices import compute_stage, send_stage
+from equipoise.tasks.dispatch.waves import look, look_is_due, waves_ahead
 from equipoise.tasks.freeze import freeze_next, freeze_study, note_resume, open_run
 from equipoise.tasks.job import Control, Job
 from equipoise.tasks.preflight.verdict import Preflight, preflight_study
@@ -88,19 +90,27 @@ async def carry_out(job: Job, steps: Steps) -> Results:
 
 
 async def send_all(job: Job, steps: Steps) -> None:
-    """Render each stage from those before it, and then do what it owes."""
+    """Send wave after wave, each through all of the stages. A study with no looks is one wave."""
     note_resume(job.study, job.run)
     on_workers = job.study.spec.dispatch.work_pool is not None
     async with ready_seats(job, None if on_workers else await steps.secrets(job.study)):
-        for stage in job.study.stages:
-            if not job.run.is_planned(stage.name):
-                steps.do("render", partial(plan_stage, job, stage), stage.name)
-            if not open_slices(job.run, stage.name):
-                continue
-            if stage.compute:
-                steps.do("check", partial(compute_stage, job, stage), stage.name)
-            else:
-                await steps.dispatch(job, stage)
+        for wave in waves_ahead(job):
+            await _send_wave(job, steps, wave)
+            if wave and look_is_due(job, wave):
+                steps.say(steps.do("look", partial(look, job), str(wave.number)))
+
+
+async def _send_wave(job: Job, steps: Steps, wave: Wave | None) -> None:
+    """Render each stage from those before it, and then do what it owes."""
+    for stage in job.study.stages:
+        if not job.run.is_planned(stage.name, wave.number if wave else None):
+            steps.do("render", partial(plan_stage, job, stage, wave), stage.name)
+        if not open_slices(job.run, stage.name):
+            continue
+        if stage.compute:
+            steps.do("check", partial(compute_stage, job, stage), stage.name)
+        else:
+            await steps.dispatch(job, stage)
 
 
 async def check_study(study: Study, steps: Steps) -> Verdict:

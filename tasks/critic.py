@@ -71,7 +71,7 @@ def critique_study(study: Study, seats: Sequence[str]) -> Study:
     # The declared prompt size is that of the study's own requests, and not of this one.
     critics = {name: study.spec.seats[name].model_copy(update={"prompt_tokens": None}) for name in seats}
     spec = {"seats": critics, "arms": {"critique": Arm()}, "factors": {}, "contrasts": [], "score": None}
-    spec |= {"rules": Rules(), "contract": Contract()}
+    spec |= {"rules": Rules(), "contract": Contract(), "stopping": None, "ranking": None}
     spec["dispatch"] = study.spec.dispatch.model_copy(update={"work_pool": None})
     brief = f"{BRIEF}\nThe design, with {len(study.items)} items:\n{json.dumps(design, ensure_ascii=False)}{shown}"
     return replace(study, spec=study.spec.model_copy(update=spec), adapter=Critique(brief=brief))

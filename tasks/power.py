@@ -11,15 +11,17 @@ import polars as pl
 
 from equipoise.adapter import Plot, Section
 from equipoise.errors import InputError, suggest
+from equipoise.stopping import Stopping
 from equipoise.study import Study
-from equipoise.tasks.analysis.claims import at_most, support
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons, family_size
 from equipoise.tasks.analysis.frames import graded
+from equipoise.tasks.analysis.looks import take_look
 from equipoise.tasks.analysis.wording import money, number
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
 from equipoise.tasks.preflight.verdict import preflight_study
 from equipoise.tasks.report.write import write_page
 from equipoise.tasks.stats.differences import Pairs
+from equipoise.tasks.stats.sequential import Course, Looks, look_sizes, shares_of, stops
 from equipoise.tasks.stats.simulate import Layout, World, latent_correlation, within_clusters
 from equipoise.units import Rows
 
@@ -64,15 +66,19 @@ def power_table(
 
     # The rest of the family is taken to be null, which is Holm's hardest case.
     alpha = test.contrast.alpha / family_size(tests, test)
+    alone = replace(test, contrast=test.contrast.model_copy(update={"alpha": alpha}))
+    stopping = study.spec.stopping or Stopping(looks=1)
     worst, table = preflight_study(study, pilot=True).verdict["worst_case_usd"], []
     for count, times in product(items, draws):
         layout = Layout(test.arms, count, times, cluster_sizes=sizes, **shape)
         growth = count * times / (now_items * now_draws)
         for effect in effects:
-            found = simulated_power(test, layout, world, effect, alpha, simulations)
+            found, share = simulated_power(alone, layout, world, effect, simulations, stopping)
             size = {"effect": effect, "items": count, "draws": times}
             error = float(np.sqrt(found * (1 - found) / simulations))
             table.append(size | {"power": found, "standard_error": error, "worst_case_usd": worst and worst * growth})
+            if study.spec.stopping:
+                table[-1] |= {"expected_share": share, "expected_usd": worst and worst * growth * share}
     assumptions = {"control_mean": float(np.mean(world.scores)), "correlation": world.correlation}
     assumptions |= {"repeatability": max(world.repeatability, world.correlation), "attrition": world.attrition}
     if max(sizes) > 1:
@@ -83,6 +89,7 @@ def power_table(
         "alpha": alpha,
         "claim": test.contrast.claim,
         "margin": test.contrast.margin,
+        "looks": stopping.looks,
         "simulations": simulations,
         "simulated": True,
     }
@@ -112,15 +119,21 @@ def _effects(test: Comparison, world: World, asked: Sequence[float]) -> Sequence
 
 
 def simulated_power(
-    test: Comparison, layout: Layout, world: World, effect: float, alpha: float, simulations: int
-) -> float:
-    random = np.random.default_rng(abs(test.seed))
-    found = 0
+    test: Comparison, layout: Layout, world: World, effect: float, simulations: int, stopping: Stopping
+) -> tuple[float, float]:
+    """How often the test shows what it seeks, and the share of the clusters that it takes on average."""
+    random, count = np.random.default_rng(abs(test.seed)), min(stopping.looks, layout.clusters)
+    shares, wave = shares_of(look_sizes(layout.clusters, count)), pl.col("cluster") * count // layout.clusters + 1
+    alpha, sides = test.contrast.alpha, test.contrast.sides
+    found, taken = 0, 0.0
     for _ in range(simulations):
-        frame = layout.draw(world, dict.fromkeys(test.treatment, effect), random)
-        shown = support(test, test.result(frame, with_interval=False), frame)
-        found += at_most(shown.p, alpha) and not shown.withheld
-    return found / simulations
+        frame = layout.draw(world, dict.fromkeys(test.treatment, effect), random).with_columns(wave=wave)
+        looks = Looks(shares, test.arms, [course := Course(test.arms, alpha, sides)], stopping.futility)
+        while looks.going:
+            take_look(looks, [replace(test, frame=frame)])
+        found += stops(shares, course.p_values(), alpha, sides) and not course.seen[-1].withheld
+        taken += shares[looks.taken - 1]
+    return found / simulations, taken / simulations
 
 
 def _chosen(tests: Sequence[Comparison], name: str | None) -> Comparison:
@@ -186,9 +199,12 @@ def power_section(result: dict[str, Any]) -> Section:
     if result["claim"]:
         margin = f", with a margin of {result['margin']:g}," if result["margin"] else ""
         text += f' The power is the chance that the claim "{result["claim"]}"{margin} passes.'
+    if result["looks"] > 1:
+        text += f" With {result['looks']} looks, the expected cost is for a run that this contrast alone stops."
     rows = [
         {"items": row["items"], "draws": row["draws"], "effect": number(row["effect"], signed=True)}
         | {"power": f"{row['power']:.2f} ± {row['standard_error']:.2f}", "worst case": money(row["worst_case_usd"])}
+        | ({"expected": f"{money(row['expected_usd'])} ({row['expected_share']:.0%})"} if "expected_usd" in row else {})
         for row in table
     ]
     plot = Plot(

@@ -57,6 +57,16 @@ class KeyUsage(Event):
 class Planned(Event):
     stage: str
     digest: str
+    wave: NotRequired[int]
+
+
+class Look(Event):
+    """A registered look's decision, and the digest of the outcomes that it rests on."""
+
+    look: int
+    stop: bool
+    stopped_conditions: list[str]
+    outcomes: str
 
 
 class ReservationRaised(Event):

@@ -117,10 +117,25 @@ class Run:
         query = sa.select(attempts.c.unit).outerjoin(replies, ATTEMPT_REPLY).where(attempts.c.run == self.id, reached)
         return self.ledger.scalar(query.limit(1)) is not None or self.last(Sealed) is not None
 
-    def is_planned(self, stage: str) -> bool:
-        return any(event["stage"] == stage for event in self.events(Planned))
+    def is_planned(self, stage: str, wave: int | None = None) -> bool:
+        """For that wave, or else for any."""
+        return any(event["stage"] == stage and wave in (None, event.get("wave")) for event in self.events(Planned))
 
-    def plan(self, stage: str, rows: Iterable[Mapping[str, Any]], skips: Mapping[str, str], digest: str) -> None:
+    def planned_so_far(self, stage: str) -> tuple[int, int, int]:
+        """How many units, blocks and slices the stage has from earlier waves."""
+        ends = (sa.func.max(units.c.position) + 1, sa.func.max(units.c.block) + 1, sa.func.max(units.c.slice))
+        query = sa.select(*ends).where(units.c.run == self.id, units.c.stage == stage)
+        [(count, blocks, slices)] = self.ledger.rows(query)
+        return count or 0, blocks or 0, slices or 0
+
+    def plan(
+        self,
+        stage: str,
+        rows: Iterable[Mapping[str, Any]],
+        skips: Mapping[str, str],
+        digest: str,
+        wave: int | None = None,
+    ) -> None:
         """Store a stage's units, all or none. Each row has the columns of `units`, with `arm` for `condition`."""
         codes = {arm: code for code, arm in self.key.items()}
         known = set(codes)
@@ -140,7 +155,7 @@ class Run:
                 skipped = {"run": self.id, "outcome": Outcome.SKIPPED, "sendings": 0}
                 ended = [skipped | {"unit": unit, "record": canonical({"reason": why})} for unit, why in skips.items()]
                 connection.execute(outcomes.insert(), ended)
-            self._note(connection, Planned, {"stage": stage, "digest": digest})
+            self._note(connection, Planned, {"stage": stage, "digest": digest} | ({"wave": wave} if wave else {}))
         vars(self).pop("key", None)
 
     def rows(self, stage: str) -> list[Row]:

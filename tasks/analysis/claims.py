@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from equipoise.records import ContrastResult
-from equipoise.tasks.analysis.wording import difference_clause, p_clause, side_names, span
+from equipoise.tasks.analysis.wording import difference_clause, look_phrase, p_clause, side_names, span
 from equipoise.tasks.stats import TestResult, attrition_bounds
 from equipoise.tasks.stats.claims import Claim, Support, support_for
 
@@ -25,8 +25,9 @@ def at_most(p: float | None, alpha: float) -> bool:
 def support(test: "Comparison", result: TestResult, frame: pl.DataFrame) -> Support:
     """What a test's result on this frame shows of its claim, or else of a difference."""
     if (claim := test.claim) is None:
-        return support_for(result, test.alternative)
-    return replace(claim.support(result), withheld=not claim.holds_for(*claim_bounds(test, claim, frame)))
+        return replace(support_for(result, test.alternative), exact=result.exact)
+    withheld = not claim.holds_for(*claim_bounds(test, claim, frame))
+    return replace(claim.support(result), withheld=withheld, exact=result.exact)
 
 
 def claim_bounds(test: "Comparison", claim: Claim, frame: pl.DataFrame) -> tuple[float | None, float | None]:
@@ -88,6 +89,7 @@ def _sentence(test: "Comparison", claim: Claim, entry: Mapping[str, Any], status
     if not claim.margin:
         claimed, opposite = f"better than {control}", f"worse than {control}"
     opening = entry["decision"].capitalize() + (f" on the seat {entry['seat']}" if entry["seat"] else "")
+    opening += look_phrase(entry)
     if entry["p"] is None:
         return f"{opening}: too few units have a score to tell whether {treatment} is {claimed}."
     found = difference_clause(entry, p_clause(entry, "p_opposite" if entry["decision"] == "fail" else "p_adjusted"))

@@ -2,23 +2,26 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import polars as pl
 
+from equipoise import records
 from equipoise.measure import Measure
 from equipoise.records import ContrastResult
 from equipoise.rulebooks import Rulebook, newest
 from equipoise.spec import Contrast
 from equipoise.study import Study
 from equipoise.tasks.analysis.claims import at_most, decided, support
-from equipoise.tasks.analysis.frames import frame_of
+from equipoise.tasks.analysis.frames import frame_of, with_waves
 from equipoise.tasks.analysis.significance import TESTS, Test
 from equipoise.tasks.analysis.wording import BOOTSTRAP, part_name, sentence
 from equipoise.tasks.stats import TestResult, attrition_bounds, holm
-from equipoise.tasks.stats.claims import Claim
+from equipoise.tasks.stats.boundaries import Shares, thresholds
+from equipoise.tasks.stats.claims import Claim, Support
 from equipoise.tasks.stats.result import Alternative
+from equipoise.tasks.stats.sequential import Course, level_at
 from equipoise.tasks.stats.supporting import estimate, rows_differ
 from equipoise.units import Rows
 
@@ -43,6 +46,9 @@ class Comparison:
     ordered: bool = True
     """Whether the frame's positions are an order of dispatch."""
     rulebook: Rulebook = field(default_factory=newest)
+    course: Course | None = None
+    """Its way through the looks, at which these `shares` of the clusters had been seen."""
+    shares: Shares = (1.0,)
     staged: bool = False
     """Whether the study has several scored stages, so that a finding must name its own."""
 
@@ -68,6 +74,12 @@ class Comparison:
         return self.claim.alternative if self.claim else self.contrast.alternative
 
     @property
+    def level(self) -> float:
+        """To ask of an interval. After looks it is above the registered one, which the interval then truly has."""
+        level = self.contrast.level
+        return level_at(self.shares, len(self.course.seen), level) if self.course else level
+
+    @property
     def margin_fault(self) -> str | None:
         (low, high), margin = self.measure.range or (0, math.inf), self.contrast.margin or 0
         if margin < high - low:
@@ -80,7 +92,7 @@ class Comparison:
     def result(self, frame: pl.DataFrame, *, with_interval: bool = True) -> TestResult:
         """Of the registered test on these rows. With a claim, p and the interval are the claim's."""
         result = self.method.run(frame, with_interval=with_interval and not self.contrast.margin)
-        return self.claim.tested(result, self.contrast.level if with_interval else None) if self.claim else result
+        return self.claim.tested(result, self.level if with_interval else None) if self.claim else result
 
 
 def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
@@ -89,7 +101,7 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
         stage, minus = study.stage(contrast.stage), contrast.minus
         measure = study.measure(stage, contrast.measure)
         if (source := (stage.name, contrast.measure)) not in frames:
-            frames[source] = frame_of(rows[stage.name], measure)
+            frames[source] = with_waves(frame_of(rows[stage.name], measure), study.waves)
         frame = frames[source]
         subsets = {name: _matching(study, where) for name, where in contrast.subsets.items()}
         for seat in sorted(frame["seat"].unique()) or [None] if contrast.by else [None]:
@@ -139,7 +151,8 @@ def family_size(tests: Sequence[Comparison], test: Comparison) -> int:
 def run_contrasts(tests: Sequence[Comparison], status: str = "complete") -> list[ContrastResult]:
     """`status` is the run's, on which a claim's decision depends."""
     results = [test.result(test.frame) for test in tests]
-    shown = [support(test, result, test.frame) for test, result in zip(tests, results, strict=True)]
+    shown = [_shown(test, result) for test, result in zip(tests, results, strict=True)]
+    results = [replace(result, p=one.p, exact=one.exact) for result, one in zip(results, shown, strict=True)]
     p_adjusted, p_opposite = (adjusted(tests, [getattr(one, p) for one in shown]) for p in ("p", "p_opposite"))
     entries = []
     for test, result, p, opposite in zip(tests, results, p_adjusted, p_opposite, strict=True):
@@ -149,6 +162,21 @@ def run_contrasts(tests: Sequence[Comparison], status: str = "complete") -> list
             entry |= decided(test, test.claim, result, entry, family, status)
         entries.append(entry)
     return entries
+
+
+def _shown(test: Comparison, result: TestResult) -> Support:
+    if test.course is None:
+        return support(test, result, test.frame)
+    return Support(test.course.p(test.shares), p_opposite=test.course.p(test.shares, opposite=True))
+
+
+def _course_record(test: Comparison, course: Course) -> records.Course:
+    limits = thresholds(test.shares, course.alpha / course.sides)
+    looks = [
+        {"p": seen.p, "exact": seen.exact, "z": seen.z, "threshold": course.sides * limit}
+        for seen, limit in zip(course.seen, limits, strict=False)
+    ]
+    return {"look": len(looks), "reason": course.reason or "end", "level": test.level, "looks": looks}
 
 
 def merged_flags(entries: Sequence[ContrastResult]) -> list[str]:
@@ -186,13 +214,14 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
         "minus": test.minus,
         "supporting": list(_supporting(test, frame)),
     }
+    entry |= {"stopping": _course_record(test, test.course)} if test.course else {}
     entry["flags"] = [*_interval_flags(test, result), *_flags(test, frame, entry)]
     entry["sentence"] = sentence(contrast, entry, valued=test.valued, room=result.room(), staged=test.staged)
     return cast(ContrastResult, entry)
 
 
 def _detectable(test: Comparison, result: TestResult, alpha: float) -> float | None:
-    if test.claim:
+    if test.claim or test.course:
         return None
     if test.rulebook.exact_detectable:
         return result.detectable(alpha, test.contrast.alternative)
@@ -238,7 +267,7 @@ def _interval_flags(test: Comparison, result: TestResult) -> Iterator[str]:
     elif result.estimate is not None:
         yield from (f"{name}: {note[0].lower()}{note[1:]}" for note in result.notes)
     if result.interval_method == BOOTSTRAP and result.evidence and low is not None and high is not None:
-        rejected = min(result.evidence.tails) <= (1 - test.contrast.level) / 2
+        rejected = min(result.evidence.tails) <= (1 - test.level) / 2
         if not rejected and (low > 0 or high < 0):
             yield f"{name}: the registered bootstrap interval excludes 0, and the test does not. Go by the test."
 

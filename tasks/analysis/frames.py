@@ -6,6 +6,7 @@ import polars as pl
 
 from equipoise.adapter import Stage
 from equipoise.measure import Measure
+from equipoise.stopping import Waves
 from equipoise.tasks.analysis.grades import with_grades
 from equipoise.units import Row, Rows
 
@@ -33,3 +34,13 @@ def frame_of(rows: Sequence[Row], measure: Measure = SCORE) -> pl.DataFrame:
             pl.Series("score", list(map(measure.of, rows)), pl.Float64),
         ]
     )
+
+
+def with_waves(frame: pl.DataFrame, waves: Waves | None) -> pl.DataFrame:
+    """A study with no looks is one wave."""
+    wave = pl.col("cluster").replace_strict(waves.of_cluster, default=1, return_dtype=pl.Int8) if waves else pl.lit(1)
+    return frame.with_columns(wave=wave)
+
+
+def up_to_look(frame: pl.DataFrame, look: int) -> pl.DataFrame:
+    return frame.filter(pl.col("wave") <= look)

@@ -10,13 +10,16 @@ from typing import Any
 from equipoise.adapter import Findings
 from equipoise.errors import describe
 from equipoise.measure import Measure
-from equipoise.records import Results
+from equipoise.records import ContrastResult, Ranked, Results
+from equipoise.stopping import sent_rows
 from equipoise.study import Study
 from equipoise.tasks.analysis.arms import arm_means, breakdown_of, measure_frames
-from equipoise.tasks.analysis.contrasts import comparisons, merged_flags, run_contrasts
+from equipoise.tasks.analysis.contrasts import merged_flags, run_contrasts
 from equipoise.tasks.analysis.frames import SCORE, graded
 from equipoise.tasks.analysis.guesses import guess_flags, guesses_of
+from equipoise.tasks.analysis.looks import follow, look_flags, stop_of
 from equipoise.tasks.analysis.pairwise import pairwise_flags, pairwise_tallies
+from equipoise.tasks.analysis.ranking import ranking_flags, ranking_of, ranking_sentence
 from equipoise.tasks.analysis.wording import headline, number
 from equipoise.units import Outcome, Row, Rows
 
@@ -38,8 +41,8 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
 
     `strict` is for a rehearsal: a fault in the adapter's findings is raised, and the arms' means are left out.
     """
-    rows = graded(study.stages, rows)
-    cells = list(cells_of(rows))
+    planned = graded(study.stages, rows)
+    rows, cells = sent_rows(planned), list(cells_of(planned))
     units = total_units(cells)
     try:
         findings = study.adapter.findings(study, rows)
@@ -56,10 +59,20 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     )
     unreliable = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "unreliable"]
     status = "void" if void else "unreliable" if unreliable else "complete"
-    contrasts = run_contrasts(list(comparisons(study, rows)), "stopped" if units["pending"] else status)
+    tests, looks = follow(study, planned)
+    contrasts = run_contrasts(tests, "stopped" if units["pending"] else status)
     guesses, pairwise = guesses_of(rows), list(pairwise_tallies(study.stages, rows))
     flags = [*pairwise_flags(pairwise), *merged_flags(contrasts), *guess_flags(guesses)]
     frames = {} if strict else measure_frames(study, rows)
+    arms, ranking, stop = list(arm_means(study, frames)), None, None
+    if study.spec.ranking and arms:
+        ranking = ranking_of(study, study.spec.ranking, rows, arms, looks)
+        flags += ranking_flags(ranking, study, rows)
+    if study.waves and looks:
+        stop = stop_of(study, study.waves, looks, planned)
+        flags += look_flags(stop, contrasts, own_figures=bool(findings.figures))
+    elif any(len(rows[stage]) < len(planned[stage]) for stage in rows):
+        flags.append("The run was stopped at a look, and without [stopping] no p or interval here allows for that.")
     if broken := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
         flags.insert(0, f"{len(broken):,} units are left out as harness errors. The first: {broken[0].reason}.")
     results: Results = as_json(
@@ -69,13 +82,15 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "study": study.spec.name,
             "question": study.spec.question,
             "status": status,
-            "headline": findings.headline or headline(contrasts),
+            "headline": _headline(findings.headline, contrasts, ranking),
             "reasons": void + unreliable,
             "flags": [*findings.flags, *flags],
             "units": units,
             "contrasts": contrasts,
             "cells": cells,
-            "arms": list(arm_means(study, frames)),
+            "stopping": stop,
+            "ranking": ranking,
+            "arms": arms,
             "breakdown": list(breakdown_of(study, rows, frames)),
             "pairwise": pairwise,
             "guesses": guesses,
@@ -85,6 +100,15 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
         }
     )
     return results
+
+
+def _headline(own: str | None, contrasts: Sequence[ContrastResult], ranking: Sequence[Ranked] | None) -> str:
+    """The adapter's `own` headline stands in for the contrasts', but not for a decision or a ranking."""
+    if own:
+        lines = [own, *(one["sentence"] for one in contrasts if one["decision"])]
+    else:
+        lines = [headline(contrasts)] if contrasts or not ranking else []
+    return "\n".join([*lines, ranking_sentence(ranking)] if ranking else lines)
 
 
 def as_json(value: Any) -> Any:

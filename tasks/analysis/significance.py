@@ -29,7 +29,7 @@ class Test(ABC):
 
     def _options(self) -> dict[str, Any]:
         sides = {name: getattr(self.comparison, name) for name in ("treatment", "control", "seed", "alternative")}
-        registered = self.contrast.model_dump(include={"level", "samples"})
+        registered = {"level": self.comparison.level, "samples": self.contrast.samples}
         return sides | registered | {"score_range": self.comparison.measure.range}
 
 

@@ -88,6 +88,10 @@ def status_of(run: Run) -> Results:
     if results := stored_results(run):
         return results | log
     cells, stop = run.cells(), run.last(events.Stopped)
+    reasons = [stop["reason"]] if stop else []
+    if plan := run.lock["preflight"].get("stopping"):
+        taken = f"{len(run.events(events.Look))} of {len(plan['clusters'])} looks have been taken"
+        reasons.append(f"{taken}. A wave's units are counted once it is reached.")
     return {
         "study": run.study,
         "run": run.number,
@@ -97,7 +101,7 @@ def status_of(run: Run) -> Results:
         "contrasts": [],
         "report": None,
         "cells": cells,
-        "reasons": [stop["reason"]] if stop else [],
+        "reasons": reasons,
         **log,
     }
 

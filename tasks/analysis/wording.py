@@ -91,7 +91,14 @@ def side_names(contrast: Contrast) -> tuple[str, str]:
 
 def p_clause(entry: Mapping[str, Any], key: str = "p_adjusted") -> str:
     sided = "" if entry["alternative"] == "two-sided" else "one-sided "
-    return f"{sided}p = {p_text(entry[key])}{' after Holm' if entry['family'] else ''}"
+    sequential = "sequential " if "stopping" in entry else ""
+    return f"{sided}{sequential}p = {p_text(entry[key])}{' after Holm' if entry['family'] else ''}"
+
+
+def look_phrase(entry: Mapping[str, Any]) -> str:
+    """Where a contrast was closed early."""
+    reason = entry["stopping"]["reason"] if "stopping" in entry else "end"
+    return "" if reason == "end" else f" at look {entry['stopping']['look']}"
 
 
 def difference_clause(entry: Mapping[str, Any], p: str) -> str:
@@ -121,21 +128,29 @@ def sentence(
         )
         return (
             f"{opening}{treatment} scored {number(abs(estimate))} {way} than {control}{measure}{verdict} "
-            f"({interval}; {p})."
+            f"({interval}; {p}{look_phrase(entry)})."
         )
     sought = {"two-sided": "differs from", "greater": "scores higher than", "less": "scores lower than"}[
         contrast.alternative
     ]
     measure = named if contrast.alternative == "two-sided" else measure
+    if "stopping" not in entry:
+        rest = f", and {_reach_clause(entry, room)}"
+    else:
+        rest = f", and it was stopped{at} as unlikely to reach significance" if (at := look_phrase(entry)) else ""
     return (
         f"{opening}{'the' if opening else 'The'} data do not show that {treatment} {sought} {control}{measure}: "
-        f"{difference_clause(entry, p)}, and {_reach_clause(entry, room)}."
+        f"{difference_clause(entry, p)}{rest}."
     )
 
 
 def has_stages(results: Mapping[str, Any]) -> bool:
     """Whether a figure must name its stage."""
     return len({cell.get("stage") for cell in results.get("cells", ())}) > 1
+
+
+def _p_kind(entry: Mapping[str, Any]) -> str:
+    return " sequential" if "stopping" in entry else {True: " exact", False: " sampled", None: ""}[entry["exact"]]
 
 
 def contrast_table(results: Mapping[str, Any]) -> list[dict[str, str]]:
@@ -150,7 +165,7 @@ def contrast_table(results: Mapping[str, Any]) -> list[dict[str, str]]:
             "difference": number(entry["estimate"], signed=True),
             "interval": f"{interval_text(entry)} ({_interval_label(entry)})",
             **({"bootstrap": span(entry["interval"])} if _bootstrap_is_narrow(entry) else {}),
-            "p": p_text(entry["p"]) + {True: " exact", False: " sampled", None: ""}[entry["exact"]],
+            "p": p_text(entry["p"]) + _p_kind(entry),
             **({"p, Holm": p_text(entry["p_adjusted"])} if holm else {}),
             "items / clusters": f"{entry['items']} / {entry['clusters']}",
             **({"decision": entry["decision"]} if entry.get("decision") else {}),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from equipoise.adapter import Stage
 from equipoise.errors import CheckFailed
 from equipoise.files import sha256
+from equipoise.stopping import NOT_SENT, Wave
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.job import Job
@@ -36,20 +37,32 @@ class _Placed(NamedTuple):
     data: str
 
 
-def plan_stage(job: Job, stage: Stage) -> None:
-    """Build a stage's requests from the stages before it, and store them. Only what is stored here is ever sent."""
+def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
+    """Build a stage's requests from the stages before it, and store them. Only what is stored here is ever sent.
+
+    With a `wave`, only its units are stored, and those that a look has stopped are skipped.
+    """
     study, run = job.study, job.run
     earlier = study.stages[: study.stages.index(stage)]
     rows = graded(earlier, {one.name: run.rows(one.name) for one in earlier})
+    waves = study.waves.of_cluster if study.waves else {}
+    if wave:
+        rows = {name: [row for row in found if waves[row.cluster] == wave.number] for name, found in rows.items()}
     placed, digests, skips = [], [], {}
     bodies: dict[str, bytes] = {}
-    for one in job.requests or render_stage(study, stage, rows):
+    for one in (not earlier and job.requests) or render_stage(study, stage, rows):
+        belongs = wave is None or waves[study.cluster_of(one.unit.item)] == wave.number
+        if belongs or not earlier:  # Each wave holds the whole of the first stage against its frozen digest.
+            digests.append(one.digest)
+        if not belongs:
+            continue
         unit, request = one.unit, sha256(one.body) if one.body else None
         block_rank, unit_rank = int(study.rank(stage.name, *one.block)[:15], 16), int(study.rank(one.id)[:15], 16)
         place = (block_rank, unit_rank, one.id, unit.item, unit.arm, unit.variant, unit.seat, one.stratum, unit.draw)
         placed.append(_Placed(*place, request, one.prompt_bound, output_cap(one.params), intern(one.data)))
-        digests.append(one.digest)
-        if unit.skip is not None:
+        if wave and not wave.sends(unit.arm):
+            skips[one.id] = NOT_SENT
+        elif unit.skip is not None:
             skips[one.id] = unit.skip
         if request:
             bodies[request] = one.body
@@ -57,35 +70,33 @@ def plan_stage(job: Job, stage: Stage) -> None:
             run.ledger.store(bodies)
             bodies = {}
     run.ledger.store(bodies)
-    job.requests.clear()
+    if wave is None:
+        job.requests.clear()
     digest = stage_digest(digests)
     if stage is study.stages[0] and digest != run.lock["digests"]["requests"]:
         raise CheckFailed(
             f'The stage "{stage.name}" now gives other requests than those frozen. Its plan must not vary.'
         )
     placed.sort()
-    run.plan(stage.name, _in_slices(study, placed, single=stage.read is not None), skips, digest)
+    single = stage.read is not None and len(placed) * max(waves.values(), default=1) <= SINGLE_CALL_SLICES
+    in_slices = _in_slices(study, placed, *run.planned_so_far(stage.name), single=single)
+    run.plan(stage.name, in_slices, skips, digest, wave.number if wave else None)
 
 
-def _in_slices(study: Study, placed: list[_Placed], *, single: bool) -> Iterator[dict[str, Any]]:
+def _in_slices(
+    study: Study, placed: list[_Placed], position: int, blocks: int, slices: int, *, single: bool
+) -> Iterator[dict[str, Any]]:
     """Cut each stratum's blocks into slices. A Prefect task run costs some 50 ms, so their number is bounded."""
-    single = single and len(placed) <= SINGLE_CALL_SLICES
     # Small stages get small slices, which read better in the UI. Large ones get about ten, until that would hold
     # over 2,000 requests in memory.
     alone = max(math.sqrt(len(placed)) * 6, min(len(placed) / 10, 2000))
     size = max(math.ceil(alone / study.spec.dispatch.workers), len(placed) // 200)
     filling: dict[str, list[int]] = {}
-    position = slices = 0
-    for block, (_, members) in enumerate(groupby(placed, key=lambda unit: unit.block_rank)):
+    for block, (_, members) in enumerate(groupby(placed, key=lambda unit: unit.block_rank), blocks):
         for at, one in enumerate(members):
             if single or one.stratum not in filling or (at == 0 and filling[one.stratum][1] >= size):
                 filling[one.stratum] = [slices := slices + 1, 0]
             filling[one.stratum][1] += 1
-            item = study.items.get(one.item)
             order = {"position": position, "block": block, "slice": filling[one.stratum][0]}
-            yield (
-                dict(zip(one._fields[2:], one[2:], strict=True))
-                | order
-                | {"cluster": item.cluster if item else one.item}
-            )
+            yield (dict(zip(one._fields[2:], one[2:], strict=True)) | order | {"cluster": study.cluster_of(one.item)})
             position += 1

@@ -12,6 +12,7 @@ from equipoise.files import canonical
 from equipoise.records import Verdict
 from equipoise.study import STUDY_FILE, Study, check_units
 from equipoise.tasks.preflight.blocks import BlockAudit
+from equipoise.tasks.preflight.looks import plan_looks
 from equipoise.tasks.preflight.pricing import Quote
 from equipoise.tasks.preflight.rehearsal import rehearse, synthetic_row
 from equipoise.tasks.render.units import Rendered, layered, render_stage, stage_digest, treatment
@@ -93,7 +94,8 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
     for (name, _), schema in schemas.items():
         checks += schema_checks(name, study.spec.seats[name], schema)
     checks += [*_key_checks(study), *_application_checks(study), *rehearse(study, rows, pilot=pilot)]
-    checks = list(dict.fromkeys([*checks, *more]))
+    looks, of_looks = plan_looks(study, rows, quote.worst_case_usd)
+    checks = list(dict.fromkeys([*checks, *of_looks, *more]))
     failed = [check for check in checks if check.passed is False]
     worst, by_stratum = quote.worst_case_usd, Counter(row.stratum for row in rows)
     stages = [{"stage": first.name, "units": len(rows)}]
@@ -128,6 +130,8 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
         "captures": audit.captures(),
         "requests_digest": stage_digest(digests),
     }
+    if looks:
+        verdict["stopping"] = looks
     return Preflight(verdict, kept)
 
 

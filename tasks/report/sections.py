@@ -21,6 +21,7 @@ from equipoise.tasks.analysis.wording import (
     spend_text,
     units_text,
 )
+from equipoise.tasks.report.decisions import expected_text, ranking_section, stop_text
 from equipoise.tasks.report.errata import difference_line, errata_section, struck_sections
 from equipoise.tasks.report.measures import arms_section, pairwise_section
 from equipoise.tasks.report.pointers import pointed
@@ -94,6 +95,7 @@ def preflight_sections(verdict: Json) -> Iterator[Section]:
         f"{word}: {verdict['units']:,} units, {verdict['blocks']:,} blocks. Worst case: "
         f"{money(verdict['worst_case_usd'])}."
     )
+    line += f" {expected_text(verdict['stopping'])}" if "stopping" in verdict else ""
     yield Section("Verdict", "\n".join([*verdict["problems"], line]))
 
 
@@ -130,6 +132,8 @@ def _summary(summary: Json, corrections: Sequence[str], folder: Path | None) -> 
     label = {"registered": "run"}.get(summary.get("label", "run"), summary.get("label", "run"))
     title = f"{summary['study']}, {label}{' ' + str(summary['run']) if summary.get('run') else ''}: {summary['status']}"
     yield Section(title, headline(summary), contrast_table(summary))
+    if summary.get("ranking"):
+        yield ranking_section(summary)
     if summary.get("pairwise"):
         yield pairwise_section(summary)
     if any(one["measure"] not in ("score", *OF_THE_CALL) for one in summary.get("arms", ())):
@@ -146,6 +150,8 @@ def _summary(summary: Json, corrections: Sequence[str], folder: Path | None) -> 
             table,
         )
     lines = [units_text(summary)]
+    if summary.get("stopping"):
+        lines.insert(0, stop_text(summary["stopping"]))
     if summary.get("verification"):
         lines.append(verification_text(summary["verification"]))
     if summary.get("report"):

@@ -19,6 +19,7 @@ from equipoise.tasks.analysis.stored import attrition_log, stored_results
 from equipoise.tasks.render.contracts import readable
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.browser import pick_blocks
+from equipoise.tasks.report.decisions import looks_section, ranking_section
 from equipoise.tasks.report.errata import errata_section, markdown_striker, struck_page
 from equipoise.tasks.report.labels import label_notes
 from equipoise.tasks.report.markdown import cell_text, columns_of, markdown_of, printable
@@ -129,6 +130,8 @@ def _findings(dossier: Dossier, corrections: Section) -> Iterator[Section]:
     results = dossier.results
     yield from parts.contrast_sections(results)
     yield corrections
+    yield ranking_section(results)
+    yield looks_section(results)
     yield pairwise_section(results)
     yield arms_section(results)
     yield from breakdown_sections(results)

@@ -23,6 +23,7 @@ class Support:
     """For a claim: the p of the test that it is false."""
     withheld: bool = False
     """Missing units could undo a claim, so it may not pass whatever its p."""
+    exact: bool | None = None
 
 
 def support_for(result: TestResult, alternative: Alternative) -> Support:

@@ -13,7 +13,7 @@ import polars as pl
 from equipoise.errors import InputError
 from equipoise.tasks.stats.assumptions import FEW_CLUSTERS, effective_clusters, warnings
 from equipoise.tasks.stats.differences import Arms, Pairs
-from equipoise.tasks.stats.integers import widened
+from equipoise.tasks.stats.integers import Floats, widened
 from equipoise.tasks.stats.null import WIDEST_GRID, Null, Part, binomials, exact_tails, stream
 from equipoise.tasks.stats.result import (
     Alternative,
@@ -136,6 +136,11 @@ class _Flips:
         return error * (len({Fraction(*kind) for kind, _ in self.kinds}) > 1)  # Rounding must not pass for variation.
 
 
+def paired_z(totals: Floats) -> float:
+    """The sum of the clusters' differences, in the standard deviations that flipping their signs gives it."""
+    return float(totals.sum() / (np.linalg.norm(totals) or 1))
+
+
 def _evidence(pairs: Pairs, tails: tuple[float, float], score_range: tuple[float, float] | None) -> Evidence:
     distinct = np.unique(pairs.scores)
     low, high = known_range(distinct.tolist(), score_range)
@@ -146,7 +151,7 @@ def _evidence(pairs: Pairs, tails: tuple[float, float], score_range: tuple[float
     two_valued = len(distinct) <= 2 and high > low
     return Evidence(
         tails,
-        z=float(totals.sum() / (np.linalg.norm(totals) or 1)),
+        z=paired_z(totals),
         changes=changes,
         effective_clusters=effective_clusters(pairs.sizes),
         freedom=len(totals) - 1,

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from equipoise.records import StopReason
 from equipoise.tasks.stats.boundaries import Shares, futility_bounds, sequential_p, thresholds
 from equipoise.tasks.stats.claims import Support
 
-Reason = Literal["efficacy", "futility", "end"]
 TRAILING_Z = 2.0
 
 
@@ -40,7 +39,7 @@ class Course:
     sides: int = 2
     family: str | None = None
     seen: list[Support] = field(default_factory=list)
-    reason: Reason | None = None
+    reason: StopReason | None = None
     """Why it was closed, at the last look that it has seen."""
 
     def p_values(self, *, opposite: bool = False) -> list[float | None]:
@@ -84,7 +83,7 @@ class Looks:
         return [arm for arm in self.arms if arm in needed and self.taken < len(self.shares)]
 
     @property
-    def reason(self) -> Reason:
+    def reason(self) -> StopReason:
         """Why the run went no further."""
         if self.going or self.taken == len(self.shares):
             return "end"

@@ -43,7 +43,7 @@ class Layout:
         clusters = np.array(list(islice(owners, items)))
         item, seat, variant, arm, _ = np.array(list(product(*map(range, (items, seats, variants, len(arms), draws))))).T
         self._arms, self._arm = arms, arm
-        self._clusters = clusters
+        self._clusters, self.clusters = clusters, int(clusters[-1]) + 1
         self._requests, self._draws = seats * variants * len(arms), draws
         columns = {"item": item, "cluster": clusters[item], "seat": seat, "variant": variant}
         self._frame = pl.DataFrame(columns | {"arm": np.array(arms)[arm]})
@@ -56,7 +56,7 @@ class Layout:
         from scipy.special import ndtr
 
         # An item is its cluster's typical item with a chance whose square is the correlation within clusters.
-        items, clusters = len(self._clusters), self._clusters[-1] + 1
+        items, clusters = len(self._clusters), self.clusters
         typical = random.random(items) < math.sqrt(world.cluster_correlation)
         source = np.where(typical, items + self._clusters, np.arange(items))
         own = max(world.repeatability - world.correlation, 0)

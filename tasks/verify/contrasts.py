@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress, count
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 from equipoise.records import Json
 from equipoise.tasks.verify import statistics
@@ -12,6 +12,7 @@ from equipoise.tasks.verify.claims import at_the_margin, bounds_to_clear, decisi
 from equipoise.tasks.verify.statistics import Call
 from equipoise.tasks.verify.statistics.margins import Margin
 from equipoise.tasks.verify.statistics.seen import Tested
+from equipoise.tasks.verify.statistics.spending import limits, sequential_p
 from equipoise.tasks.verify.statistics.stratified import SAMPLED
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.tasks.verify.tally import About, agrees
@@ -20,13 +21,23 @@ Items = Callable[[], Mapping[str, Item] | None]
 MOST_SPLITS = 50
 
 
-def recompute_contrasts(stored: Stored, claims: Sequence[Json], items: Items, status: str) -> list[Json]:
+class Look(NamedTuple):
+    p: float | None
+    opposite: float | None
+    z: float
+    exact: bool | None
+    cleared: bool
+    """Missing units could not undo its claim."""
+
+
+def recompute_contrasts(
+    stored: Stored, tests: Sequence["Registered"], claims: Sequence[Json], items: Items, status: str
+) -> list[Json]:
     """`claims` are the stored entries. They say which tests sampled, and are never taken for a figure unchecked."""
     claimed: dict[str, Json] = defaultdict(dict, {claim["name"]: claim for claim in claims})
-    tests = list(registered(stored))
     results = {test: test.tested(claimed[test.name]) for test in tests}
     entries = {test: test.entry(results[test], claimed[test.name], items) for test in tests}
-    opposite = {test: test.margin and test.margin.test(results[test])[1] for test in tests}
+    opposite = {test: test.opposite(results[test]) for test in tests}
     for test, entry in entries.items():
         family, claim, result = test.family_among(tests), claimed[test.name], results[test]
         if all("p" in entries[one] for one in family):
@@ -37,6 +48,8 @@ def recompute_contrasts(stored: Stored, claims: Sequence[Json], items: Items, st
         if test.margin:
             entry["p_opposite"] = statistics.holm([opposite[one] for one in family])[family.index(test)]
             entry |= decision(test.margin, entry, result, len(family), status) | {"detectable": None}
+        elif test.looks:
+            entry["detectable"] = None
         elif "least_p" in entry and stored.rulebook.exact_detectable:
             entry["detectable"] = statistics.detectable(result, entry["alpha"] / len(family), entry["alternative"])
         elif "least_p" in entry:
@@ -109,11 +122,16 @@ class Registered:
         self._sides = [self._arms(contrast[side]) for side in ("treatment", "control")]
         self._minus = contrast["minus"] and [self._arms(contrast["minus"][side]) for side in ("treatment", "control")]
         self._strata = contrast["strata"] if contrast["test"] == "stratified_permutation" else None
-        arms = {arm for side in self._sides + (self._minus or []) for arm in side}
+        self.arms = {arm for side in self._sides + (self._minus or []) for arm in side}
         self._rows = [
-            row for row in stored.rows[self._stage["name"]] if row.arm in arms and seat in (None, row.stratum)
+            row for row in stored.rows[self._stage["name"]] if row.arm in self.arms and seat in (None, row.stratum)
         ]
         self._calls = statistics.calls_of(self._rows, contrast["measure"])
+        self._sent, self._level = self._rows, contrast["level"]
+        self.alpha, self.sides = contrast["alpha"], 1 + (not self.margin and contrast["alternative"] == "two-sided")
+        self.looks: list[Look] = []
+        self.closed: str | None = None
+        """Why it took no further look."""
 
     def _arms(self, names: str | list[str]) -> list[str]:
         names, factor = [names] if isinstance(names, str) else names, self._contrast["factor"]
@@ -125,7 +143,46 @@ class Registered:
         name = self._contrast["family"]
         return [one for one in tests if one is self or (name and one._contrast["family"] == name)]
 
+    def look_at(self, look: int, claim: Json) -> None:
+        """Test the waves so far, and keep to them. `claim` is the stored look, which says whether it sampled."""
+        self._rows = [row for row in self._sent if self._stored.waves[row.cluster] <= look]
+        self._calls = statistics.calls_of(self._rows, self.measure.name)
+        result = self._test(self._calls, {"interval_method": SAMPLED, "exact": claim.get("exact")}, replicates=0)
+        if "p" not in result:
+            self._stored.unchecked.append("an exact p at a look, which is beyond the verifier's reach")
+            result |= {"p": claim["p"], "exact": claim["exact"]}
+        if margin := self.margin:
+            exact, cleared = None if margin.size else result["exact"], margin.cleared_by(self.bounds_to_clear(margin))
+            self.looks.append(Look(*margin.test(result), exact, cleared))
+        else:
+            z = result.seen.z if result.seen else 0.0
+            z = {"two-sided": abs(z), "greater": z, "less": -z}[self._contrast["alternative"]]
+            self.looks.append(Look(result["p"], None, z, result["exact"], cleared=True))
+
+    def opposite(self, result: Tested) -> float | None:
+        if self.looks:
+            return sequential_p(self._stored.look_times, [look.opposite for look in self.looks], 1)
+        return self.margin.test(result)[1] if self.margin else None
+
+    def _look_level(self) -> About:
+        threshold = limits(self._stored.look_times, (1 - self._contrast["level"]) / 2)[len(self.looks) - 1]
+        return About(1 - 2 * threshold, 1e-6 * threshold)
+
+    def _course(self) -> Json:
+        times = self._stored.look_times
+        looks = [
+            {"p": one.p, "exact": one.exact, "z": About(one.z, 1e-7), "threshold": About(self.sides * at, 1e-6 * at)}
+            for one, at in zip(self.looks, limits(times, self.alpha / self.sides), strict=False)
+        ]
+        return {
+            "p": sequential_p(times, [look.p for look in self.looks], self.sides),
+            "exact": None,
+            "stopping": {"look": len(looks), "reason": self.closed, "level": self._look_level(), "looks": looks},
+        }
+
     def tested(self, claim: Json) -> Tested:
+        if self.looks:
+            self._level = _settled(self._look_level(), claim.get("stopping", {}).get("level"))
         return self._test(self._calls, claim)
 
     def bounds_to_clear(self, margin: Margin) -> list[float | None]:
@@ -134,7 +191,8 @@ class Registered:
         return bounds_to_clear(margin, self._calls, failed, self._sides, **options)
 
     def entry(self, result: Tested, claim: Json, items: Items) -> Json:
-        contrast, found = self._contrast, at_the_margin(self.margin, result, self._contrast["level"])
+        contrast, found = self._contrast, at_the_margin(self.margin, result, self._level)
+        found |= self._course() if self.looks else {}
         if margin := self.margin:
             found |= {"claim": margin.claim, "margin": margin.size, "claim_bounds": self.bounds_to_clear(margin)}
         if "interval" in found and agrees(claim.get("interval"), found["interval"]):
@@ -158,9 +216,9 @@ class Registered:
             "supporting": list(self._supporting(claim.get("supporting", []), items)),
         }
 
-    def _test(self, calls: Sequence[Call], claim: Json) -> Tested:
-        sides = [*self._sides, self._minus]
-        return registered_test(self._stored, self._contrast, calls, sides, claim, self.measure.range)
+    def _test(self, calls: Sequence[Call], claim: Json, **changes: Any) -> Tested:
+        sides, contrast = [*self._sides, self._minus], self._contrast | {"level": self._level, **changes}
+        return registered_test(self._stored, contrast, calls, sides, claim, self.measure.range)
 
     def _bounds(self, estimate: float | None) -> list[float | None] | None:
         if self.measure.range is None:
@@ -213,7 +271,7 @@ class Registered:
         ways: list[Json] = [{}, {"interval_method": SAMPLED}, {"interval_method": SAMPLED, "exact": False}]
         tried = []
         for way in ways if self._strata is not None else ways[:1]:
-            found = at_the_margin(self.margin, self._test(calls, claim | way), self._contrast["level"])
+            found = at_the_margin(self.margin, self._test(calls, claim | way), self._level)
             tried.append({figure: found[figure] for figure in ("estimate", "items", "p", "interval")})
             if all(agrees(claim.get(figure), value) for figure, value in tried[-1].items()):
                 return tried[-1]

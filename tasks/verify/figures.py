@@ -8,7 +8,10 @@ from typing import Any
 from equipoise.tasks.verify.arms import recompute_arms
 from equipoise.tasks.verify.breakdown import recompute_breakdown
 from equipoise.tasks.verify.check import IndependentCheck
-from equipoise.tasks.verify.contrasts import recompute_contrasts
+from equipoise.tasks.verify.contrasts import recompute_contrasts, registered
+from equipoise.tasks.verify.looks import Replay, unsent
+from equipoise.tasks.verify.queries import Queries
+from equipoise.tasks.verify.ranking import recompute_ranking
 from equipoise.tasks.verify.statistics.calls import slack_of
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.tasks.verify.tally import About, Tally
@@ -18,11 +21,20 @@ PROSE = {"format", "study", "report", "headline", "sentence", "reasons", "flags"
 
 
 def check_figures(
-    tally: Tally, stored: Stored, checks: IndependentCheck | None, results: Any, known: Mapping[str, Any]
+    tally: Tally,
+    stored: Stored,
+    checks: IndependentCheck | None,
+    results: Any,
+    known: Mapping[str, Any],
+    queries: Queries,
 ) -> None:
     """`known` holds the figures that do not come from the rows."""
     cells = [cell for name, rows in stored.rows.items() for cell in _cells(name, rows)]
     units = {name: sum(cell[name] for cell in cells) for name in ("planned", *OUTCOMES)}
+    with tally.reading("the adapter's check"):
+        for fault in checks.check(stored) if checks else ():
+            tally.mismatch(fault)
+    replay, stop = _replayed(tally, stored, results, queries) if stored.waves else (None, None)
     rules = list(_rules(stored, units["dropped"]))
     found = {
         **known,
@@ -38,6 +50,13 @@ def check_figures(
         del found["assumed_usd"]
     if "rulebook" in results:
         found["rulebook"] = stored.rulebook.number
+    if "stopping" in results or stop:
+        found["stopping"] = stop
+    with tally.reading("results.json: ranking"):
+        if "ranking" in stored.design:
+            found["ranking"] = list(recompute_ranking(stored, results["arms"], replay.dropped if replay else {}))
+        elif "ranking" in results:
+            found["ranking"] = None
     with tally.reading("results.json: arms"):
         if "arms" in results or stored.rulebook.call_measures:
             found["arms"] = list(recompute_arms(stored, stored.rows[stored.main_stage]))
@@ -45,8 +64,6 @@ def check_figures(
             found["breakdown"] = list(recompute_breakdown(stored, results["breakdown"], items))
     void = None
     with tally.reading("results.json: adapter.figures"):
-        for fault in checks.check(stored) if checks else ():
-            tally.mismatch(fault)
         if results["adapter"]["figures"] == {} and checks and checks.figures:
             tally.unchecked("adapter.figures, which the adapter failed to give")
         elif checks:
@@ -59,10 +76,22 @@ def check_figures(
         found["status"] = "void" if "void" in broken else "unreliable" if broken else "complete"
     with tally.reading("results.json: contrasts"):
         status = found.get("status", "void")
-        found["contrasts"] = recompute_contrasts(stored, results["contrasts"], lambda: _items(stored, checks), status)
+        tests = replay.tests if replay else list(registered(stored))
+        found["contrasts"] = recompute_contrasts(
+            stored, tests, results["contrasts"], lambda: _items(stored, checks), status
+        )
     for what in stored.unchecked:
         tally.unchecked(what)
     tally.compare(results, found, PROSE)
+
+
+def _replayed(tally: Tally, stored: Stored, results: Any, queries: Queries) -> tuple[Replay, dict[str, Any]]:
+    """From here on, `stored` holds only the units that no look stopped."""
+    planned = [row for rows in stored.rows.values() for row in rows]
+    stored.rows = {name: [row for row in rows if not unsent(row)] for name, rows in stored.rows.items()}
+    replay = Replay(stored, results["contrasts"])
+    replay.check_run(tally, planned, queries.events("look"), queries.arms())
+    return replay, replay.figures(planned)
 
 
 def _items(stored: Stored, checks: IndependentCheck | None) -> Mapping[str, Item] | None:

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from hashlib import sha256
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from equipoise.tasks.verify.stored import Row, Stored, compact, digest, quoted
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
 
-ANALYSIS = ("seed", "score", "measures", "breakdown", "rules", "contrasts")
+ANALYSIS = ("seed", "score", "measures", "breakdown", "rules", "contrasts", "stopping", "ranking")
 
 
 def _file(tally: Tally, path: Path) -> Any:
@@ -81,21 +82,28 @@ def check_seal(tally: Tally, queries: Queries, walk: Walk) -> None:
 
 
 def check_plan(tally: Tally, queries: Queries, stored: Stored, walk: Walk) -> None:
-    planned = {event["stage"]: event["digest"] for event in queries.events("planned")}
+    planned = {(event["stage"], event.get("wave")): event["digest"] for event in queries.events("planned")}
     for at, (name, rows) in enumerate(stored.rows.items()):
-        found = sha256(np.sort(np.frombuffer(walk.unit_digests.pop(name, b""), "S32")).tobytes())
-        frozen = {planned.get(name)} | (set() if at else {stored.lock["digests"]["requests"]})
-        fault = "its units, requests or data are not those that were frozen"
-        tally.expect(frozen == {found.hexdigest()}, f'the stage "{name}"', fault)
-        if misplaced := _out_of_order(stored.seed, rows):
+        digests = np.frombuffer(walk.unit_digests.pop(name, b""), "S32")
+        waves = np.array(
+            [stored.waves[row.cluster] for row in sorted(rows, key=attrgetter("unit"))] if stored.waves else []
+        )
+        for wave in set(stored.waves.values()) or [None]:
+            # The first stage is frozen whole. A later one is planned wave by wave.
+            found = sha256(np.sort(digests[waves == wave] if at and wave else digests).tobytes())
+            frozen = {planned.get((name, wave))} | (set() if at else {stored.lock["digests"]["requests"]})
+            fault = "its units, requests or data are not those that were frozen"
+            tally.expect(frozen == {found.hexdigest()}, f'the stage "{name}"', fault)
+        if misplaced := _out_of_order(stored, rows):
             tally.mismatch(misplaced, "it is not at its place in the seeded order of dispatch")
 
 
-def _out_of_order(seed: int, rows: list[Row]) -> Row | None:
-    before = ("", "")
+def _out_of_order(stored: Stored, rows: list[Row]) -> Row | None:
+    seed, before = stored.seed, (0, "", "")
     for position, row in enumerate(rows):
         block = f"{quoted(row.stage)},{quoted(row.item)},{quoted(row.variant)},{quoted(row.stratum)},{row.draw}"
         ranks = (
+            stored.waves.get(row.cluster, 0),
             sha256(f"[{seed},{block}]".encode()).hexdigest()[:15],
             sha256(f'[{seed},"{row.unit}"]'.encode()).hexdigest()[:15],
         )

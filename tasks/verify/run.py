@@ -8,6 +8,7 @@ from equipoise.tasks.verify.check import IndependentCheck
 from equipoise.tasks.verify.figures import check_figures
 from equipoise.tasks.verify.frozen import check_lock, check_plan, check_seal, read_results
 from equipoise.tasks.verify.labels import check_labels
+from equipoise.tasks.verify.looks import waves_of
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
@@ -23,6 +24,8 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
         results = read_results(tally, queries, folder)
         walk = Walk(tally, stored, checks)
         walk.through(queries)
+        if "stopping" in stored.design and queries.heading()["label"] == "registered":
+            stored.waves = waves_of(stored)
         check_seal(tally, queries, walk)
         check_plan(tally, queries, stored, walk)
         if results is not None:
@@ -30,6 +33,6 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
                 known = queries.heading() | walk.bills.figures()
                 known |= {"guesses": guesses} if (guesses := walk.guesses()) or "guesses" in results else {}
                 known |= {"pairwise": walk.pairwise} if walk.pairwise or "pairwise" in results else {}
-                check_figures(tally, stored, checks, results, known)
+                check_figures(tally, stored, checks, results, known, queries)
                 check_labels(tally, stored, results["contrasts"], queries.events("agreement"))
     return tally.verdict()

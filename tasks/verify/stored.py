@@ -98,6 +98,17 @@ class Stored:
     """The adapter's stored figures, only to tell a test, as its `claimed`, whether that one sampled."""
     unchecked: list[str] = field(default_factory=list)
     """An adapter's check names here whatever else it has to leave."""
+    waves: Mapping[str, int] = field(default_factory=dict)
+    """The wave of each cluster, from 1. Empty for a run with no looks."""
+
+    @cached_property
+    def look_sizes(self) -> list[int]:
+        waves = list(self.waves.values()) or [1]
+        return [sum(wave <= look for wave in waves) for look in range(1, max(waves) + 1)]
+
+    @cached_property
+    def look_times(self) -> tuple[float, ...]:
+        return tuple(size / self.look_sizes[-1] for size in self.look_sizes)
 
     @cached_property
     def design(self) -> Mapping[str, Any]:

@@ -7,6 +7,7 @@ from sys import intern
 from typing import Any
 
 from equipoise.measure import UNREADABLE
+from equipoise.stopping import NOT_SENT
 from equipoise.tasks.verify import bills
 from equipoise.tasks.verify.check import Expected, IndependentCheck
 from equipoise.tasks.verify.grades import fill_measures
@@ -238,7 +239,7 @@ class Walk:
         """Where no adapter's check will read a text, it only has to be told apart from the others."""
         if not self._keeps_text:
             row.text = intern(row.text if len(row.text) < 20 else str(hash(row.text)))
-            row.reason = None
+            row.reason = NOT_SENT if row.reason == NOT_SENT else None
             row.score = _COMMON_SCORES.get(row.score, row.score)
             if row.fields:
                 row.fields = {name: row.fields[name] for name in self._measures & row.fields.keys()} or _NO_FIELDS

@@ -10,7 +10,7 @@ from equipoise.cli.main import equipoise as group
 from equipoise.tasks.stats.claims import Claim
 from tests.provider import Say, error
 from tests.support import run_plain, write_study
-from tests.tasks.analysis.runs import changing, number_of
+from tests.tasks.analysis.runs import changing, faults_of, number_of
 
 pytestmark = pytest.mark.usefixtures("no_report")
 NO_WORSE = 'claim = "no-worse"\nmargin = 0.1\n'
@@ -19,11 +19,6 @@ AGAIN = '[[contrasts]]\nname = "{}"\ntreatment = "hinted"\ncontrol = "plain"\n'
 
 def invoke(*words):
     return CliRunner().invoke(group, [*map(str, words), "--json"], catch_exceptions=False)
-
-
-def verified(folder):
-    found = equipoise.verify(folder)
-    return found["mismatches"] + found["unchecked"] == []
 
 
 def test_each_claim_gets_its_decision_its_sentence_and_its_check(tmp_path, provider):
@@ -39,7 +34,7 @@ def test_each_claim_gets_its_decision_its_sentence_and_its_check(tmp_path, provi
     )
     assert failed.startswith("Fail: hinted is worse than plain in score;") and "one-sided p = 0.0002" in failed
     assert "more items would settle it" in undecided and 300 < result["contrasts"][2]["more_items"] < 600
-    assert verified(tmp_path)
+    assert faults_of(tmp_path) == []
     assert invoke("run", tmp_path, "--gate").exit_code == 3
 
 
@@ -50,7 +45,7 @@ def test_a_claim_can_be_on_any_measure_and_takes_its_direction(tmp_path, provide
     folder = write_study(tmp_path, provider.url, 40, top='breakdown = ["answer"]', more=more)
     shorter, form = run_plain(folder)["contrasts"]
     assert shorter["sentence"].startswith("Pass: hinted is better than plain on output_tokens by more than 2;")
-    assert (shorter["alternative"], form["decision"]) == ("less", "pass") and verified(folder)
+    assert (shorter["alternative"], form["decision"]) == ("less", "pass") and faults_of(folder) == []
 
 
 @pytest.mark.parametrize(
@@ -70,7 +65,7 @@ def test_missing_units_shared_failures_and_broken_rules_pass_nothing(tmp_path, p
     provider.answer = fault
     [contrast] = run_plain(write_study(tmp_path, provider.url, 50, more=NO_WORSE, rules=rules))["contrasts"]
     assert (contrast["significant"], contrast["decision"]) == (True, "inconclusive")
-    assert why in contrast["sentence"] and verified(tmp_path)
+    assert why in contrast["sentence"] and faults_of(tmp_path) == []
 
 
 def test_a_pass_that_ignored_its_bounds_fails_verification(tmp_path, provider, monkeypatch):

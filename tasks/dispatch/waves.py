@@ -1,0 +1,45 @@
+"""Which wave a run sends next, and the look that decides it. The ledger holds each decision, so a resume keeps it."""
+
+from collections.abc import Iterator
+
+from equipoise.files import canonical, sha256
+from equipoise.ledger import events
+from equipoise.stopping import Wave
+from equipoise.tasks.analysis.frames import graded
+from equipoise.tasks.analysis.looks import follow
+from equipoise.tasks.job import Job
+
+
+def waves_ahead(job: Job) -> Iterator[Wave | None]:
+    """Each wave that no look has closed, as the looks so far leave it. A study with no looks has one wave: None."""
+    if job.study.waves is None:
+        yield None
+        return
+    for number in range(len(job.run.events(events.Look)) + 1, len(job.study.waves.sizes) + 1):
+        if look := job.run.last(events.Look):
+            yield Wave(number, look["stop"], {job.run.key[code] for code in look["stopped_conditions"]})
+        else:
+            yield Wave(number)
+
+
+def look_is_due(job: Job, wave: Wave) -> bool:
+    """The last look has nothing left to stop, and is the analysis itself."""
+    return bool(job.study.waves and not wave.stopped and wave.number < len(job.study.waves.sizes))
+
+
+def look(job: Job) -> str:
+    """Decide on the waves so far, and seal their outcomes. What it gives back shows no score."""
+    study, run = job.study, job.run
+    rows = graded(study.stages, {stage.name: run.rows(stage.name) for stage in study.stages})
+    _, looks = follow(study, rows)
+    assert looks is not None
+    stopped = set(looks.arms) - {*looks.going, *run.lock["preflight"]["stopping"]["shared_arms"]}
+    outcomes = sorted((row.unit, row.outcome, row.score) for found in rows.values() for row in found)
+    run.note(
+        events.Look,
+        look=len(run.events(events.Look)) + 1,
+        stop=not looks.going,
+        stopped_conditions=sorted(code for code, arm in run.key.items() if arm in stopped),
+        outcomes=sha256(canonical(outcomes)),
+    )
+    return f"Look {looks.taken} of {len(looks.shares)}: {'go on' if looks.going else 'stop'}."

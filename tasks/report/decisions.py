@@ -1,0 +1,67 @@
+"""The sections on a run's looks and on its ranking."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from equipoise.adapter import Section
+from equipoise.tasks.analysis.wording import money, number, p_text
+
+Json = Mapping[str, Any]
+_WHY = {"efficacy": "once it was decided", "futility": "as no test was likely to show what it sought"}
+
+
+def expected_text(plan: Json) -> str:
+    """What preflight expects a study with looks to cost, at the prices of the worst case."""
+    shares = [
+        f"{plan[f'expected_share{case}']:.0%} of the calls ({money(plan[f'expected_usd{case}'])})"
+        for case in ("", "_without_effect")
+    ]
+    return f"Expected with looks: {shares[0]} at an effect found four times in five, and {shares[1]} with none."
+
+
+def stop_text(stop: Json) -> str:
+    where = (
+        f"Stopped at look {stop['look']} of {stop['looks']}, {_WHY[stop['reason']]}."
+        if stop["reason"] in _WHY
+        else f"It went on to look {stop['look']} of {stop['looks']}."
+    )
+    amount = f", and about {money(stop['saved_usd'])}" if stop["saved_usd"] else ""
+    return f"{where} The looks saved {stop['calls_saved']:,} calls{amount}." if stop["calls_saved"] else where
+
+
+def looks_section(results: Json) -> Section:
+    if not (stop := results.get("stopping")):
+        return Section("Looks")
+    table = [
+        {
+            "contrast": one["name"],
+            "look": at,
+            "clusters": size,
+            "p at this look": p_text(look["p"]),
+            "stops at, before Holm" if one["family"] else "stops at": p_text(look["threshold"]),
+            "z": number(look["z"], signed=True),
+            "outcome": one["stopping"]["reason"] if at == one["stopping"]["look"] else "go on",
+        }
+        for one in results["contrasts"]
+        for at, (look, size) in enumerate(zip(one["stopping"]["looks"], stop["clusters"], strict=False), 1)
+    ]
+    unsent = " Units that were never sent count as skipped, and are not attrition." * bool(stop["calls_saved"])
+    return Section("Looks", stop_text(stop) + unsent, table)
+
+
+def ranking_section(results: Json) -> Section:
+    ranking = results.get("ranking") or ()
+    screened = any(one["dropped_at"] for one in ranking)
+    table = [
+        {
+            "arm": one["arm"],
+            f"mean {one['measure']}": number(one["mean"]),
+            "could be best": "yes" if one["could_be_best"] else f"no: {one['beaten_by']} beats it",
+            **({"dropped at look": one["dropped_at"] or ""} if screened else {}),
+            "items": one["items"],
+            "cost of 1,000 calls": money(one["cost_usd"] and one["cost_usd"] * 1000),
+            "latency, s": number(one["latency_s"]),
+        }
+        for one in ranking
+    ]
+    return Section("Ranking", "A dropped arm's mean is over the items that it was sent." * screened, table)
