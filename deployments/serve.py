@@ -9,36 +9,65 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 from prefect import get_client
 from prefect.runner import Runner
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
 
 from equipoise.deployments.studies import deployments_of, file_schedule
-from equipoise.errors import InputError
+from equipoise.errors import InputError, Stopped, describe
+from equipoise.flows.report_server import note_address, serving_pages, stored_pages
+from equipoise.flows.runtime.capture import run_settings
 from equipoise.flows.runtime.drive import require_server
-from equipoise.flows.runtime.server import known_server, own_server
+from equipoise.flows.runtime.outbox import Outbox
+from equipoise.flows.runtime.server import Server, known_server, own_server
 from equipoise.study import Study, load_study
 
 POLL_S = 2
+REPORTS_ABOVE = 100
 
 
 def serve(folders: Sequence[str | Path], *, host: str, port: int, on_ready: Callable[[str, list[str]], None]) -> None:
     """Serve until Ctrl-C. `on_ready` is given the UI's address and the studies' names."""
     studies = _load_all(folders)
+    host = "127.0.0.1" if host == "localhost" else host
     with ExitStack() as stack:
         settings = get_current_settings()
-        password = settings.server.api.auth_string
+        secret = settings.server.api.auth_string or settings.api.auth_string
+        password = secret.get_secret_value() if secret else ""
         if (api := known_server()) is None:
-            _check_address(host, port, protected=bool(password and password.get_secret_value()))
+            _check_address(host, port, protected=bool(password and settings.server.api.auth_string))
             api = stack.enter_context(own_server(host=host, port=port, lasting=True))
         overrides: dict[object, object] = {PREFECT_API_URL: api}
         if password and not settings.api.auth_string:
-            overrides[PREFECT_API_AUTH_STRING] = password.get_secret_value()
+            overrides[PREFECT_API_AUTH_STRING] = password
         link = (settings.ui_url if settings.api.url else None) or api.removesuffix("/api")
-        with temporary_settings(overrides):  # type: ignore[arg-type]
-            asyncio.run(_serve(studies, api, lambda: on_ready(link, [study.spec.name for study in studies])))
+        stack.enter_context(temporary_settings(overrides))  # type: ignore[arg-type]
+        with run_settings(Server(api)):
+            require_server(Outbox(Server(api)))
+        _serve_reports(studies, host, port, password, stack)
+        asyncio.run(_serve(studies, lambda: on_ready(link, [study.spec.name for study in studies])))
+
+
+def _serve_reports(studies: Sequence[Study], host: str, port: int, password: str, stack: ExitStack) -> None:
+    """On a port of their own, since Prefect's server may be another's. It is the same each time, so that links last."""
+    host = host if password or host == "::1" else "127.0.0.1"
+    pages = partial(stored_pages, {study.spec.name: study.folder for study in studies})
+    try:
+        port = stack.enter_context(serving_pages(pages, host, port + REPORTS_ABOVE, password))
+    except (OSError, OverflowError):
+        try:
+            port = stack.enter_context(serving_pages(pages, host, 0, password))
+        except OSError as error:
+            raise InputError(
+                f"--host: cannot serve the reports on {host} ({error.strerror}). Choose another."
+            ) from None
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    for study in studies:
+        note_address(study.folder, f"http://{name}:{port}/{quote(study.spec.name)}")
 
 
 def _load_all(folders: Sequence[str | Path]) -> list[Study]:
@@ -60,7 +89,6 @@ def _load_all(folders: Sequence[str | Path]) -> list[Study]:
 
 
 def _check_address(host: str, port: int, *, protected: bool) -> None:
-    host = "127.0.0.1" if host == "localhost" else host
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -90,6 +118,10 @@ class _Runner(Runner):
             await super().cancel_all()
             await asyncio.sleep(0.1)
 
+    async def __aexit__(self, *error: object) -> None:
+        # Told of an error, as when the server is gone, it would kill the runs under way. This way it waits for them.
+        await super().__aexit__(*((None, None, None) if isinstance(error[1], Exception) else error))
+
     async def until_stopped(self, on_ready: Callable[[], None]) -> None:
         signal.signal(signal.SIGINT, self.handle_sigterm)
         running = asyncio.create_task(self.start())
@@ -98,11 +130,12 @@ class _Runner(Runner):
             if self._stop_asked and self.started:
                 await self.astop()
             await asyncio.wait([running], timeout=0.1)
-        await running
+        if error := running.exception():
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            raise Stopped(f"Prefect's runner has stopped ({describe(cause)}). Check its server, then serve again.")
 
 
-async def _serve(studies: Sequence[Study], api: str, on_ready: Callable[[], None]) -> None:
-    await require_server(api)
+async def _serve(studies: Sequence[Study], on_ready: Callable[[], None]) -> None:
     # Pausing the schedules at shutdown would leave no trace of which ones the user had paused.
     runner = _Runner("equipoise", query_seconds=POLL_S, prefetch_seconds=POLL_S, pause_on_shutdown=False)
     async with get_client() as client:

@@ -44,7 +44,7 @@ class Steps:
     def resumable(self, study: Study, ledger: Ledger, new: bool, reason: str) -> Run | None:
         return open_run(study, ledger, new=new, reason=reason)
 
-    def began(self, run: Run) -> None:
+    def began(self, job: Job) -> None:
         pass
 
     async def approve(self, verdict: Verdict) -> bool:
@@ -67,7 +67,7 @@ async def run_study(study: Study, steps: Steps, *, new: bool = False, reason: st
     """Take a study from its file to a verified report, resuming where it stopped."""
     async with _alone(study, steps) as ledger:
         job = _frozen(study, steps, ledger, new, reason)
-        steps.began(job.run)
+        steps.began(job)
         await _approval(job, steps)
         return await carry_out(job, steps)
 
@@ -122,6 +122,7 @@ async def run_apart(study: Study, steps: Steps, kind: Kind) -> Results:
     async with _alone(study, steps) as ledger:
         verdict, requests = steps.preflight(study, pilot=True)
         job = Job(study, freeze_study(study, ledger, verdict, kind), steps.control, requests)
+        steps.began(job)
         if kind == "pilot":
             return await carry_out(job, steps)
         await send_all(job, steps)

@@ -10,10 +10,8 @@ from prefect.runtime import flow_run
 from pydantic import Field
 
 from equipoise.flows.protocol import check_study, run_study
-from equipoise.flows.runtime.states import conclude
-from equipoise.flows.tasks import PrefectSteps
+from equipoise.flows.runtime.drive import drive_deployed
 from equipoise.study import load_study
-from equipoise.tasks.job import Control
 
 Folder = Annotated[
     str,
@@ -39,13 +37,12 @@ def _named(what: str) -> Callable[[], str]:
 
 
 @flow(name="equipoise-preflight", flow_run_name=_named("preflight"))
-async def preflight_flow(folder: Folder) -> State[Any]:
+def preflight_flow(folder: Folder) -> State[Any]:
     """Render, check and price a study. Nothing is sent."""
-    return (await conclude(lambda: check_study(load_study(folder), PrefectSteps(Control())))).state
+    return drive_deployed(lambda steps: check_study(load_study(folder), steps))
 
 
 @flow(name="equipoise-run", flow_run_name=_named("run"))
-async def run_flow(folder: Folder, new: New = False, reason: Reason = "") -> State[Any]:
+def run_flow(folder: Folder, new: New = False, reason: Reason = "") -> State[Any]:
     """Take a study from its file to a verified report, resuming where it stopped."""
-    steps = PrefectSteps(Control())
-    return (await conclude(lambda: run_study(load_study(folder), steps, new=new, reason=reason))).state
+    return drive_deployed(lambda steps: run_study(load_study(folder), steps, new=new, reason=reason))

@@ -1,136 +1,196 @@
 """The protocol's steps as Prefect tasks, with the artifacts and logs that show them."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from prefect import Task, get_run_logger
-from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
-from prefect.concurrency.asyncio import (
-    AcquireConcurrencySlotTimeoutError,
-    ConcurrencySlotAcquisitionError,
-    concurrency,
-)
 from prefect.context import TaskRunContext
-from prefect.flow_runs import apause_flow_run
-from prefect.runtime import flow_run, task_run
 
 from equipoise.adapter import Stage
 from equipoise.errors import InputError
 from equipoise.flows.protocol import R, Steps
-from equipoise.flows.runtime.artifacts import ProgressBar, show_run, show_verdict
+from equipoise.flows.runtime import asking
+from equipoise.flows.runtime.advice import for_the_ui
+from equipoise.flows.runtime.artifacts import ProgressBar, name_of, show_run, show_verdict
+from equipoise.flows.runtime.outbox import Outbox
+from equipoise.flows.runtime.states import NothingToDo
+from equipoise.home import home
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.journal import Owed, ReplyRow
 from equipoise.ledger.run import Run, list_runs
-from equipoise.records import Verdict
+from equipoise.records import Json, Verdict
 from equipoise.study import STUDY_FILE, Study
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.dispatch.seats import used_seats
-from equipoise.tasks.dispatch.signals import Halted
 from equipoise.tasks.dispatch.slices import DeadCalls, Slice, send_stage
+from equipoise.tasks.freeze import require_unchanged
 from equipoise.tasks.job import Control, Job
 from equipoise.tasks.preflight.verdict import Preflight
 
-APPROVAL_S = 7 * 24 * 3600
-# The ledger is the record, and a cache would merge equal draws. Tasks take no arguments, which Prefect would copy.
-_UNSTORED: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
+PROGRESS_EVERY = 3
+# The name and the work of the task that is starting. As arguments, Prefect would walk and copy them.
+_next: ContextVar[tuple[str, Callable[[], Any]]] = ContextVar("next")
 
 
 class PrefectSteps(Steps):
-    def __init__(self, control: Control) -> None:
-        super().__init__(control)
-        self.task_runs: set[object] = set()
-        """Those started so far, for a caller that waits until Prefect has recorded them."""
+    """`deployed` is the flow run, if a deployment started it."""
+
+    def __init__(self, control: Control, outbox: Outbox, tags: Sequence[str], deployed: Json | None = None) -> None:
+        def say(text: str) -> None:
+            outbox.log(self.advise(text))
+            control.on_message(text)
+
+        super().__init__(replace(control, on_message=say))
+        self.outbox, self.deployed, self._tags = outbox, deployed, tags
+        self.tasks_started = 0
+        self.nothing_to_do: str | None = None
+        """Why this flow run made no new result, if it made none."""
+        self._limits = asking.SharedLimits(outbox, self.control)
+        self._unnoted: Run | None = None
+        self._dispatch = self._task("dispatch", _await_next, retries=1, retry_condition_fn=_is_dead)
+
+    def _task(self, step: str, body: Callable[[], Any], **options: Any) -> Task[[], Any]:
+        # The ledger is the record, and a cache would merge equal draws.
+        # With no storage named, each task would ask the server for one.
+        unstored: Json = {"cache_policy": NO_CACHE, "persist_result": False, "result_storage": home()}
+        return Task(
+            body, name=step, version=self.outbox.id, task_run_name=lambda: _next.get()[0], **unstored, **options
+        )
+
+    def _tag(self, *tags: str) -> None:
+        """From within the task: for tags that are given in advance, Prefect asks its server for a slot."""
+        context = TaskRunContext.get()
+        assert context is not None
+        context.task_run.tags = sorted({*self._tags, *tags})
 
     def do(self, step: str, work: Callable[[], R], subject: str = "") -> R:
         done: list[R] = []  # Prefect would walk a returned value, however large.
 
-        def task() -> None:
-            self.task_runs.add(task_run.id)
+        def body() -> None:
+            self._tag()
             done.append(work())
 
-        Task(task, name=step, task_run_name=lambda: f"{step} {subject}".strip(), **_UNSTORED)()
+        self.tasks_started += 1
+        _next.set((f"{step} {subject}".strip(), body))
+        self._task(step, body)()
         return done[0]
+
+    def advise(self, text: str) -> str:
+        return for_the_ui(text) if self.deployed else text
 
     def preflight(self, study: Study, *, pilot: bool = False) -> Preflight:
         checked = self.do("preflight", partial(super().preflight, study, pilot=pilot), study.spec.name)
-        show_verdict(checked.verdict)
+        show_verdict(self.outbox, checked.verdict)
         return checked
 
     def resumable(self, study: Study, ledger: Ledger, new: bool, reason: str) -> Run | None:
-        # Retrying a flow run resumes the run that it began, and starts no further replication.
-        last = list_runs(ledger, study.spec.name)[-1:]
-        retried = any(event["id"] == flow_run.id for run in last for event in run.events(events.FlowRun))
-        return super().resumable(study, ledger, (new or "auto-scheduled" in flow_run.tags) and not retried, reason)
+        if not (flow_run := self.deployed):
+            return super().resumable(study, ledger, new, reason)
+        # Retrying a flow run resumes the run that it began, whatever has run since.
+        for run in reversed(list_runs(ledger, study.spec.name)):
+            if any(event["id"] == flow_run["id"] for event in run.events(events.FlowRun)):
+                if not run.has_calls:  # Then it is the latest, and may be frozen anew.
+                    return super().resumable(study, ledger, False, reason)
+                if not run.last(events.Finished):
+                    require_unchanged(study, run)
+                return run
+        scheduled = "auto-scheduled" in flow_run["tags"]
+        if scheduled and not asking.schedule_is_on(self.outbox, flow_run, self.control.stop):
+            raise NothingToDo("Its schedule was switched off while this run waited, so nothing was sent.")
+        return super().resumable(study, ledger, new or scheduled, reason)
 
-    def began(self, run: Run) -> None:
-        run.note(events.FlowRun, id=flow_run.id)
+    def began(self, job: Job) -> None:
+        run, outbox, name = job.run, self.outbox, f"{name_of(job.run)} of {job.study.spec.name}"
+        if run.last(events.Finished) and (run.folder(job.study.folder) / "report.html").exists():
+            name = f"nothing to do after {name}"
+            self.nothing_to_do = f"Run {run.number} had already finished, so nothing was sent."
+        outbox.later(lambda: outbox.ask("PATCH", outbox.path, {"name": name}))
+        self._unnoted = run
+        self.note_flow_run()
+        if self.nothing_to_do and self.deployed:  # A caller in this process goes on, to be given the results.
+            raise NothingToDo(f'{self.nothing_to_do} For a replication, start a custom run with "New run" switched on.')
+
+    def note_flow_run(self) -> None:
+        """Tie the run to its flow run, once the server has made that."""
+        if self._unnoted and (flow_run := self.deployed or self.outbox.flow_run):
+            self._unnoted.note(events.FlowRun, id=flow_run["id"])
+            self._unnoted = None
 
     async def approve(self, verdict: Verdict) -> bool:
         if self.control.approve:
             return await super().approve(verdict)
         price = f"{verdict['units']:,} units, at worst {money(verdict['worst_case_usd'])} before retries"
         self.say(f"Waiting for approval of {price}. Resume the flow run in Prefect to give it.")
-        await apause_flow_run(timeout=APPROVAL_S, poll_interval=1)
-        return True
+        question = f"Send {price}? Resume approves this design at this price, and Cancel sends nothing."
+        return asking.approved(self.outbox, question, self.control.stop)
 
     async def secrets(self, study: Study) -> Mapping[str, str]:
         secrets = {}
         for name in used_seats(study):
             if block := study.spec.seats[name].api_key_secret:
-                try:
-                    secret: Secret[str] = await Secret.aload(block)
-                    secrets[block] = str(secret.get())
-                except ValueError:
-                    cure = "Add it under Blocks in the Prefect UI."
-                    raise InputError(
-                        f'{STUDY_FILE}: seats.{name}.api_key_secret: Prefect has no Secret "{block}". {cure}'
-                    ) from None
+                if (key := asking.secret(self.outbox, block, self.control.stop)) is None:
+                    fault = f'Prefect has no Secret "{block}". Add it under Blocks in the Prefect UI.'
+                    raise InputError(f"{STUDY_FILE}: seats.{name}.api_key_secret: {fault}")
+                secrets[block] = key
         return secrets
 
     async def dispatch(self, job: Job, stage: Stage) -> None:
-        from equipoise.flows.workers import fan_out
-
-        await (fan_out if job.study.spec.dispatch.work_pool else self.send_here)(job, stage)
-
-    async def send_here(self, job: Job, stage: Stage) -> None:
-        """Each slice is a task, whose one retry sends the slice's dead calls."""
-        bar = await ProgressBar.create(stage.name)
+        bar = ProgressBar(self.outbox)
 
         async def follow() -> None:
             while True:
-                await asyncio.sleep(3)
-                await bar.show(job.progress)
+                await asyncio.sleep(PROGRESS_EVERY * self.outbox.every_s)
+                bar.show(job.progress)
+                self.note_flow_run()
 
         following = asyncio.create_task(follow())
         try:
-            await send_stage(job, stage, partial(self._run_slice, job, stage.name))
+            if job.study.spec.dispatch.work_pool:
+                from equipoise.flows.workers import fan_out
+
+                await fan_out(job, stage, self.outbox)
+            else:
+                await self.send_here(job, stage)
         finally:
             following.cancel()
-            await bar.show(job.progress)
+            bar.show(job.progress)
+
+    async def send_here(self, job: Job, stage: Stage) -> None:
+        """Each slice is a task, whose one retry sends the slice's dead calls."""
+        await send_stage(job, stage, partial(self._run_slice, job, stage.name))
 
     async def _run_slice(self, job: Job, stage: str, piece: Slice) -> None:
-        async def task() -> None:
-            self.task_runs.add(task_run.id)
-            await _send_slice(job, stage, piece)
-
         name = f"{stage} · {' + '.join(piece.seats)} · slice {piece.number} ({piece.size} units)"
-        name = _unit_name(stage, piece.only) if piece.only else name
+        self.tasks_started += 1
+        _next.set((_unit_name(stage, piece.only) if piece.only else name, partial(self._send_slice, job, stage, piece)))
         with suppress(DeadCalls):  # They died twice, and the ledger has them as dropped.
-            await Task(
-                task, name="dispatch", task_run_name=lambda: name, retries=1, retry_condition_fn=_is_dead, **_UNSTORED
-            )()
+            await self._dispatch()
+
+    async def _send_slice(self, job: Job, stage: str, piece: Slice) -> None:
+        logger, unit = get_run_logger(), [f"unit:{piece.only.id}"] if piece.only else []
+        self._tag(f"stage:{stage}", *(f"seat:{seat}" for seat in piece.seats), *unit)
+        limits = sorted({limit for seat in piece.seats if (limit := job.study.spec.seats[seat].shared_limit)})
+
+        def log_death(owed: Owed, reply: ReplyRow) -> None:
+            facts = _unit_name(stage, owed), owed.id, reply.claim.attempt, reply.cause, reply.http_status
+            logger.warning("Dead call: %s (unit %s), attempt %s: %s, HTTP %s: %s", *facts, reply.detail["excerpt"])
+
+        await piece.send(log_death, partial(self._limits.slot, limits))
 
     def publish(self, job: Job) -> None:
-        show_run(job.run, job.study.folder)
+        if not self.nothing_to_do:
+            show_run(self.outbox, job.run, job.study.folder, self.advise)
 
-    def say(self, text: str) -> None:
-        get_run_logger().info(text)
-        super().say(text)
+
+async def _await_next() -> None:
+    await _next.get()[1]()
 
 
 def _unit_name(stage: str, owed: Owed) -> str:
@@ -140,26 +200,3 @@ def _unit_name(stage: str, owed: Owed) -> str:
 
 async def _is_dead(task: object, task_run: object, state: object) -> bool:
     return isinstance(getattr(state, "data", None), DeadCalls)
-
-
-async def _send_slice(job: Job, stage: str, piece: Slice) -> None:
-    logger, context = get_run_logger(), TaskRunContext.get()
-    assert context is not None
-    # Tagged from within: for each new set of tags given in advance, Prefect makes a client and asks its server.
-    tags = {f"stage:{stage}", *(f"seat:{seat}" for seat in piece.seats)}
-    context.task_run.tags = sorted({*context.task_run.tags, *tags, *([f"unit:{piece.only.id}"] if piece.only else [])})
-    limits = sorted({limit for seat in piece.seats if (limit := job.study.spec.seats[seat].shared_limit)})
-
-    def log_death(owed: Owed, reply: ReplyRow) -> None:
-        facts = _unit_name(stage, owed), owed.id, reply.claim.attempt, reply.cause, reply.http_status
-        logger.warning("Dead call: %s (unit %s), attempt %s: %s, HTTP %s: %s", *facts, reply.detail["excerpt"])
-
-    def guard() -> AbstractAsyncContextManager[object]:
-        return concurrency(limits, strict=True, lease_duration=60) if limits else nullcontext()
-
-    try:
-        await piece.send(log_death, guard)
-    except (ConcurrencySlotAcquisitionError, AcquireConcurrencySlotTimeoutError):
-        raise Halted(
-            f"Prefect has no concurrency limit {' or '.join(limits)}. Create it with: prefect gcl create"
-        ) from None

@@ -154,13 +154,17 @@ def open_run(study: Study, ledger: Ledger, *, new: bool = False, reason: str | N
     last = next(reversed(list_runs(ledger, study.spec.name)), None)
     if last is None:
         return None
-    changed = list(changes(study, last))
     if not last.has_calls:
-        return None if changed else last
-    if changed and not (new and reason and reason.strip()):
-        cure = 'Undo the change, or start a new run under it: equipoise run --new --reason "..."'
-        raise CheckFailed(f"The design has changed since run {last.number} made its first call.", *changed[:20], cure)
+        return None if list(changes(study, last)) else last
+    if not (new and reason and reason.strip()):
+        require_unchanged(study, last)
     return None if new else last
+
+
+def require_unchanged(study: Study, run: Run) -> None:
+    if changed := list(changes(study, run)):
+        cure = 'Undo the change, or start a new run under it: equipoise run --new --reason "..."'
+        raise CheckFailed(f"The design has changed since run {run.number} made its first call.", *changed[:20], cure)
 
 
 def freeze_next(study: Study, ledger: Ledger, verdict: Verdict, reason: str | None) -> Run:

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -157,6 +158,32 @@ def until(condition, seconds=120, every=0.05):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(every)
     return value
+
+
+def flow_run(api, folder):
+    return api.get(f"/flow_runs/{events(folder, 'flow_run')[-1]['id']}").json()
+
+
+def of(api, what, run):
+    where = (
+        {"logs": {"flow_run_id": {"any_": [run["id"]]}}}
+        if what == "logs"
+        else {"flow_runs": {"id": {"any_": [run["id"]]}}}
+    )
+    return api.post(f"/{what}/filter", json=where).json()
+
+
+def held(provider):
+    """Makes the provider keep its replies until the event is set."""
+    release = threading.Event()
+
+    async def answer(call):
+        while not release.is_set():
+            await asyncio.sleep(0.02)
+        return "yes"
+
+    provider.answer = answer
+    return release
 
 
 def final_state(api, run):

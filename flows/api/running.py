@@ -162,13 +162,13 @@ def critique(folder: str | Path, *, seats: Sequence[str] = (), answers: Mapping[
 
 
 def _drive(title: str, study: "Study", work: "Work", control: "Control | None" = None, **parameters: object) -> Json:
-    from equipoise.flows.runtime.server import silence_telemetry
+    from equipoise.flows.runtime.server import server_for_run
 
-    silence_telemetry()
-    from equipoise.flows.runtime.drive import LocalFlow
-    from equipoise.tasks.job import Control
+    with server_for_run() as server:
+        from equipoise.flows.runtime.drive import drive_here
+        from equipoise.tasks.job import Control
 
-    return LocalFlow(title, study, work, control or Control(), **parameters).drive()
+        return drive_here(title, study, work, control or Control(), server, parameters)
 
 
 def _until_stopped(kind: str, study: "Study", work: "Work", control: "Control | None", **parameters: object) -> Json:

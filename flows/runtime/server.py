@@ -3,10 +3,11 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-
-from filelock import FileLock
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from equipoise.children import ChildFailed, answers, child, free_port
 from equipoise.errors import InputError
@@ -20,8 +21,15 @@ _TUNING = {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     "PREFECT_SERVER_UI_API_URL": "/api",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-    "PREFECT__SERVER_FINAL": "1",
 }
+
+
+class Server(NamedTuple):
+    api: str
+    log: Path | None = None
+    """Only a temporary server has one."""
+    alive: Callable[[], bool] = lambda: False
+    """Whether it is a temporary server whose process lives, so that it may yet come up."""
 
 
 def silence_telemetry() -> None:
@@ -34,8 +42,12 @@ def known_server() -> str | None:
     silence_telemetry()
     from prefect.settings import get_current_settings
 
-    if configured := get_current_settings().api.url:
-        return configured
+    if api := get_current_settings().api.url or _served():
+        keep_from_proxy(api)
+    return api
+
+
+def _served() -> str | None:
     try:
         url = str(json.loads((home() / "server.json").read_text())["api_url"])
     except (OSError, ValueError, KeyError):
@@ -43,34 +55,59 @@ def known_server() -> str | None:
     return url if answers(f"{url}/health") else None
 
 
+def keep_from_proxy(api: str, *, ours: bool = False) -> None:
+    """Name a server on this machine in NO_PROXY, with its port, so that calls to providers still take the proxy."""
+    from urllib.request import getproxies_environment
+
+    proxies, place = getproxies_environment(), urlsplit(api)
+    host, listed = place.hostname or "", proxies.get("no", "")
+    if proxies and listed != "*" and (ours or host in ("127.0.0.1", "localhost", "::1")):
+        entry = host if ":" in host or not place.port else f"{host}:{place.port}"
+        if entry not in listed.split(","):
+            os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"{listed},{entry}".lstrip(",")
+
+
+@contextmanager
+def server_for_run() -> Iterator[Server]:
+    """The known server, or else a temporary one, which may still be starting."""
+    with ExitStack() as stack:
+        # Only Prefect can read its profiles, and it is slow to load. So a server that is likely needed starts now.
+        likely = not ("prefect.settings" in sys.modules or os.environ.get("PREFECT_API_URL") or _served())
+        early = stack.enter_context(_started(wait=False)) if likely else None
+        if api := known_server():
+            stack.close()
+            yield Server(api)
+        else:
+            yield early or stack.enter_context(_started(wait=False))
+
+
 @contextmanager
 def own_server(*, host: str = "127.0.0.1", port: int | None = None, lasting: bool = False) -> Iterator[str]:
     """A server over Prefect's usual database, which keeps the history. A `lasting` one has the UI and schedules."""
+    with _started(host, port, lasting=lasting, wait=True) as server, ExitStack() as stack:
+        if lasting:
+            write_json(home() / "server.json", {"api_url": server.api})
+            stack.callback((home() / "server.json").unlink, missing_ok=True)
+        yield server.api
+
+
+@contextmanager
+def _started(
+    host: str = "127.0.0.1", port: int | None = None, *, lasting: bool = False, wait: bool
+) -> Iterator[Server]:
     port = port or free_port()
     reached_at = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    url = f"http://{reached_at}:{port}/api"
-    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
-    command += [
-        "--host",
-        host,
-        "--port",
-        str(port),
-        "--log-level",
-        "warning",
-        "--timeout-graceful-shutdown",
-        "2",
-    ]
-    env = _TUNING | NO_TELEMETRY | ({} if lasting else {"PREFECT_UI_ENABLED": "0", "PREFECT__SERVER_EPHEMERAL": "1"})
-    with ExitStack() as stack:
-        log = home("logs") / f"prefect-{port}.log"
-        try:
-            with FileLock(home() / "server.lock"):  # Two first starts would race on the database's migrations.
-                stack.enter_context(child(command, log=log, env=env, ready=lambda: answers(f"{url}/health")))
-        except ChildFailed as failure:
-            raise InputError(f"Prefect's server did not start. Its log, {log}, ends:\n{failure}") from None
-        if lasting:
-            write_json(home() / "server.json", {"api_url": url})
-            stack.callback((home() / "server.json").unlink, missing_ok=True)
-        else:
-            stack.callback(log.unlink, missing_ok=True)
-        yield url
+    api, log = f"http://{reached_at}:{port}/api", home("logs") / f"prefect-{port}.log"
+    keep_from_proxy(api, ours=True)
+    kind = "lasting" if lasting else "temporary"
+    command = [sys.executable, "-P", "-m", "equipoise.flows.runtime.server_process", host, str(port), kind]
+    try:
+        with child(
+            command, log=log, env=_TUNING | NO_TELEMETRY, ready=lambda: not wait or answers(f"{api}/health")
+        ) as keeper:
+            yield Server(api, log, lambda: keeper.poll() is None)
+            lived = keeper.poll() in (None, 0)
+    except ChildFailed as failure:
+        raise InputError(f"Prefect's server did not start. Its log, {log}, ends:\n{failure}") from None
+    if lived and not lasting:
+        log.unlink(missing_ok=True)

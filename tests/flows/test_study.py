@@ -14,22 +14,21 @@ from equipoise.errors import CheckFailed
 from equipoise.flows.runtime.server import own_server
 from tests.provider import Say, error
 from tests.servers import api_client
-from tests.support import HURRIED, command, edit, events, exported, sending_helper, start, until, write_study
+from tests.support import (
+    HURRIED,
+    command,
+    edit,
+    exported,
+    flow_run,
+    held,
+    of,
+    sending_helper,
+    start,
+    until,
+    write_study,
+)
 
 VICTIM = "Question 3? HINT"
-
-
-def flow_run(api, folder):
-    return api.get(f"/flow_runs/{events(folder, 'flow_run')[-1]['id']}").json()
-
-
-def of(api, what, run):
-    where = (
-        {"logs": {"flow_run_id": {"any_": [run["id"]]}}}
-        if what == "logs"
-        else {"flow_runs": {"id": {"any_": [run["id"]]}}}
-    )
-    return api.post(f"/{what}/filter", json=where).json()
 
 
 def test_a_dead_call_shows_in_prefect_with_its_retry_and_its_cause(tmp_path, provider, prefect_api):
@@ -143,7 +142,7 @@ def test_approval_pauses_the_flow_until_someone_resumes_it(tmp_path, provider, p
     folder = write_study(tmp_path / "approved", provider.url, 60, dispatch="approval = true")
     waiting = threading.Thread(target=equipoise.run, args=[folder], daemon=True)
     waiting.start()
-    where = {"flow_runs": {"name": {"any_": ["run approved"]}, "state": {"type": {"any_": ["PAUSED"]}}}}
+    where = {"flow_runs": {"name": {"any_": ["run 1 of trial"]}, "state": {"type": {"any_": ["PAUSED"]}}}}
     [run] = until(lambda: prefect_api.post("/flow_runs/filter", json=where).json())
     until(lambda: any("120 units, at worst $0.02" in log["message"] for log in of(prefect_api, "logs", run)))
     assert not provider.calls
@@ -164,19 +163,6 @@ def test_a_shared_limit_must_exist_and_lets_one_slice_send_at_a_time(tmp_path, p
     provider.answer = slow
     assert equipoise.run(folder)["status"] == "complete"
     assert provider.most_open <= 62
-
-
-def held(provider):
-    """Makes the provider keep its replies until the event is set."""
-    release = threading.Event()
-
-    async def answer(call):
-        while not release.is_set():
-            await asyncio.sleep(0.02)
-        return "yes"
-
-    provider.answer = answer
-    return release
 
 
 @pytest.mark.parametrize("presses", [1, 2])

@@ -1,0 +1,110 @@
+"""Serves studies' reports and histories: read-only, and nothing else of their folders. This loads no Prefect."""
+
+import hmac
+import html
+import re
+import socket
+import threading
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from equipoise.files import sha256, write_whole
+from equipoise.home import home
+
+Pages = Callable[[str], bytes | None]
+"""Gives the HTML at a path, or None."""
+
+_PAGES = ("runs/*/report.html", "runs/history.html")
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
+
+
+def stored_pages(folders: Mapping[str, Path], path: str) -> bytes | None:
+    """For each study, `/NAME/` and then a page's path in its folder. `/` lists them. No path is made from a request."""
+    pages = {
+        f"/{name}/{page.relative_to(folder).as_posix()}": page
+        for name, folder in folders.items()
+        for pattern in _PAGES
+        for page in folder.glob(pattern)
+        if page.is_file() and page.resolve() == (folder / "runs").resolve() / page.relative_to(folder / "runs")
+    }
+    if path == "/":
+        newest = sorted(pages, key=lambda one: -pages[one].stat().st_mtime)
+        links = "".join(f'<li><a href="{quote(one)}">{html.escape(one[1:])}</a>' for one in newest)
+        return (
+            f"<!doctype html><title>Reports</title><h1>Reports</h1><ul>{links or 'No run has finished.'}</ul>".encode()
+        )
+    return pages[path].read_bytes() if path in pages else None
+
+
+@contextmanager
+def serving_pages(pages: Pages, host: str = "127.0.0.1", port: int = 0, password: str | None = None) -> Iterator[int]:
+    """Gives the port. `password` is "user:password"; with none, only requests for a loopback name are answered."""
+
+    class Listener(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, *_: Any) -> None:
+            """A browser that hangs up is no news."""
+
+    with Listener((host, port), partial(_Request, pages, password)) as listener:
+        threading.Thread(target=listener.serve_forever, args=[0.1], daemon=True).start()
+        try:
+            yield listener.server_port
+        finally:
+            listener.shutdown()
+
+
+class _Request(BaseHTTPRequestHandler):
+    timeout = 60
+
+    def __init__(self, pages: Pages, password: str | None, *rest: Any) -> None:
+        self._pages, self._password = pages, password
+        super().__init__(*rest)
+
+    def do_GET(self) -> None:
+        given = self.headers.get("Authorization", "").encode()
+        if self._password and not hmac.compare_digest(given, b"Basic " + b64encode(self._password.encode())):
+            self._say(HTTPStatus.UNAUTHORIZED, b"Give the user and password of the Prefect UI.")
+        elif not (self._password or _LOOPBACK.fullmatch(self.headers.get("Host", ""))):
+            # Another site could point a name of its own at this address, and read the reports through a browser.
+            self._say(HTTPStatus.FORBIDDEN, b"Open this as 127.0.0.1 or localhost.")
+        elif (page := self._pages(unquote(self.path.partition("?")[0]))) is None:
+            self._say(HTTPStatus.NOT_FOUND, b'There is no such page. <a href="/">These are the reports.</a>')
+        else:
+            self._say(HTTPStatus.OK, page)
+
+    def _say(self, status: HTTPStatus, page: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", "text/html; charset=utf-8")
+        self.send_header("Content-Length", str(len(page)))
+        self.send_header("Cache-Control", "no-store")
+        if status is HTTPStatus.UNAUTHORIZED:
+            self.send_header("WWW-Authenticate", 'Basic realm="Equipoise", charset="UTF-8"')
+        self.end_headers()
+        self.wfile.write(page)
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+def note_address(folder: Path, address: str) -> None:
+    """It is kept after the serving ends, so that a run made meanwhile links to where its report will be."""
+    write_whole(_note(folder), address.encode())
+
+
+def address_of(folder: Path, page: str) -> str | None:
+    """The link to a page in a study's folder, if that study has ever been served."""
+    with suppress(OSError):
+        return f"{_note(folder).read_text()}/{quote(page)}"
+    return None
+
+
+def _note(folder: Path) -> Path:
+    return home("served") / sha256(bytes(folder.resolve()))[:32]

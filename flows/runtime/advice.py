@@ -1,0 +1,18 @@
+"""Messages name commands. For a flow run that the UI can start and retry, they name its controls instead."""
+
+import re
+
+_CONTROLS = {
+    r'equipoise run --new --reason "\.\.\."': 'choose Run and Custom run, switch on "New run" and fill in "Reason".',
+    r'with --new --reason "\.\.\."': 'under "Reason" in a custom run that has "New run" switched on.',
+    r"use --new\b": 'start a custom run with "New run" switched on',
+    r"`equipoise run` resumes": "Retry resumes",
+    r"(?<=then )run again\b": "press Retry",
+    r"(?<=Raise the limit) to go on\b": ", then press Retry",
+}
+
+
+def for_the_ui(text: str) -> str:
+    for command, control in _CONTROLS.items():
+        text = re.sub(command, control, text)
+    return text

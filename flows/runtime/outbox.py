@@ -1,0 +1,218 @@
+"""All that a run says to Prefect's server. It is sent from a thread of its own, so the run never waits for it."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import copy_context
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+from uuid import uuid4
+
+import httpx
+from prefect import get_client
+
+from equipoise.errors import Stopped
+from equipoise.flows.runtime.server import Server
+from equipoise.records import Json
+
+EVERY_S = 1.0
+REQUEST_S = 15
+# How long a server may go without answering: once the run needs its answer, or has ended.
+PATIENCE_S = 20
+STARTING_S = 180
+BATCH = 400
+
+
+class Unanswered(Stopped):
+    """The server is busy, silent or gone. A later try may work."""
+
+    def __init__(self, trouble: str) -> None:
+        super().__init__(f"Prefect's server does not answer ({trouble}). Check it, then run again.")
+
+
+class Outbox:
+    """Holds a flow run's events, logs and artifacts until the server has taken them, in their order."""
+
+    def __init__(self, server: Server) -> None:
+        self.id, self.server, self.every_s = uuid4().hex, server, EVERY_S
+        self.flow_run: Json = {}
+        """As the server gives it. Empty until the server has made it, and nothing else is sent before."""
+        self.fault: str | None = None
+        """Why the server's history of this flow run is incomplete, if it is."""
+        self._client: Any = get_client({"timeout": REQUEST_S}, sync_client=True).__enter__()
+        self._related: list[dict[str, str]] = []
+        self._events: deque[Json] = deque()
+        self._logs: deque[Json] = deque()
+        self._errands: deque[Callable[[], object]] = deque()
+        self._answered_at: float | None = None
+        self._trouble = "it did not answer"
+        self._gone = False
+        self._closing, self._closed = threading.Event(), threading.Event()
+
+    @property
+    def starting(self) -> bool:
+        return self._answered_at is None and self.server.alive()
+
+    @property
+    def path(self) -> str:
+        return f"/flow_runs/{self.flow_run['id']}"
+
+    def ask(self, method: str, path: str, body: object = None, *, seconds: float = REQUEST_S) -> Any:
+        """One try. A refusal, which trying again would not mend, is raised as httpx's."""
+        try:
+            response = self._client.request(method, path, json=body, timeout=seconds)
+        except httpx.HTTPError as error:
+            status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+            if status and status < 500 and status not in (408, 429):
+                self._answered_at, self._gone = time.monotonic(), False
+                raise
+            self._gone = isinstance(error, httpx.ConnectError)
+            self._trouble = f"HTTP {status}" if status else type(error).__name__
+            raise Unanswered(self._trouble) from error
+        self._answered_at, self._gone = time.monotonic(), False
+        return response.json() if response.content else None
+
+    def insist(self, method: str, path: str, body: object = None, *, stop: threading.Event) -> Any:
+        """Ask until the server answers, for what a run cannot do without."""
+        since = time.monotonic()
+        while True:
+            try:
+                return self.ask(method, path, body)
+            except Unanswered:
+                if stop.wait(self.every_s):
+                    raise Stopped("Stopped on request.") from None
+                if self._out_of_patience(since):
+                    raise
+
+    def find(self, path: str, *, stop: threading.Event) -> Any:
+        """What the server has at a path, or None if it has nothing there."""
+        try:
+            return self.insist("GET", path, stop=stop)
+        except httpx.HTTPStatusError as refusal:
+            if refusal.response.status_code != 404:
+                raise
+            return None
+
+    def wait_for_flow_run(self, stop: threading.Event) -> None:
+        since = time.monotonic()
+        while not self.flow_run:
+            if stop.wait(0.05):
+                raise Stopped("Stopped on request.")
+            if self._closed.is_set() or self._out_of_patience(since):
+                raise Unanswered(self.fault or self._trouble)
+
+    def _out_of_patience(self, since: float) -> bool:
+        return time.monotonic() - since > (STARTING_S if self.starting else PATIENCE_S)
+
+    def open(self, flow: str, flow_run: Callable[[], Json]) -> None:
+        """Start sending. `flow_run` gives the flow run, and may ask the server for it."""
+
+        def attach() -> None:
+            found = flow_run()
+            related = [("flow-run", found["id"], found["name"]), ("flow", found["flow_id"], flow)]
+            related += [("deployment", found["deployment_id"], "")] if found["deployment_id"] else []
+            self._related = [_resource(*one) for one in (*related, *(("tag", tag, "") for tag in found["tags"]))]
+            self.flow_run = found
+
+        threading.Thread(target=copy_context().run, args=(self._deliver, attach), daemon=True).start()
+
+    def later(self, errand: Callable[[], object]) -> None:
+        """Have the outbox's thread do something that asks the server, again and again until that is answered."""
+        self._errands.append(errand)
+
+    def event(self, event: Json) -> None:
+        """An event that names no flow run is given this one."""
+        self._events.append(event)
+
+    def log(self, text: str, level: int = logging.INFO, task_run: str | None = None) -> None:
+        name = "prefect.task_runs" if task_run else "prefect.flow_runs"
+        at = datetime.now(UTC).isoformat()
+        self._logs.append({"name": name, "level": level, "message": text, "timestamp": at, "task_run_id": task_run})
+
+    def close(self, waiting: Callable[[], None], at_most_s: float) -> None:
+        """Send what is left, for as long as the server takes any of it. `waiting` is told if that is slow."""
+        self._closing.set()
+        began, told = time.monotonic(), False
+        try:
+            while not self._closed.wait(0.05):
+                waited = time.monotonic() - began
+                if waited > at_most_s or self._out_of_patience(max(began, self._answered_at or 0)):
+                    break
+                if waited > 2 and not told:
+                    waiting()
+                    told = True
+        finally:
+            if not self._closed.is_set():
+                self.fault = self.fault or self._trouble
+                self._closed.set()
+
+    def _deliver(self, attach: Callable[[], None]) -> None:
+        try:
+            while not self._closed.is_set():
+                last = self._closing.is_set()
+                with suppress(Unanswered):
+                    if not self.flow_run:
+                        attach()
+                    self._send_all()
+                    if last:
+                        return
+                if last and self._gone and not self.starting:
+                    self.fault = self._trouble
+                    return
+                if last or self.starting:
+                    time.sleep(0.05 if self.starting else 0.3)
+                else:
+                    self._closing.wait(self.every_s)
+        except Exception as error:  # Such as a proxy's page in place of JSON. The run does not depend on any of this.
+            self.fault = _named(error)
+        finally:
+            self._closed.set()
+            self._client.__exit__(None, None, None)
+
+    def _send_all(self) -> None:
+        errands = len(self._errands)  # What was said before each of these goes first.
+        for batch in _batches(self._events):
+            self._try(self.ask, "POST", "/events", [self._attached(event) for event in batch])
+        for batch in _batches(self._logs):
+            self._try(self.ask, "POST", "/logs/", [log | {"flow_run_id": self.flow_run["id"]} for log in batch])
+        for _ in range(errands):
+            self._try(self._errands[0])
+            self._errands.popleft()
+
+    def _try(self, send: Callable[..., object], *given: object) -> None:
+        try:
+            send(*given)
+        except httpx.HTTPStatusError as refusal:
+            self.fault = _named(refusal)
+
+    def _attached(self, event: Json) -> Mapping[str, Any]:
+        if any(
+            one["prefect.resource.id"].startswith("prefect.flow-run.") for one in (event["resource"], *event["related"])
+        ):
+            return event
+        if task_run := event["payload"].get("task_run"):
+            task_run["flow_run_run_count"] = self.flow_run["run_count"]
+        named = {one["prefect.resource.id"]: one for one in (*self._related, *event["related"])}
+        return event | {"related": [*named.values()]}
+
+
+def _batches(queue: deque[Json]) -> Iterator[list[Json]]:
+    """What the queue holds now. Each batch leaves it once the caller comes back for the next."""
+    waiting = iter(queue.copy())
+    while batch := list(islice(waiting, BATCH)):
+        yield batch
+        for _ in batch:
+            queue.popleft()
+
+
+def _resource(role: str, id: str, name: str) -> dict[str, str]:
+    resource = {"prefect.resource.id": f"prefect.{role}.{id}", "prefect.resource.role": role}
+    return resource | ({"prefect.resource.name": name} if name else {})
+
+
+def _named(error: Exception) -> str:
+    return f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
