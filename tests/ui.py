@@ -5,7 +5,7 @@ from tests.provider import error
 
 def one_dead_call(call):
     if call.text == "Question 3? HINT" and call.nth % 2:
-        return error(503, "simulated overload")
+        return error(503, "simulated <oom> at $5")
     return "no" if "HINT" in call.text and "5" not in call.text else "yes"
 
 
@@ -53,5 +53,5 @@ class Walk:
     def open_attrition(self, run):
         self._tab(run, "Artifacts")
         self.page.get_by_role("heading", name="trial-attrition").click()
-        self.page.get_by_role("cell", name="simulated overload").wait_for()
+        self.page.get_by_role("cell", name="simulated <oom> at $5").wait_for()
         return self.page.get_by_role("table").inner_text()

@@ -47,7 +47,7 @@ def test_a_lab_can_live_in_the_ui(tmp_path, provider, chromium):
         run = walk.submit_form()
         assert final_state(api, run) == "Completed"
         shown = walk.open_task_run(run, "answer · q3 · hinted · small · draw 1")
-        assert "server_error, HTTP 503: simulated overload" in shown
+        assert "server_error, HTTP 503: simulated <oom> at $5" in shown
         assert re.search(r"Run Count\s+2", shown)
         assert "server_error" in walk.open_attrition(run)
 

@@ -15,7 +15,7 @@ from equipoise.flows.runtime.server import own_server
 from tests.provider import Say, error
 from tests.servers import api_client
 from tests.support import (
-    HURRIED,
+    WITH_HELPER,
     command,
     edit,
     exported,
@@ -32,7 +32,7 @@ VICTIM = "Question 3? HINT"
 
 
 def test_a_dead_call_shows_in_prefect_with_its_retry_and_its_cause(tmp_path, provider, prefect_api):
-    provider.answer = lambda call: error(503, "simulated <b>overload</b>") if call.text == VICTIM else "yes"
+    provider.answer = lambda call: error(503, "simulated <b>fault</b>") if call.text == VICTIM else "yes"
     folder = write_study(tmp_path, provider.url, 6, rules="max_dropped = 0")
 
     async def in_a_notebook():
@@ -57,7 +57,7 @@ def test_a_dead_call_shows_in_prefect_with_its_retry_and_its_cause(tmp_path, pro
     assert dead["run_count"] == 2
     assert {"study:trial", "stage:answer", "seat:small"} < set(dead["tags"])
     logged = [log["message"] for log in of(prefect_api, "logs", run) if log["task_run_id"] == dead["id"]]
-    assert sum("server_error, HTTP 503: simulated <b>overload</b>" in line for line in logged) == 2
+    assert sum("server_error, HTTP 503: simulated <b>fault</b>" in line for line in logged) == 2
     artifacts = {artifact["key"]: artifact["data"] for artifact in of(prefect_api, "artifacts", run)}
     assert [row["cause"] for row in json.loads(artifacts["trial-attrition"])] == ["server_error"] * 2
     assert "GO: 12 units" in artifacts["trial-preflight"]
@@ -193,7 +193,7 @@ def test_ctrl_c_lets_the_calls_that_the_helper_is_making_land(tmp_path, provider
 
     provider.answer = answer
     folder = write_study(tmp_path / "s", provider.url, 1000, dispatch="concurrency = 32")
-    with start("run", folder, program=HURRIED, start_new_session=True) as process:
+    with start("run", folder, program=WITH_HELPER, start_new_session=True) as process:
         try:
             helper = until(lambda: sending_helper(process))
             os.killpg(process.pid, signal.SIGINT)  # A terminal signals the whole group.
