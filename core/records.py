@@ -87,6 +87,7 @@ class Lock(TypedDict):
     preflight: Verdict
     amendment: Amendment | None
     critique: list[Json]
+    critics_replies: NotRequired[list[Json]]
 
 
 class Course(TypedDict):

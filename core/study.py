@@ -74,6 +74,11 @@ class Study:
         return tuple(self.adapter.stages(self))
 
     @cached_property
+    def templates(self) -> dict[str, Any]:
+        """Each template that the stages have compiled, by its place, for preflight to look over."""
+        return {}
+
+    @cached_property
     def levels(self) -> Mapping[str, Mapping[str, str]]:
         """Each crossed arm's level of each factor. Its name joins its levels, in the order of the factors' names."""
         factors = sorted(self.spec.factors)

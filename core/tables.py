@@ -21,6 +21,8 @@ HEADER_WITHIN = 30
 DELIMITERS = ",;\t|"
 DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 EITHER_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+THOUSANDS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+")
 
 Lines = list[tuple[int, list[str]]]
 
@@ -83,7 +85,7 @@ def read_table(
     elif suffix in (".json", ".jsonl", ".ndjson"):
         table = _from_records(name, _json_records(decode(content, name, frozen=frozen), name))
     elif suffix in (".csv", ".tsv", ".txt", ".tab"):
-        table = _delimited(decode(content, name, frozen=frozen), name, expect, as_typed)
+        table = _delimited(decode(content, name, frozen=frozen), name, expect, as_typed, frozen=frozen)
     else:
         raise InputError(f"{name}: not a known kind of table. Save it as csv, tsv, json, jsonl, parquet or xlsx.")
     if not table.rows:
@@ -198,7 +200,7 @@ def _split(text: str, delimiter: str, name: str, *, strict: bool = True) -> Line
     return lines
 
 
-def _delimited(text: str, name: str, expect: Sequence[str], as_typed: Sequence[str]) -> Table:
+def _delimited(text: str, name: str, expect: Sequence[str], as_typed: Sequence[str], *, frozen: bool) -> Table:
     def fit(delimiter: str) -> tuple[bool, float, int]:
         sample = _split(text[:200_000], delimiter, name, strict=False)[:200]
         width, rows = Counter(len(cells) for _, cells in sample).most_common(1)[0] if sample else (0, 0)
@@ -213,10 +215,32 @@ def _delimited(text: str, name: str, expect: Sequence[str], as_typed: Sequence[s
         delimiter = max("\t" + DELIMITERS if name.lower().endswith(".tsv") else DELIMITERS, key=fit)
     table = _from_lines(name, _split(text, delimiter, name), expect)
     if delimiter == ";":
-        for column in table.columns:
-            if fold(column) not in map(fold, as_typed):
-                _point_decimals(table, column)
+        columns = [column for column in table.columns if fold(column) not in map(fold, as_typed)]
+        if not frozen:
+            _doubt_points(table, columns)
+        for column in columns:
+            _point_decimals(table, column)
     return table
+
+
+def _doubt_points(table: Table, columns: Sequence[str]) -> None:
+    """Between semicolons, 10.080 may be ten thousand and eighty, unless other numbers show that points are decimal."""
+
+    def cells(within: Sequence[str]) -> Iterator[str]:
+        return (row[column] for row in table.rows for column in within)
+
+    def has_decimal_points(within: Sequence[str]) -> bool:
+        plain = any(DECIMAL_POINT.fullmatch(cell) and not THOUSANDS_POINT.fullmatch(cell) for cell in cells(within))
+        return plain and not any(map(DECIMAL_COMMA.fullmatch, cells(within)))
+
+    for column in columns:
+        at = next((at for at, cell in enumerate(cells([column])) if THOUSANDS_POINT.fullmatch(cell)), None)
+        if at is not None and not (has_decimal_points([column]) or has_decimal_points(columns)):
+            cell = table.rows[at][column]
+            raise InputError(
+                f'{table.name}, row {table.lines[at]}: "{cell}" in the column "{column}" could have a thousands '
+                f"separator or a decimal point. Write {cell.replace('.', '')} for the one, or {cell}0 for the other."
+            )
 
 
 def _point_decimals(table: Table, column: str) -> None:

@@ -26,7 +26,19 @@ and claims that the design cannot support.
 Give each finding on a line of its own. Start the line with "BLOCKING:" if the study should not run until that is \
 dealt with, and else with "NOTE:". If you find nothing, write "NO FINDINGS".
 """
-_FINDING = re.compile(r"(?im)^[\W\d]*(blocking|note)\b[*_ ]*(?:[:\]]|[-–—] )[*_ ]*(.+)$")
+_LEADING = re.compile(r"(?i)^[\W\d]*(blocking|blocker|note)\b[*_ ]*(?:[:\])]|[-–—] )[*_: ]*(.*)$")
+_BLOCKING = re.compile(
+    r"\bBLOCK(ING|ERS?)\b|(?i:[(\[|*\"]\s*block(ing|er)\s*[)\]|*\"]|^\W*block(ing|ers?)( \w+)?\W*$"
+    r"|\b(severity|priority|level|type|status)\W+(block(ing|er)|critical|fatal)\b|\bblock(ing|er)( \w+){0,2}[*_]*:)"
+)
+_NOT_BLOCKING = re.compile(
+    r"(?i)\b(no|non|not|nothing|zero)\W+(is |a )?block(ing|ers?)\b|block(ing|ers?)( \w+)?\W+(none|n/a|false)\W*$"
+)
+_VERDICT = re.compile(r"(?i)^[\W\d]*(?:final |overall )?verdict\b[*_\" ]*[:=–—-]\W*(.+)")
+_GOOD_VERDICT = re.compile(r"(?i)(go|ok|pass(ed)?|approved?|sound|proceed|ready|no findings)\W*$")
+_NO_FINDINGS = re.compile(r"(?im)^\W*(verdict\W+)?no (blocking )?findings\W*$")
+UNREAD = "The critic's reply could not be read as findings. Read it, and record what you make of it."
+CUT_OFF = "The critic's reply was cut off, so findings may be missing. Read it, and raise max_tokens to ask again."
 
 
 class Critique(Adapter):
@@ -48,8 +60,29 @@ class Critique(Adapter):
 
 
 def _read(unit: Unit, reply: Reply) -> Record:
-    findings = [[kind.lower() == "blocking", text.strip()] for kind, text in _FINDING.findall(reply.text)]
+    findings = list(findings_in(reply.text))
+    if reply.cut_off:
+        findings.append((True, CUT_OFF))
+    elif not (findings or _NO_FINDINGS.search(reply.text)):
+        findings.append((True, UNREAD))
     return Record(reply.text, fields={"findings": findings, "cut_off": reply.cut_off})
+
+
+def findings_in(text: str) -> Iterator[tuple[bool, str]]:
+    """Whether each finding blocks, and its words. Critics seldom keep to the form that they were asked for."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    for at, line in enumerate(lines):
+        leading, verdict = _LEADING.match(line), _VERDICT.match(line)
+        affirmed = _NOT_BLOCKING.sub("", line)
+        if leading and leading[1].lower() == "note":
+            yield False, leading[2]
+        elif leading and leading[2] and _LEADING.match(affirmed):
+            yield True, leading[2]
+        elif _BLOCKING.search(affirmed):
+            # A bare label, such as "Severity: BLOCKING", says what it is about in the lines around it.
+            yield True, line if len(line.split()) > 4 else " ".join(lines[max(at - 1, 0) : at + 2])
+        elif verdict and not _GOOD_VERDICT.match(verdict[1]):
+            yield True, line
 
 
 def critique_study(study: Study, seats: Sequence[str]) -> Study:
@@ -86,7 +119,8 @@ def critiques(runs: Sequence[Run]) -> dict[str, Any]:
         for row in sorted(run.rows("critique"), key=lambda row: row.seat):
             reply = {"critique": run.number, "seat": row.seat, "outcome": row.outcome.value, "text": row.text}
             replies.append(reply | {"cut_off": bool(row.fields.get("cut_off"))})
-            for at, (blocking, text) in enumerate(row.fields.get("findings", ()), 1):
+            lost = [(True, f"The critic gave no review ({row.reason}). Ask again, or say why not.")] * bool(row.reason)
+            for at, (blocking, text) in enumerate(row.fields.get("findings", lost), 1):
                 name = f"{run.number}.{row.seat}.{at}"
                 findings.append({"finding": name, "blocking": blocking, "text": text, "answer": answers.get(name)})
     totals: list[Json] = [dict(run.totals()) for run in runs]
@@ -106,11 +140,11 @@ def record_answers(runs: Sequence[Run], answers: Mapping[str, str]) -> None:
         next(run for run in runs if name.startswith(f"{run.number}.")).note(events.Answer, finding=name, text=text)
 
 
-def answered_findings(study: Study, ledger: Ledger) -> list[dict[str, Any]]:
-    """The critics' findings, for the lock. A blocking one with no answer stops the freeze."""
-    findings: list[dict[str, Any]] = critiques(list_runs(ledger, study.spec.name, "critique"))["findings"]
-    if waiting := [one for one in findings if one["blocking"] and not one["answer"]]:
+def answered_critiques(study: Study, ledger: Ledger) -> Json:
+    """The critics' replies and findings, for the lock. A blocking finding with no answer stops the freeze."""
+    found = critiques(list_runs(ledger, study.spec.name, "critique"))
+    if waiting := [one for one in found["findings"] if one["blocking"] and not one["answer"]]:
         cure = 'Record what each changed: equipoise critique --answer FINDING "..."'
         listed = (f"{one['finding']}: {one['text'][:300]}" for one in waiting)
         raise CheckFailed("A critic's blocking finding has no answer.", *listed, cure)
-    return findings
+    return found

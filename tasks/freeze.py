@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,8 +27,9 @@ from equipoise.study import STUDY_FILE, Study, read_study_file
 from equipoise.tables import fold, read_table
 from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.analysis.stored import stored_results
-from equipoise.tasks.critic import answered_findings
+from equipoise.tasks.critic import answered_critiques
 from equipoise.tasks.preflight.pricing import require_prices
+from equipoise.units import NOTHING
 
 SEAT_PACE = {
     "requests_per_minute",
@@ -109,7 +110,7 @@ def freeze_study(
     verdict: Verdict,
     kind: Kind = "run",
     amendment: Amendment | None = None,
-    critique: Sequence[Json] = (),
+    critique: Mapping[str, Any] = NOTHING,
 ) -> Run:
     """Start a run under the design that preflight passed."""
     if not verdict["go"]:
@@ -139,7 +140,8 @@ def freeze_study(
         },
         "preflight": verdict,
         "amendment": amendment,
-        "critique": list(critique),
+        "critique": critique.get("findings", []),
+        "critics_replies": critique.get("replies", []),
     }
     run = add_run(ledger, study.spec.name, kind, lock)
     if (run.folder(study.folder) / "results.json").exists():
@@ -187,7 +189,7 @@ def freeze_next(study: Study, ledger: Ledger, verdict: Verdict, reason: str | No
         if changed
         else None
     )
-    critique = answered_findings(study, ledger)
+    critique = answered_critiques(study, ledger)
     if unused and verdict["go"]:
         unused.forget()
     run = freeze_study(study, ledger, verdict, amendment=amendment, critique=critique)

@@ -69,7 +69,7 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
         if study.stage().name not in planned:
             raise InputError(f"Run {found.label} has not reached its scored stage. `equipoise run` resumes it.")
         stored, changed = stored_results(found), list(changes(study, found))
-        rows = rescored(study, found)
+        rows = rescored(study, found, changed)
         then, now = found.rulebook.number, study.rulebook.number
         newer = [f"This analysis uses rulebook {now}. The run was made under rulebook {then}."] if then != now else []
         if stored and not changed:

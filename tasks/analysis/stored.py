@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
@@ -19,6 +19,7 @@ from equipoise.ledger.run import Run
 from equipoise.measure import Measure
 from equipoise.records import Results
 from equipoise.study import Study
+from equipoise.tasks.analysis.changed import rows_under
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
 from equipoise.tasks.render.units import render_stage, treatment_fault
@@ -26,9 +27,10 @@ from equipoise.tasks.score.reader import Reader
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import RawReply, parse
 from equipoise.tasks.wire.values import Usage
-from equipoise.units import ANSWERED, NOTHING, Outcome, Row, Rows
+from equipoise.units import NOTHING, Outcome, Row, Rows
 
 _NOT_FIGURES = {"sections", "flags", "sentence", "headline", "detail", "notes", "reasons", "rulebook"}
+_NOT_WHOLE = {"in_flight", "lost", "deadline", "broken_connection", "too_large", "cached_reply"}
 LOG_COLUMNS = ("unit", "stage", "item", "arm", "seat", "attempt", "cause", "http_status", "excerpt")
 
 
@@ -170,54 +172,47 @@ def graded_rows(run: Run) -> Rows:
     return graded(stages, {stage.name: run.rows(stage.name) for stage in stages})
 
 
-def rescored(study: Study, run: Run) -> Rows:
-    """The run's rows, with its stored replies read anew by the study as it is now."""
+def rescored(study: Study, run: Run, changes: Sequence[str] = ()) -> Rows:
+    """The run's rows, with its stored replies read anew by the study as it is now, after these `changes`."""
     with ExitStack() as stack:
         readers = {stage.name: stack.enter_context(Reader(study, stage)) for stage in study.stages if stage.read}
-        return _rescored(study, run, readers)
+        return _rescored(study, run, readers, changes)
 
 
-def _rescored(study: Study, run: Run, readers: Mapping[str, Reader]) -> Rows:
+def _rescored(study: Study, run: Run, readers: Mapping[str, Reader], changes: Sequence[str]) -> Rows:
     frozen = [stage["name"] for stage in run.lock["stages"]]
-    stored = {name: run.rows(name) for name in frozen}
+    stored: Rows = {name: run.rows(name) for name in frozen}
     if lacking := [stage.name for stage in study.stages if stage.name not in stored]:
         raise InputError(
             f'Run {run.label} has no stage "{lacking[0]}", and only new calls could give one. Start a new run.'
         )
+    stored = rows_under(study, run, stored, changes) if changes else stored
     apis = {name: seat["api"] for name, seat in run.lock["design"]["seats"].items()}
     stages = {stage.name: stage for stage in study.stages if stage.read}
     earlier = graded(study.stages, stored)
     units = {one.id: one.unit for stage in stages.values() for one in render_stage(study, stage, earlier)}
     rows: Mapping[str, dict[str, Row]] = {name: {row.unit: row for row in found} for name, found in stored.items()}
+    ended: set[str] = set()
     for call in run.attempts(bodies=True):
         stage, unit = stages.get(call["stage"]), units.get(call["unit"])
-        if stage is None or unit is None or call["cause"] not in ANSWERED:
+        if stage is None or unit is None or call["unit"] in ended or not call["counts"] or call["cause"] in _NOT_WHOLE:
             continue
         row, raw = rows[stage.name][call["unit"]], RawReply(call["http_status"], {}, call["reply"])
-        reply = parse(FORMATS[apis[call["seat"]]], raw, study.rulebook).reply
-        if reply is None or (
-            row.outcome is Outcome.HARNESS_ERROR and treatment_fault(study, stage, unit, call["request"])
-        ):
+        if row.outcome is Outcome.HARNESS_ERROR and treatment_fault(study, stage, unit, call["request"]):
             continue
-        reading = readers[stage.name].read(unit, reply)
-        if (
-            reading.outcome is Outcome.FAILED
-            and (stage.on_model_failure or study.spec.rules.on_model_failure) == "retry"
-        ):
-            changes: dict[str, Any] = {
-                "outcome": Outcome.PENDING if row.outcome is Outcome.PENDING else Outcome.DROPPED,
-                "score": None,
-            }
-        else:
-            changes = {
-                "outcome": reading.outcome,
-                "score": reading.score,
-                "data": unit.data,
-                "fields": NOTHING,
-                "reason": None,
-            }
-            changes |= reading.record
-        rows[stage.name][row.unit] = replace(row, **changes)
+        # A newer rulebook may find that an answer was a dead call, or the reverse.
+        parsed = parse(FORMATS[apis[call["seat"]]], raw, study.rulebook)
+        reading = parsed.reply and readers[stage.name].read(unit, parsed.reply)
+        retried = (stage.on_model_failure or study.spec.rules.on_model_failure) == "retry"
+        if reading and not (retried and reading.outcome is Outcome.FAILED):
+            ended.add(row.unit)
+            fresh = replace(row, outcome=reading.outcome, score=reading.score, fields=NOTHING, reason=None)
+            rows[stage.name][row.unit] = replace(fresh, data=unit.data, **reading.record)
+        elif row.outcome not in (Outcome.PENDING, Outcome.DROPPED, Outcome.SKIPPED):
+            reason = reading.record["reason"] if reading else parsed.cause
+            rows[stage.name][row.unit] = replace(
+                row, outcome=Outcome.DROPPED, score=None, fields=NOTHING, reason=reason
+            )
     return {stage.name: list(rows[stage.name].values()) for stage in study.stages}
 
 

@@ -15,9 +15,11 @@ from equipoise.tasks.preflight.blocks import BlockAudit
 from equipoise.tasks.preflight.looks import plan_looks
 from equipoise.tasks.preflight.pricing import Quote
 from equipoise.tasks.preflight.rehearsal import rehearse, synthetic_row
+from equipoise.tasks.preflight.slips import slip_checks
+from equipoise.tasks.preflight.trial import scorer_faults
 from equipoise.tasks.render.units import Rendered, layered, render_stage, stage_digest, treatment
 from equipoise.tasks.treatment.application import start_application
-from equipoise.tasks.wire.environment import environment_faults
+from equipoise.tasks.wire.environment import environment_faults, network_faults
 from equipoise.tasks.wire.quirks import quirks, schema_checks
 from equipoise.tasks.wire.requests import output_cap
 
@@ -87,6 +89,8 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
         *quote.checks(),
         *audit.checks(),
         *twins.checks(),
+        *slip_checks(study, digests, items_alike=len(twins.items) == len(study.items) - 1 > 0),
+        *(Check("scorer", False, fault) for fault in scorer_faults(study)),
         *_adapter_checks(study),
     ]
     for (name, *_), (params, requires_tool, tools) in shapes.items():
@@ -140,15 +144,16 @@ class _Twins:
 
     def __init__(self) -> None:
         self._first: dict[int, str] = {}
-        self._twins: dict[str, str] = {}
+        self.items: dict[str, str] = {}
+        """For each item that repeats a request, the item that made it first."""
 
     def add(self, one: Rendered) -> None:
         if (other := self._first.setdefault(hash(one.body), one.unit.item)) != one.unit.item:
-            self._twins[one.unit.item] = other
+            self.items[one.unit.item] = other
 
     def checks(self) -> Iterator[Check]:
-        for item, other in list(self._twins.items())[:1]:
-            text = f'{len(self._twins):,} repeat the request of another, as "{item}" does that of "{other}".'
+        for item, other in list(self.items.items())[:1]:
+            text = f'{len(self.items):,} repeat the request of another, as "{item}" does that of "{other}".'
             yield Check("items differ", False, f"{text} Check the template and the items.", warning=True)
 
 
@@ -178,5 +183,5 @@ def _key_checks(study: Study) -> Iterator[Check]:
     for name, seat in study.spec.seats.items():
         if seat.api_key_env and not seat.api_key_secret and not os.environ.get(seat.api_key_env, "").strip():
             yield Check("keys", False, f"seats.{name}: {seat.api_key_env} is not set. A run needs it.", warning=True)
-        for fault in environment_faults(seat):
+        for fault in (*environment_faults(seat), *network_faults(seat)):
             yield Check("environment", False, f"seats.{name}: {fault}", warning=True)

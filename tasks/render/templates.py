@@ -3,31 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import TemplateSyntaxError, meta, nodes
 
 from equipoise.errors import InputError, describe, suggest
 from equipoise.study import STUDY_FILE, Study
 from equipoise.tables import Fields, fold
+from equipoise.tasks.render.sandbox import Sandbox
 from equipoise.units import Item
 
-
-def _not_null(value: Any) -> Any:
-    if value is None:
-        raise ValueError("a field is null")
-    return value
-
-
-# Chat text is full of "{#", so comments get marks that no one types by chance.
-_JINJA = ImmutableSandboxedEnvironment(
-    undefined=StrictUndefined,
-    keep_trailing_newline=True,
-    finalize=_not_null,
-    comment_start_string="{##",
-    comment_end_string="##}",
-)
-_GLOBALS = dict(_JINJA.globals)
-_JINJA.globals.clear()  # Or a column named "range" would be taken for the function.
+_JINJA = Sandbox()
+_GLOBALS = _JINJA.functions
 
 
 class Template:
@@ -37,11 +22,13 @@ class Template:
         self.place = f"{STUDY_FILE}: {place}"
         self._plain = None if "{" in source else source
         try:
-            self.names = frozenset(meta.find_undeclared_variables(_JINJA.parse(source)))
-            self._template = _JINJA.from_string(source)
-            self._template.globals = {}  # Jinja would walk its empty chain of them on each rendering.
+            self._template = _JINJA.build(tree := _JINJA.parse(source))
+            self.names = frozenset(meta.find_undeclared_variables(tree))
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             raise InputError(f"{self.place}: the template is broken ({error}). Mend it.") from None
+        self.filters = {node.name for node in tree.find_all(nodes.Filter)}
+        self.text = "".join(node.data for node in tree.find_all(nodes.TemplateData))
+        """What stands outside its tags."""
 
     def faults(self, known: Iterable[str]) -> list[str]:
         """A fault for each name that the template uses and that is not among those known."""
@@ -61,7 +48,7 @@ class Template:
                     values[name] = value
                     break
         try:
-            return self._template.render(values)
+            return _JINJA.fill(self._template, values)
         except Exception as error:  # A template can raise whatever its expressions can.
             where = f' for the item "{item}"' if item else ""
             raise InputError(
@@ -78,7 +65,7 @@ class Templates:
     def __init__(self, study: Study) -> None:
         self.fields = list(dict.fromkeys(name for item in study.items.values() for name in item.fields))
         self.faults: list[str] = []
-        self._arms = study.arms
+        self._arms, self._compiled = study.arms, study.templates
         self._whole = True
 
     def compile(self, source: str, place: str, known: Iterable[str], needs: Iterable[str] = ()) -> Template:
@@ -89,6 +76,7 @@ class Templates:
             self.faults += error.problems
             self._whole = False
             return Template("", place)
+        self._compiled[template.place] = template
         self.faults += template.faults(known)
         unseen = [name for name in needs if fold(name) not in map(fold, template.names)]
         self.faults += [f'{template.place}: the model would not see "{one}". Add {{{{ {one} }}}}.' for one in unseen]

@@ -287,6 +287,7 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
     yield Section("What was frozen", text, [{"what": name, "SHA-256": digest[:16]} for name, digest in named.items()])
     yield checks_section(lock["preflight"], "Preflight")
     yield Section("What the critics found, and what it changed", table=lock["critique"])
+    yield from _critics_replies(lock.get("critics_replies", ()))
     told: dict[str, Callable[[Json], str]] = {
         "planned": lambda one: f"The stage {one['stage']} was planned.",
         "dispatch": lambda one: "; ".join(one["changes"]),
@@ -321,8 +322,12 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
         yield Section("Amendment", "\n".join([f"Reason: {amendment['reason']}", *amendment["changes"], *seen]))
 
 
-def critique_sections(found: Json) -> Iterator[Section]:
-    for reply in found["replies"]:
+def _critics_replies(replies: Sequence[Json]) -> Iterator[Section]:
+    for reply in replies:
         state = " (cut off by the output cap, so findings may be missing)" if reply["cut_off"] else ""
         yield Section(f"Critique {reply['critique']}, from {reply['seat']}{state}", reply["text"] or reply["outcome"])
+
+
+def critique_sections(found: Json) -> Iterator[Section]:
+    yield from _critics_replies(found["replies"])
     yield Section("Findings", f"The critiques have cost {spend_text(found)}.", found["findings"])

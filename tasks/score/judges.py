@@ -31,6 +31,7 @@ def judge_stage(
     Its template gets the reply, the item's fields and what `extra` adds. Its failure is missing data.
     """
     seat, template = score.seat or "", Template(score.prompt, f"{table_of(measure)}.prompt")
+    study.templates[template.place] = template
     if unseen := [f"{{{{ {one} }}}}" for one in score.sees if one not in template.names]:
         raise InputError(f"{template.place}: the judge would not see what it grades. Add {' and '.join(unseen)}.")
     against = _baseline(study, score, measure) if isinstance(score, Pairwise) else None

@@ -111,3 +111,15 @@ def test_a_damaged_file_gives_a_table_or_our_own_error(name, where, cut, junk):
     at = int(where * len(FORMS[name]))
     with suppress(InputError):
         assert read_table(FORMS[name][:at] + junk + FORMS[name][at + cut :], name, expect=["id"]).rows
+
+
+@pytest.mark.parametrize("others", ["2,5;7", "25;7,5", "25;7"])
+def test_a_point_that_may_part_thousands_is_named_but_a_frozen_file_reads_as_it_did(others):
+    content = f"id;answer;size\n1.100;10.080;3\n1.200;{others}\n".encode()
+    with pytest.raises(InputError, match=r'row 2: "10.080" in the column "answer".*Write 10080'):
+        read_table(content, "items.csv", as_typed=["id"])
+    assert read_table(content, "items.csv", as_typed=["id"], frozen=True).rows[0]["answer"] == "10.080"
+
+
+def test_a_point_is_decimal_where_other_numbers_show_it():
+    assert read_table(b"id;answer\n1;3.142\n2;0.5\n", "items.csv").rows[0]["answer"] == "3.142"

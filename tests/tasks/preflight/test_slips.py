@@ -1,0 +1,100 @@
+"""Each slip is planted in a study that passes without it. Replies are simulated."""
+
+import pytest
+
+import equipoise
+from equipoise.errors import InputError
+from equipoise.tasks.render import sandbox, templates
+from equipoise.tasks.render.templates import Template
+from tests.provider import error
+from tests.support import edit, run_plain, write_study
+
+USER = '"{{ question }}{{ hint }}"'
+JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\n[seats.judge]\nmodel = "m"'
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "kind", "words"),
+    [
+        ("study.toml", USER, "\"{{ question }}{{ hint }} {{ ['a'] | random }}\"", "problems", "draws at random"),
+        (
+            "study.toml",
+            'kind = "exact"\ntarget = "answer"',
+            JUDGE,
+            "problems",
+            "score.prompt: it draws",
+        ),
+        ("study.toml", USER, '"{question}{{ hint }}"', "problems", "write {{ question }}"),
+        ("study.toml", USER, '"{{ question }}{{ hint }} Is it {answer}?"', "warnings", "write {{ answer }}"),
+        ("study.toml", USER, '"{{ question }}{{ hint }} Reply as {verdict}."', None, ""),
+        ("study.toml", '" HINT"', '"file://hint.txt"', "warnings", 'arms.hinted.hint: "file://hint.txt" is sent as'),
+        ("items.csv", "Question 3?", "file://three.txt", "warnings", 'address in the item "q3"'),
+        ("items.csv", "Question 3?,yes", "Question 3?,nan", "problems", 'is NaN, a missing value, in the item "q3"'),
+        ("items.csv", "q9,Question 9?,yes", "Total,,10", "problems", '(question) is empty in the item "Total"'),
+    ],
+)
+def test_a_slip_is_named(tmp_path, file, old, new, kind, words):
+    edit(write_study(tmp_path) / file, old, new)
+    verdict = equipoise.preflight(tmp_path)
+    assert verdict["go"] == (kind != "problems")
+    found = [line for line in verdict[kind or "warnings"] if line.startswith(("templates", "items:"))]
+    assert any(words in line for line in found) if kind else not found
+
+
+def test_a_request_that_differs_when_rendered_again_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(templates._GLOBALS, "clock", iter(range(999)).__next__)
+    edit(write_study(tmp_path), USER, '"{{ question }}{{ hint }} {{ clock() }}"')
+    assert "differently when rendered twice" in equipoise.preflight(tmp_path)["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"), [("return {'score': 1}", "of the type dict"), ("return int(reply) > 1", None)]
+)
+def test_a_scorer_of_the_wrong_type_is_refused_and_one_that_needs_a_real_reply_is_not(tmp_path, body, words):
+    edit(write_study(tmp_path), 'kind = "exact"', 'kind = "python"\nfunction = "mine.py:score"')
+    (tmp_path / "mine.py").write_text(f"def score(reply, item):\n    {body}\n")
+    problems = equipoise.preflight(tmp_path)["problems"]
+    assert words in problems[0] if words else not problems
+
+
+def test_a_run_that_was_frozen_with_a_slip_resumes(tmp_path, provider, monkeypatch):
+    edit(write_study(tmp_path, provider.url) / "items.csv", "q9,Question 9?,yes", "Total,,nan")
+    provider.answer = lambda call: "yes" if len(provider.calls) < 5 else error(401)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("equipoise.tasks.preflight.verdict.slip_checks", lambda *given, **named: ())
+        assert run_plain(tmp_path)["status"] == "stopped"
+    provider.answer = lambda call: "yes"
+    assert not equipoise.preflight(tmp_path)["go"]
+    assert run_plain(tmp_path)["status"] == "complete"
+
+
+@pytest.mark.parametrize(
+    ("source", "limit"),
+    [
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "takes over"),
+        ("{% macro f(n) %}{{ n and f(n - 1) ~ f(n - 1) }}{% endmacro %}{{ f(60) }}", "takes over"),
+        ("{% for a in range(99999) %}{{ text }}{% endfor %}", "characters"),
+        ("{% set all %}{% for a in range(99999) %}{{ text }}{% endfor %}{% endset %}", "characters"),
+        ("{% set n = namespace(x=text) %}{% for a in range(60) %}{% set n.x = n.x ~ n.x %}{% endfor %}", "characters"),
+        ("{{ 'a' * 10**12 }}", "characters"),
+        ("{{ 'a' | center(1000000000000) }}", "characters"),
+        ("{{ text.ljust(1000000000000) }}", "characters"),
+        ("{{ text | replace('a', text) }}", "characters"),
+        ("{{ range(99999) | join(text) }}", "characters"),
+        ("{{ '%1000000000000s' % 1 }}", "characters"),
+        ("{{ '{:>1000000000000}'.format(1) }}", "characters"),
+        ("{{ 9 ** (9 ** 99) }}", "bits"),
+    ],
+)
+def test_a_template_is_limited_in_time_and_size(source, limit, monkeypatch):
+    monkeypatch.setattr(sandbox, "MOST_SECONDS", 0.05 if limit == "takes over" else 5)
+    with pytest.raises(InputError, match=rf'prompt\.user: it fails for the item "q1".*{limit}'):
+        Template(source, "prompt.user").render({"text": "a" * 1_000_000}, item="q1")
+
+
+def test_an_ordinary_template_is_untouched_by_the_limits():
+    source = (
+        "{% for one in options if one %}{{ loop.index }}/{{ loop.length }} {{ one | upper ~ '-' * 2 }}"
+        "{{ '%02d' % (loop.index + 1) }}{{ '{:>3}'.format(2 ** 3) }}{% else %}none{% endfor %} {{ options|join(',') }}"
+    )
+    assert Template(source, "user").render({"options": ["a", "", "b"]}) == "1/2 A--02  82/2 B--03  8 a,,b"

@@ -1,0 +1,74 @@
+"""The critic's replies are simulated, in layouts that chat models use."""
+
+import asyncio
+
+import pytest
+
+import equipoise
+from equipoise.errors import CheckFailed
+from equipoise.flows.protocol import Steps, run_apart
+from equipoise.tasks.critic import _read, critique_study
+from equipoise.tasks.job import Control
+from equipoise.units import Reply
+from tests.provider import Say, error
+from tests.support import run_plain, write_study
+
+
+def blocking(text):
+    return [words for blocks, words in _read(None, Reply(text)).fields["findings"] if blocks]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "BLOCKING: the hint leaks.",
+        "Finding 1 (BLOCKING): the hint leaks.",
+        "### 1. The hint leaks\n**Severity:** BLOCKING\nIt names the answer.",
+        "1. The hint leaks\n- severity: blocking",
+        "## Blocking issues\n- The hint leaks.",
+        "**BLOCKING:**\nThe hint leaks.",
+        "| The hint leaks | blocking |",
+        '[{"finding": "The hint leaks", "severity": "blocking"}]',
+        "The hint leaks, which is BLOCKING.",
+        "BLOCKING: no control for length, and the hint leaks.",
+        "VERDICT: NEEDS-REDESIGN, since the hint leaks",
+        "**Verdict:** do not run it while the hint leaks",
+    ],
+)
+def test_a_blocking_finding_is_seen_beside_a_note(text):
+    [found] = blocking(f"NOTE: few items.\n\n{text}")
+    assert "hint leaks" in found
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NO FINDINGS",
+        "**No findings.**",
+        "NOTE: this is not BLOCKING.",
+        "NOTE: few items.\nBLOCKING: none\nVERDICT: GO",
+        "NOTE: few items.\nFinding 2 (NON-BLOCKING): blocking by item is sound.\nThere are no BLOCKING findings.",
+    ],
+)
+def test_a_clean_review_blocks_nothing(text):
+    assert blocking(text) == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        ("I have grave doubts about <the hint>.", "could not be read"),
+        (Say("NOTE: few items. But worse,", finish="length"), "was cut off"),
+        (error(500), "gave no review"),
+    ],
+)
+def test_a_review_that_failed_needs_an_answer_and_is_in_the_report(tmp_path, provider, reply, words):
+    study = equipoise.load_study(write_study(tmp_path, provider.url))
+    provider.answer = lambda call: reply if "Review this design" in call.text else "yes"
+    asyncio.run(run_apart(critique_study(study, ["small"]), Steps(Control()), "critique"))
+    with pytest.raises(CheckFailed, match=words) as refusal:
+        run_plain(tmp_path)
+    equipoise.critique(tmp_path, answers={refusal.value.problems[1].partition(":")[0]: "I have read it."})
+    report = (tmp_path / run_plain(tmp_path)["report"]).read_text()
+    assert "I have read it." in report
+    assert "grave doubts about &lt;the hint&gt;." in report or not isinstance(reply, str)
