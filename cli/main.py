@@ -6,7 +6,7 @@ import sys
 import click
 
 from equipoise import __version__
-from equipoise.cli import audit, chess, review, running, serving
+from equipoise.cli import audit, batches, chess, review, running, serving
 from equipoise.cli.output import Commands
 
 
@@ -23,7 +23,7 @@ def equipoise() -> None:
     """
 
 
-for module in (running, review, serving, audit, chess):
+for module in (running, batches, review, serving, audit, chess):
     for value in vars(module).values():
         if isinstance(value, click.Command):
             equipoise.add_command(value)

@@ -102,15 +102,16 @@ def freeze(folder: str, new: bool, reason: str) -> Shown:
 @_new
 @_reason
 @click.option("--approve", is_flag=True, help="Approve the price, for a study that asks for that.")
+@click.option("--detach", is_flag=True, help="Create the batches that are due, and exit. The next run collects them.")
 @gate_option
-def run(folder: str, new: bool, reason: str, approve: bool, gate: bool) -> Shown:
+def run(folder: str, new: bool, reason: str, approve: bool, detach: bool, gate: bool) -> Shown:
     """Take a study to its verified report, or resume it."""
     from equipoise.cli.terminal import watching
 
     if gate:
         running.require_claims(folder)
     with watching(approve=approve) as control:
-        summary = running.run(folder, new=new, reason=reason, control=control)
+        summary = running.run(folder, new=new, reason=reason, detach=detach, control=control)
         return summarised(summary | (gated(summary) if gate else {}), folder)
 
 

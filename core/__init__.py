@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from equipoise.adapter import Adapter, Check, Findings, Need, Plot, Section, Stage
     from equipoise.errors import CheckFailed, EquipoiseError, InputError, Stopped
     from equipoise.flows.api.audit import agreement, audit, worksheet
+    from equipoise.flows.api.batches import cancel, settle
     from equipoise.flows.api.compare import compare
     from equipoise.flows.api.review import analyze, erratum, history, power, report, verify
     from equipoise.flows.api.running import critique, export, freeze, init, pilot, preflight, run, status
@@ -49,6 +50,7 @@ __all__ = [
     "agreement",
     "analyze",
     "audit",
+    "cancel",
     "compare",
     "critique",
     "erratum",
@@ -67,6 +69,7 @@ __all__ = [
     "read_text",
     "report",
     "run",
+    "settle",
     "status",
     "verify",
     "worksheet",
@@ -74,7 +77,15 @@ __all__ = [
 
 # Each name is loaded on first use, so that importing the package loads neither Prefect nor numpy.
 _CLASSES = ("errors", "units", "rulebooks", "adapter", "study", "tasks.verify.check")
-_STEPS = ("readers", "flows.api.running", "study", "flows.api.review", "flows.api.audit", "flows.api.compare")
+_STEPS = (
+    "readers",
+    "flows.api.running",
+    "study",
+    "flows.api.review",
+    "flows.api.audit",
+    "flows.api.compare",
+    "flows.api.batches",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -166,6 +166,8 @@ class Seat(ApplicationKeys):
     """For `local`: tokens of context for one call."""
     weights: Literal["q4_0", "q8_0", "f16", "f32"] | None = Field(default=None, exclude_if=lambda kind: kind is None)
     """For `local`: what a model that is not a GGUF file is converted to. By default `q8_0`."""
+    batch: bool = Field(default=False, exclude_if=operator.not_)
+    """Send through the provider's batch API, at half of `price`."""
     simulated: bool = False
     """The endpoint is a stand-in, so its replies are labelled as simulated."""
     requests_per_minute: Positive | None = None
@@ -196,6 +198,8 @@ class Seat(ApplicationKeys):
             raise ValueError("a local seat starts its own server, so take its address out")
         if self.weights and (not self.wire.local or self.model.endswith(".gguf")):
             raise ValueError('"weights" is for a local model that has to be converted. Take it out')
+        if self.batch and not self.wire.batch_api(self):
+            raise ValueError('this endpoint has no batch API that Equipoise knows. Take "batch" out')
         return self
 
     def under(self, rulebook: Rulebook) -> Self:
@@ -246,6 +250,8 @@ class Dispatch(Strict):
     """The run stops when a seat has been down for this long: by default 1800, or 15 if it has never answered."""
     score_timeout_s: Positive | None = None
     """The longest that your own scorer may take over one reply: by default 30 for code, and 3 for a pattern."""
+    poll_s: Positive = 60
+    """Seconds between questions about a batch."""
     approval: bool = False
     """Pause after preflight until someone approves the price."""
     schedule: str | None = None

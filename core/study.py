@@ -327,6 +327,8 @@ def _name_faults(study: Study, raw: Mapping[str, Any]) -> Iterator[str]:
             freeze_files(name, seat, study.materials)
         except InputError as error:
             yield from error.problems
+        if seat.batch and spec.dispatch.work_pool:
+            yield f'seats.{name}.batch: the provider does a batch\'s work, and no worker. Take "work_pool" out.'
         if seat.concurrency and seat.concurrency < spec.dispatch.workers:
             yield (
                 f"seats.{name}.concurrency: it is shared among the workers, "

@@ -10,9 +10,10 @@ from equipoise.adapter import Stage
 from equipoise.errors import InputError, Stopped
 from equipoise.flows.runs import study_ledger, summary_of, verify_stored
 from equipoise.ledger import events
+from equipoise.ledger.batches import cancel_batches, open_batches
 from equipoise.ledger.database import Ledger, LedgerFault
 from equipoise.ledger.journal import open_slices
-from equipoise.ledger.run import Kind, Run
+from equipoise.ledger.run import Kind, Run, list_runs
 from equipoise.records import Results, Verdict
 from equipoise.stopping import Wave
 from equipoise.study import Study
@@ -111,6 +112,18 @@ async def _send_wave(job: Job, steps: Steps, wave: Wave | None) -> None:
             steps.do("check", partial(compute_stage, job, stage), stage.name)
         else:
             await steps.dispatch(job, stage)
+
+
+async def collect_cancelled(study: Study, steps: Steps) -> Results:
+    """Carry out a cancel. Dispatch buys nothing once it finds a cancelled batch, and stops when the last has ended."""
+    async with _alone(study, steps) as ledger:
+        run = list_runs(ledger, study.spec.name)[-1]
+        cancel_batches(run)
+        return (
+            await carry_out(Job(study, run, steps.control), steps)
+            if open_batches(run)
+            else summary_of(run, study.folder)
+        )
 
 
 async def check_study(study: Study, steps: Steps) -> Verdict:

@@ -130,6 +130,8 @@ def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
     sample = min(len(study.items), blocks)
     changes: dict[str, Any] = {"draws": min(study.spec.draws, math.ceil(blocks / sample))}
     changes["dispatch"] = study.spec.dispatch.model_copy(update={"work_pool": None, "workers": 1})
+    # A pilot has no resume, so it cannot wait for a batch.
+    changes["seats"] = {name: seat.model_copy(update={"batch": False}) for name, seat in study.spec.seats.items()}
     if local:
         changes["seats"] = {name: _as_local(seat, local) for name, seat in study.spec.seats.items()}
     return replace(study, spec=study.spec.model_copy(update=changes), sample=sample)

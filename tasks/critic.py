@@ -101,8 +101,11 @@ def critique_study(study: Study, seats: Sequence[str]) -> Study:
         if len(samples) == len(study.arms):
             break
     shown = "".join(f"\n\nA request of the arm {arm}:\n{text}" for arm, text in samples.items())
-    # The declared prompt size is that of the study's own requests, and not of this one.
-    critics = {name: study.spec.seats[name].model_copy(update={"prompt_tokens": None}) for name in seats}
+    # The declared prompt size is that of the study's own requests, and not of this one. A critique has no resume,
+    # so it cannot wait for a batch.
+    critics = {
+        name: study.spec.seats[name].model_copy(update={"prompt_tokens": None, "batch": False}) for name in seats
+    }
     spec = {"seats": critics, "arms": {"critique": Arm()}, "factors": {}, "contrasts": [], "score": None}
     spec |= {"rules": Rules(), "contract": Contract(), "stopping": None, "ranking": None}
     spec["dispatch"] = study.spec.dispatch.model_copy(update={"work_pool": None})

@@ -17,6 +17,7 @@ from equipoise.differences import ABSENT, pairs, place
 from equipoise.errors import CheckFailed, InputError
 from equipoise.files import canonical, decode, now, sha256, write_json
 from equipoise.ledger import events
+from equipoise.ledger.batches import open_batches
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import LOCK_FORMAT, Kind, Run, add_run, list_runs
 from equipoise.materials import Materials
@@ -172,6 +173,11 @@ def require_unchanged(study: Study, run: Run) -> None:
 def freeze_next(study: Study, ledger: Ledger, verdict: Verdict, reason: str | None) -> Run:
     """Freeze the study's next run, in place of one that made no call."""
     runs = list(list_runs(ledger, study.spec.name))
+    if runs and open_batches(runs[-1]):
+        raise CheckFailed(
+            f"Run {runs[-1].number} has a batch open, whose replies a new run would leave uncollected. Under that "
+            "run's design, finish it with `equipoise run`, or end the batch with `equipoise cancel`."
+        )
     unused = runs.pop() if runs and not runs[-1].has_calls else None
     if unused and (earlier := unused.lock["amendment"]):
         reason = reason or earlier["reason"]

@@ -4,12 +4,28 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
 from equipoise.records import Verdict
 from equipoise.study import Study
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.preflight.pricing import with_frozen_prices
 from equipoise.tasks.render.units import Rendered
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The batches that are open."""
+
+    batches: int
+    calls: int
+    finished: int
+    reserved: int
+
+    def __str__(self) -> str:
+        batches = "1 batch" if self.batches == 1 else f"{self.batches:,} batches"
+        reserved = f" and {money(usd(self.reserved))} reserved" if self.reserved else ""
+        return f"{batches} with {self.finished:,}/{self.calls:,} calls finished{reserved}"
 
 
 @dataclass(frozen=True)
@@ -20,10 +36,11 @@ class Progress:
     retried: int
     dropped: int
     spend_usd: float | None
+    waiting: Waiting | None = None
 
     def __str__(self) -> str:
         counts = f"{self.done:,}/{self.planned:,} done, {self.retried:,} retried, {self.dropped:,} dropped"
-        return f"{counts}, spent {money(self.spend_usd)}"
+        return f"{counts}, spent {money(self.spend_usd)}" + (f"; waiting for {self.waiting}" if self.waiting else "")
 
 
 @dataclass
@@ -37,6 +54,8 @@ class Control:
     stop: threading.Event = field(default_factory=threading.Event)
     """Send nothing more, and let the calls in flight land."""
     abort: threading.Event = field(default_factory=threading.Event)
+    detach: bool = False
+    """Stop once the batches that are due have been created."""
 
 
 class Job:

@@ -91,6 +91,48 @@ class Halt(Event):
     state: str
 
 
+class BatchClaimed(Event):
+    """Committed together with its calls' claims. `batches.py` tells what this event and the next six mean."""
+
+    token: str
+    stage: str
+    seat: str
+    calls: int
+    blocks: int
+    units: str
+    reserved: int
+
+
+class BatchAskedFor(Event):
+    token: str
+    file: str | None
+
+
+class BatchCreated(Event):
+    token: str
+    id: str
+    by_hand: bool
+
+
+class BatchNotCreated(Event):
+    token: str
+
+
+class BatchCancelled(Event):
+    token: str
+
+
+class BatchLost(Event):
+    token: str
+
+
+class BatchEnded(Event):
+    """Committed together with its replies."""
+
+    token: str
+    ending: str
+
+
 class Stopped(Event):
     reason: str
 

@@ -110,10 +110,13 @@ def rest_of_block(run: Run, stage: str, owed: Owed, number: int) -> list[tuple[s
 
 
 def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed, reply: None) -> list[Owed]:
-    """What a slice still owes, in order. The caller holds the slice, so an attempt still open was lost."""
+    """What a slice still owes, in order. The caller holds the slice, so an attempt still open was lost.
+
+    But on a batch seat it is with the provider, and its unit is left out.
+    """
     in_slice = (units.c.run == run.id, units.c.stage == stage, units.c.slice == number)
     past = (
-        sa.select(attempts, replies.c.counts, replies.c.dead)
+        sa.select(attempts, replies.c.counts, replies.c.dead, units.c.seat)
         .select_from(units.join(attempts, UNIT_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY))
         .where(*in_slice)
     )
@@ -133,7 +136,11 @@ def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed,
             owed[row.unit].attempts += row.counts is not False
             if row.counts and not row.dead:
                 owed[row.unit].stored = _stored(run, row)
-    if lost := [_lost(row) for row in history if row.counts is None]:
+    batched = {name for name, seat in run.lock["design"]["seats"].items() if seat.get("batch")}
+    for row in history:
+        if row.counts is None and row.seat in batched:
+            del owed[row.unit]
+    if lost := [_lost(row) for row in history if row.counts is None and row.seat not in batched]:
         commit(run, lost)
     for reply in lost:
         if (id := reply.claim.unit) in owed:

@@ -93,9 +93,9 @@ class Run:
 
     def note(self, kind: Callable[P, Event], /, *nothing: P.args, **detail: P.kwargs) -> None:
         with self.ledger.begin() as connection:
-            self._note(connection, kind, detail)
+            self.note_in(connection, kind, detail)
 
-    def _note(self, connection: sa.Connection, kind: Callable[..., Event], detail: Mapping[str, Any]) -> None:
+    def note_in(self, connection: sa.Connection, kind: Callable[..., Event], detail: Mapping[str, Any]) -> None:
         row = {"run": self.id, "at": now(), "kind": to_snake(kind.__name__), "detail": canonical(detail)}
         connection.execute(events.insert().values(row))
 
@@ -155,7 +155,7 @@ class Run:
                 skipped = {"run": self.id, "outcome": Outcome.SKIPPED, "sendings": 0}
                 ended = [skipped | {"unit": unit, "record": canonical({"reason": why})} for unit, why in skips.items()]
                 connection.execute(outcomes.insert(), ended)
-            self._note(connection, Planned, {"stage": stage, "digest": digest} | ({"wave": wave} if wave else {}))
+            self.note_in(connection, Planned, {"stage": stage, "digest": digest} | ({"wave": wave} if wave else {}))
         vars(self).pop("key", None)
 
     def rows(self, stage: str) -> list[Row]:

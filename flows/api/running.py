@@ -5,6 +5,7 @@ Imports stand inside the functions so that no step pays for another's: Prefect a
 
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -97,11 +98,13 @@ def freeze(folder: str | Path, *, new: bool = False, reason: str = "") -> Json:
     return {"study": study.spec.name, "run": run.number, **lock}
 
 
-def run(folder: str | Path, *, new: bool = False, reason: str = "", control: "Control | None" = None) -> Json:
+def run(
+    folder: str | Path, *, new: bool = False, reason: str = "", detach: bool = False, control: "Control | None" = None
+) -> Json:
     """Take a study from its file to a verified report. Given again, it resumes.
 
     A run that stops early is no error: its `status` is "stopped", and `reasons` says why. `control` is the command
-    line's way to follow and stop it.
+    line's way to follow and stop it. With `detach`, it stops where it would wait for a batch.
     """
     from equipoise.flows.protocol import run_study
     from equipoise.flows.runs import reissue, stored_runs, summary_of
@@ -109,6 +112,7 @@ def run(folder: str | Path, *, new: bool = False, reason: str = "", control: "Co
     from equipoise.study import load_study
     from equipoise.tasks.dispatch.seats import read_keys
     from equipoise.tasks.freeze import open_run
+    from equipoise.tasks.job import Control
 
     study = load_study(folder)
     # What needs no sending needs no Prefect: a changed design, a finished run, a missing key.
@@ -119,8 +123,9 @@ def run(folder: str | Path, *, new: bool = False, reason: str = "", control: "Co
             return dict(summary_of(current, study.folder))
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
+    control = replace(control or Control(), detach=detach)
     work = partial(run_study, study, new=new, reason=reason)
-    return _until_stopped("run", study, work, control, new=new, reason=reason)
+    return until_stopped("run", study, work, control, new=new, reason=reason)
 
 
 def require_claims(folder: str | Path) -> None:
@@ -140,7 +145,7 @@ def pilot(folder: str | Path, *, blocks: int = 8, local: bool | str = False, con
 
     model = LOCAL_MODEL if local is True else local or None
     study = pilot_study(load_study(folder), blocks, local)
-    return _until_stopped("pilot", study, partial(run_apart, study, kind="pilot"), control, blocks=blocks, local=model)
+    return until_stopped("pilot", study, partial(run_apart, study, kind="pilot"), control, blocks=blocks, local=model)
 
 
 def critique(folder: str | Path, *, seats: Sequence[str] = (), answers: Mapping[str, str] | None = None) -> Json:
@@ -171,7 +176,7 @@ def _drive(title: str, study: "Study", work: "Work", control: "Control | None" =
         return drive_here(title, study, work, control or Control(), server, parameters)
 
 
-def _until_stopped(kind: str, study: "Study", work: "Work", control: "Control | None", **parameters: object) -> Json:
+def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | None", **parameters: object) -> Json:
     from equipoise.flows.runs import stopped_summary
 
     try:

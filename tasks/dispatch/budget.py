@@ -25,6 +25,8 @@ class Budget:
         self.given_up = {event["seat"] for event in job.run.events(events.GaveUp)}
         self.active = 0
         """Calls that were let in and have not ended."""
+        self.batched = 0
+        """Calls that were let into batches, whose reservations may yet come back."""
         self.exhausted: Halted | None = None
         self._surcharge = Counter(
             {event["seat"]: event["surcharge"] for event in job.run.events(events.ReservationRaised)}
@@ -43,6 +45,16 @@ class Budget:
     def worst(self, seat: str, bound: int, cap: int | None) -> int | None:
         worst = self.tariffs[seat].worst(self.prompt_tokens(seat, bound), cap)
         return None if worst is None else worst + self._surcharge[seat]
+
+    def reservation(self, seat: str, bound: int, cap: int | None) -> int | None:
+        """What `admit` would set aside for a call now. A declared prompt size is trusted once a bill bears it out."""
+        worst = self.worst(seat, bound, cap)
+        if worst is None or self._bills[seat] or not (self.active or self.batched):
+            return worst
+        return max(worst, self.tariffs[seat].worst(bound, cap) or 0)
+
+    def has_earmark(self, key: object) -> bool:
+        return key in self._earmarks
 
     def learn(self, owed: Owed, response: ParsedReply, cost: int | None) -> None:
         """A bill or a prompt above what was reserved for raises the seat's later reservations."""
@@ -64,11 +76,11 @@ class Budget:
             self._run.note(events.ReservationRaised, seat=seat, surcharge=self._surcharge[seat])
 
     async def admit(self, key: object, calls: Sequence[Call]) -> bool:
-        """Set money aside for a block, or for one retry. False when it will never fit."""
+        """Set money aside for a block, or for one retry. False if it must wait for a batch, or will never fit."""
         waited_from = time.monotonic()
         while key not in self._earmarks and (room := self._recorder.room) and not self._signals.halted:
             calls = [call for call in calls if call[0] not in self.given_up]
-            amounts = [self._cautious(*call) if self.active else self.worst(*call) or 0 for call in calls]
+            amounts = [self.reservation(*call) or 0 for call in calls]
             free = room[0] - self._earmarked - sum(amounts)
             # The daily cap comes back tomorrow, so no seat is given up for it.
             spare = free - room[0] + self._recorder.under_ceiling
@@ -78,6 +90,8 @@ class Budget:
                 self._earmarked += sum(amounts)
             elif self.active:
                 await self._signals.changed()
+            elif self.batched:
+                return False
             elif await self._others_may_settle(waited_from):
                 continue
             elif yielding is not None:
@@ -87,7 +101,7 @@ class Budget:
                         self.given_up.add(seat)
                         self._run.note(events.GaveUp, seat=seat)
             else:
-                self._run_out(sum(amounts))
+                self.run_out(sum(amounts))
                 return False
         return not self._signals.halted
 
@@ -101,11 +115,11 @@ class Budget:
             if self._recorder.flying:
                 await self._signals.sleep(0.05)
             elif not (self._signals.halted or await self._others_may_settle(waited_from)):
-                self._run_out(claim.reserved or 0)
+                self.run_out(claim.reserved or 0)
                 break
         return False
 
-    def _run_out(self, needed: int) -> None:
+    def run_out(self, needed: int) -> None:
         left, limit = self._recorder.room or (0, "ceiling_usd")
         short = needed - max(left, 0)
         lacking = f", which is {money(usd(short))} more than is left" if short > 0 else ", and no longer fit"
@@ -135,11 +149,6 @@ class Budget:
         if not amounts:
             self._earmarks.pop(key, None)
 
-    def _cautious(self, seat: str, bound: int, cap: int | None) -> int:
-        # A declared prompt size is taken on trust only once a bill has borne it out.
-        unproven = 0 if self._bills[seat] else self.tariffs[seat].worst(bound, cap) or 0
-        return max(self.worst(seat, bound, cap) or 0, unproven)
-
     def _kept_for_others(self, seat: str) -> float:
         """For a seat that may be given up: what the seats that outlast it are likely still to cost."""
         order = self._spec.rules.give_up
@@ -155,4 +164,4 @@ class Budget:
         if self._bills[seat]:
             return self._billed[seat] // self._bills[seat]
         # Before a seat's first answer, its worst case is a reason to wait, and none to give another up.
-        return (self.worst(seat, bound, cap) or 0) if self.active or seat in self._unbilled else 0
+        return (self.worst(seat, bound, cap) or 0) if self.active or self.batched or seat in self._unbilled else 0

@@ -52,6 +52,11 @@ class Day:
             self._changes[self._day_of[claim.unit]] += change
         del self._day_of[claim.unit]
 
+    def correct(self, reserved_at: str, change: int) -> None:
+        """Settle a batch, which another process may have reserved, and on another day."""
+        self._changes[f"day {datetime.fromisoformat(reserved_at).date()}"] += change
+        self.catch_up(now=True)
+
     def catch_up(self, *, now: bool = False) -> None:
         """Write what `reserve` has put off."""
         if any(self._changes.values()):
@@ -129,6 +134,16 @@ class Recorder:
     def under_ceiling(self) -> float:
         """As `room`, for the ceiling alone."""
         return math.inf if self.ceiling is None else self.ceiling - self.committed + self.flying
+
+    def reserve_for_batches(self, amount: int) -> bool:
+        """Whether it fits under both limits. If so, the day counts it, and the caller claims the calls."""
+        whole = Claim("batches", 1, 1, "", amount)
+        if (self.ceiling is not None and self.committed + amount > self.ceiling) or not self.day.reserve(
+            [whole], now=True
+        ):
+            return False
+        self.day.settle(whole, amount)
+        return True
 
     def claim(self, claim: Claim) -> "asyncio.Future[bool]":
         """Resolves to whether the request may leave."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import PurePath
@@ -48,7 +48,7 @@ def read_keys(study: Study, secrets: Mapping[str, str] | None) -> dict[str, str]
     return keys
 
 
-def client_maker(job: Job, name: str) -> Callable[[Transport], Client]:
+def client_maker(job: Job, name: str) -> partial[Client]:
     seat, rules = job.study.spec.seats[name], job.study.spec.dispatch
     if name in job.addresses:
         seat = seat.model_copy(update={"base_url": job.addresses[name]})

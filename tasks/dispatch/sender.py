@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from functools import partial
 from typing import Self
@@ -20,7 +21,7 @@ from equipoise.tasks.dispatch.seat_queue import SeatQueue
 from equipoise.tasks.dispatch.seats import open_channels
 from equipoise.tasks.dispatch.signals import Halted, PaidWork, Signals
 from equipoise.tasks.dispatch.stops import FirstReplies, Rejections
-from equipoise.tasks.job import Job, Progress
+from equipoise.tasks.job import Job, Progress, Waiting
 from equipoise.tasks.render.units import treatment
 from equipoise.tasks.score.reader import Reader
 from equipoise.tasks.wire.replies import RawReply, parse
@@ -31,6 +32,8 @@ class Sender:
     def __init__(self, job: Job, stage: Stage) -> None:
         self.job, self.stage = job, stage
         self.signals = Signals(job.control.stop)
+        self.waiting: Waiting | None = None
+        self.only_scoring = False
         self._rules = job.study.spec.dispatch
         self._calls: set[asyncio.Task[None]] = set()
         self._connections = asyncio.Semaphore(self._rules.concurrency)
@@ -90,6 +93,18 @@ class Sender:
             self._treated[cell] = bool(treatment(self.job.study, self.stage, *cell))
         return self._treated[cell]
 
+    def has_batches(self, seats: Iterable[str]) -> bool:
+        return any(seat.batch for name in seats if (seat := self.job.study.spec.seats.get(name)))
+
+    def may_start(self, owed: Owed, *, beside_batches: bool) -> bool:
+        """A batch seat's calls never go one by one. The others of their block go once it has been let in whole."""
+        if owed.stored or self.only_scoring:
+            return owed.stored is not None
+        if not beside_batches or owed.unit.seat in self.budget.given_up:
+            return True
+        let_in = owed.attempts > 0 or self.recorder.room is None or self.budget.has_earmark(owed.block)
+        return let_in and not self.has_batches([owed.unit.seat])
+
     async def start(self, owed: Owed, key: object, on_dead: OnDead) -> "asyncio.Task[None] | None":
         """Start a call that the budget let in under `key`, once its seat has a place free."""
         if owed.unit.seat in self.budget.given_up and not owed.stored:
@@ -112,7 +127,7 @@ class Sender:
         try:
             row = await (self._score_stored(owed, owed.stored) if owed.stored else self._send(owed))
             if row:
-                self._count(owed, row, on_dead)
+                self.count(owed, row, on_dead)
         except (LedgerFault, Halted, InputError) as fault:
             self.signals.halt(str(fault))
         finally:
@@ -142,7 +157,7 @@ class Sender:
             )
         return await score(self, owed, row, reply)
 
-    def _count(self, owed: Owed, row: ReplyRow, on_dead: OnDead) -> None:
+    def count(self, owed: Owed, row: ReplyRow, on_dead: OnDead) -> None:
         self._priced &= row.charged is not None
         self._counts["retried"] += row.counts and row.claim.attempt == 2 and not owed.stored
         if row.ending:
@@ -150,7 +165,8 @@ class Sender:
             self._counts["dropped"] += row.ending.outcome is Outcome.DROPPED
         if row.dead:
             on_dead(owed, row)
-        self._first_replies.count(owed.unit.seat, row)
+        if not self.job.study.spec.seats[owed.unit.seat].batch:  # A batch is paid for before its first reply is seen.
+            self._first_replies.count(owed.unit.seat, row)
 
     async def _follow_control(self) -> None:
         while not self.job.control.abort.is_set():
@@ -164,6 +180,9 @@ class Sender:
 
     def _progress(self) -> Progress:
         counts, recorder = self._counts, self.recorder
-        spend = usd(recorder.committed - recorder.flying) if self._priced else None
+        reserved = recorder.flying + (self.waiting.reserved if self.waiting else 0)
+        spend = usd(recorder.committed - reserved) if self._priced else None
         done = counts["planned"] - counts["pending"]
-        return Progress(self.stage.name, done, counts["planned"], counts["retried"], counts["dropped"], spend)
+        return Progress(
+            self.stage.name, done, counts["planned"], counts["retried"], counts["dropped"], spend, self.waiting
+        )

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
+from functools import partial
 from itertools import groupby
 
 from equipoise.adapter import Stage
@@ -20,6 +21,7 @@ from equipoise.ledger.journal import (
     owed_units,
     rest_of_block,
 )
+from equipoise.tasks.dispatch.batch.driver import send_in_batches
 from equipoise.tasks.dispatch.sender import Sender
 from equipoise.tasks.dispatch.signals import Halted
 from equipoise.tasks.job import Job
@@ -47,7 +49,9 @@ class Slice:
 
     def _load(self) -> list[Owed]:
         sender = self.lane.sender
-        return owed_units(sender.job.run, sender.stage.name, self.number, lambda *lost: self._lost.append(lost))
+        owed = owed_units(sender.job.run, sender.stage.name, self.number, lambda *lost: self._lost.append(lost))
+        beside_batches = sender.has_batches(self.seats)
+        return [one for one in owed if sender.may_start(one, beside_batches=beside_batches)]
 
     async def send(self, on_dead: OnDead, guard: Guard = nullcontext) -> None:
         """Do whatever is still owed, and raise if a call came back dead and has, or has used, its retry."""
@@ -180,7 +184,12 @@ async def _send_twice(piece: Slice) -> None:
 async def send_stage(job: Job, stage: Stage, run_slice: RunSlice = _send_twice) -> None:
     """Send all that a stage owes, or raise why it stopped."""
     async with Sender(job, stage) as sender:
-        await _send_owed(sender, run_slice)
+        send_slices = partial(_send_owed, sender, run_slice)
+        batches = any(sender.has_batches(piece.seats) for piece in open_slices(job.run, stage.name))
+        await (send_in_batches(sender, send_slices) if batches else send_slices())
+        if open_slices(job.run, stage.name):
+            stop = sender.signals.halted or sender.budget.exhausted or sender.rejections.last
+            raise stop or Halted("Some units are still owed.")
 
 
 async def _send_owed(sender: Sender, run_slice: RunSlice) -> None:
@@ -206,9 +215,6 @@ async def _send_owed(sender: Sender, run_slice: RunSlice) -> None:
         raise error from None
     if sender.rejections.were_odd_prompts():
         await _send_owed(sender, run_slice)
-    elif open_slices(sender.job.run, sender.stage.name):
-        stop = sender.signals.halted or sender.budget.exhausted or sender.rejections.last
-        raise stop or Halted("Some units are still owed.")
 
 
 def compute_stage(job: Job, stage: Stage) -> None:

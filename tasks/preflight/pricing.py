@@ -70,6 +70,8 @@ class Quote:
         ceiling, worst = self._study.spec.dispatch.ceiling_usd, self.worst_case_usd
         require_prices(self._study, [seat for seat, line in self._lines.items() if line.worst is None])
         for seat, line in self._lines.items():
+            if self._study.spec.seats[seat].batch:
+                yield Check("batch", True, f"seats.{seat} goes in batches, at half its price. Each may take a day.")
             if line.listed:
                 yield from _list_price_checks(seat, line.listed, line.prompt_tokens)
         if worst is not None and ceiling is not None and worst > ceiling:

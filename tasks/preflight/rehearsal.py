@@ -114,6 +114,10 @@ def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
             if Tariff.of(study.spec.seats[seat]).worst(1, 1) is None:
                 text = f"{test.name}: the seat {seat} has no price, so a cost is known only where its reply states one."
                 yield Check("measure", False, text, warning=True)
+        timed = {row.seat for row in rows[stage.name] if row.arm in test.arms} if measure == "latency_s" else ()
+        for seat in sorted(name for name in timed if study.spec.seats[name].batch):
+            text = f'{test.name}: a batched call\'s latency is unknown. Take "batch" out of seats.{seat}.'
+            yield Check("measure", False, text)
         for name, members in test.subsets.items():
             if not members:
                 yield Check("subsets", False, f'{test.name}: no item is in the subset "{name}". Check its fields.')

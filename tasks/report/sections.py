@@ -293,6 +293,8 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
         "dispatch": lambda one: "; ".join(one["changes"]),
         "software": lambda one: f"Resumed under other code: Equipoise {one['equipoise']}.",
         "stopped": lambda one: f"Stopped. {one['reason']}",
+        "batch_created": lambda one: f"The batch {one['id']} was created.",
+        "batch_lost": lambda one: "A batch's results were declared lost.",
         "gave_up": lambda one: f"The seat {one['seat']} was given up.",
         "looked": lambda one: f"Scores by arm were looked at, with {one['pending']:,} units pending.",
         "sealed": lambda one: f"The grid of outcomes was complete, and sealed as {one['grid'][:16]}.",

@@ -48,6 +48,8 @@ def rates_of(seat: Json, rules: Billing) -> list[int] | None:
         return [0] * 5 if seat["api"] == "local" else None
     listed = [price[name] for name in ("input", "cache_read", "cache_write", "output")]
     rates = [_picodollars(price["input"] if one is None else one) // 10**6 for one in listed]
+    if seat.get("batch"):
+        rates = [rate // 2 for rate in rates]
     if price["cache_write"] is None:
         rates[2] = rates[0] * rules.write_percent // 100
     return [*rates, max(rates[2], rates[0] * rules.hour_write_percent // 100)]

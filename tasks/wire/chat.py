@@ -50,6 +50,9 @@ class Chat(WireFormat):
         # The bytes that are frozen must not depend on the environment.
         return UNKNOWN if seat.base_url_env else _server_at(self.base_url(seat))
 
+    def batch_api(self, seat: Seat) -> str | None:
+        return "openai" if self.server(seat) in (OPENAI, UNKNOWN) else None
+
     def build(self, seat: Seat, prompt: Prompt) -> Json:
         body: Json = {"messages": messages_of(prompt)}
         if prompt.tools:

@@ -87,6 +87,10 @@ class WireFormat(ABC):
     def server(self, seat: Seat) -> Server:
         return self.known
 
+    def batch_api(self, seat: Seat) -> str | None:
+        """Whose batch API the seat's endpoint follows, if it may have one."""
+        return None
+
     def translate(self, fields: Json, params: Mapping[str, Any]) -> Json:
         """Complete a request's renamed parameters."""
         return fields

@@ -33,6 +33,9 @@ class Messages(WireFormat):
     def base_url(self, seat: Seat) -> str:
         return super().base_url(seat).removesuffix("/v1") + "/v1"  # Anthropic's own SDK takes the address without it.
 
+    def batch_api(self, seat: Seat) -> str | None:
+        return "anthropic"
+
     def key_header(self, key: str) -> dict[str, str]:
         return {"x-api-key": key}
 

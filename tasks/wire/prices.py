@@ -38,6 +38,7 @@ class Tariff:
             return cls((0, 0, 0, 0) if seat.wire.local else None)
         rates = (price.input, price.cache_read, price.cache_write, price.output)
         each = tuple(pico(price.input if rate is None else rate) // 10**6 for rate in rates)
+        each = tuple(rate // 2 for rate in each) if seat.batch else each
         return cls(each, writes_priced=price.cache_write is not None)
 
     def worst(self, prompt_tokens: int, output_cap: int | None) -> int | None:

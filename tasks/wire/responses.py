@@ -25,6 +25,9 @@ class Responses(WireFormat):
         highest_temperature=2,
     )
 
+    def batch_api(self, seat: Seat) -> str | None:
+        return "openai"
+
     def build(self, seat: Seat, prompt: Prompt) -> Json:
         body: Json = {"input": messages_of(prompt), "store": False}
         if prompt.tools:

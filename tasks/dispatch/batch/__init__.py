@@ -1,0 +1,1 @@
+"""Sends the calls of seats with `batch = true` through their providers' batch APIs."""
