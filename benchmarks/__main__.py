@@ -1,7 +1,18 @@
 import subprocess
 import sys
 
-ALL = ("startup", "exact_tests", "calibration", "readers", "measures", "copying", "dispatch", "throttling", "workers")
+ALL = (
+    "startup",
+    "exact_tests",
+    "calibration",
+    "readers",
+    "measures",
+    "copying",
+    "dispatch",
+    "throttling",
+    "workers",
+    "demo",
+)
 
 for name in sys.argv[1:] or ALL:
     print(f"\n# {name}", flush=True)

@@ -1,5 +1,6 @@
 """The commands that check a treatment or a judge against evidence from outside a run."""
 
+import json
 from collections import Counter
 from typing import Any
 
@@ -17,22 +18,30 @@ MOST_REASONS = 20
 @click.option("--applied-column", help='The column of settings. By default "applied", or a column for each setting.')
 @click.option("--id-column", help='The column that names a unit. By default "unit" or "id".')
 def audit(records: str, arms: str, **columns: Any) -> Shown:
-    """Check that units made elsewhere were made as their arms say."""
+    """Check that units made elsewhere were made as their arms say.
+
+    RECORDS is a table with a row for each unit, or a folder with one JSON file for each.
+    """
     from equipoise.adapter import Section
     from equipoise.flows.api import audit as steps
 
     result = steps.audit(records, arms, **columns)
     words = {True: "passed", False: "FAILED", None: "not evaluated"}
     arms_table = [
-        {name: one[name] for name in ("arm", "units", "mismatched")} | {"result": words[one["passed"]]}
+        {name: one[name] for name in ("arm", "units", "mismatched")}
+        | {"result": words[one["passed"]]}
+        | {"settings": one["settings"] and json.dumps(one["settings"], ensure_ascii=False)}
         for one in result["arms"]
     ]
     sections = [Section("Proof of treatment", table=arms_table)]
     if result["passed"]:
         return result, [*sections, *said(f"All {result['units']:,} units were made as their arms say.")]
-    first = {(one["arm"], one["reason"]): one["row"] for one in reversed(result["mismatches"])}
+    place = "file" if "file" in result["mismatches"][0] else "row"
+    first = {(one["arm"], one["reason"]): one[place] for one in reversed(result["mismatches"])}
     counts = Counter((one["arm"], one["reason"]) for one in result["mismatches"]).most_common(MOST_REASONS)
-    reasons = [{"arm": kind[0], "reason": kind[1], "units": count, "first row": first[kind]} for kind, count in counts]
+    reasons = [
+        {"arm": kind[0], "reason": kind[1], "units": count, f"first {place}": first[kind]} for kind, count in counts
+    ]
     verdict = f"FAILED: {result['mismatched']:,} of {result['units']:,} units lack proof. --json lists them all."
     return result, [*sections, Section("Mismatches", table=reasons), *said(verdict)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
 
 from equipoise.measure import Measure
 from equipoise.spec import Contract
@@ -104,6 +104,13 @@ class Plot:
     """Labelled reference lines: at values of x for `lines`, and else at values of the series."""
 
 
+class Marked(TypedDict):
+    """A table's cell in which some words are marked."""
+
+    pieces: list[str]
+    """Plain and marked text by turns, starting with plain."""
+
+
 @dataclass(frozen=True)
 class Section:
     """A part of the report. All of it is shown as text, never as markup."""
@@ -126,6 +133,10 @@ class Findings:
     """What weakens the result. These stand on the report's first screen."""
     void: Sequence[str] = ()
     """Reasons that void the run."""
+    lead: Sequence[str] = ()
+    """Findings that the headline gives before those of the contrasts, a line each."""
+    withheld: Sequence[str] = ()
+    """The ids of units whose replies the report must not print."""
 
 
 class Adapter(Strict):

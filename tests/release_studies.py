@@ -56,7 +56,7 @@ def template_rerolls(fixture):
             return f"{story} Wording {len(style)}, {call.body['temperature']}, {call.nth}."
         return Random(call.raw).choice(re.search(r"Choose one of: (.*)\. Reply", call.text)[1].split(", "))
 
-    fewer = [("extremes = 10", "extremes = 1"), ("sample = 10", "sample = 1"), ("rerolls = 3", "rerolls = 2")]
+    fewer = [("extremes = 10", "extremes = 1"), ("sample = 4", "sample = 1"), ("rerolls = 3", "rerolls = 2")]
     readers = ("[rerolls]\n", '[rerolls]\nreaders = ["llama-8b", "gpt-mini", "haiku"]\n')
     fixture.template("rerolls", answer, *fewer, readers, ("[items]\n", "[items]\nlimit = 8\n"))
     fixture.finish()

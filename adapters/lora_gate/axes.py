@@ -78,10 +78,9 @@ def copying_fault(inputs: Inputs, index: CopyIndex) -> str | None:
     return None
 
 
-def copying(inputs: Inputs, texts: Texts) -> tuple[Json, list[Json], str | None]:
-    """The figures, each arm's longest run beside its source, and what voids the axis."""
+def copying(inputs: Inputs, texts: Texts, index: CopyIndex) -> tuple[Json, list[Json], str | None]:
+    """The figures, each arm's longest run with its source, and what voids the axis."""
     rules = inputs.options.copying
-    index = CopyIndex(inputs.corpus, rules.words)
     fault = copying_fault(inputs, index)
     arms: Json = {}
     runs = []
@@ -92,9 +91,12 @@ def copying(inputs: Inputs, texts: Texts) -> tuple[Json, list[Json], str | None]
         if hits:
             match, row = max(hits, key=lambda hit: hit[0].length)
             arms[arm]["longest"] = match.length
-            source = excerpt(inputs.corpus[match.document], match.source_start, match.length)
-            written = excerpt(row.text, match.start, match.length)
-            runs.append({"arm": arm, "item": row.item, "text": written, "file": match.document, "source": source})
+            run = {"arm": arm, "item": row.item, "draw": row.draw, "words": match.length}
+            run |= {"file": match.document, "from_word": match.source_start + 1, "text": None, "source": None}
+            if rules.show_passages:
+                run["text"] = excerpt(row.text, match.start, match.length)
+                run["source"] = excerpt(inputs.corpus[match.document], match.source_start, match.length)
+            runs.append(run)
     limits: Json = {"most_share": None, "most_run": None}
     if (base := arms.get(inputs.base)) and not fault:
         # A base with no hit may still share runs of one word less, which the index cannot see.

@@ -7,16 +7,18 @@ from fractions import Fraction
 from equipoise.adapter import Findings
 from equipoise.adapters.lora_gate import axes
 from equipoise.adapters.lora_gate.audits import record_defects
+from equipoise.adapters.lora_gate.copying import CopyIndex
 from equipoise.adapters.lora_gate.decision import Candidate, Decision, decide
 from equipoise.adapters.lora_gate.inputs import Inputs
-from equipoise.adapters.lora_gate.sections import sections
+from equipoise.adapters.lora_gate.sections import grounds, sections
 from equipoise.records import Json
 from equipoise.units import Outcome, Row
 
 
 def gate(inputs: Inputs, rows: Sequence[Row]) -> Findings:
     arms, texts = _gather(inputs, rows)
-    copying, runs, fault = axes.copying(inputs, texts)
+    index = CopyIndex(inputs.corpus, inputs.options.copying.words)
+    copying, runs, fault = axes.copying(inputs, texts, index)
     figures = {"voice": axes.voice(inputs, texts), "copying": copying, "damage": axes.damage(inputs, texts)}
     candidates = {arm: _candidate(figures, arm) for arm in inputs.checkpoints}
     if fault:
@@ -27,12 +29,14 @@ def gate(inputs: Inputs, rows: Sequence[Row]) -> Findings:
         decision = decide(candidates, inputs.options.default, base_share)
     figures |= {"arms": arms, "loss": _loss(inputs), "decision": {"outcome": decision.outcome, "ships": decision.ships}}
     figures = json.loads(json.dumps(figures, default=float))
+    deciding = dict.fromkeys([decision.ships, inputs.options.default] if decision.ships else inputs.checkpoints)
     return Findings(
         figures,
         list(sections(inputs, figures, candidates, decision, runs)),
-        decision.headline,
+        "\n".join([decision.headline, *(grounds(inputs, figures, arm) for arm in deciding if not fault)]),
         list(_flags(inputs, figures)),
         [f"The copying axis is void. {fault}"] if fault else [],
+        withheld=[row.unit for row in rows if not inputs.options.copying.show_passages and index.longest(row.text)],
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from equipoise.adapters.lora_gate.damage import content_words, in_band
 from equipoise.adapters.lora_gate.loss import LossCurve
 from equipoise.adapters.lora_gate.options import Options
-from equipoise.adapters.lora_gate.provenance import flattened
+from equipoise.adapters.lora_gate.provenance import by_path, flattened, translated
 from equipoise.errors import InputError
 from equipoise.files import sha256
 from equipoise.study import STUDY_FILE, Study, abridge, unknown
@@ -178,7 +178,10 @@ class Inputs:
             return None
         if not isinstance(record := self._files.json(path), dict):
             raise InputError(f'{path}: give an object with "label", "commit", "counts" and "sha256".')
-        return flattened(record)
+        keys = self.options.provenance.keys
+        if faults := list(unknown(f"{PLACE}.provenance.keys", f"key in {path} called", keys.values(), by_path(record))):
+            raise InputError(*faults)
+        return translated(record, keys)
 
     @cached_property
     def facts(self) -> Mapping[str, Any]:

@@ -2,13 +2,19 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from equipoise.adapter import Adapter
 from equipoise.spec import Count, Positive
 from equipoise.validation import Strict
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
+
+
+def _claim(name: str) -> str:
+    if name in ("label", "commit", "counts", "sha256") or name.startswith(("counts.", "sha256.")):
+        return name
+    raise ValueError('our key goes on the left: "label", "commit", "counts.train", "counts.held_out" or "sha256.FILE"')
 
 
 class Loss(Strict):
@@ -27,8 +33,21 @@ class Provenance(Strict):
     """The label that the record must have."""
     commit: str | None = None
     """The commit that the record must have."""
+    keys: dict[Annotated[str, AfterValidator(_claim)], str] = Field(default={}, exclude_if=lambda keys: not keys)
+    """For a trainer's own record: its key for each of ours, such as `"counts.train" = "train_pairs"`."""
     dispositions: dict[str, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(default={})
     """For each known defect, by its name, why the study goes ahead."""
+
+    @field_validator("keys", mode="before")
+    @classmethod
+    def _undotted(cls, keys: object) -> object:
+        """TOML reads counts.train without quotation marks as a table."""
+        if not isinstance(keys, dict):
+            return keys
+        nested = {
+            f"{ours}.{part}": key for ours, one in keys.items() if isinstance(one, dict) for part, key in one.items()
+        }
+        return {ours: one for ours, one in keys.items() if not isinstance(one, dict)} | nested
 
 
 class Leaks(Strict):
@@ -63,6 +82,8 @@ class Copying(Strict):
     """How far the share of texts with a hit may exceed the base's."""
     run_margin: Annotated[int, Field(ge=0)] = 5
     """By how many words the longest run may exceed the base's."""
+    show_passages: bool = Field(default=False, exclude_if=lambda shown: not shown)
+    """Whether the report prints what was copied from the corpus, which may be in copyright."""
 
 
 class Options(Adapter):

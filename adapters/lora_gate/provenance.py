@@ -13,6 +13,24 @@ def flattened(record: Mapping[str, Any]) -> dict[str, Any]:
     return claims
 
 
+def by_path(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Every value of a record, at any depth, under its keys joined by dots."""
+    found = dict(record)
+    for key, value in record.items():
+        if isinstance(value, Mapping):
+            found |= {f"{key}.{inner}": one for inner, one in by_path(value).items()}
+    return found
+
+
+def translated(record: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
+    """The claims of a trainer's own record. `keys` gives its key for each of ours, or for a whole table."""
+    values = by_path(record)
+    tables = {ours: values[theirs] for ours, theirs in keys.items() if ours in ("counts", "sha256")}
+    single = {ours: values[theirs] for ours, theirs in keys.items() if ours not in tables}
+    moved = set(keys.values()) - set(keys)
+    return {name: claim for name, claim in flattened({**record, **tables}).items() if name not in moved} | single
+
+
 def defects(claims: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, str]:
     """Each claim that is missing, wrong, or has nothing to be compared with. Both sides are `flattened`."""
     found = {}

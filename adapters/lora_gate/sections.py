@@ -8,6 +8,7 @@ from equipoise.adapters.lora_gate.axes import MEASURES
 from equipoise.adapters.lora_gate.decision import AXES, Candidate, Decision
 from equipoise.adapters.lora_gate.inputs import Inputs
 from equipoise.records import Json
+from equipoise.tasks.analysis.wording import number
 
 _VERDICTS = {True: "pass", False: "fail", None: "not evaluated"}
 _RULE = (
@@ -15,6 +16,39 @@ _RULE = (
     "passes them too keeps its voice and copies less. If the default fails, the passing challenger with the largest "
     "gap ships. If none passes A, the result is a negative."
 )
+_NOT_PRINTED = (
+    "The corpus may be in copyright, so this report prints neither these runs nor any reply with a hit. "
+    "`equipoise export` has the replies. To have them printed, register lora_gate.copying.show_passages = true."
+)
+
+
+def grounds(inputs: Inputs, figures: Json, arm: str) -> str:
+    """A checkpoint's figures on the three axes, each beside what it had to reach, in a line."""
+    voice = figures["voice"][figures["voice"]["decides"]]["arms"].get(arm, {})
+    copying, damage = (figures[axis]["arms"].get(arm, {}) for axis in ("copying", "damage"))
+    parts = dict.fromkeys(AXES, "")
+    if "gap" in voice:
+        parts["voice"] = f"a gap of {number(voice['gap'], signed=True)} against a floor of {voice['floor']:.3f}"
+    if "passed" in copying:
+        limits, texts = figures["copying"], figures["arms"][arm]["texts"]
+        parts["copying"] = f"hits in {copying['hits']:,} of {texts:,} texts (at most {limits['most_share']:.0%})"
+        if copying["longest"]:
+            parts["copying"] += f" and a run of {copying['longest']} words (at most {limits['most_run']})"
+    if "passed" in damage:
+        base = figures["damage"]["arms"][inputs.base]
+        parts["damage"] = ", ".join(
+            f"{name.replace('_', ' ')} {damage[name]['rate']:.0%} (base {base[name]['rate']:.0%})"
+            for name in MEASURES
+            if name == "in_band" or not damage[name]["passed"]
+        )
+    verdicts = zip(AXES.items(), (voice, copying, damage), strict=True)
+    said = [
+        f"{'passes' if one['passed'] else 'fails'} {label} with {parts[axis]}"
+        if parts[axis]
+        else f"was not evaluated on {label}"
+        for (axis, label), one in verdicts
+    ]
+    return f"{arm} {'; '.join(said)}."
 
 
 def sections(
@@ -30,7 +64,8 @@ def sections(
     yield from _voice(inputs, figures["voice"])
     yield _copying(inputs, figures["copying"])
     if runs:
-        yield Section("The longest runs, beside their sources", "Each run is in brackets.", runs)
+        text = "Each run is in brackets." if inputs.options.copying.show_passages else _NOT_PRINTED
+        yield Section("The longest runs, beside their sources", text, runs)
     yield _damage(inputs, figures["damage"])
     yield _loss(inputs, figures["loss"])
     yield _training(inputs)

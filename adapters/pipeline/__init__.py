@@ -24,4 +24,4 @@ class Pipeline(Options):
         return canaries(study, self.source)
 
     def findings(self, study: Study, rows: Rows) -> Findings:
-        return pipeline_findings(pipeline_figures(study, rows))
+        return pipeline_findings(pipeline_figures(study, rows, own_gate=self.gate is not None))

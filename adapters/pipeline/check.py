@@ -34,7 +34,10 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
 def compute(stored: Stored, row: Row) -> Expected | None:
     if stored.options["gate"] is not None:
         return None  # The verifier runs none of the user's code.
-    settings: dict[str, Any] = GATE_DEFAULTS | _gate_of(stored, row.arm)
+    return Expected(fields=_verdict(stored, row, GATE_DEFAULTS | _gate_of(stored, row.arm)))
+
+
+def _verdict(stored: Stored, row: Row, settings: dict[str, Any]) -> dict[str, Any]:
     texts = str(stored.items[row.item].fields[stored.options["source"]]), row.data["product"]
     source, product = ([line.split() for line in text.split("\n") if line.strip()] for text in texts)
     longest, covered = 0, set[int]()
@@ -56,7 +59,7 @@ def compute(stored: Stored, row: Row) -> Expected | None:
     }
     rejected = settings["enabled"] and any(value >= settings[name] for name, value in measures.items())
     kept = {name: measures[name] for name in ("covered_share", "similarity")}
-    return Expected(fields={"rejected": rejected, "longest_run": longest, **kept})
+    return {"rejected": rejected, "longest_run": longest, **kept}
 
 
 def _gate_of(stored: Stored, arm: str) -> dict[str, Any]:
@@ -120,7 +123,60 @@ def figures(stored: Stored) -> dict[str, Any]:
         verdicts = [row.fields["rejected"] for row in stored.rows["gate"] if row.arm == arm and row.usable]
         counts = {"planned": len(own), "checked": len(verdicts), "rejected": verdicts.count(True)}
         gates.append({"arm": arm, **counts, **{fate: own.count(fate) for fate in FATES}})
-    return {"gates": gates, **{stage: list(_cells(stored, stage)) for stage in ("choose", "describe")}}
+    found = {"gates": gates, **{stage: list(_cells(stored, stage)) for stage in ("choose", "describe")}}
+    if stored.rulebook.full_findings:
+        found |= {"treatment": list(_treatment(stored)), "unenforced": list(_unenforced(stored))}
+    return found
+
+
+def _treatment(stored: Stored) -> Iterator[dict[str, Any]]:
+    """A check has proof if what it stored as applied holds each of its arm's settings."""
+    for arm in stored.arms:
+        settings = ({} if stored.options["gate"] else GATE_DEFAULTS) | _gate_of(stored, arm)
+        checks = [row for row in stored.rows["gate"] + stored.rows["regate"] if row.arm == arm]
+        proven = sum(row.usable and _holds(row.applied, {"gate": settings}) for row in checks)
+        made = sum(row.outcome != "skipped" for row in checks)
+        yield {"arm": arm, "proven": proven, "unproven": made - proven, "settings": settings}
+
+
+def _holds(applied: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict):
+        return isinstance(applied, dict) and all(_holds(applied.get(key), one) for key, one in wanted.items())
+    if isinstance(wanted, list):
+        return isinstance(applied, list) and len(applied) >= len(wanted) and all(map(_holds, applied, wanted))
+    return bool(applied == wanted)
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return sum(values) / len(values) if values else None
+
+
+def _unenforced(stored: Stored) -> Iterator[dict[str, Any]]:
+    own = stored.options["gate"] is not None
+    gated = [arm for arm in stored.arms if _gate_of(stored, arm)["enabled"]]
+    pairs = [(off, on) for off in stored.arms if off not in gated for on in (gated if gated and not own else [off])]
+    for arm, limits_of in pairs:
+        limits = GATE_DEFAULTS | ({} if own else _gate_of(stored, limits_of)) | {"enabled": True}
+        checks = {place: row for place, row in _by_place(stored, "gate").items() if row.arm == arm and row.usable}
+        verdicts = {place: _verdict(stored, row, limits) for place, row in checks.items()}
+        refused = {at: checks[at].fields.get("would_reject") if own else verdicts[at]["rejected"] for at in checks}
+        told = {type(one) for one in refused.values()} <= {bool}
+        scores: dict[tuple[str, str], list[float]] = {}
+        for row in (*stored.rows["choose"], *stored.rows.get("describe", ())):
+            if told and refused.get((row.item, row.arm, row.draw)) is False:
+                scores.setdefault((row.stage, row.seat), []).extend(one for one in [row.measure()] if one is not None)
+        yield {
+            "arm": arm,
+            "limits_of": limits_of,
+            "checked": len(checks),
+            "would_refuse": list(refused.values()).count(True) if told else None,
+            "copied_share": _mean([one["covered_share"] for one in verdicts.values()]),
+            "similarity": _mean([one["similarity"] for one in verdicts.values()]),
+            "would_pass": [
+                {"stage": stage, "seat": seat, "answered": len(known), "accuracy": _mean(known)}
+                for (stage, seat), known in sorted(scores.items())
+            ],
+        }
 
 
 def _cells(stored: Stored, stage: str) -> Iterator[dict[str, Any]]:

@@ -8,6 +8,7 @@ from math import comb, fsum
 import numpy as np
 
 from equipoise.adapters.pipeline.products import FATES, products, rejected
+from equipoise.adapters.pipeline.unenforced import unenforced
 from equipoise.records import Json
 from equipoise.study import Study
 from equipoise.tasks.analysis.frames import SCORE
@@ -16,7 +17,7 @@ from equipoise.units import Outcome, Row, Rows
 PERMUTATIONS = 999
 
 
-def pipeline_figures(study: Study, rows: Rows) -> Json:
+def pipeline_figures(study: Study, rows: Rows, *, own_gate: bool) -> Json:
     fates = Counter((product.row.arm, product.fate) for product in products(rows))
     gates = []
     for arm in sorted(study.arms):
@@ -31,11 +32,23 @@ def pipeline_figures(study: Study, rows: Rows) -> Json:
             }
         )
     described = study.spec.score.range if study.spec.score else (0, 1)
-    return {
+    figures = {
         "gates": gates,
         "choose": [cell | _against_guessing(study, known) for cell, known in _cells(rows["choose"], (0, 1))],
         "describe": [cell for cell, _ in _cells(rows.get("describe", ()), described)],
     }
+    if not study.rulebook.full_findings:
+        return figures
+    definition = study.stage("gate").settings
+    assert definition is not None
+    settings = {arm: definition(arm)["gate"] for arm in sorted(study.arms)}
+    outcomes = Counter((row.arm, row.outcome) for stage in ("gate", "regate") for row in rows[stage])
+    treatment = [
+        {"arm": arm, "proven": outcomes[arm, Outcome.SCORED], "unproven": outcomes[arm, Outcome.HARNESS_ERROR]}
+        | {"settings": settings[arm]}
+        for arm in settings
+    ]
+    return figures | {"treatment": treatment, "unenforced": list(unenforced(settings, rows, own_gate=own_gate))}
 
 
 def _cells(rows: Sequence[Row], score_range: tuple[float, float]) -> Iterator[tuple[Json, list[Row]]]:

@@ -1,6 +1,7 @@
 """The pipeline's part of the report."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from equipoise.adapter import Findings, Plot, Section
@@ -21,6 +22,8 @@ def pipeline_findings(figures: Mapping[str, Cells]) -> Findings:
             "The mean score of the attackers' descriptions. One that the judge failed to grade is missing, not wrong."
         )
         sections.append(Section("Free text, among survivors", text, [_accuracy(one) for one in figures["describe"]]))
+    if "treatment" in figures:
+        sections += [*_unenforced_sections(figures["unenforced"]), _treatment_section(figures["treatment"])]
     flag = f"Accuracy, and each contrast of it, is conditional on surviving the gate. Survivors: {survivors}."
     return Findings(figures, sections, flags=[flag])
 
@@ -37,6 +40,50 @@ def _gate_section(gates: Cells) -> Section:
     plot = Plot("stacked", "What became of the products", [one["arm"] for one in gates], series, y_label="products")
     text = "A rejected product is made once more, with the reason. Only one that passed a sound check is attacked."
     return Section("Rejections by arm", text, table, [plot])
+
+
+def _treatment_section(arms: Cells) -> Section:
+    proven, unproven = (sum(one[key] for one in arms) for key in ("proven", "unproven"))
+    text = f"{proven:,} of {proven + unproven:,} checks of the gate recorded the settings that their arm defines."
+    table = [
+        {"arm": one["arm"], "checks with proof": one["proven"], "without": one["unproven"]}
+        | {"settings": ", ".join(f"{key} = {json.dumps(value)}" for key, value in one["settings"].items())}
+        for one in arms
+    ]
+    return Section(
+        "Proof of treatment", text + " The others are harness errors, and were left out." * bool(unproven), table
+    )
+
+
+def _unenforced_sections(entries: Cells) -> Iterator[Section]:
+    def whose(one: Mapping[str, Any]) -> dict[str, Any]:
+        return {"arm": one["arm"], "under the limits of": one["limits_of"]}
+
+    text = (
+        "The gate's measures on the products of an arm in which it is off. Nothing was refused. The copied share is "
+        "the mean share of a source's lines that lie in copied runs, and the similarity that of its triples of tokens."
+    )
+    if any(one["would_refuse"] is None for one in entries):
+        text += ' To have refusals counted, let your gate give "would_reject", true or false, among its measures.'
+    table = [
+        whose(one)
+        | {"products": one["checked"], "would have been refused": one["would_refuse"]}
+        | {"copied share": one["copied_share"], "similarity": one["similarity"]}
+        for one in entries
+    ]
+    if table:
+        yield Section("The gate, measured and not enforced", text, table)
+    text = (
+        "This is a description, not a gated result. These products were picked after the fact, and none was made "
+        "again as the gate would have had it."
+    )
+    table = [
+        whose(one) | {"attacker": cell["seat"], **{key: cell[key] for key in ("stage", "answered", "accuracy")}}
+        for one in entries
+        for cell in one["would_pass"]
+    ]
+    if table:
+        yield Section("Accuracy on ungated products that would have passed", text, table)
 
 
 def _accuracy(cell: Mapping[str, Any]) -> dict[str, Any]:

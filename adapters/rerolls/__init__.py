@@ -8,7 +8,7 @@ from equipoise.adapters.rerolls.check import CHECK
 from equipoise.adapters.rerolls.figures import Measures
 from equipoise.adapters.rerolls.musr import read_musr
 from equipoise.adapters.rerolls.options import Options
-from equipoise.adapters.rerolls.sections import findings_of, narrow_band
+from equipoise.adapters.rerolls.sections import findings_of, narrow_band, whole_sample
 from equipoise.adapters.rerolls.stages import Design
 from equipoise.errors import InputError
 from equipoise.study import STUDY_FILE, Study, abridge, unknown
@@ -45,6 +45,8 @@ class Rerolls(Options):
         if any(params.get("seed") not in (None, -1) or params.get("top_k") == 1 for params in layers):
             text = 'the translator has a "seed" or "top_k = 1", so its rerolls would repeat one wording. Take it out.'
             yield Check("rerolls vary", False, text)
+        if whole := whole_sample(self, study):
+            yield Check("random sample", False, f"{whole} Lower rerolls.sample.", warning=True)
         narrow = narrow_band(self, study)
         yield Check("neutral band", not narrow, narrow or "it is at least one reader's step wide", warning=bool(narrow))
 

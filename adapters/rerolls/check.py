@@ -210,7 +210,34 @@ def figures(stored: Stored) -> Json:
                 | {"readers": {reader: run.movement(stage, group, name, reader) for reader in run.readers}}
                 for name in run.conditions
             }
+    if stored.rulebook.full_findings:
+        found["asymmetry"] = {baseline: _asymmetry(found[baseline]) for baseline in STAGES}
     return found
+
+
+def _asymmetry(tallies: Json) -> Json:
+    found: Json = {}
+    for group in ("helped", "hurt", "random"):
+        count, among = tallies[group]["flipped"]["exposed_count"], tallies[group]["exposed"]
+        interval = [_lowest_share(count, among), 1 - _lowest_share(among - count, among)] if among else None
+        found[group] = {"cases": among, "flipped": count, "interval": interval}
+    (helped, of_helped), (hurt, of_hurt) = ((found[way]["flipped"], found[way]["cases"]) for way in ("helped", "hurt"))
+    ways = [
+        math.comb(of_helped, flips) * math.comb(of_hurt, helped + hurt - flips) for flips in range(helped + hurt + 1)
+    ]
+    p = sum(one for one in ways if one <= ways[helped]) / sum(ways)
+    return found | {"p": p if of_helped and of_hurt else None}
+
+
+def _lowest_share(count: int, among: int) -> float:
+    """The share at which so many or more have a chance of 2.5%, by bisection."""
+    from scipy.special import bdtrc
+
+    low, high = 0.0, 1.0
+    for _ in range(60 if count else 0):
+        middle = (low + high) / 2
+        low, high = (middle, high) if bdtrc(count - 1, among, middle) < 0.025 else (low, middle)
+    return low
 
 
 def check(stored: Stored) -> Iterator[str]:

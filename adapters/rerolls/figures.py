@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from equipoise.adapters.rerolls.asymmetry import asymmetry
 from equipoise.adapters.rerolls.cases import (
     ANSWER,
     BASELINES,
@@ -89,12 +90,15 @@ class Measures:
         for condition, item, group in self.picks:
             picks[condition][group].append(item)
         originals = [self.answers.panel(ANSWER, item, "", ORIGINAL) for item in self.study.items]
-        return {
+        figures = {
             "picks": picks,
             "originals": {reader: _mean([panel.get(reader) for panel in originals]) for reader in self.readers},
             "wordings": {group: {name: self._wordings(group, name) for name in self.conditions} for group in APART},
             **{baseline: {group: self._group(baseline, group) for group in GROUPS} for baseline in BASELINES},
         }
+        if self.study.rulebook.full_findings:
+            figures["asymmetry"] = {baseline: asymmetry(cases) for baseline, cases in self.cases.items()}
+        return figures
 
     def _group(self, baseline: str, group: str) -> Json:
         figures = self._tally(self.members(baseline, group))

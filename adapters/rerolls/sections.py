@@ -1,20 +1,23 @@
 """Puts a rerolls study's figures into words, tables and plots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import product
 
-from equipoise.adapter import Findings, Plot, Section
+from equipoise.adapter import Findings, Marked, Plot, Section
 from equipoise.adapters.rerolls.cases import ANSWER, BASELINES, HELPED, HURT, RANDOM, REWRITE
+from equipoise.adapters.rerolls.changes import EXCERPT_WORDS, excerpts, marked
 from equipoise.adapters.rerolls.figures import APART, Measures
 from equipoise.adapters.rerolls.options import Options
 from equipoise.records import Json
 from equipoise.study import Study
+from equipoise.tasks.analysis.wording import p_text
 from equipoise.tasks.render.rerolls import FIRST, reroll_names
 
 SIDE_BY_SIDE = 20
 EXTREMES_ALONE = "Rates among the picked extremes describe those cases alone, and not the items at large."
 LABELS = {-1: "harmful", 0: "neutral", 1: "helpful"}
+FLIPS = {HELPED: "a harmful wording", HURT: "a helpful wording", RANDOM: "a wording that reversed another"}
 COLUMNS = {
     "flipped": "flipped with v1",
     "flipped_without_v1": "flipped without v1",
@@ -34,9 +37,16 @@ def narrow_band(options: Options, study: Study) -> str | None:
     )
 
 
+def whole_sample(options: Options, study: Study) -> str | None:
+    if study.sample is not None or options.sample < len(study.items):
+        return None
+    return f"The random sample of {options.sample} takes all {len(study.items)} items, so it holds every extreme too."
+
+
 def findings_of(measures: Measures) -> Findings:
     figures = measures.figures()
     sections = [
+        *([_asymmetry(figures["asymmetry"])] if "asymmetry" in figures else []),
         _luck(figures),
         _rates(measures, figures, "Flips and consistency: extremes", ["extremes", HURT, HELPED], EXTREMES_ALONE),
         _rates(measures, figures, "Flips and consistency: random sample", [RANDOM], _RANDOM),
@@ -48,28 +58,58 @@ def findings_of(measures: Measures) -> Findings:
         _side_by_side(measures),
     ]
     shown = sections if measures.picks else [Section("Rerolls", "Not evaluated: no case was picked.")]
-    return Findings(figures, shown, _headline(figures), list(_flags(measures, figures)))
+    return Findings(figures, shown, flags=list(_flags(measures, figures)), lead=list(_lead(figures)))
 
 
 def _of(count: int | None, among: int) -> str:
     return "not evaluated" if count is None or not among else f"{count} of {among} ({count / among * 100:.3g}%)"
 
 
-def _points(value: float | None) -> str | None:
-    return None if value is None else f"{value * 100:z.1f}"
+def _points(value: float | Fraction | None) -> str | None:
+    return None if value is None else f"{float(value) * 100:z.1f}"
 
 
-def _headline(figures: Json) -> str | None:
-    parts = [
-        f"of {found['exposed']} rerolled {noun}, {found[verdict]['exposed_count']} {did} "
-        f"and {found['flipped']['exposed_count']} flipped"
-        for group, noun, verdict, did in (
-            ("extremes", "extremes", "held", "kept their side in every wording"),
-            (RANDOM, "random cases", "consistent", "had one label throughout"),
-        )
-        if (found := figures["fresh"][group])["exposed"]
+def _percents(ends: Sequence[float] | None) -> str | None:
+    return " to ".join(f"{end * 100:.3g}%" for end in ends) if ends else None
+
+
+def _lead(figures: Json) -> Iterator[str]:
+    if "asymmetry" not in figures:
+        return
+    found = figures["asymmetry"]["fresh"]
+
+    def flips(group: str) -> str:
+        one = found[group]
+        if not one["cases"]:
+            return f"no {group} case was rerolled"
+        interval = f"95% interval {_percents(one['interval'])}"
+        return f"{one['flipped']} of {one['cases']} {group} cases had {FLIPS[group]} ({interval})"
+
+    if found["p"] is None:
+        yield f"The asymmetry of helped and hurt cases cannot be tested: {flips(HELPED)}, and {flips(HURT)}."
+    else:
+        shown = "The shares differ" if found["p"] <= 0.05 else "The data do not show that the shares differ"
+        yield f"{flips(HELPED)}, and {flips(HURT)}. {shown} (exact p = {p_text(found['p'])})."
+    if found[RANDOM]["cases"]:
+        yield f"{flips(RANDOM)}."
+
+
+def _asymmetry(found: Json) -> Section:
+    table = [
+        {"baseline": baseline, "group": group, "with": FLIPS[group]}
+        | {"cases": _of(found[baseline][group]["flipped"], found[baseline][group]["cases"])}
+        | {"95% interval": _percents(found[baseline][group]["interval"])}
+        | {"p, helped against hurt": p_text(found[baseline]["p"]) if group == HELPED else ""}
+        for baseline, group in product(("fresh", "first"), FLIPS)
     ]
-    return f"Against fresh answers to the originals: {'; '.join(parts)}." if parts else None
+    text = (
+        "How often another wording reverses what v1 did, among cases with a usable reroll. The headline takes the "
+        "fresh answers to the original and v1, which played no part in the picking. The test is Fisher's, two-sided, "
+        "and the intervals are Clopper and Pearson's. Both take the cases as independent, though an item may be picked "
+        "under several conditions. An original that every reader got right leaves no room for a helpful wording, nor "
+        "one that all got wrong for a harmful one."
+    )
+    return Section("Asymmetry of helped and hurt cases", text, table)
 
 
 def _flags(measures: Measures, figures: Json) -> Iterator[str]:
@@ -78,6 +118,8 @@ def _flags(measures: Measures, figures: Json) -> Iterator[str]:
         yield EXTREMES_ALONE
     if narrow := narrow_band(options, measures.study):
         yield narrow
+    if whole := whole_sample(options, measures.study):
+        yield whole
     if not options.sample:
         yield "There is no random sample, so nothing here describes the rerolls of an ordinary item."
     if (found := figures["first"]["extremes"]["cases"]) < (wanted := 2 * options.extremes * len(measures.conditions)):
@@ -231,29 +273,34 @@ def _cases(measures: Measures) -> Section:
 
 def _side_by_side(measures: Measures) -> Section:
     names = [FIRST, *reroll_names(measures.options.rerolls)]
-    spread = {(case.condition, case.item): case.variance or 0 for case in measures.cases["fresh"]}
+    cases = {(case.condition, case.item): case for case in measures.cases["fresh"]}
 
     def doubt(case: tuple[str, str]) -> tuple[int, float, float]:
         places = [(*case, name) for name in names]
         grades = [measures.grades[place] for place in places if place in measures.grades]
         lost = sum(len(measures.lost.get(place, ())) for place in places)
-        return -lost, min(grades, default=float("inf")), -float(spread[case])
+        return -lost, min(grades, default=float("inf")), -float(cases[case].variance or 0)
 
-    def shown(condition: str, item: str, name: str) -> str:
-        row, place = measures.made[condition, item][name], (condition, item, name)
-        if not row.usable:
-            return f"[unusable: {row.reason or row.outcome}]"
-        notes = [f"[lost: {', '.join(measures.lost[place])}]"] if measures.lost[place] else []
-        notes += [f"[grade: {measures.grades[place]:g}]"] if place in measures.grades else []
-        return "\n".join([*notes, row.text])
+    def cells(condition: str, item: str) -> Iterator[tuple[str, str | Marked]]:
+        made, effects = measures.made[condition, item], cases[condition, item].effects
+        original, wordings = excerpts(measures.text(item), {name: row.text for name, row in made.items() if row.usable})
+        yield "original", " ".join(original)
+        for name in names:
+            if name not in wordings:
+                yield name, f"[unusable: {made[name].reason or made[name].outcome}]"
+                continue
+            place = condition, item, name
+            notes = [f"[change: {_points(effects[name])}]"] if name in effects else []
+            notes += [f"[lost: {', '.join(measures.lost[place])}]"] if measures.lost[place] else []
+            notes += [f"[grade: {measures.grades[place]:g}]"] if place in measures.grades else []
+            first, *rest = marked(wordings[name], original if name == FIRST else wordings.get(FIRST, original))
+            yield name, {"pieces": ["\n".join([*notes, first]), *rest]}
 
-    table = [
-        {"case": f"{item}, {condition}", "original": measures.text(item)}
-        | {name: shown(condition, item, name) for name in names}
-        for condition, item in sorted(spread, key=doubt)[:SIDE_BY_SIDE]
-    ]
+    shown = sorted(cases, key=doubt)[:SIDE_BY_SIDE]
+    table = [{"case": f"{item}, {condition}", **dict(cells(condition, item))} for condition, item in shown]
     text = (
-        f"{len(table)} of {len(spread)} cases: first those that lost the most terms, then the lowest graded, then the "
-        "most fragile. The export of units has every wording."
+        f"{len(shown)} of {len(cases)} cases: first those that lost the most terms, then the lowest graded, then the "
+        "most fragile. In v1, words that the original lacks are marked, and in a reroll, words that v1 lacks. "
+        f"A text of over {EXCERPT_WORDS} words is cut to the passage that changed most. The export has every wording."
     )
     return Section("Wordings side by side", text, table)

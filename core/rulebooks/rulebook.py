@@ -68,3 +68,5 @@ class Rulebook:
     """Whether the effect that a design could have found comes from its true power, or from the normal curve."""
     call_measures: Sequence[str]
     """The measures that every stage of calls has, without being asked."""
+    full_findings: bool = field(default=False, kw_only=True)
+    """Whether the ready studies give the figures that the first release lacked, such as the asymmetry of rerolls."""

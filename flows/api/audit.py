@@ -12,7 +12,7 @@ from equipoise.tables import read_table
 from equipoise.tasks.analysis.results import as_json
 from equipoise.tasks.analysis.worksheet import Worksheet
 from equipoise.tasks.report.export import TEXT, write_table
-from equipoise.tasks.treatment.audit import audit_records, read_definitions
+from equipoise.tasks.treatment.audit import audit_records, read_definitions, read_folder
 
 
 def audit(
@@ -25,11 +25,15 @@ def audit(
 ) -> Json:
     """Check that each unit in a table of `records` was made as the TOML or JSON file `arms` defines its arm.
 
+    `records` may also be a folder with one JSON file for each unit.
     The settings are an object in `applied_column` (by default "applied", if there is one), or else columns.
     """
     definitions = read_definitions(decode(read_bytes(Path(arms)), str(arms)), str(arms))
-    table = read_table(read_bytes(Path(records)), str(records), expect=[arm_column])
-    return audit_records(table, definitions, arm=arm_column, applied=applied_column, id=id_column)
+    if Path(records).is_dir():
+        table, files = read_folder(Path(records))
+    else:
+        table, files = read_table(read_bytes(Path(records)), str(records), expect=[arm_column]), []
+    return audit_records(table, definitions, arm=arm_column, applied=applied_column, id=id_column, files=files)
 
 
 def worksheet(

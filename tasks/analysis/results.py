@@ -47,6 +47,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     try:
         findings = study.adapter.findings(study, rows)
         added = as_json({"figures": findings.figures, "sections": [asdict(one) for one in findings.sections]})
+        added |= {"withheld": list(findings.withheld)} if findings.withheld else {}
     except Exception as error:
         if strict:
             raise
@@ -82,7 +83,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "study": study.spec.name,
             "question": study.spec.question,
             "status": status,
-            "headline": _headline(findings.headline, contrasts, ranking),
+            "headline": _headline(findings, contrasts, ranking),
             "reasons": void + unreliable,
             "flags": [*findings.flags, *flags],
             "units": units,
@@ -102,12 +103,13 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     return results
 
 
-def _headline(own: str | None, contrasts: Sequence[ContrastResult], ranking: Sequence[Ranked] | None) -> str:
-    """The adapter's `own` headline stands in for the contrasts', but not for a decision or a ranking."""
-    if own:
-        lines = [own, *(one["sentence"] for one in contrasts if one["decision"])]
-    else:
-        lines = [headline(contrasts)] if contrasts or not ranking else []
+def _headline(findings: Findings, contrasts: Sequence[ContrastResult], ranking: Sequence[Ranked] | None) -> str:
+    """The adapter's own headline stands in for the contrasts', but not for a decision or a ranking."""
+    lines = list(findings.lead)
+    if findings.headline:
+        lines += [findings.headline, *(one["sentence"] for one in contrasts if one["decision"])]
+    elif contrasts or not (ranking or lines):
+        lines.append(headline(contrasts))
     return "\n".join([*lines, ranking_sentence(ranking)] if ranking else lines)
 
 

@@ -188,10 +188,10 @@ def part_name(part: Mapping[str, Any]) -> str:
 
 
 def headline(contrasts: Sequence[Mapping[str, Any]]) -> str:
-    """The finding of the first contrast, and of those that share its family, and each claim, a line each."""
+    """A line for each contrast of the first one's family, and for each claim. What was found stands first."""
     if not contrasts:
         return "The study registers no contrast."
     key = "family" if contrasts[0]["family"] else "contrast"
-    return "\n".join(
-        entry["sentence"] for entry in contrasts if entry[key] == contrasts[0][key] or entry.get("decision")
-    )
+    shown = [entry for entry in contrasts if entry[key] == contrasts[0][key] or entry.get("decision")]
+    shown.sort(key=lambda entry: not (entry["significant"] or entry.get("decision")))
+    return "\n".join(entry["sentence"] for entry in shown)

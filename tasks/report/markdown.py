@@ -26,8 +26,22 @@ def cell_text(value: Any) -> str:
         return f"{value:,}"
     if value is None or isinstance(value, float):
         return number(value)
+    if pieces := pieces_of(value):
+        return printable("".join(pieces))
     text = ", ".join(map(cell_text, value)) if isinstance(value, list | tuple) else printable(str(value))
     return text if len(text) <= LONGEST_CELL else text[:LONGEST_CELL] + "…"
+
+
+def pieces_of(value: Any) -> list[str] | None:
+    """The plain and marked pieces of a cell that is `Marked`."""
+    pieces = value.get("pieces") if isinstance(value, Mapping) else None
+    return list(map(str, pieces)) if isinstance(pieces, list) else None
+
+
+def marked_cell(value: Any, shown: Callable[[str], str], mark: str) -> str:
+    """A cell, made safe by `shown`, with each marked piece put into the format `mark`."""
+    pieces = pieces_of(value) or [cell_text(value)]
+    return "".join(mark.format(shown(piece)) if at % 2 else shown(piece) for at, piece in enumerate(pieces))
 
 
 def columns_of(table: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -53,6 +67,6 @@ def markdown_of(sections: Iterable[Section], shown: Callable[[str], str] = escap
         if section.table:
             columns = columns_of(section.table)
             lines = [[escape(name.replace("_", " ")) for name in columns], ["---"] * len(columns)]
-            lines += [[shown(cell_text(row.get(name))) for name in columns] for row in section.table]
+            lines += [[marked_cell(row.get(name), shown, "**{}**") for name in columns] for row in section.table]
             parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
     return "\n\n".join(parts) + "\n"

@@ -22,13 +22,14 @@ from equipoise.tasks.report.browser import pick_blocks
 from equipoise.tasks.report.decisions import looks_section, ranking_section
 from equipoise.tasks.report.errata import errata_section, markdown_striker, struck_page
 from equipoise.tasks.report.labels import label_notes
-from equipoise.tasks.report.markdown import cell_text, columns_of, markdown_of, printable
+from equipoise.tasks.report.markdown import cell_text, columns_of, markdown_of, marked_cell, printable
 from equipoise.tasks.report.measures import arms_section, breakdown_sections, guesses_section, pairwise_section
 from equipoise.tasks.report.pointers import pointed, with_plot_pointers
 from equipoise.units import Row, Rows
 
 Json = Mapping[str, Any]
 MOST_ROWS = 300
+WITHHELD = "[Not printed here. `equipoise export` has this reply.]"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ def run_dossier(run: Run, results: Json, verification: Json | None, rows: Rows |
         return readable(body) if (body := run.request(row.unit)) else ""
 
     rows = dict(rows or {stage["name"]: run.rows(stage["name"]) for stage in run.lock["stages"]})
+    if withheld := set(results.get("adapter", {}).get("withheld", ())):
+        rows = {
+            stage: [replace(row, text=WITHHELD) if row.unit in withheld else row for row in found]
+            for stage, found in rows.items()
+        }
     events = [event for event in run.history() if results["label"] != "exploratory" or event["event"] != "erratum"]
     return Dossier(results, rows, _shown_lock(run), events, verification, attrition_log(run, MOST_ROWS), prompt_of)
 
@@ -117,6 +123,9 @@ def write_page(title: str, sections: Sequence[Section], path: Path, errata: Sequ
         "image": _image,
         "pointed": with_plot_pointers,
         "cell": cell_text,
+        "marked": lambda value: Markup(
+            marked_cell(value, lambda text: Markup.escape(printable(text)), "<mark>{}</mark>")
+        ),
         "columns": columns_of,
     }
     script_hash = b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -1,13 +1,16 @@
 """Compares the settings that units made elsewhere were really made under with their arms' definitions."""
 
 import json
+import re
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from equipoise.errors import InputError, suggest
-from equipoise.files import canonical, check_nesting, parse_json
+from equipoise.files import canonical, check_nesting, decode, parse_json, read_bytes
+from equipoise.study import abridge
 from equipoise.tables import Fields, Table
 from equipoise.tasks.render.units import mismatch
 
@@ -33,8 +36,31 @@ def read_definitions(text: str, name: str) -> Definitions:
     return arms
 
 
-def audit_records(table: Table, arms: Definitions, *, arm: str, applied: str | None, id: str | None) -> dict[str, Any]:
-    """A record that is missing, or whose arm has no definition, is a mismatch too."""
+def read_folder(folder: Path) -> tuple[Table, list[str]]:
+    """The JSON files of a folder and those within it, as a table with a row for each, and their names."""
+    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() == ".json" and path.is_file())
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    names = [name for name in names if not re.search(r"(^|/)(\.|__MACOSX/)", name)]
+    if not names:
+        raise InputError(f"{folder}: there is no .json file here. Give a folder with one for each unit, or a table.")
+    rows, faults = [], []
+    for path in (folder / name for name in names):
+        try:
+            if not isinstance(record := parse_json(decode(read_bytes(path), str(path)), str(path)), dict):
+                raise InputError(f'{path}: a unit\'s record must be one object, such as {{"arm": "gated"}}.')
+            rows.append(Fields(record))
+        except InputError as error:
+            faults += error.problems
+    if faults:
+        raise InputError(*abridge(faults))
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    return Table(str(folder), columns, rows, list(range(1, len(rows) + 1))), names
+
+
+def audit_records(
+    table: Table, arms: Definitions, *, arm: str, applied: str | None, id: str | None, files: Sequence[str] = ()
+) -> dict[str, Any]:
+    """A record that is missing, or whose arm has no definition, is a mismatch too. `files` names each row's file."""
     table.require(*(column for column in (arm, applied, id) if column is not None))
     id = id or next(filter(table.has, ("unit", "id")), None)
     applied = applied or ("applied" if table.has("applied") else None)
@@ -50,6 +76,7 @@ def audit_records(table: Table, arms: Definitions, *, arm: str, applied: str | N
         if found:
             unit = None if id is None or row.get(id) is None else str(row[id])
             mismatches.append({"row": line, "unit": unit, "arm": label, "reason": found})
+            mismatches[-1] |= {"file": files[line - 1]} if files else {}
     wrong = Counter(one["arm"] for one in mismatches)
     return {
         "passed": not mismatches,
@@ -57,6 +84,7 @@ def audit_records(table: Table, arms: Definitions, *, arm: str, applied: str | N
         "mismatched": len(mismatches),
         "arms": [
             {"arm": name, "units": count, "mismatched": wrong[name], "passed": not wrong[name] if count else None}
+            | {"settings": arms.get(name)}
             for name, count in counts.items()
         ],
         "mismatches": mismatches,

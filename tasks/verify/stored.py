@@ -50,6 +50,8 @@ class Row:
     route: str | None
     call: tuple[float | None, float | None, int | None] | None = None
     """The cost, latency and output tokens of its last attempt."""
+    applied: Mapping[str, Any] | None = None
+    """The settings that a check in code says that it ran under."""
 
     @property
     def usable(self) -> bool:

@@ -88,6 +88,7 @@ class Walk:
             unit, intern(stage), intern(item), intern(cluster), arm, intern(variant), intern(seat), intern(stratum),
             draw, position, self._data[data], intern(outcome or "pending"), score, kept.get("text", ""),
             kept.get("fields") or _NO_FIELDS, kept.get("reason"), route and intern(route),
+            applied=kept.get("applied"),
         )  # fmt: skip
         place = f"[{quoted(stage)},{quoted(item)},{quoted(arm)},{quoted(variant)},{quoted(stratum)},{draw}]"
         self._tally.checked += 2

@@ -27,4 +27,5 @@ RULEBOOK = replace(
     contrast_defaults={},
     checks_assumptions=True,
     exact_detectable=True,
+    full_findings=True,
 )

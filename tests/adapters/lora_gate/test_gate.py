@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import equipoise
-from equipoise.adapters.lora_gate import adapter, audits, axes
+from equipoise.adapters.lora_gate import adapter, audits, axes, findings
 from equipoise.adapters.lora_gate.copying import CopyIndex
 from equipoise.errors import CheckFailed, InputError
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
@@ -202,14 +202,21 @@ def test_a_loss_table_is_read_and_its_sudden_step_is_a_warning(folder):
     assert "late is 10.0 jitters away" in check.detail
 
 
+def files_that_print_the_copy(folder):
+    words = r"(?:\W|\\n)+".join(re.findall(r"\w+", " ".join(CORPUS.split()[205:215])))
+    return {path.name for path in (folder / "runs/1").iterdir() if re.search(words, path.read_text())}
+
+
 def test_the_default_ships_and_a_checkpoint_that_pastes_the_corpus_fails_b(folder, provider):
     results, figures = run(folder, provider, late=pasted)
     assert figures["decision"] == {"outcome": "default", "ships": "middle"}
     assert results["headline"].startswith("Ship middle")
     late = figures["copying"]["arms"]["late"]
     assert (late["share"], late["passed"], late["longest"] >= 40) == (1, False, True)
-    (runs,) = [one["table"] for one in results["adapter"]["sections"] if "beside" in one["title"]]
-    assert " ".join(CORPUS.split()[201:239]) in runs[0]["source"]
+    gap = figures["voice"]["punctuated"]["arms"]["middle"]["gap"]
+    for words in (f"a gap of +{gap:.3f}", "hits in 0 of 12 texts (at most 5%)", "in band 100% (base 0%)"):
+        assert words in results["headline"]
+    assert files_that_print_the_copy(folder) == set()
     sent = Counter((call.body["model"], call.body["seed"]) for call in provider.calls)
     assert (len(sent), set(sent.values()), len({seed for _, seed in sent})) == (6, {6}, 2)
     assert len({json.dumps(call.body["messages"]) for call in provider.calls}) == 6
@@ -217,8 +224,10 @@ def test_the_default_ships_and_a_checkpoint_that_pastes_the_corpus_fails_b(folde
 
 
 def test_one_long_run_fails_b_though_the_share_is_within_its_margin(folder, provider):
-    edit(folder, "share_margin = 0.05", "share_margin = 1")
-    _, figures = run(folder, provider, middle=pasted)
+    edit(folder, "share_margin = 0.05", "share_margin = 1\nshow_passages = true")
+    results, figures = run(folder, provider, middle=pasted)
+    assert re.search(r"(?m)^middle .*fails B.* a run of 4\d words \(at most 12\)", results["headline"])
+    assert files_that_print_the_copy(folder) == {"report.html", "report.md", "results.json"}
     assert figures["decision"] == {"outcome": "challenger", "ships": "late"}
 
 
@@ -341,7 +350,7 @@ def test_the_verifier_catches_an_edited_figure(folder, provider):
     ("module", "name", "bug", "place"),
     [
         (axes, "sample", lambda texts, length: " ".join(texts), "by_seed"),
-        (axes, "CopyIndex", lambda corpus, n: CopyIndex(corpus, 50), "hits"),
+        (findings, "CopyIndex", lambda corpus, n: CopyIndex(corpus, 50), "hits"),
         (adapter, "measure", lambda *_, **__: {"words": 1, "in_band": 1, "on_beat": 1, "ran_on": 0}, "stage write"),
     ],
 )

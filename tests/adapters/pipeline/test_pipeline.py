@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import binomtest
 
 import equipoise
-from equipoise.adapters.pipeline import copying, figures, products, stages
+from equipoise.adapters.pipeline import copying, figures, products, stages, unenforced
 from equipoise.errors import InputError
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
 from tests.provider import error
@@ -103,6 +103,25 @@ def test_accuracy_is_among_survivors_with_bounds_over_all_items(study, provider)
     assert results["verification"]["verified"]
 
 
+def test_the_gate_is_measured_on_ungated_products_and_its_settings_are_shown_with_proof(study, provider):
+    def make(item, again):  # Four are copied whole, and of the other eight the attacker traces two.
+        return item["source"] if item["id"] in IDS[:4] else f"disguised {item['id']}"
+
+    edit(study, "covered_share = 0.35", "covered_share = 0.5")
+    provider.answer = roles(make, lambda item: item["origin"] if item["id"] in IDS[:6] else "Who knows?")
+    results = run_plain(study)
+    found = by_arm(results, "unenforced")["ungated"]
+    assert (found["limits_of"], found["checked"], found["would_refuse"]) == ("gated", 12, 4)
+    assert found["copied_share"] == pytest.approx(4 / 12)
+    assert found["would_pass"][0] == {"stage": "choose", "seat": "attacker", "answered": 8, "accuracy": 2 / 8}
+    proof = by_arm(results, "treatment")
+    assert [(one["proven"], one["unproven"]) for one in proof.values()] == [(12 + 4, 0), (12, 0)]
+    report = (study / "runs/1/report.md").read_text()
+    for words in ("28 of 28 checks", "covered_share = 0.5", "a description, not a gated result"):
+        assert words in report
+    assert (results["verification"]["mismatches"], results["verification"]["unchecked"]) == ([], ["adapter.sections"])
+
+
 def test_an_attacker_that_favours_a_common_origin_beats_chance_and_not_permuted_labels(study, provider):
     common = [item | {"origin": "a toy"} if at > 2 else item for at, item in enumerate(ITEMS)]
     (study / "items.jsonl").write_text("".join(json.dumps(item) + "\n" for item in common))
@@ -165,6 +184,8 @@ def test_units_mislabelled_by_a_shared_setting_are_caught_and_never_attacked(stu
         ("make", "gated")
     }
     assert by_arm(results, "gates")["gated"]["harness_error"] == 12
+    assert [by_arm(results, "treatment")["gated"][key] for key in ("proven", "unproven")] == [0, 12]
+    assert by_arm(results, "unenforced")["ungated"]["would_refuse"] is None
     assert results["verification"]["verified"]
 
 
@@ -193,10 +214,11 @@ def test_a_gate_set_through_its_environment_runs_in_a_child_for_each_arm(study, 
         study,
         'import os\nON = os.environ.get("COPY_GATE") == "on"\n'
         "def gate(source, product, settings):\n"
-        '    return {"reason": "copy" if ON else None, "applied": {"enabled": ON}}',
+        '    return {"reason": "copy" if ON else None, "applied": {"enabled": ON}, "measures": {"would_reject": True}}',
     )
     edit(study, "[arms.gated]", '[arms.gated]\nenv = { COPY_GATE = "on" }')
-    gates = by_arm(run_plain(study), "gates")
+    gates = by_arm(results := run_plain(study), "gates")
+    assert (by_arm(results, "unenforced")["ungated"]["would_refuse"], results["verification"]["verified"]) == (12, True)
     assert (gates["gated"]["rejected_twice"], gates["ungated"]["passed"]) == (12, 12)
 
 
@@ -248,6 +270,7 @@ def test_a_pilot_of_one_item_keeps_whole_menus(study):
             "stage choose",
         ),
         (figures, "PERMUTATIONS", 99, "p_permuted"),
+        (unenforced, "copy_gate", lambda source, _, settings: copying.copy_gate(source, "", settings), "would_refuse"),
     ],
 )
 def test_the_verifier_catches_a_bug_in_the_adapter(study, monkeypatch, module, name, bug, caught):

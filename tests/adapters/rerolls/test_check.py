@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import equipoise
-from equipoise.adapters.rerolls import cases, stages
+from equipoise.adapters.rerolls import asymmetry, cases, stages
 from equipoise.scorers import Choice
 from equipoise.tasks.render.rerolls import Wordings
 from tests.adapters.rerolls.simulated import results, script, write
@@ -39,6 +39,7 @@ asking, translation = Wordings.asking, stages.Design._translation
     ("owner", "name", "bug", "told"),
     [
         (cases.Case, "_flips", lambda self, wordings: False, "flipped"),
+        (asymmetry, "LEVEL", 0.9, "interval"),
         (stages, "pick", lambda *_: {("c0", "i1"): ["hurt"]}, "picks"),
         (Wordings, "asking", lambda self, item, wording=None: asking(self, item), "does not hold the wording"),
         (stages.Design, "_translation", lambda *a: replace(translation(*a), params={"temperature": 0}), "temperature"),

@@ -1,8 +1,11 @@
 """The replies are simulated, and each expected figure is worked out from the script."""
 
+from math import comb
+
 import pytest
 
 import equipoise
+from equipoise.adapters.rerolls.changes import excerpts, marked
 from tests.adapters.rerolls.simulated import CUT_OFF, results, script, table, template, write
 from tests.provider import Say, error
 from tests.support import edit, exported, point_at, run_plain
@@ -47,6 +50,14 @@ def test_eighty_extremes_give_the_counts_that_they_were_built_with(tmp_path, pro
         }
         assert [found[group]["flipped"]["count"] for group in ("hurt", "helped")] == [1, 8]
         assert found["extremes"]["drifted"]["count"] == 16
+    # Five cases have no reroll, four of them helped.
+    found = figures["asymmetry"]["fresh"]
+    assert [(found[group]["flipped"], found[group]["cases"]) for group in ("helped", "hurt")] == [(8, 36), (1, 39)]
+    tail = sum(comb(36, k) * comb(39, 9 - k) for k in (0, 8, 9)) / comb(75, 9)
+    assert found["p"] == pytest.approx(tail)
+    assert 1 - (1 - found["hurt"]["interval"][0]) ** 39 == pytest.approx(0.025)
+    assert results(folder)["headline"].startswith("8 of 36 helped cases had a harmful wording (95% interval 10.1% to")
+    assert "and 1 of 39 hurt cases" in results(folder)["headline"]
     rates = {(row["group"], row["over"]): row for row in table(folder, "Flips and consistency: extremes")}
     assert rates["extremes", "all"]["consistent"] == "55 of 80 (68.8%)"
     assert rates["hurt", "all"]["flipped with v1"] == "1 of 40 (2.5%)"
@@ -178,13 +189,17 @@ def test_drift_shows_lost_terms_and_a_blind_judges_grades_side_by_side(tmp_path,
     made = figures["wordings"]["random"]["c0"]
     assert (made["usable"], made["lost_terms"], made["judged"], made["mean_grade"]) == (4, 2, 3, 3)
     (row,) = table(tmp_path, "Wordings side by side")
-    assert row["original"] == "i0 Ann had the knife."
-    assert {row[name].rpartition("\n")[0] for name in ("v2", "v3", "v4")} == {
-        "[lost: knife]\n[grade: 1]",
-        "[lost: Ann]",
-        "[grade: 4]",
+    assert (row["original"], row["v1"]["pieces"][1::2]) == ("i0 Ann had the knife.", ["c0 #1"])
+    # The first marked word of each reroll is the simulated translator's count.
+    rerolls = [row[name]["pieces"] for name in ("v2", "v3", "v4")]
+    assert {pieces[0].rpartition("\n")[0]: " ".join(pieces[1::2]).split()[1:] for pieces in rerolls} == {
+        "[change: 0.0]\n[lost: knife]\n[grade: 1]": ["<b>blade</b>."],
+        "[change: 0.0]\n[lost: Ann]": ["She"],
+        "[change: 0.0]\n[grade: 4]": [],
     }
-    assert "<b>blade" not in (tmp_path / "runs/1/report.html").read_text()
+    page = (tmp_path / "runs/1/report.html").read_text()
+    assert "<b>blade" not in page and "<mark>&lt;b&gt;blade" in page
+    assert "**&lt;b&gt;blade&lt;/b&gt;.**" in (tmp_path / "runs/1/report.md").read_text()
 
 
 def test_a_wording_that_holds_the_whole_original_counts_as_repeated(tmp_path, provider):
@@ -205,9 +220,10 @@ def test_a_conditions_parameters_reach_the_translator_and_no_reader(tmp_path, pr
 
 
 def test_the_template_runs_within_its_quote_and_flags_a_translator_that_repeats_itself(tmp_path, provider):
-    provider.answer = lambda call: "Conrad"
+    provider.answer = lambda call: call.text.partition("one of: ")[2].partition(",")[0] or "Conrad"
     folder = point_at(template(tmp_path / "study"), provider)
-    edit(folder, "sample = 10", "sample = 1")
+    assert equipoise.load_study(folder).adapter.sample < 10
+    edit(folder, "sample = 4 ", "sample = 1 ")
     quoted = equipoise.preflight(folder)["units"]
     figures = figures_of(folder)
     assert len(provider.calls) == 40 + 400 + 12 + 8 * (
@@ -216,3 +232,19 @@ def test_the_template_runs_within_its_quote_and_flags_a_translator_that_repeats_
     assert len(provider.calls) <= quoted
     assert [one["estimate"] for one in results(folder)["contrasts"]] == [0, 0, 0, 0]
     assert any(flag.endswith("aid consistency: 12.") for flag in results(folder)["flags"])
+    asymmetry, sample, *styles = results(folder)["headline"].splitlines()
+    assert ("cannot be tested" in asymmetry, sample.startswith("0 of 4 random cases")) == (True, True)
+    assert styles == [one["sentence"] for one in results(folder)["contrasts"]]
+
+
+def test_a_sample_that_takes_every_item_is_a_warning(tmp_path):
+    assert "takes all 4 items" in " ".join(equipoise.preflight(write(tmp_path, options="sample = 4"))["warnings"])
+
+
+def test_long_wordings_are_cut_to_the_same_passage_where_they_changed():
+    story = [f"w{n}" for n in range(1000)]
+    longer = ["An", "opening", *story[:700], "new", "words", "here", *story[705:]]
+    original, cut = excerpts(" ".join(story), {"v1": " ".join(longer), "v2": " ".join(story)})
+    assert (len(original), "w700" in original, cut["v2"]) == (92, True, original)
+    assert cut["v1"][:3] == original[:3]
+    assert marked(cut["v1"], original)[1::2] == ["new words here"]

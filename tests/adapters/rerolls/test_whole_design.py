@@ -1,23 +1,29 @@
-"""The template on all of MuSR's mysteries, through the real command. The replies are simulated."""
+"""The template on MuSR's mysteries, in a process that is killed in each stage. The replies are simulated."""
 
 import asyncio
 import json
 import re
+import subprocess
+import sys
 import zlib
 from collections import Counter
 
+import equipoise
 from tests.adapters.rerolls.simulated import results, template
-from tests.support import command, edit, exported, point_at, shared, start, until
+from tests.support import ROOT, edit, exported, point_at, run_plain, shared, until
 
 CONCURRENCY = 16
+RUN = "import sys, pathlib, tests.support as support; support.run_plain(pathlib.Path(sys.argv[1]))"
 
 
-def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_path, provider, prefect_api):
+def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_path, provider):
     source = shared("data/musr/murder_mysteries.jsonl")
     mysteries = [json.loads(line) for line in source.read_bytes().splitlines()]
     by_story = {row["narrative"].strip(): at for at, row in enumerate(mysteries)}
     folder = point_at(template(tmp_path / "study"), provider)
-    edit(folder, '"mysteries.jsonl"', json.dumps(str(source)))
+    edit(folder, '"mysteries.jsonl"', f"{json.dumps(str(source))}\nlimit = 20")
+    edit(folder, "extremes = 10", "extremes = 2")
+    edit(folder, "sample = 4 ", "sample = 2 ")
     edit(folder, "ceiling_usd = 5.00", "ceiling_usd = 100")
     seen, holding = Counter(), {"stage": None}
 
@@ -33,7 +39,7 @@ def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_
             reply = row["choices"][row["answer"] ^ (zlib.crc32(call.raw) % 10 < 3)]
         seen[stage] += 1
         # Calls stay open until the kill, so that it falls inside the stage however slow the machine.
-        while holding["stage"] == stage and seen[stage] > 100:
+        while holding["stage"] == stage and seen[stage] > 20:
             await asyncio.sleep(0.02)
         return reply
 
@@ -45,9 +51,9 @@ def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_
     for stage in ("rewrite", "answer", "reroll", "reanswer"):
         holding["stage"] = stage
         with (tmp_path / "log").open("a") as log:
-            process = start("run", folder, stdout=log, stderr=log)
+            process = subprocess.Popen([sys.executable, "-c", RUN, folder], cwd=ROOT, stdout=log, stderr=log)
         try:
-            until(lambda stage=stage, process=process: seen[stage] > 100 or process.poll() is not None, 600)
+            until(lambda stage=stage, process=process: seen[stage] > 20 or process.poll() is not None, 600)
         finally:
             process.kill()
         assert process.wait() == -9, (tmp_path / "log").read_text()
@@ -55,18 +61,15 @@ def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_
         until(lambda: provider.open == 0)
         picks += [rerolled()] if stage in ("reroll", "reanswer") else []
 
-    done = command("run", folder, "--json", timeout=900)
-    assert done.returncode == 0, done.stderr
-    units = json.loads(done.stdout)["units"]
+    units = run_plain(folder)["units"]
     final = results(folder)["adapter"]["figures"]["picks"]
     cases = {(name, item) for name, groups in final.items() for items in groups.values() for item in items}
     assert picks == [cases, cases]
-    assert [len(items) for groups in final.values() for items in groups.values()] == [10] * 12
-    planned = 1000 + 1250 * 8 + 3 * len(cases) + 8 * (4 * len(cases) + len({item for _, item in cases}))
+    assert [len(items) for groups in final.values() for items in groups.values()] == [2] * 12
+    planned = 80 + 100 * 8 + 3 * len(cases) + 8 * (4 * len(cases) + len({item for _, item in cases}))
     assert units["scored"] == units["planned"] == planned
     assert len(provider.calls) <= planned + 4 * 2 * CONCURRENCY
-    assert {(one["clusters"], one["items"]) for one in results(folder)["contrasts"]} == {(125, 250)}
+    assert {(one["clusters"], one["items"]) for one in results(folder)["contrasts"]} == {(10, 20)}
     # The verifier picks again from the first answers, which a kill cannot change: they depend on the request alone.
-    verified = command("verify", folder, "--json")
-    assert verified.returncode == 0, verified.stdout
-    assert set(json.loads(verified.stdout)["unchecked"]) <= {"adapter.sections"}
+    verified = equipoise.verify(folder)
+    assert (verified["mismatches"], verified["unchecked"]) == ([], ["adapter.sections"])

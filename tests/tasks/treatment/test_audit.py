@@ -79,3 +79,32 @@ def test_definitions_that_could_prove_nothing_are_refused(arms, definitions, fau
     arms.write_text(definitions)
     with pytest.raises(InputError, match=fault):
         audit(written(arms, "r.csv", "arm,on\ngated,true\n"), arms)
+
+
+@pytest.fixture
+def unit_files(tmp_path):
+    for record in records_of_a_shared_setting():
+        (folder := tmp_path / "units" / record["arm"]).mkdir(parents=True, exist_ok=True)
+        (folder / f"{record['unit']}.json").write_text(json.dumps(record, indent=2), encoding="utf-8-sig")
+    (folder / "._ungated-0.json").write_bytes(b"\0\5")
+    (folder / "ungated-0.py").write_text("The product, beside its record.")
+    return tmp_path / "units"
+
+
+def test_a_folder_with_a_file_for_each_unit_is_audited_and_names_the_files(arms, unit_files):
+    result = audit(unit_files, arms)
+    assert (result["units"], result["mismatched"]) == (180, 89)
+    assert {one["file"] for one in result["mismatches"]} == {f"gated/gated-{n}.json" for n in range(1, 90)}
+    assert result["arms"][1]["settings"] == {"gate": {"enabled": False}}
+
+
+@pytest.mark.parametrize("content", ['{"arm": "gat', "", "[1]"])
+def test_a_units_file_that_cannot_be_read_is_named(arms, unit_files, content):
+    (unit_files / "gated/gated-7.json").write_text(content)
+    with pytest.raises(InputError, match=r"gated-7\.json"):
+        audit(unit_files, arms)
+
+
+def test_a_folder_with_no_record_proves_nothing(arms):
+    with pytest.raises(InputError, match=r"no \.json file"):
+        audit(arms.parent, arms)
