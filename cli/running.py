@@ -42,11 +42,12 @@ def init(template: str, folder: str) -> Shown:
 @command("preflight")
 @folder_argument
 @click.option("--flow", is_flag=True, help="Do it as a local Prefect flow.")
-def preflight(folder: str, flow: bool) -> Shown:
+@click.option("--reuse", is_flag=True, help="Price only what earlier runs have no reply to.")
+def preflight(folder: str, flow: bool, reuse: bool) -> Shown:
     """Check and price a study. Nothing is sent."""
     from equipoise.tasks.report.sections import preflight_sections
 
-    verdict = running.preflight(folder, flow=flow)
+    verdict = running.preflight(folder, flow=flow, reuse=reuse)
     return verdict, preflight_sections(verdict)
 
 
@@ -101,17 +102,18 @@ def freeze(folder: str, new: bool, reason: str) -> Shown:
 @folder_argument
 @_new
 @_reason
+@click.option("--reuse", is_flag=True, help="With --new: take from earlier runs each reply whose request is unchanged.")
 @click.option("--approve", is_flag=True, help="Approve the price, for a study that asks for that.")
 @click.option("--detach", is_flag=True, help="Create the batches that are due, and exit. The next run collects them.")
 @gate_option
-def run(folder: str, new: bool, reason: str, approve: bool, detach: bool, gate: bool) -> Shown:
+def run(folder: str, new: bool, reason: str, reuse: bool, approve: bool, detach: bool, gate: bool) -> Shown:
     """Take a study to its verified report, or resume it."""
     from equipoise.cli.terminal import watching
 
     if gate:
         running.require_claims(folder)
     with watching(approve=approve) as control:
-        summary = running.run(folder, new=new, reason=reason, detach=detach, control=control)
+        summary = running.run(folder, new=new, reason=reason, reuse=reuse, detach=detach, control=control)
         return summarised(summary | (gated(summary) if gate else {}), folder)
 
 

@@ -21,6 +21,14 @@ class LookPlan(TypedDict):
     expected_usd_without_effect: float | None
 
 
+class Reuse(TypedDict):
+    """The counts are the first stage's. A later stage's requests are not known until that one is scored."""
+
+    runs: list[int]
+    reused: int
+    to_send: int
+
+
 class Verdict(TypedDict):
     """What preflight found."""
 
@@ -42,6 +50,7 @@ class Verdict(TypedDict):
     captures: list[Json]
     requests_digest: str
     stopping: NotRequired[LookPlan]
+    reuse: NotRequired[Reuse]
 
 
 class FrozenStage(TypedDict):
@@ -264,6 +273,7 @@ class Results(TypedDict, total=False):
     spend_usd: float | None
     assumed_usd: float | None
     probes: int
+    reused: int
     contrasts: list[ContrastResult]
     stopping: Stop | None
     ranking: list[Ranked] | None

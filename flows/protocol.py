@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from equipoise.adapter import Stage
 from equipoise.errors import InputError, Stopped
-from equipoise.flows.runs import study_ledger, summary_of, verify_stored
+from equipoise.flows.runs import earlier_runs, require_new_for_reuse, study_ledger, summary_of, verify_stored
 from equipoise.ledger import events
 from equipoise.ledger.batches import cancel_batches, open_batches
 from equipoise.ledger.database import Ledger, LedgerFault
@@ -19,6 +19,7 @@ from equipoise.stopping import Wave
 from equipoise.study import Study
 from equipoise.tasks.analysis.stored import finish
 from equipoise.tasks.dispatch.plan import plan_stage
+from equipoise.tasks.dispatch.reuse import earlier_replies, reuse_replies
 from equipoise.tasks.dispatch.seats import read_keys, ready_seats
 from equipoise.tasks.dispatch.slices import compute_stage, send_stage
 from equipoise.tasks.dispatch.waves import look, look_is_due, waves_ahead
@@ -26,6 +27,7 @@ from equipoise.tasks.freeze import freeze_next, freeze_study, note_resume, open_
 from equipoise.tasks.job import Control, Job
 from equipoise.tasks.preflight.verdict import Preflight, preflight_study
 from equipoise.tasks.report.write import write_run_report
+from equipoise.tasks.reuse import Earlier
 
 R = TypeVar("R")
 
@@ -39,8 +41,12 @@ class Steps:
     def do(self, step: str, work: Callable[[], R], subject: str = "") -> R:
         return work()
 
-    def preflight(self, study: Study, *, pilot: bool = False) -> Preflight:
-        return preflight_study(study, pilot=pilot)
+    @property
+    def is_scheduled(self) -> bool:
+        return False
+
+    def preflight(self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None) -> Preflight:
+        return preflight_study(study, pilot=pilot, earlier=earlier)
 
     def resumable(self, study: Study, ledger: Ledger, new: bool, reason: str) -> Run | None:
         return open_run(study, ledger, new=new, reason=reason)
@@ -64,10 +70,11 @@ class Steps:
         self.control.on_message(text)
 
 
-async def run_study(study: Study, steps: Steps, *, new: bool = False, reason: str = "") -> Results:
+async def run_study(study: Study, steps: Steps, *, new: bool = False, reason: str = "", reuse: bool = False) -> Results:
     """Take a study from its file to a verified report, resuming where it stopped."""
+    require_new_for_reuse(new, reuse)
     async with _alone(study, steps) as ledger:
-        job = _frozen(study, steps, ledger, new, reason)
+        job = _frozen(study, steps, ledger, new, reason, reuse)
         steps.began(job)
         await _approval(job, steps)
         return await carry_out(job, steps)
@@ -95,13 +102,14 @@ async def send_all(job: Job, steps: Steps) -> None:
     note_resume(job.study, job.run)
     on_workers = job.study.spec.dispatch.work_pool is not None
     async with ready_seats(job, None if on_workers else await steps.secrets(job.study)):
+        earlier = earlier_replies(job)
         for wave in waves_ahead(job):
-            await _send_wave(job, steps, wave)
+            await _send_wave(job, steps, wave, earlier)
             if wave and look_is_due(job, wave):
                 steps.say(steps.do("look", partial(look, job), str(wave.number)))
 
 
-async def _send_wave(job: Job, steps: Steps, wave: Wave | None) -> None:
+async def _send_wave(job: Job, steps: Steps, wave: Wave | None, earlier: Earlier | None) -> None:
     """Render each stage from those before it, and then do what it owes."""
     for stage in job.study.stages:
         if not job.run.is_planned(stage.name, wave.number if wave else None):
@@ -110,8 +118,10 @@ async def _send_wave(job: Job, steps: Steps, wave: Wave | None) -> None:
             continue
         if stage.compute:
             steps.do("check", partial(compute_stage, job, stage), stage.name)
-        else:
-            await steps.dispatch(job, stage)
+            continue
+        if earlier:
+            steps.do("reuse", partial(reuse_replies, job, stage, earlier), stage.name)
+        await steps.dispatch(job, stage)
 
 
 async def collect_cancelled(study: Study, steps: Steps) -> Results:
@@ -126,8 +136,8 @@ async def collect_cancelled(study: Study, steps: Steps) -> Results:
         )
 
 
-async def check_study(study: Study, steps: Steps) -> Verdict:
-    return steps.preflight(study).verdict
+async def check_study(study: Study, steps: Steps, earlier: Earlier | None = None) -> Verdict:
+    return steps.preflight(study, earlier=earlier).verdict
 
 
 async def run_apart(study: Study, steps: Steps, kind: Kind) -> Results:
@@ -142,10 +152,18 @@ async def run_apart(study: Study, steps: Steps, kind: Kind) -> Results:
         return {}
 
 
-def _frozen(study: Study, steps: Steps, ledger: Ledger, new: bool, reason: str) -> Job:
-    if run := steps.resumable(study, ledger, new, reason):
+def _frozen(study: Study, steps: Steps, ledger: Ledger, new: bool, reason: str, reuse: bool) -> Job:
+    runs = list_runs(ledger, study.spec.name)
+    if not new and runs and not runs[-1].has_calls:
+        reuse = "reuse" in runs[-1].lock["preflight"]
+    reuse &= not steps.is_scheduled  # A replication is there to draw afresh.
+    run = steps.resumable(study, ledger, new, reason)
+    if run and (run.has_calls or reuse == ("reuse" in run.lock["preflight"])):
         return Job(study, run, steps.control)
-    verdict, requests = steps.preflight(study)
+    verdict, requests = steps.preflight(study, earlier=earlier_runs(study, ledger) if reuse else None)
+    for check in verdict["checks"]:
+        if check["name"] == "reuse":
+            steps.say(f"Replies: {check['detail'].rstrip('.')}.")
     return Job(study, freeze_next(study, ledger, verdict, reason), steps.control, requests)
 
 

@@ -20,6 +20,7 @@ from equipoise.spec import Seat
 from equipoise.study import Study, adapter_class, read_study_file, study_folder
 from equipoise.tasks.analysis.stored import restore_results, status_of
 from equipoise.tasks.freeze import open_run
+from equipoise.tasks.reuse import Earlier
 from equipoise.tasks.wire.requests import CAP_NAMES
 
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -121,6 +122,16 @@ def freeze_checks(study: Study) -> list[Check]:
     except CheckFailed as refusal:
         return [Check("freeze", False, " ".join(refusal.problems), warning=True)]
     return []
+
+
+def earlier_runs(study: Study, ledger: Ledger) -> Earlier:
+    """What a new run may reuse. Pilots are kept apart."""
+    return Earlier(study, [run for run in list_runs(ledger, study.spec.name) if run.has_calls])
+
+
+def require_new_for_reuse(new: bool, reuse: bool) -> None:
+    if reuse and not new:
+        raise InputError("Only a new run can reuse replies, so use --new. A run that began with reuse keeps it.")
 
 
 def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:

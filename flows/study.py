@@ -27,6 +27,13 @@ New = Annotated[
         description="Start a replication. Otherwise the last run is resumed. A scheduled run is always new.",
     ),
 ]
+Reuse = Annotated[
+    bool,
+    Field(
+        title="Reuse replies",
+        description="In a new run, send only what no earlier run has a reply to. A scheduled run never reuses.",
+    ),
+]
 Reason = Annotated[
     str, Field(title="Reason", description="Why the design has changed, if it has. The report prints this.")
 ]
@@ -43,6 +50,6 @@ def preflight_flow(folder: Folder) -> State[Any]:
 
 
 @flow(name="equipoise-run", flow_run_name=_named("run"))
-def run_flow(folder: Folder, new: New = False, reason: Reason = "") -> State[Any]:
+def run_flow(folder: Folder, new: New = False, reason: Reason = "", reuse: Reuse = False) -> State[Any]:
     """Take a study from its file to a verified report, resuming where it stopped."""
-    return drive_deployed(lambda steps: run_study(load_study(folder), steps, new=new, reason=reason))
+    return drive_deployed(lambda steps: run_study(load_study(folder), steps, new=new, reason=reason, reuse=reuse))

@@ -33,6 +33,7 @@ from equipoise.tasks.dispatch.slices import DeadCalls, Slice, send_stage
 from equipoise.tasks.freeze import require_unchanged
 from equipoise.tasks.job import Control, Job
 from equipoise.tasks.preflight.verdict import Preflight
+from equipoise.tasks.reuse import Earlier
 
 PROGRESS_EVERY = 3
 # The name and the work of the task that is starting. As arguments, Prefect would walk and copy them.
@@ -85,8 +86,12 @@ class PrefectSteps(Steps):
     def advise(self, text: str) -> str:
         return for_the_ui(text) if self.deployed else text
 
-    def preflight(self, study: Study, *, pilot: bool = False) -> Preflight:
-        checked = self.do("preflight", partial(super().preflight, study, pilot=pilot), study.spec.name)
+    @property
+    def is_scheduled(self) -> bool:
+        return bool(self.deployed and "auto-scheduled" in self.deployed["tags"])
+
+    def preflight(self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None) -> Preflight:
+        checked = self.do("preflight", partial(super().preflight, study, pilot=pilot, earlier=earlier), study.spec.name)
         show_verdict(self.outbox, checked.verdict)
         return checked
 
@@ -101,10 +106,9 @@ class PrefectSteps(Steps):
                 if not run.last(events.Finished):
                     require_unchanged(study, run)
                 return run
-        scheduled = "auto-scheduled" in flow_run["tags"]
-        if scheduled and not asking.schedule_is_on(self.outbox, flow_run, self.control.stop):
+        if self.is_scheduled and not asking.schedule_is_on(self.outbox, flow_run, self.control.stop):
             raise NothingToDo("Its schedule was switched off while this run waited, so nothing was sent.")
-        return super().resumable(study, ledger, new or scheduled, reason)
+        return super().resumable(study, ledger, new or self.is_scheduled, reason)
 
     def began(self, job: Job) -> None:
         run, outbox, name = job.run, self.outbox, f"{name_of(job.run)} of {job.study.spec.name}"

@@ -167,7 +167,9 @@ def open_run(study: Study, ledger: Ledger, *, new: bool = False, reason: str | N
 def require_unchanged(study: Study, run: Run) -> None:
     if changed := list(changes(study, run)):
         cure = 'Undo the change, or start a new run under it: equipoise run --new --reason "..."'
-        raise CheckFailed(f"The design has changed since run {run.number} made its first call.", *changed[:20], cure)
+        offer = "Add --reuse to pay only for the requests that have changed."
+        refusal = f"The design has changed since run {run.number} made its first call."
+        raise CheckFailed(refusal, *changed[:20], cure, offer)
 
 
 def freeze_next(study: Study, ledger: Ledger, verdict: Verdict, reason: str | None) -> Run:

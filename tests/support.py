@@ -114,11 +114,11 @@ def point_at(folder, provider):
     return folder
 
 
-def run_plain(folder, *, new=False, reason="", control=None):
+def run_plain(folder, *, control=None, **options):
     """The protocol with plain steps, which is far quicker than through Prefect. Gives what `equipoise.run` gives."""
     study = equipoise.load_study(folder)
     try:
-        return asyncio.run(run_study(study, Steps(control or Control()), new=new, reason=reason))
+        return asyncio.run(run_study(study, Steps(control or Control()), **options))
     except Stopped as stop:
         return stopped_summary(study.folder, "run", stop)
 

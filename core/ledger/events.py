@@ -34,6 +34,13 @@ class Software(Event):
     code: dict[str, str]
 
 
+class Address(Event):
+    """The digest of an address that came from the environment."""
+
+    seat: str
+    sha256: str
+
+
 class Model(Event):
     seat: str
     model: str

@@ -47,6 +47,7 @@ ATTEMPT_REPLY = _looked_up(replies, attempts, "number")
 CHARGED = sa.case((replies.c.cause.is_(None), attempts.c.reserved), else_=replies.c.charged)
 _NO_USAGE = sa.and_(*(sa.func.coalesce(replies.c.detail, "").not_like(f'%"{key}":%') for key in ("usage", "billed")))
 _ASSUMED = sa.case((sa.and_(attempts.c.reserved == CHARGED, _NO_USAGE), attempts.c.reserved))
+REUSED = sa.func.coalesce(replies.c.detail, "").like('%"reused":%')
 CONNECTED = replies.c.cause.is_distinct_from("not_connected")
 _CALLS = attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT)
 # Dead calls are few, so the search starts from the replies.
@@ -195,7 +196,7 @@ class Run:
         return [cells[place] for place in sorted(cells, key=lambda place: (order.index(place[0]), place))]
 
     def totals(self) -> Results:
-        """How many units were sent a second time, the spend and its assumed part. None where a price is unknown."""
+        """The units sent a second time, those reused, the spend and its assumed part. None where a price is unknown."""
         second = sa.and_(attempts.c.attempt == 2, sa.func.coalesce(replies.c.counts, sa.true()))
         query = sa.select(
             sa.func.count(sa.case((second, 1))),
@@ -203,17 +204,20 @@ class Run:
             sa.func.sum(_ASSUMED),
             sa.func.count() - sa.func.count(CHARGED),
             sa.func.count(sa.case((attempts.c.unit.startswith(schema.PROBE), 1))),
+            sa.func.count(sa.case((REUSED, 1))),
         ).select_from(attempts.outerjoin(replies, ATTEMPT_REPLY))
-        [(retried, charged, assumed, unknown, probes)] = self.ledger.rows(query.where(attempts.c.run == self.id))
+        query = query.where(attempts.c.run == self.id)
+        [(retried, charged, assumed, unknown, probes, reused)] = self.ledger.rows(query)
         spend, part = (None if unknown else usd(amount or 0) for amount in (charged, assumed))
-        totals: Results = {"retried": retried, "spend_usd": spend, "assumed_usd": part}
+        totals: Results = {"retried": retried, "reused": reused, "spend_usd": spend, "assumed_usd": part}
         return totals | {"probes": probes} if probes else totals
 
     def bills(self) -> Iterator[tuple[str, str, str, int | None, dict[str, Any]]]:
         """The stage, seat, arm, picodollars and detail of each request that may have reached a provider."""
         query = sa.select(units.c.stage, units.c.seat, units.c.condition, CHARGED, replies.c.detail).select_from(_CALLS)
         key, loads = self.key, lru_cache(1024)(json.loads)
-        for stage, seat, code, charged, detail in self.ledger.rows(query.where(attempts.c.run == self.id, CONNECTED)):
+        query = query.where(attempts.c.run == self.id, CONNECTED, ~REUSED)
+        for stage, seat, code, charged, detail in self.ledger.rows(query):
             yield stage, seat, key[code], charged, loads(detail or "{}")
 
     def attempts(self, *, dead: bool = False, bodies: bool = False) -> Iterator[dict[str, Any]]:
@@ -282,8 +286,8 @@ def _measured(
     """A call's cost, latency and output tokens. One with no usage stands at its reservation, which is not its cost."""
     detail = json.loads(stored) if stored else NOTHING
     usage = detail.get("usage")
-    known = usage or "billed" in detail or charged != reserved
-    return usd(charged) if known else None, detail.get("latency_s"), usage and usage[3]
+    cost = charged if usage or "billed" in detail or charged != reserved else None
+    return usd(detail["reused"]["worth"] if "reused" in detail else cost), detail.get("latency_s"), usage and usage[3]
 
 
 def _run(ledger: Ledger, row: Any) -> Run:
@@ -312,7 +316,7 @@ def add_run(ledger: Ledger, study: str, kind: Kind, lock: Lock) -> Run:
 
 
 def copy_run(run: Run, target: Ledger) -> None:
-    """Copy a run, whole, into an empty ledger."""
+    """Copy a run, whole, into an empty ledger, with the origin of each reply that it reused."""
     stored = [event["results"] for event in run.events(Finished)]
     requests = sa.select(units.c.request).where(units.c.run == run.id)
     digests = schema.blobs.c.digest
@@ -326,7 +330,18 @@ def copy_run(run: Run, target: Ledger) -> None:
             source = run.ledger.rows(sa.select(table).where(where))
             while batch := [row._asdict() for row in islice(source, 1000)]:
                 connection.execute(table.insert(), batch)
+        _copy_origins(run, connection)
         target.add(connection, f"run {run.id}", int(run.ledger.scalar(spent_query(run)) or 0))
+
+
+def _copy_origins(run: Run, target: sa.Connection) -> None:
+    details = run.ledger.rows(sa.select(replies.c.detail).where(replies.c.run == run.id, REUSED))
+    origins = {(one["run_id"], one["unit"]) for (detail,) in details if (one := json.loads(detail)["reused"])}
+    for table in (units, attempts, replies) if origins else ():
+        found = run.ledger.rows(sa.select(table).where(table.c.run.in_({id for id, _ in origins})))
+        wanted = (row._asdict() for row in found if (row.run, row.unit) in origins)
+        while batch := list(islice(wanted, 1000)):
+            target.execute(table.insert(), batch)
 
 
 def spent_query(run: Run) -> sa.Select[Any]:

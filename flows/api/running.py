@@ -57,18 +57,27 @@ def init(template: str, folder: str | Path) -> Json:
     return {"template": template, "folder": str(target), "files": [name.as_posix() for name in names]}
 
 
-def preflight(folder: str | Path, *, flow: bool = False) -> Json:
-    """Render, check and price a study, with no network. With `flow`, do it as a local Prefect flow."""
+def preflight(folder: str | Path, *, flow: bool = False, reuse: bool = False) -> Json:
+    """Render, check and price a study, with no network. With `flow`, do it as a local Prefect flow.
+
+    With `reuse`, price only what the study's earlier runs have no reply to.
+    """
     from equipoise.study import load_study
     from equipoise.tasks.preflight.verdict import preflight_study
 
-    study = load_study(folder)
+    study, earlier = load_study(folder), None
+    if reuse:
+        from equipoise.flows.runs import earlier_runs, stored_runs
+        from equipoise.tasks.reuse import Earlier
+
+        with stored_runs(study.folder) as runs:
+            earlier = earlier_runs(study, runs[0].ledger) if runs else Earlier(study, [])
     if flow:
         from equipoise.flows.protocol import check_study
 
-        return _drive("preflight", study, lambda steps: check_study(study, steps))
-    if not (study.folder / "runs" / "ledger.sqlite").exists():  # A PostgreSQL ledger would need the network.
-        return dict(preflight_study(study).verdict)
+        return _drive("preflight", study, lambda steps: check_study(study, steps, earlier))
+    if earlier or not (study.folder / "runs" / "ledger.sqlite").exists():  # A PostgreSQL ledger would need the network.
+        return dict(preflight_study(study, earlier=earlier).verdict)
     from equipoise.flows.runs import freeze_checks
 
     return dict(preflight_study(study, more=freeze_checks(study)).verdict)
@@ -99,21 +108,29 @@ def freeze(folder: str | Path, *, new: bool = False, reason: str = "") -> Json:
 
 
 def run(
-    folder: str | Path, *, new: bool = False, reason: str = "", detach: bool = False, control: "Control | None" = None
+    folder: str | Path,
+    *,
+    new: bool = False,
+    reason: str = "",
+    reuse: bool = False,
+    detach: bool = False,
+    control: "Control | None" = None,
 ) -> Json:
     """Take a study from its file to a verified report. Given again, it resumes.
 
     A run that stops early is no error: its `status` is "stopped", and `reasons` says why. `control` is the command
-    line's way to follow and stop it. With `detach`, it stops where it would wait for a batch.
+    line's way to follow and stop it. With `reuse`, a new run takes from earlier ones each reply whose request is
+    unchanged. With `detach`, it stops where it would wait for a batch.
     """
     from equipoise.flows.protocol import run_study
-    from equipoise.flows.runs import reissue, stored_runs, summary_of
+    from equipoise.flows.runs import reissue, require_new_for_reuse, stored_runs, summary_of
     from equipoise.ledger import events
     from equipoise.study import load_study
     from equipoise.tasks.dispatch.seats import read_keys
     from equipoise.tasks.freeze import open_run
     from equipoise.tasks.job import Control
 
+    require_new_for_reuse(new, reuse)
     study = load_study(folder)
     # What needs no sending needs no Prefect: a changed design, a finished run, a missing key.
     with stored_runs(study.folder) as runs:
@@ -124,8 +141,8 @@ def run(
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
     control = replace(control or Control(), detach=detach)
-    work = partial(run_study, study, new=new, reason=reason)
-    return until_stopped("run", study, work, control, new=new, reason=reason)
+    work = partial(run_study, study, new=new, reason=reason, reuse=reuse)
+    return until_stopped("run", study, work, control, new=new, reason=reason, reuse=reuse)
 
 
 def require_claims(folder: str | Path) -> None:

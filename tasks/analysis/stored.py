@@ -22,6 +22,7 @@ from equipoise.study import Study
 from equipoise.tasks.analysis.changed import rows_under
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
+from equipoise.tasks.analysis.reused import reuse_flags
 from equipoise.tasks.render.units import render_stage, treatment_fault
 from equipoise.tasks.score.reader import Reader
 from equipoise.tasks.wire import FORMATS
@@ -42,7 +43,7 @@ def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
     results = analyse(study, rows)
     usage, served = _usage(run)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
-    flags = list(_run_flags(run, label, simulated, served))
+    flags = [*_run_flags(run, label, simulated, served), *reuse_flags(run, served, results["contrasts"])]
     return results | {
         "run": run.number,
         "label": label,

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 from math import fsum
 from typing import Any
@@ -12,7 +13,7 @@ from equipoise.errors import InputError, suggest
 from equipoise.files import canonical, sha256
 from equipoise.judges import ORDERS
 from equipoise.ledger import events
-from equipoise.ledger.run import Run
+from equipoise.ledger.run import Run, list_runs
 from equipoise.measure import Measure
 from equipoise.records import Correction
 from equipoise.study import abridge
@@ -102,22 +103,46 @@ class Worksheet:
         """The label of each id. A blank one is left out."""
         table.require("id", "label")
         labels, faults = {}, []
+        earlier = self._earlier_ids() if any(str(row["id"]).strip() not in self.rows for row in table.rows) else {}
         seen: dict[str, int] = {}
         for row, line in zip(table.rows, table.lines, strict=True):
             id, text = ("" if row.get(name) is None else str(row[name]).strip() for name in ("id", "label"))
             where = f"{table.name}, row {line}"
-            if id not in self.rows:
+            if (ours := earlier.get(id, id)) is None:
+                continue
+            if ours not in self.rows:
                 cure = "Keep the ids as they came, and give the same --run, --stage and --measure."
                 faults.append(f'{where}: run {self._run.label} has no row "{id[:40]}" in {self.stage}. {cure}')
-            elif seen.setdefault(id, line) != line:
-                faults.append(f'{where}: the id "{id}" is in row {seen[id]} too. Keep one.')
-            elif (label := self._label(text, self.rows[id])) is not None:
-                labels[id] = label
+            elif seen.setdefault(ours, line) != line:
+                faults.append(f'{where}: the id "{id}" is in row {seen[ours]} too. Keep one.')
+            elif (label := self._label(text, self.rows[ours])) is not None:
+                labels[ours] = label
             elif text:
                 faults.append(f'{where}: "{text[:40]}" is no label. Give {self.scale}, or nothing.')
+        if not (faults or labels) and None in earlier.values():
+            faults.append(f"{table.name}: its labels are for an earlier run's replies, and this run has other replies.")
         if faults or not labels:
             raise InputError(*abridge(faults) or [f'{table.name}: no row has a label. Fill in the column "label".'])
         return labels
+
+    def _earlier_ids(self) -> dict[str, str | None]:
+        """For each id of an earlier run's worksheet, ours for the same reply to the same request, if we have it."""
+        ours, found = {row.unit: id for id, row in self.rows.items()}, dict[str, str | None]()
+        for run in list_runs(self._run.ledger, self._run.study):
+            if run.number < self._run.number and "reuse" in self._run.lock["preflight"]:
+                with suppress(InputError):  # It has no such judge, or never finished.
+                    sheet = Worksheet(run, self.stage, self.measure.name)
+                    for id, row in sheet.rows.items():
+                        same = (own := ours.get(row.unit)) and self._judged(self.rows[own]) == sheet._judged(row)
+                        found[id] = own if same else None
+        return found
+
+    def _judged(self, row: Row) -> list[tuple[bytes | None, str]]:
+        sources = [
+            self._source(row),
+            *([self._graded[place(row, against)]] if (against := self._judge.against) else []),
+        ]
+        return [(self._run.request(source.unit), source.text) for source in sources]
 
     @property
     def scale(self) -> str:

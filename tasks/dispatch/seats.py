@@ -18,6 +18,7 @@ from equipoise.tasks.dispatch.channel import Channel
 from equipoise.tasks.dispatch.http import HttpChannel
 from equipoise.tasks.dispatch.transport import Transport
 from equipoise.tasks.job import Job
+from equipoise.tasks.reuse import address_digest
 from equipoise.tasks.wire.client import Client
 from equipoise.tasks.wire.environment import environment_faults, network_faults
 
@@ -78,6 +79,8 @@ async def ready_seats(job: Job, secrets: Mapping[str, str] | None) -> AsyncItera
         async with Transport() as transport:
             clients = {name: client_maker(job, name)(transport) for name in seats}
             for name, client in clients.items():
+                if client.seat.base_url_env:
+                    job.run.note(events.Address, seat=name, sha256=address_digest(client.seat))
                 if client.seat.loras:
                     job.run.note(events.Loras, seat=name, served=await _served_loras(name, client))
             metered = {name: client for name, client in clients.items() if client.seat.wire.routes}

@@ -15,9 +15,11 @@ from equipoise.tasks.preflight.blocks import BlockAudit
 from equipoise.tasks.preflight.looks import plan_looks
 from equipoise.tasks.preflight.pricing import Quote
 from equipoise.tasks.preflight.rehearsal import rehearse, synthetic_row
+from equipoise.tasks.preflight.reuse import plan_reuse
 from equipoise.tasks.preflight.slips import slip_checks
 from equipoise.tasks.preflight.trial import scorer_faults
 from equipoise.tasks.render.units import Rendered, layered, render_stage, stage_digest, treatment
+from equipoise.tasks.reuse import Earlier
 from equipoise.tasks.treatment.application import start_application
 from equipoise.tasks.wire.environment import environment_faults, network_faults
 from equipoise.tasks.wire.quirks import quirks, schema_checks
@@ -32,11 +34,14 @@ class Preflight(NamedTuple):
     """The first stage's, kept so that they are not rendered twice. Empty if they are too large to hold."""
 
 
-def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] = ()) -> Preflight:
-    """Bad input is raised; a check that says no makes `go` false."""
+def preflight_study(
+    study: Study, *, pilot: bool = False, more: Sequence[Check] = (), earlier: Earlier | None = None
+) -> Preflight:
+    """Bad input is raised; a check that says no makes `go` false. What `earlier` can supply is not priced."""
     first, *later = study.stages
     needs = [(stage, need) for stage in later for need in stage.needs]
     check_units(sum(need.units for _, need in needs))
+    reused, reuse, of_reuse = plan_reuse(study, earlier)
     audit, quote, random = BlockAudit(study, first), Quote(study), study.random("rehearsal", first.name)
     filling: dict[object, dict[str, Rendered]] = {}
     shapes: dict[tuple[Any, ...], tuple[Mapping[str, Any], bool, int]] = {}
@@ -53,7 +58,7 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
         rows.append(synthetic_row(study, first, one, position, random))
         if one.body and (prompt := one.unit.prompt):
             twins.add(one)
-            quote.add(first.name, one.unit.seat, one.prompt_bound, one.params)
+            quote.add(first.name, one.unit.seat, one.prompt_bound, one.params, units=one.id not in reused)
             shape = (
                 one.unit.seat,
                 one.unit.arm,
@@ -86,6 +91,7 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
         )
 
     checks = [
+        *of_reuse,
         *quote.checks(),
         *audit.checks(),
         *twins.checks(),
@@ -136,6 +142,8 @@ def preflight_study(study: Study, *, pilot: bool = False, more: Sequence[Check] 
     }
     if looks:
         verdict["stopping"] = looks
+    if reuse:
+        verdict["reuse"] = reuse
     return Preflight(verdict, kept)
 
 

@@ -35,6 +35,13 @@ SELECT a.unit, a.number, a.attempt, a.request, a.reserved,
 FROM attempts a LEFT JOIN replies r ON r.run = a.run + 0 AND r.unit = a.unit AND r.number = a.number
 WHERE a.run = :run AND a.unit > 'g' AND a.unit LIKE :probe ORDER BY a.unit
 """
+_PAID = """
+SELECT r.unit, r.number, a.request, u.draw, r.ended_at, r.body
+FROM replies r
+JOIN attempts a ON a.run = r.run + 0 AND a.unit = r.unit AND a.number = r.number
+JOIN units u ON u.run = r.run + 0 AND u.unit = r.unit
+WHERE r.run = :run AND r.detail NOT LIKE :reused
+"""
 
 
 class UnitRow(NamedTuple):
@@ -141,6 +148,10 @@ class Queries:
     def probes(self) -> list[tuple[str, Sending]]:
         """They sort after the units, whose ids are hexadecimal."""
         return [(row[0], Sending(*row[1:])) for row in self._all(_PROBES, probe=f"{PROBE}%")]
+
+    def paid_replies(self, run: int) -> Iterator[Any]:
+        """Another run's replies, but for those that it reused."""
+        return self.ledger.rows(sa.text(_PAID).bindparams(run=run, reused='%"reused":%'))
 
     @contextmanager
     def _small_cache(self, connection: sa.Connection) -> Iterator[None]:

@@ -31,6 +31,7 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
         if results is not None:
             with tally.reading("results.json"):
                 known = queries.heading() | walk.bills.figures()
+                known |= {"reused": len(walk.reused)} if walk.reused or "reused" in results else {}
                 known |= {"guesses": guesses} if (guesses := walk.guesses()) or "guesses" in results else {}
                 known |= {"pairwise": walk.pairwise} if walk.pairwise or "pairwise" in results else {}
                 check_figures(tally, stored, checks, results, known, queries)

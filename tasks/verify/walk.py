@@ -12,6 +12,7 @@ from equipoise.tasks.verify import bills
 from equipoise.tasks.verify.check import Expected, IndependentCheck
 from equipoise.tasks.verify.grades import fill_measures
 from equipoise.tasks.verify.queries import Queries, Sending, UnitRow
+from equipoise.tasks.verify.reused import Reused
 from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally, agrees, shown
 from equipoise.tasks.wire import FORMATS
@@ -32,7 +33,7 @@ class Walk:
     """Fills `stored.rows`, and keeps of the bytes only their digests."""
 
     def __init__(self, tally: Tally, stored: Stored, checks: IndependentCheck | None) -> None:
-        self.bills = bills.Bills()
+        self.bills, self.reused = bills.Bills(), Reused(tally)
         self.grid, self.attempts = sha256(), sha256()
         self.unit_digests: dict[str, bytearray] = defaultdict(bytearray)
         self._readings: dict[tuple[str, str, str], Counter[bool]] = defaultdict(Counter)
@@ -65,6 +66,7 @@ class Walk:
             except Exception as error:
                 self._tally.unreadable(row or f"unit {unit.unit}", error)
         self._probes(queries)
+        self.reused.check(queries)
         self._data.clear()
         for found in rows.values():
             found.sort(key=lambda row: row.position)
@@ -158,7 +160,11 @@ class Walk:
         if api not in bills.BILLED_APIS:
             tokens = list(parsed.usage) if parsed.usage else None
             tally.unchecked(f'how "{api}" counts tokens')
-        if (cost := bills.cost_of(parsed.billed, tokens, rates, billing)) is None:
+        cost = bills.cost_of(parsed.billed, tokens, rates, billing)
+        if isinstance(place, Row) and '"reused":' in detail:
+            self.reused.add(place, sending, json.loads(detail)["reused"], cost)
+            cost = 0
+        elif cost is None:
             cost = reserved if counts and not parsed.unbilled else 0
             self.bills.assumed += cost or 0
         if cost != charged:
@@ -170,11 +176,13 @@ class Walk:
         number, attempt, _, reserved, cause, counts, dead, _, _, detail, _, _ = sending
         parsed, tokens, cost = self._stored_and_billed(row, row.unit, row.seat, sending)
         tally, served = self._tally, parsed.served
+        reused = '"reused":' in detail
         if last and self._stored.rulebook.call_measures:
             kept = json.loads(detail)
-            spent = cost / bills.PICO if cost is not None and (tokens or cost != reserved or "billed" in kept) else None
-            row.call = spent, kept.get("latency_s"), tokens[3] if tokens else None
-        if cause != "not_connected":
+            known = cost if tokens or cost != reserved or "billed" in kept else None
+            worth = kept["reused"]["worth"] if reused else known
+            row.call = worth and worth / bills.PICO, kept.get("latency_s"), tokens[3] if tokens else None
+        if cause != "not_connected" and not reused:
             self.bills.add(row, cost, tokens, served)
         self.bills.retried += attempt == 2 and bool(counts)
         if last and row.outcome != "skipped" and row.route != served.get("route"):

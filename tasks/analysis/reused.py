@@ -1,0 +1,49 @@
+"""What a reader must know of a run's reused replies."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from equipoise.ledger.reuse import reused_replies
+from equipoise.ledger.run import Run
+from equipoise.records import ContrastResult, Json
+
+
+def reuse_flags(run: Run, served: Sequence[Json], contrasts: Sequence[ContrastResult]) -> Iterator[str]:
+    """`served` tells who answered the calls that this run sent."""
+    if "reuse" not in run.lock["preflight"] or not (reused := list(reused_replies(run))):
+        return
+    days = sorted({datetime.fromtimestamp(one["reused"]["at"], UTC).date().isoformat() for one in reused})
+    runs, arms = sorted({one["reused"]["run"] for one in reused}), sorted({one["arm"] for one in reused})
+    yield (
+        f"{len(reused):,} {'reply was' if len(reused) == 1 else 'replies were'} reused from {_named('run', runs)}, "
+        f"made {f'on {days[0]}' if len(days) == 1 else f'between {days[0]} and {days[-1]}'}, in {_named('arm', arms)}. "
+        "Reused replies were not interleaved with new calls, their scores could have been seen before this design "
+        "was frozen, and their latency is that of their own time."
+    )
+    servers: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for side, calls in enumerate((reused, served)):
+        for one in calls:
+            if "model" in one:
+                servers[one["seat"]][side].add(" ".join(filter(None, (one["model"], one.get("fingerprint")))))
+    for seat, (then, now) in sorted(servers.items()):
+        if then and now and then != now:
+            yield (
+                f"The seat {seat} has changed its model or fingerprint: {_listed(sorted(then))} made the reused "
+                f"replies, and {_listed(sorted(now))} the new ones. That change may pass for a difference between arms."
+            )
+    for contrast in contrasts:
+        compared = {*contrast["treatment"], *contrast["control"]}
+        if contrast["measure"] == "latency_s" and any(
+            one["stage"] == contrast["stage"] and one["arm"] in compared for one in reused
+        ):
+            yield f"{contrast['name']} rests on reused latencies. A server's load at another time may decide it."
+
+
+def _listed(names: Iterable[object]) -> str:
+    *most, last = map(str, names)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def _named(kind: str, names: Sequence[object]) -> str:
+    return f"{kind}{'s' * (len(names) > 1)} {_listed(names)}"
