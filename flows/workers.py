@@ -26,7 +26,7 @@ from equipoise.ledger.database import URL_VARIABLE, Ledger, LedgerFault
 from equipoise.ledger.journal import in_flight, open_slices
 from equipoise.ledger.run import Run, get_run
 from equipoise.records import Json, Results
-from equipoise.spec import Dispatch
+from equipoise.spec import Dispatch, Seat
 from equipoise.study import Study, load_study
 from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.dispatch.seats import ready_seats
@@ -79,9 +79,8 @@ def frozen_study(run: Run, scratch: Path) -> Study:
     study = load_study(scratch, materials)
     pace = dict(run.events(events.Dispatch)[-1]["settings"])
     limits = pace.pop("seats")
-    seats = {
-        name: seat.model_copy(update=dict.fromkeys(SEAT_PACE) | limits[name]) for name, seat in study.spec.seats.items()
-    }
+    unset = {key: Seat.model_fields[key].get_default(call_default_factory=True) for key in SEAT_PACE}
+    seats = {name: seat.model_copy(update=unset | limits[name]) for name, seat in study.spec.seats.items()}
     return replace(
         study,
         spec=study.spec.model_copy(update={"name": run.study, "dispatch": Dispatch(**pace), "seats": seats}),
