@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from equipoise.records import FrozenStage
+from equipoise.tasks.verify.looks import unsent
 from equipoise.tasks.verify.stored import Row, Stored
 
 Place = tuple[str, str, str, str, int]
@@ -31,7 +32,7 @@ def fill_measures(stored: Stored) -> list[dict[str, Any]]:
                 if row.outcome == "failed" and not row.has_reply and row.measure(measure["name"]) is None:
                     _give(row, measure["name"], worst if measure["on_failure"] == "worst" else None)
         if stage["grades"] and "against" in stage:
-            tallies += _compare(stored, stage, stored.rows[stage["grades"]])
+            tallies += _compare(stored, stage, [row for row in stored.rows[stage["grades"]] if not unsent(row)])
         elif stage["grades"]:
             given = {place(row): row for row in stored.rows[name] if row.usable}
             for row in stored.rows[stage["grades"]]:
