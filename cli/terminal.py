@@ -88,7 +88,7 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
         if done_before < now.done < now.planned:
             seconds = (clock - began) * (now.planned - now.done) / (now.done - done_before)
             line += f", {timedelta(seconds=round(seconds))} left"
-        display.update(bar, completed=now.done, line=line)
+        display.update(bar, total=now.planned, completed=now.done, line=line)  # Each wave adds to the total.
         if (
             not console.is_terminal
             and line != printed[1]

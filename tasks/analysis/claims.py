@@ -96,6 +96,8 @@ def _sentence(test: "Comparison", claim: Claim, entry: Mapping[str, Any], status
     if entry["decision"] != "inconclusive":
         return f"{opening}: {treatment} is {claimed if entry['decision'] == 'pass' else opposite}; {found}."
     why = _why_open(test, entry, status)
+    if entry.get("stopping", {}).get("reason") == "futility":
+        opening += ", where it was stopped as unlikely to pass"
     return f"{opening}: it is neither shown nor ruled out that {treatment} is {claimed}; {found}, {why}."
 
 
@@ -106,5 +108,5 @@ def _why_open(test: "Comparison", entry: Mapping[str, Any], status: str) -> str:
         return f"but the units that are missing or failed could put it anywhere from {span(entry['claim_bounds'])}"
     if (more := entry["more_items"]) is None:
         return f"too near {'the margin' if entry['margin'] else 0} for any practical study to settle it"
-    rounded = round(more, 2 - len(str(more)))
-    return f"and about {rounded:,} more {'items' if test.method.strata is None else 'calls'} would settle it"
+    rounded, noun = round(more, 2 - len(str(more))), "items" if test.method.strata is None else "calls"
+    return f"and about {rounded:,} more {noun} would settle it{' in a run with no looks' * (len(test.shares) > 1)}"

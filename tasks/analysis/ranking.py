@@ -14,7 +14,7 @@ from equipoise.tasks.analysis.claims import at_most
 from equipoise.tasks.analysis.frames import frame_of, with_waves
 from equipoise.tasks.analysis.wording import number
 from equipoise.tasks.stats import sign_flip
-from equipoise.tasks.stats.boundaries import thresholds
+from equipoise.tasks.stats.boundaries import Shares, thresholds
 from equipoise.tasks.stats.differences import Pairs
 from equipoise.tasks.stats.paired import paired_z
 from equipoise.tasks.stats.sequential import Looks
@@ -55,26 +55,28 @@ class Contest:
         sides = (one, other)[:: self.sign]
         return at_most(sign_flip(self.frame, *sides, alternative="greater", seed=self.seed, replicates=0).p, threshold)
 
+    def beaten_by(self, arm: str, order: Sequence[str], shares: Shares, alpha: float) -> str | None:
+        """The first arm above this one that beats it, at alpha over the number of its rivals, on their shared items."""
+        limits = thresholds(shares, alpha / max(len(order) - 1, 1))
+        reached = dict(self.frame.group_by("arm").agg(pl.col("wave").max()).iter_rows())
+        above = order[: order.index(arm)]
+        return next((one for one in above if self.beats(one, arm, limits[min(reached[one], reached[arm]) - 1])), None)
+
 
 def ranking_of(
     study: Study, ranking: Ranking, rows: Rows, arms: Sequence[ArmMean], looks: Looks | None
 ) -> list[Ranked]:
-    """An arm is ruled out when one above it beats it, at alpha over the number of its rivals, on their shared items."""
+    """Best first, with the arms that were dropped below those that stayed."""
     contest, dropped = Contest.of(study, rows), looks.dropped if looks else {}
     means = {(one["arm"], one["measure"]): one for one in arms}
     own = {arm: one for (arm, measure), one in means.items() if measure == ranking.measure}
     order = contest.in_order(own, {arm: one["mean"] for arm, one in own.items()})
     order.sort(key=lambda arm: (own[arm]["mean"] is None, arm in dropped, -dropped.get(arm, 0)))
-    limits = thresholds(looks.shares if looks else (1.0,), ranking.alpha / max(len(order) - 1, 1))
-    last_wave = dict(contest.frame.group_by("arm").agg(pl.col("wave").max()).iter_rows())
-
-    def beats(rival: str, arm: str) -> bool:
-        return contest.beats(rival, arm, limits[min(last_wave[rival], last_wave[arm]) - 1])
+    beaten_by = {arm: contest.beaten_by(arm, order, looks.shares if looks else (1.0,), ranking.alpha) for arm in order}
 
     def mean(arm: str, measure: str) -> float | None:
         return means[arm, measure]["mean"] if (arm, measure) in means else None
 
-    beaten_by = {arm: next((one for one in order[:at] if beats(one, arm)), None) for at, arm in enumerate(order)}
     return [
         {
             "arm": arm,

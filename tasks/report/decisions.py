@@ -19,12 +19,22 @@ def expected_text(plan: Json) -> str:
     return f"Expected with looks: {shares[0]} at an effect found four times in five, and {shares[1]} with none."
 
 
-def stop_text(stop: Json) -> str:
-    where = (
-        f"Stopped at look {stop['look']} of {stop['looks']}, {_WHY[stop['reason']]}."
-        if stop["reason"] in _WHY
-        else f"It went on to look {stop['look']} of {stop['looks']}."
-    )
+def in_wave(planned: Json) -> str:
+    return f" in wave {planned['wave']}" if "wave" in planned else ""
+
+
+def look_text(look: Json) -> str:
+    decision = "stop" if look["stop"] else "go on"
+    return f"Look {look['look']}: {decision}. The outcomes so far were sealed as {look['outcomes'][:16]}."
+
+
+def stop_text(results: Json) -> str:
+    stop = results["stopping"]
+    look = f"look {stop['look']} of {stop['looks']}"
+    if stop["reason"] == "end":
+        where = f"It went on to {look}."
+    else:
+        where = f"Stopped at {look}, {_WHY[stop['reason']] if results['contrasts'] else 'once one arm was left'}."
     amount = f", and about {money(stop['saved_usd'])}" if stop["saved_usd"] else ""
     return f"{where} The looks saved {stop['calls_saved']:,} calls{amount}." if stop["calls_saved"] else where
 
@@ -46,7 +56,7 @@ def looks_section(results: Json) -> Section:
         for at, (look, size) in enumerate(zip(one["stopping"]["looks"], stop["clusters"], strict=False), 1)
     ]
     unsent = " Units that were never sent count as skipped, and are not attrition." * bool(stop["calls_saved"])
-    return Section("Looks", stop_text(stop) + unsent, table)
+    return Section("Looks", stop_text(results) + unsent, table)
 
 
 def ranking_section(results: Json) -> Section:

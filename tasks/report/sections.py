@@ -21,7 +21,7 @@ from equipoise.tasks.analysis.wording import (
     spend_text,
     units_text,
 )
-from equipoise.tasks.report.decisions import expected_text, ranking_section, stop_text
+from equipoise.tasks.report.decisions import expected_text, in_wave, look_text, ranking_section, stop_text
 from equipoise.tasks.report.errata import difference_line, errata_section, struck_sections
 from equipoise.tasks.report.measures import arms_section, pairwise_section
 from equipoise.tasks.report.pointers import pointed
@@ -151,7 +151,7 @@ def _summary(summary: Json, corrections: Sequence[str], folder: Path | None) -> 
         )
     lines = [units_text(summary)]
     if summary.get("stopping"):
-        lines.insert(0, stop_text(summary["stopping"]))
+        lines.insert(0, stop_text(summary))
     if summary.get("verification"):
         lines.append(verification_text(summary["verification"]))
     if summary.get("report"):
@@ -281,7 +281,7 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
     named = (
         {"design": digests["design"], "later stages' rules": digests["rules"]} | digests["materials"] | digests["code"]
     )
-    named |= {f"requests of {one['stage']}": one["digest"] for one in events if one["event"] == "planned"}
+    named |= {f"requests of {one['stage']}{in_wave(one)}": one["digest"] for one in events if one["event"] == "planned"}
     named |= {f"model file of {one['seat']}": one["sha256"][0] for one in events if one["event"] == "model"}
     text = f"Frozen at {lock['frozen_at']} by Equipoise {lock['equipoise']}. The whole digests are in lock.json."
     yield Section("What was frozen", text, [{"what": name, "SHA-256": digest[:16]} for name, digest in named.items()])
@@ -289,7 +289,8 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
     yield Section("What the critics found, and what it changed", table=lock["critique"])
     yield from _critics_replies(lock.get("critics_replies", ()))
     told: dict[str, Callable[[Json], str]] = {
-        "planned": lambda one: f"The stage {one['stage']} was planned.",
+        "planned": lambda one: f"The stage {one['stage']} was planned{in_wave(one)}.",
+        "look": look_text,
         "dispatch": lambda one: "; ".join(one["changes"]),
         "software": lambda one: f"Resumed under other code: Equipoise {one['equipoise']}.",
         "stopped": lambda one: f"Stopped. {one['reason']}",

@@ -1,5 +1,6 @@
 """Runs with looks, from the study file to their verification. Replies are simulated."""
 
+import asyncio
 import hashlib
 import json
 from collections import Counter
@@ -7,10 +8,16 @@ from collections import Counter
 import pytest
 
 import equipoise
+from equipoise.flows.protocol import Steps, run_study
+from equipoise.flows.runs import stored_run
+from equipoise.flows.workers import frozen_study
 from equipoise.ledger import events as ledger_events
-from equipoise.ledger.run import Run
-from equipoise.tasks.job import Control
-from equipoise.tasks.report.sections import preflight_sections, summary_sections
+from equipoise.ledger.database import Ledger
+from equipoise.ledger.run import Run, get_run
+from equipoise.tasks.dispatch.seats import ready_seats
+from equipoise.tasks.dispatch.slices import send_stage
+from equipoise.tasks.job import Control, Job
+from equipoise.tasks.report.sections import frozen_sections, preflight_sections, summary_sections
 from equipoise.tasks.stats.sequential import Looks
 from tests.provider import error
 from tests.support import edit, events, point_at, run_plain, write_study
@@ -43,6 +50,10 @@ def test_a_clear_effect_stops_at_the_first_look_and_the_rest_is_never_sent(tmp_p
     assert any("run high" in flag for flag in result["flags"])
     assert "saved 160 calls" in list(summary_sections(result, None))[-1].text
     assert faults_of(tmp_path) == []
+    with stored_run(tmp_path) as (run, _):
+        [history] = (one for one in frozen_sections(run.lock, run.history()) if one.title == "History")
+    told = [line["what"] for line in history.table]
+    assert told[0].endswith("planned in wave 1.") and told[1].startswith("Look 1: stop.")
     assert equipoise.analyze(tmp_path)["contrasts"][0]["p"] == contrast["p"]
     edit(tmp_path, LOOKS, "")
     assert any("stopped at a look" in flag for flag in equipoise.analyze(tmp_path)["flags"])
@@ -69,6 +80,14 @@ def test_a_wave_settles_its_retries_before_its_look_and_a_claim_stops_it(tmp_pat
     assert result["headline"].startswith("Pass at look 2: hinted is no worse than plain")
     assert result["retried"] > 0 and result["units"]["scored"] == 80
     assert faults_of(tmp_path) == []
+
+
+def test_a_claim_that_is_stopped_for_futility_says_so(tmp_path, provider):
+    provider.answer = changing(losses=range(0, 40, 4))
+    more = 'claim = "no-worse"\nmargin = 0.15\n[stopping]\nlooks = 2'
+    sentence = run_plain(write_study(tmp_path, provider.url, 40, more=more))["headline"]
+    assert sentence.startswith("Inconclusive at look 1, where it was stopped as unlikely to pass:")
+    assert sentence.endswith("more items would settle it in a run with no looks.")
 
 
 def test_under_holm_an_arm_stops_when_its_contrast_closes(tmp_path, provider):
@@ -103,6 +122,25 @@ def test_a_run_that_dies_in_a_look_resumes_to_the_same_decision(tmp_path, provid
     assert len(events(tmp_path, "look")) == stop["look"] and faults_of(tmp_path) == []
 
 
+def test_workers_that_share_only_the_ledger_stop_at_the_same_look(tmp_path, provider, postgres):
+    async def work(run, stage):
+        with Ledger(postgres) as ledger:
+            frozen = get_run(ledger, run)
+            async with ready_seats(job := Job(frozen_study(frozen, tmp_path), frozen, Control()), {}):
+                await send_stage(job, job.study.stage(stage))
+
+    class OnWorkers(Steps):
+        async def dispatch(self, job, stage):
+            await asyncio.gather(*(work(job.run.id, stage.name) for _ in range(2)))
+
+    provider.answer, shared = changing(losses=range(0, 60, 2)), f'ledger = "{postgres}"\nwork_pool = "p"\nworkers = 2'
+    study = equipoise.load_study(write_study(tmp_path, provider.url, 60, more=LOOKS, dispatch=shared))
+    result = asyncio.run(run_study(study, OnWorkers(Control())))
+    two_waves = seeded(f"q{n}" for n in range(60))[:24]
+    assert Counter(f"q{number_of(call)}" for call in provider.calls) == dict.fromkeys(two_waves, 2)
+    assert result["stopping"]["look"] == 2 and faults_of(tmp_path) == []
+
+
 @pytest.mark.parametrize(("shown", "fault"), [(True, "records 1 looks"), (False, "past its stop, and was sent")])
 def test_a_look_that_decided_wrongly_does_not_verify(tmp_path, provider, monkeypatch, shown, fault):
     monkeypatch.setattr(Looks, "_shown", lambda *given, **more: shown)
@@ -114,7 +152,8 @@ def test_a_look_that_decided_wrongly_does_not_verify(tmp_path, provider, monkeyp
 def test_a_pairwise_judge_goes_in_waves_and_keeps_its_baseline(tmp_path, provider):
     def answer(call):
         if "Reply A" not in call.text:
-            return "good" if "HINT" in call.text or "THIRD" in call.text else "poor"
+            early = f"q{number_of(call)}" in seeded(f"q{n}" for n in range(30))[:10]
+            return "good" if "HINT" in call.text or ("THIRD" in call.text and early) else "poor"
         ranks = [["poor", "good"].index(word) for word in call.text.split() if word in ("poor", "good")]
         return json.dumps({"answer": "A" if ranks[0] > ranks[1] else "B" if ranks[0] < ranks[1] else "tie"})
 
@@ -127,7 +166,9 @@ def test_a_pairwise_judge_goes_in_waves_and_keeps_its_baseline(tmp_path, provide
     result = run_plain(folder)
     assert json.loads((folder / "runs/1/lock.json").read_text())["preflight"]["stopping"]["shared_arms"] == ["plain"]
     assert [one["arm"] for one in result["ranking"]] == ["hinted", "third", "plain"]
-    assert (result["ranking"][2]["dropped_at"], result["units"]["scored"]) == (1, 30 * (3 + 2 * 2))
+    assert [one["dropped_at"] for one in result["ranking"]] == [None, 2, 1]
+    assert result["units"]["scored"] == 20 * (3 + 2 * 2) and [one["missing"] for one in result["pairwise"]] == [0, 0]
+    assert "look 2 of 3, once one arm was left" in list(summary_sections(result, None))[-1].text
     assert faults_of(folder) == []
 
 
