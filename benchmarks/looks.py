@@ -1,7 +1,7 @@
 """Error rates and savings of looks and of dropping losers: in simulation, and replayed on real results."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import HERE, report
-from benchmarks.simulated import Random, changes, frame, of_changes, of_counts
+from benchmarks.simulated import Random, changes, clustered, collapses, frame, of_changes, of_counts
 from equipoise.measure import Measure
 from equipoise.spec import Contrast
 from equipoise.tasks.analysis.contrasts import Comparison
@@ -112,19 +112,19 @@ def comparison(scores: pl.DataFrame, treatment: str, control: str, **keys: objec
 
 def other_data(random: Random) -> None:
     """Graded scores and clusters, with no stop for futility."""
-    fives, error = [5] * 100, 2.58 * math.sqrt(0.05 * 0.95 / FEW)
-    margin = {"claim": "no-worse", "margin": 0.1, "alpha": 0.025}
+
+    def clusters(gain: float, loss: float) -> Callable[[], pl.DataFrame]:
+        return lambda: of_changes(changes(random, [5] * 100, gain, loss, 0.5), [5] * 100)
+
+    def margin(size: float) -> dict[str, object]:
+        return {"claim": "no-worse", "margin": size, "alpha": 0.025}
+
     designs: dict[str, tuple[Callable[[], pl.DataFrame], float, dict[str, object]]] = {
-        "False positives at 0.05, five looks: 150 items, graded": (
-            lambda: frame(random.integers(0, 11, (150, 2))),
-            0,
-            {},
-        ),
-        "False passes at 2.5%, five looks: 100 clusters of 5": (
-            lambda: of_changes(changes(random, fives, 0.05, 0.15, 0.5), fives),
-            -0.1,
-            margin,
-        ),
+        "150 graded items, no effect": (lambda: frame(random.integers(0, 11, (150, 2))), 0, {}),
+        "100 clusters of 5, at the margin": (clusters(0.05, 0.15), -0.1, margin(0.1)),
+        "100 clusters of 5, no effect": (clusters(0.15, 0.15), 0, {}),
+        "100 grades, a twentieth of which fall to 0, at the margin": (lambda: collapses(random), -0.45, margin(0.45)),
+        "60 graded clusters, an effect": (lambda: clustered(random, 60, 0.6, graded=True), 0.6, {}),
     }
     for name, (draw, effect, keys) in designs.items():
         shown = covered = 0
@@ -135,9 +135,50 @@ def other_data(random: Random) -> None:
             at_stop = test.frame.filter(pl.col("wave") <= len(course.seen))
             low, high = replace(test, course=course, shares=FIFTHS).result(at_stop).interval
             covered += (low is None or low <= effect) and (high is None or effect <= high)
-        most = 0.025 if keys else 0.05 + error
-        report(name, f"{shown / FEW:.1%}", f"at most {most:.1%}", shown / FEW <= most)
-        report("The same: coverage after stopping", f"{covered / FEW:.1%}", "at least 94%", covered / FEW >= 0.94)
+        name, rate = f"Five looks, {name}", shown / FEW
+        if keys:
+            report(f"{name}: false passes at 2.5%", f"{rate:.1%}", "at most 2.5%", rate <= 0.025)
+        elif effect:
+            print(f"| {name}: significant | {rate:.1%} |")
+        else:
+            report_false_positives(name, rate, FEW)
+        report(f"{name}: coverage after stopping", f"{covered / FEW:.1%}", "at least 94%", covered / FEW >= 0.94)
+
+
+def report_false_positives(name: str, rate: float, studies: int) -> None:
+    most = 0.05 + 2.58 * math.sqrt(0.05 * 0.95 / studies)
+    report(f"{name}: false positives at 0.05", f"{rate:.1%}", f"at most {most:.1%}", rate <= most)
+
+
+def equal_arms(random: Random) -> None:
+    """With no stop for futility: one pair of arms, and four against a control under Holm."""
+    rate = np.mean([one[0] for one in paired_studies(random, 723, 0.1, 0.1, futility=False)])
+    report_false_positives("Five looks, 723 right-or-wrong pairs", float(rate), MANY)
+    shown, studies = 0, 2 * FEW
+    for _ in range(studies):
+        right = random.random((500, 1)) + random.normal(0, 0.2, (500, 5)) < 0.7
+        gains, losses = (right[:, 1:] > right[:, :1]).cumsum(axis=0), (right[:, 1:] < right[:, :1]).cumsum(axis=0)
+        looks = Looks(FIFTHS, "abcdz", [Course(arm + "z", family="arms") for arm in "abcd"], futility=False)
+        while looks.going:
+            seen = 100 * (looks.taken + 1) - 1
+            for course, up, down in zip(looks.courses, gains[seen].tolist(), losses[seen].tolist(), strict=True):
+                if course in looks.open:
+                    course.seen.append(of_pairs(up, down, up + down + 1, None))
+            looks.decide()
+        shown += any(stops(FIFTHS, course.p_values(), 0.05 / 4, 2) for course in looks.courses)
+    report_false_positives("Five looks, any of four arms against a control", shown / studies, studies)
+
+
+def screened(scores: Mapping[str, np.ndarray]) -> tuple[Looks, int, str]:
+    """Drop the losers among arms of 500 items. Gives the looks, the waves sent over all arms, and the winner."""
+    looks, waves = Looks(FIFTHS, sorted(scores), drop_losers=True), 0
+    while going := looks.going:
+        waves += len(going)
+        seen = {arm: scores[arm][: 100 * (looks.taken + 1)] for arm in going}
+        order = sorted(going, key=lambda arm, seen=seen: -seen[arm].sum())
+        looks.drop(order, lambda one, other, seen=seen: paired_z(seen[one] - seen[other]))
+        looks.decide()
+    return looks, waves, order[0]
 
 
 def best_of_eight(random: Random) -> None:
@@ -150,18 +191,27 @@ def best_of_eight(random: Random) -> None:
         # Ties go by name, so the best arm's name is drawn by lot.
         names = random.permutation(list("abcdefgh"))
         scores = dict(zip(names, (ease < ndtri(0.7 - 0.02 * np.arange(8))).T.astype(float), strict=True))
-        looks = Looks(FIFTHS, sorted(names), drop_losers=True)
-        while going := looks.going:
-            calls += len(going)
-            seen = {arm: scores[arm][: 100 * (looks.taken + 1)] for arm in going}
-            order = sorted(going, key=lambda arm, seen=seen: -seen[arm].sum())
-            looks.drop(order, lambda one, other, seen=seen: paired_z(seen[one] - seen[other]))
-            looks.decide()
-        picked += order[0] == names[0]
+        _, waves, winner = screened(scores)
+        calls += waves
+        picked += winner == names[0]
         fixed += max(sorted(names), key=lambda arm, scores=scores: scores[arm].sum()) == names[0]
     share, figure = calls / (40 * studies), f"the best picked {picked / studies:.1%}, against {fixed / studies:.1%}"
     met = share <= 0.67 and picked >= fixed - 0.01 * studies
     report("Best of eight arms, spaced 0.02", f"{share:.2f} of the calls; {figure}", "at most 0.67, and as often", met)
+
+
+def best_ruled_out(random: Random) -> None:
+    """The hardest case: the best arm leads by nothing. It is "a", and the others are placed above it."""
+    ruled_out = 0
+    for _ in range(FEW):
+        right = random.random((500, 1)) + random.normal(0, 0.2, (500, 4)) < 0.7
+        scores = dict(zip("abcd", right.T.astype(float), strict=True))
+        dropped = screened(scores)[0].dropped
+        last_wave = pl.col("arm").replace_strict(dropped, default=5, return_dtype=pl.Int64)
+        sent = frame(right, "abcd").with_columns(wave=pl.col("item") // 100 + 1).filter(pl.col("wave") <= last_wave)
+        ruled_out += Contest(sent, Measure()).beaten_by("a", "bcda", FIFTHS, 0.05) is not None
+    rate = ruled_out / FEW
+    report("The best of four arms is ruled out, with drop_losers", f"{rate:.1%}", "at most 5%", rate <= 0.05)
 
 
 def replay(name: str, scores: pl.DataFrame, control: str, random: Random) -> None:
@@ -173,7 +223,7 @@ def replay(name: str, scores: pl.DataFrame, control: str, random: Random) -> Non
 
     whole = [p <= 0.05 for p in holm([one.result(scores, with_interval=False).p for one in tests(scores)])]
     best = Contest(scores, Measure()).best_first(arms)[0]
-    shares, same, screened, picked = [], 0, 0, 0
+    shares, same, waves, picked = [], 0, 0, 0
     for _ in range(ORDERS):
         ordered = in_waves(scores, random)
         looks, share = followed(tests(ordered))
@@ -181,10 +231,10 @@ def replay(name: str, scores: pl.DataFrame, control: str, random: Random) -> Non
         same += [p <= 0.05 for p in holm([course.p(FIFTHS) for course in looks.courses])] == whole
         looks, contest = Looks(FIFTHS, arms, drop_losers=True), Contest(ordered, Measure())
         while going := looks.going:
-            screened += len(going)
+            waves += len(going)
             take_look(looks, [], contest)
         picked += contest.best_first(looks.survivors)[0] == best
-    ranked = screened / (5 * len(arms) * ORDERS)
+    ranked = waves / (5 * len(arms) * ORDERS)
     print(
         f"| {name}, under Holm | {np.mean(shares):.2f} of the calls; the same verdicts in {same} of {ORDERS} orders |"
     )
@@ -203,7 +253,8 @@ def replays(random: Random) -> None:
 
 
 def main() -> None:
-    for seed, part in enumerate((savings, false_passes, other_data, best_of_eight, replays)):
+    parts = (savings, false_passes, other_data, best_of_eight, replays, equal_arms, best_ruled_out)
+    for seed, part in enumerate(parts):
         part(np.random.default_rng(seed))
 
 

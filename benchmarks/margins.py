@@ -1,14 +1,14 @@
 """How often a claim passes when the true difference lies at its margin."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 import polars as pl
 
 from benchmarks.harness import report
-from benchmarks.simulated import Random, changes, costs, frame, of_changes, of_counts, outcomes, seated
+from benchmarks.simulated import Random, changes, collapses, costs, frame, of_changes, of_counts, outcomes, seated
 from equipoise.tasks.stats import TestResult, sign_flip, stratified_permutation
 from equipoise.tasks.stats.claims import Claim
 
@@ -53,16 +53,13 @@ def others(random: Random) -> None:
 
         return flips(draw, (0, 10))
 
-    def collapses() -> pl.DataFrame:
-        return frame(random.integers(8, 11, (100, 2)) * (random.random((100, 2)) >= [0.05, 0]))
-
     def unequal() -> pl.DataFrame:
         return frame(random.random((100, 11)) < [0.9, *[0.95] * 10], "t" + "c" * 10)
 
     def strata() -> TestResult:
         return stratified_permutation(seated(random, -2), "t", "c", with_interval=False, score_range=(-2, 8))
 
-    tenth = Claim("no-worse", 0.1)
+    tenth, collapsing = Claim("no-worse", 0.1), partial(collapses, random)
     designs = {
         "125 clusters of 2": (tenth, clusters([2] * 125, 0.05, 0.15, 0.5)),
         "40 clusters of 5, common changes": (tenth, clusters([5] * 40, 0.2, 0.3, 0.5)),
@@ -72,7 +69,7 @@ def others(random: Random) -> None:
         "one draw against ten": (Claim("no-worse", 0.05), flips(unequal)),
         "grades of 0 to 10, 200 items": (Claim("no-worse", 0.5), grades([1] * 200, 0.5)),
         "grades, 50 clusters of 4": (Claim("no-worse", 0.5), grades([4] * 50, 0.5)),
-        "grades, a twentieth of which fall to 0": (Claim("no-worse", 0.45), flips(collapses, (0, 10))),
+        "grades, a twentieth of which fall to 0": (Claim("no-worse", 0.45), flips(collapsing, (0, 10))),
         "skewed costs, 50 items": (Claim("no-worse", 0.5, "lower"), flips(lambda: costs(random, 50, 1.5))),
         "stratified, 3 seats": (Claim("no-worse", 2), strata),
     }

@@ -54,6 +54,11 @@ def clustered(random: Random, clusters: int, effect: float, *, graded: bool) -> 
     return frame(np.where(random.random(ease.shape) < 0.1, np.nan, scores), sizes=sizes)
 
 
+def collapses(random: Random) -> pl.DataFrame:
+    """A hundred grades of 8 to 10, a twentieth of which the treatment turns to 0. That costs it 0.45."""
+    return frame(random.integers(8, 11, (100, 2)) * (random.random((100, 2)) >= [0.05, 0]))
+
+
 def seated(random: Random, effect: float) -> pl.DataFrame:
     """Three seats of six draws an arm, scored 0 to 8. A tenth of the calls is lost."""
     seat, treated = np.repeat(range(3), 12), np.tile([True, False], 18)
