@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from equipoise.cli.output import Shown, command, folder_argument, said
+from equipoise.errors import counted
 
 _Step = TypeVar("_Step")
 
@@ -42,7 +43,7 @@ def positions(file: str, folder: str, **options: Any) -> Shown:
     built = build_positions(file, folder, track=_track, **options)
     return built, said(
         *abridge([f"Not read: {file}, {fault}." for fault in built["unread"]]),
-        f"{built['table']}: {built['positions']:,} positions from {built['games']:,} games, "
+        f"{built['table']}: {counted(built['positions'], 'position')} from {counted(built['games'], 'game')}, "
         f"with {built['moves']:,} moves scored by {built['engine']['name']} at depth {built['engine']['depth']}.",
         f"Positions left out: {built['finished']:,} finished, {built['repeated']:,} repeated.",
     )

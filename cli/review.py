@@ -176,7 +176,11 @@ def power(folder: str, **options: Any) -> Shown:
 @click.option("--better", type=click.Choice(["higher", "lower"]), default="higher", show_default=True)
 @click.option("--alpha", type=click.FloatRange(0, 1, min_open=True, max_open=True), default=0.05, show_default=True)
 @click.option("--output", default="comparison", show_default=True, help="The folder for results.json and the report.")
-@click.option("--fail-if-worse", is_flag=True, help="Exit with 3 if an arm is significantly worse than the control.")
+@click.option(
+    "--fail-if-worse",
+    is_flag=True,
+    help="Exit with 3 if an arm is worse, or lacks too many scores to tell.",
+)
 @click.option("--claim", type=click.Choice(["better", "no-worse", "equivalent"]), help="What each arm is to be shown.")
 @click.option("--margin", type=float, help="The largest difference that does not matter, such as 0.02.")
 @gate_option
@@ -188,4 +192,6 @@ def compare(files: tuple[str, ...], fail_if_worse: bool, gate: bool, **options: 
         raise click.UsageError("--gate needs a claim, such as: --claim no-worse --margin 0.02")
     results = compare(*files, **options)
     results |= gated(results) if gate else {}
-    return summarised(results | ({"passed": not results["worse"]} if fail_if_worse else {}), "")
+    return summarised(
+        results | ({"passed": not (results["worse"] or results["may_be_worse"])} if fail_if_worse else {}), ""
+    )

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from equipoise.adapter import Section
+from equipoise.errors import counted
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.report.markdown import cell_text, columns_of, printable
 
@@ -98,9 +99,8 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
             console.print(f"{now.stage}: {line}", soft_wrap=True)
 
     def ask(verdict: Mapping[str, Any]) -> bool:
-        question = (
-            f"Send {verdict['units']:,} units, at worst {money(verdict['worst_case_usd'])} before retries? [y/N] "
-        )
+        price = money(verdict["worst_case_usd"])
+        question = f"Send {counted(verdict['units'], 'unit')}, at worst {price} before retries? [y/N] "
         return approve or console.input(Text(question)).strip().lower() in ("y", "yes")
 
     def say(text: str) -> None:

@@ -1,6 +1,6 @@
 """Where two JSON values differ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Path = tuple[str | int, ...]
@@ -34,3 +34,19 @@ def pairs(one: Any, other: Any, path: Path = ()) -> Iterator[Pair]:
             yield from pairs(inner, other[at], (*path, at))
     else:
         yield Pair(path, one, other)
+
+
+def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many characters, or pieces, are the same before the first that differs."""
+    both = enumerate(zip(one, other, strict=False))
+    return next((at for at, (ours, theirs) in both if ours != theirs), min(len(one), len(other)))
+
+
+def around_difference(one: str, other: str, *, width: int = 80) -> tuple[str, str]:
+    """Two texts, cut to about this width so that the place where they first differ stays in view."""
+    start = 0 if max(len(one), len(other)) <= width else max(shared_start(one, other) - width // 2, 0)
+
+    def cut(text: str) -> str:
+        return "..." * (start > 0) + text[start : start + width] + "..." * (len(text) > start + width)
+
+    return cut(one), cut(other)

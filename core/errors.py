@@ -41,10 +41,16 @@ class Stopped(EquipoiseError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """The cure for an unknown name: its nearest match, or else what there is."""
     names = list(known)
-    if near := get_close_matches(word, names, n=1):
-        return f'Did you mean "{near[0]}"?'
+    folded = {name.casefold(): name for name in names}
+    if near := get_close_matches(word, names, n=1) or get_close_matches(word.casefold(), folded, n=1):
+        return f'Did you mean "{near[0] if near[0] in names else folded[near[0]]}"?'
     more = ", ..." if len(names) > 12 else ""
     return f"Choose from: {', '.join(names[:12])}{more}." if names else "None is defined."
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    """A count with its words, as in "1 unit was" and "1,200 units were". By default the plural adds an s."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def describe(error: BaseException) -> str:

@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
 from importlib import import_module
 from itertools import product
@@ -243,10 +244,11 @@ def load_study(folder: str | Path, frozen: Mapping[str, bytes] | None = None) ->
     except InputError as error:
         faults += error.problems
         raw = {key: value for key, value in raw.items() if key in Spec.model_fields or not isinstance(value, dict)}
-    if kind:
+    # A misspelt table is not reported again as missing.
+    if kind and (kind.name in raw or not get_close_matches(kind.name, raw.keys() - Spec.model_fields.keys())):
         adapter, found = salvage(kind, raw.pop(kind.name, {}), file=STUDY_FILE, prefix=[kind.name])
         faults += found
-    spec, found = salvage(Spec, raw, file=STUDY_FILE)
+    spec, found = salvage(Spec, raw, file=STUDY_FILE, beside=[kind.name] if kind else [])
     faults += found
     if spec is None or math.prod(map(len, spec.factors.values())) > MAX_ARMS:
         raise InputError(*faults or [f"{STUDY_FILE}: factors: they cross to over {MAX_ARMS} arms. Use fewer."])

@@ -35,10 +35,13 @@ class Strict(BaseModel):
     )
 
 
-def salvage(model: type[Model], raw: Any, *, file: str, prefix: Path = ()) -> tuple[Model | None, list[str]]:
+def salvage(
+    model: type[Model], raw: Any, *, file: str, prefix: Path = (), beside: Sequence[str] = ()
+) -> tuple[Model | None, list[str]]:
     """The faults of `raw`, and the model made from what is left without the faulty keys.
 
-    A list is cut at its first faulty entry, so that the places of what remains keep their numbers.
+    A list is cut at its first faulty entry, so that the places of what remains keep their numbers. `beside` are
+    the keys of the same table that another model reads.
     """
     raw = deepcopy(raw)
     faults: dict[str, str] = {}
@@ -51,7 +54,7 @@ def salvage(model: type[Model], raw: Any, *, file: str, prefix: Path = ()) -> tu
         for error, path in zip(errors, paths, strict=True):
             if round_ == 0:
                 where = place((*prefix, *path))
-                faults.setdefault(where, f"{file}: {where + ': ' if where else ''}{_cause(model, error, path)}")
+                faults.setdefault(where, f"{file}: {where + ': ' if where else ''}{_cause(model, error, path, beside)}")
         doomed = [path[:-1] if error["type"] == "missing" else path for error, path in zip(errors, paths, strict=True)]
         if not all(doomed):
             break
@@ -79,13 +82,14 @@ def _remove(raw: Any, path: Path) -> None:
         pass  # Its parent went first.
 
 
-def _cause(model: type[BaseModel], error: ErrorDetails, path: Path) -> str:
+def _cause(model: type[BaseModel], error: ErrorDetails, path: Path, beside: Sequence[str]) -> str:
     # The value itself is never repeated: it may be a key pasted in the wrong place.
     match error["type"]:
         case "extra_forbidden" if path[-1] in ("api_key", "key", "token"):
             return 'a key is never in the file. Put it in an environment variable, and name that in "api_key_env".'
         case "extra_forbidden":
-            return f"unknown key. {suggest(str(path[-1]), _keys_at(model, path[:-1]))}"
+            known = _keys_at(model, path[:-1]) if path[:-1] else [*beside, *_keys_at(model, ())]
+            return f"unknown key. {suggest(str(path[-1]), known)}"
         case "missing":
             return "this key is required. Add it."
         case "literal_error":

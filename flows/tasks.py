@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
 from equipoise.adapter import Stage
-from equipoise.errors import InputError
+from equipoise.errors import InputError, counted
 from equipoise.flows.protocol import R, Steps
 from equipoise.flows.runtime import asking
 from equipoise.flows.runtime.advice import for_the_ui
@@ -130,7 +130,7 @@ class PrefectSteps(Steps):
     async def approve(self, verdict: Verdict) -> bool:
         if self.control.approve:
             return await super().approve(verdict)
-        price = f"{verdict['units']:,} units, at worst {money(verdict['worst_case_usd'])} before retries"
+        price = f"{counted(verdict['units'], 'unit')}, at worst {money(verdict['worst_case_usd'])} before retries"
         self.say(f"Waiting for approval of {price}. Resume the flow run in Prefect to give it.")
         question = f"Send {price}? Resume approves this design at this price, and Cancel sends nothing."
         return asking.approved(self.outbox, question, self.control.stop)
@@ -171,7 +171,7 @@ class PrefectSteps(Steps):
         await send_stage(job, stage, partial(self._run_slice, job, stage.name))
 
     async def _run_slice(self, job: Job, stage: str, piece: Slice) -> None:
-        name = f"{stage} · {' + '.join(piece.seats)} · slice {piece.number} ({piece.size} units)"
+        name = f"{stage} · {' + '.join(piece.seats)} · slice {piece.number} ({counted(piece.size, 'unit')})"
         self.tasks_started += 1
         _next.set((_unit_name(stage, piece.only) if piece.only else name, partial(self._send_slice, job, stage, piece)))
         with suppress(DeadCalls):  # They died twice, and the ledger has them as dropped.

@@ -13,8 +13,8 @@ from typing import Any
 
 from equipoise import __version__
 from equipoise.adapter import Stage
-from equipoise.differences import ABSENT, pairs, place
-from equipoise.errors import CheckFailed, InputError
+from equipoise.differences import ABSENT, around_difference, pairs, place
+from equipoise.errors import CheckFailed, InputError, counted
 from equipoise.files import canonical, decode, now, sha256, write_json
 from equipoise.ledger import events
 from equipoise.ledger.batches import open_batches
@@ -270,7 +270,7 @@ def _differences(old: Any, new: Any, *start: str) -> Iterator[str]:
     for path, *values in pairs(old, new, start):
         before, after = (None if value is ABSENT else value for value in values)
         if before != after:
-            was, is_now = (json.dumps(value, ensure_ascii=False)[:120] for value in (before, after))
+            was, is_now = around_difference(*(json.dumps(one, ensure_ascii=False) for one in (before, after)))
             yield f"{place(path)}: was {was}, is now {is_now}"
 
 
@@ -289,9 +289,9 @@ def _material_change(name: str, frozen: bytes, content: bytes) -> str | None:
             at = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None)
             if at is not None:
                 return next(_differences(old[at], new[at], f"row {at + 1} of the data"))
-            return f"it had {len(old)} rows, and has {len(new)}" if len(old) != len(new) else None
-        return (
-            "the text has changed" if decode(frozen, name, frozen=True) != decode(content, name, frozen=True) else None
+            return f"it had {counted(len(old), 'row')}, and has {len(new)}" if len(old) != len(new) else None
+        return next(
+            _differences(*(decode(one, name, frozen=True) for one in (frozen, content)), "the text has changed"), None
         )
     except (InputError, SyntaxError):
         return "the file has changed"

@@ -7,7 +7,7 @@ from typing import Any
 from equipoise.adapters.chess.engine import EXPECTATION, expected_scores, open_engine
 from equipoise.adapters.chess.sources import Sampled, is_pgn, read_lines, read_pgn
 from equipoise.adapters.chess.table import TABLE_FILE, Position, Table
-from equipoise.errors import InputError
+from equipoise.errors import InputError, counted
 from equipoise.files import decode, read_bytes, sha256, write_json
 from equipoise.study import abridge
 
@@ -43,7 +43,7 @@ def build_positions(
         cure = f"{fewer}, or give a larger file." if source.games else "Give standard chess as PGN, EPD or FEN."
         raise InputError(
             *abridge([f"{file}, {fault}." for fault in source.unread]),
-            f"{file}: it has {len(sampled):,} usable positions, short of {count or 1:,}. {cure}",
+            f"{file}: it has {counted(len(sampled), 'usable position')}, short of {count or 1:,}. {cure}",
         )
     with open_engine(engine) as running:
         positions = [

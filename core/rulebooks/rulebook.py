@@ -59,6 +59,8 @@ class Rulebook:
     billing: Billing = field(default=Billing(), kw_only=True)
     openai_address: str = field(default=r"//api\.openai\.com/", kw_only=True)
     """A pattern for the addresses at which parameters go by OpenAI's names."""
+    voids_unscored: bool = field(default=False, kw_only=True)
+    """Whether a run in which nothing was scored is void."""
 
     contrast_defaults: Mapping[str, Any]
     """The keys of a contrast whose defaults were not what the study file's are now."""

@@ -1,13 +1,16 @@
 """A paired test between runs that other tools made."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
 from equipoise.adapter import Section
-from equipoise.errors import InputError, suggest
+from equipoise.errors import InputError, counted, suggest
 from equipoise.files import write_json
 from equipoise.measure import Measure
+from equipoise.records import ContrastResult, Json
 from equipoise.spec import Contrast
 from equipoise.tasks.analysis.contrasts import Comparison, merged_flags, run_contrasts
 from equipoise.tasks.analysis.frames import frame_of
@@ -26,9 +29,9 @@ _QUESTIONS = {
     "equivalent": "Is each arm equivalent to",
 }
 _ACCOUNTS = {
-    "missing": "lacks {} items that another arm has",
-    "errored": "has {} samples with an error or no score",
-    "repeated": "has {} repeated items, whose scores are averaged",
+    "missing": ("lacks {} that another arm has", "item"),
+    "errored": ("has {} with an error or no score", "sample"),
+    "repeated": ("has {}, whose scores are averaged", "repeated item"),
 }
 
 
@@ -47,6 +50,7 @@ def compare(
 ) -> dict[str, Any]:
     """Test each arm against the control, under Holm. `worse` names those that are significantly so, two-sided.
 
+    `may_be_worse` names those that the missing scores could make worse, where over a tenth of either arm is missing.
     With a `claim`, and its `margin`, each arm's contrast tests that claim, and has a `decision`.
     """
     if not files or not 0 < alpha < 1:
@@ -83,8 +87,12 @@ def compare(
         raise InputError(f"No item has a score in both {uncomputed[0]} and {control}. Check those runs for errors.")
     table, cells = accounts(arms), list(cells_of({STAGE: rows}))
     flags = [
-        f"{one['arm']} {text.format(one[name])}." for one in table for name, text in _ACCOUNTS.items() if one[name]
+        f"{one['arm']} {text.format(counted(one[name], noun))}."
+        for one in table
+        for name, (text, noun) in _ACCOUNTS.items()
+        if one[name]
     ]
+    doubts = dict(_doubts(differences, cells, control))
     report = Path(output) / "report.html"
     results: dict[str, Any] = as_json(
         {
@@ -95,7 +103,8 @@ def compare(
             "registered": False,
             "label": "not registered",
             "question": f"{_QUESTIONS[claim]} {control}, on {sources[0].metric}?",
-            "headline": headline(contrasts),
+            "headline": "\n".join([*doubts.values(), headline(contrasts)]),
+            "may_be_worse": list(doubts),
             "worse": [
                 one["name"]
                 for one in differences
@@ -125,6 +134,18 @@ def compare(
     write_json(report.with_name("results.json"), results)
     write_report(Dossier(results, {STAGE: rows}, prompt_of=lambda row: row.data.get("question") or ""), report)
     return results
+
+
+def _doubts(contrasts: Sequence[ContrastResult], cells: Sequence[Json], control: str) -> Iterator[tuple[str, str]]:
+    """Each arm that too much is missing to clear, and why. On a scale with no range, a missing score could be any."""
+    missing = {cell["arm"]: 1 - Fraction(cell["scored"], cell["planned"]) for cell in cells}
+    for one in contrasts:
+        arm, (low, high) = one["name"], one["bounds"] or (None, None)
+        gappy = max(arm, control, key=missing.__getitem__)
+        cleared = low is not None and high is not None and (low if one["better"] == "higher" else -high) >= -1e-12
+        if missing[gappy] > Fraction(1, 10) and not cleared:
+            why = f"{float(missing[gappy]):.0%} of {gappy} has no score, so {arm} may be worse than {control}."
+            yield arm, f"{why} Run the missing items again."
 
 
 def _claiming(test: Comparison, claim: str | None, margin: float | None) -> Comparison:

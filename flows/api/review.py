@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from equipoise.errors import InputError
+from equipoise.errors import InputError, counted
 from equipoise.files import write_json, write_whole
 from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
 from equipoise.ledger import events
@@ -83,7 +83,9 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
         results |= {"changes": changed, "exploratory": True}
         results["flags"] += [*newer, *(f"Changed since the freeze: {change}" for change in changed[:10])]
         if stored is None:
-            results["flags"].insert(0, f"The run has not finished: {results['units']['pending']:,} units are pending.")
+            results["flags"].insert(
+                0, f"The run has not finished: {counted(results['units']['pending'], 'unit is', 'units are')} pending."
+            )
             results["status"] = "stopped"
         found.note(events.Explored, report=page, changes=changed)
         write_json(source / place / "results.json", results)

@@ -8,6 +8,7 @@ from typing import Any, cast
 import polars as pl
 
 from equipoise import records
+from equipoise.errors import counted
 from equipoise.measure import Measure
 from equipoise.records import ContrastResult
 from equipoise.rulebooks import Rulebook, newest
@@ -279,7 +280,8 @@ def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iter
     failures = frame.filter("failed")["score"]
     if left_out := failures.null_count():
         yield (
-            f"{name}: {left_out:,} model failures have no {test.measure.name}, and are left out. "
+            f"{name}: {counted(left_out, 'model failure has', 'model failures have')} no {test.measure.name}, and "
+            f"{'is' if left_out == 1 else 'are'} left out. "
             "That can flatter the arm that fails more."
         )
     elif len(failures) > frame.height / 10:

@@ -8,13 +8,14 @@ from math import fsum
 from typing import Any
 
 from equipoise.adapter import Findings
-from equipoise.errors import describe
+from equipoise.errors import counted, describe
 from equipoise.measure import Measure
 from equipoise.records import ContrastResult, Ranked, Results
 from equipoise.stopping import sent_rows
 from equipoise.study import Study
 from equipoise.tasks.analysis.arms import arm_means, breakdown_of, measure_frames
 from equipoise.tasks.analysis.contrasts import merged_flags, run_contrasts
+from equipoise.tasks.analysis.failures import many_failures, unscored
 from equipoise.tasks.analysis.frames import SCORE, graded
 from equipoise.tasks.analysis.guesses import guess_flags, guesses_of
 from equipoise.tasks.analysis.looks import follow, look_flags, stop_of
@@ -58,6 +59,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     void = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "void"] + list(
         findings.void
     )
+    void += (empty := list(unscored(study, rows)))
     unreliable = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "unreliable"]
     status = "void" if void else "unreliable" if unreliable else "complete"
     tests, looks = follow(study, planned)
@@ -75,7 +77,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     elif any(len(rows[stage]) < len(planned[stage]) for stage in rows):
         flags.append("The run was stopped at a look, and without [stopping] no p or interval here allows for that.")
     if broken := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
-        flags.insert(0, f"{len(broken):,} units are left out as harness errors. The first: {broken[0].reason}.")
+        flags.insert(0, f"Harness errors leave out {counted(len(broken), 'unit')}. The first: {broken[0].reason}.")
     results: Results = as_json(
         {
             "format": RESULTS_FORMAT,
@@ -83,7 +85,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "study": study.spec.name,
             "question": study.spec.question,
             "status": status,
-            "headline": _headline(findings, contrasts, ranking),
+            "headline": "\n".join([*many_failures(study, rows), *(empty or [_headline(findings, contrasts, ranking)])]),
             "reasons": void + unreliable,
             "flags": [*findings.flags, *flags],
             "units": units,
@@ -150,13 +152,19 @@ def _rules(study: Study, rows: Rows, units: Mapping[str, int]) -> Iterator[dict[
         what = f"The mean of {floor.measure}" + (f" in {floor.arm}" if floor.arm else "")
         passed = None if value is None else value >= floor.floor - 1e-12
         how = "was not evaluated" if value is None else f"is {number(value)}"
+        if passed is False and number(value) == number(floor.floor):
+            how = f"is {value:.12g}"
         detail = f"{what} {how}, against a floor of {floor.floor:g}."
         yield {"rule": "void_under", "breaks": "void", "value": value, "passed": passed, "detail": detail}
     stage = study.stage()
     if rules.void_if_all_best and stage.score_range:
         scores = [score for row in rows[stage.name] if (score := SCORE.of(row)) is not None]
         below = sum(score != stage.score_range[stage.better == "higher"] for score in scores)
-        detail = f"{below:,} units are short of the best score." if below else "Every arm is at the best score."
+        detail = (
+            f"{counted(below, 'unit is', 'units are')} short of the best score."
+            if below
+            else "Every arm is at the best score."
+        )
         passed, detail = (below > 0, detail) if scores else (None, "The ceiling was not evaluated.")
         yield {
             "rule": "void_if_all_best",
@@ -167,7 +175,7 @@ def _rules(study: Study, rows: Rows, units: Mapping[str, int]) -> Iterator[dict[
         }
     if rules.max_dropped is not None:
         dropped = units["dropped"]
-        detail = f"{dropped:,} units were dropped, and the study allows {rules.max_dropped:,}."
+        detail = f"{counted(dropped, 'unit was', 'units were')} dropped, and the study allows {rules.max_dropped:,}."
         yield {
             "rule": "max_dropped",
             "breaks": "unreliable",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from equipoise.errors import counted
 from equipoise.tasks.stats import TestResult, sign_flip, stratified_permutation
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class SignFlip(Test):
         )
 
     def size(self, result: TestResult) -> tuple[float, str]:
-        return result.clusters, f"{result.clusters} clusters"
+        return result.clusters, counted(result.clusters, "cluster")
 
 
 class StratifiedPermutation(Test):
@@ -68,7 +69,7 @@ class StratifiedPermutation(Test):
         )
 
     def size(self, result: TestResult) -> tuple[float, str]:
-        return result.units / 2, f"{result.units} calls"
+        return result.units / 2, counted(result.units, "call")
 
 
 TESTS: dict[str, type[Test]] = {"sign_flip": SignFlip, "stratified_permutation": StratifiedPermutation}

@@ -11,7 +11,7 @@ from typing import Any
 
 from equipoise.adapter import Stage
 from equipoise.differences import ABSENT, pairs, place
-from equipoise.errors import InputError
+from equipoise.errors import InputError, counted
 from equipoise.files import sha256, write_whole
 from equipoise.ledger import events
 from equipoise.ledger.database import usd
@@ -140,7 +140,7 @@ def _run_flags(run: Run, label: str, simulated: list[str], served: list[dict[str
     if amendment := run.lock.get("amendment"):
         yield f"The design was amended after run {amendment['after']}: {amendment['reason']}"
     for look in run.events(events.Looked):
-        yield f"Scores by arm were looked at early, on {look['at']}, with {look['pending']:,} units pending."
+        yield f"Scores by arm were looked at early, on {look['at']}, with {counted(look['pending'], 'unit')} pending."
     for event in run.events(events.GaveUp):
         yield f"The seat {event['seat']} was given up, as registered, when the ceiling neared."
     seats = run.lock["design"]["seats"]

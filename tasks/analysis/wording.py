@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from equipoise.errors import counted
 from equipoise.spec import Contrast
 from equipoise.study import listed
 
@@ -177,7 +178,7 @@ def contrast_table(results: Mapping[str, Any]) -> list[dict[str, str]]:
 def units_text(summary: Mapping[str, Any]) -> str:
     units = summary["units"]
     counts = [f"{count:,} {name.replace('_', ' ')}" for name, count in units.items() if count and name != "planned"]
-    text = f"{units['planned']:,} units planned: {', '.join(counts) or 'none yet'}."
+    text = f"{counted(units['planned'], 'unit')} planned: {', '.join(counts) or 'none yet'}."
     sent_by_us = summary["retried"] is not None
     return f"{text} Retried {summary['retried']:,}. Spend: {spend_text(summary)}." if sent_by_us else text
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
+from equipoise.differences import around_difference
 from equipoise.errors import InputError
 from equipoise.study import abridge
 from equipoise.tasks.compare.readers import Sample, Source
@@ -75,7 +76,7 @@ def _conflicts(items: Mapping[str, Sequence[Sample]]) -> Iterator[str]:
     for item, samples in items.items():
         questions = sorted({" ".join(sample.question.split()) for sample in samples if sample.question})
         if len(questions) > 1:
-            shown = " against ".join(f'"{question[:70]}"' for question in questions[:2])
+            shown = " against ".join(f'"{question}"' for question in around_difference(questions[0], questions[1]))
             yield f'The item "{item}" is not the same question in each arm: {shown}. Compare runs over the same items.'
         if len({sample.cluster for sample in samples}) > 1:
             yield f'The item "{item}" stands in more than one cluster. Give it one.'

@@ -11,6 +11,7 @@ from equipoise.ledger.journal import Owed, ReplyRow
 from equipoise.ledger.run import list_runs
 from equipoise.tasks.dispatch.signals import Halted, Signals
 from equipoise.tasks.job import Job
+from equipoise.tasks.score.reading import CURES
 from equipoise.tasks.wire.failures import KINDS, Kind
 from equipoise.tasks.wire.replies import ParsedReply
 from equipoise.units import Outcome
@@ -20,18 +21,12 @@ UNPROVEN_OUTAGE_S, UNPROVEN_THROTTLE_S = 15, 300
 # Fewer bad requests than this may be odd prompts, and the others must get their turn.
 BAD_REQUESTS = 3
 FIRST_REPLIES = 20
-CURES = {
+REJECTION_CURES = {
     "bad_key": "Check its key.",
     "no_credit": "Add credit, or wait for the quota to renew.",
     "unknown_model": "Check its model and base_url.",
     "bad_request": "Check its params.",
     "redirected": "A key is never sent on to another address. If you trust that one, make it the seat's base_url.",
-    "cut_off": "Raise max_tokens",
-    "refusal": "Reword the prompt",
-    "unreadable": "Ask for the form of answer that the scorer reads",
-    "application_failed": "Mend the application",
-    "harness_error": "Mend the scorer",
-    "too_long": "Shorten the prompts",
 }
 
 
@@ -136,7 +131,7 @@ class Rejections:
 
 def rejection(seat: str, reply: ParsedReply) -> str:
     said = f"{reply.cause}, HTTP {reply.status}: {excerpt(reply.message)}"
-    return f"The seat {seat} was turned away ({said}). {CURES[reply.cause]}"
+    return f"The seat {seat} was turned away ({said}). {REJECTION_CURES[reply.cause]}"
 
 
 class FirstReplies:

@@ -9,7 +9,7 @@ from itertools import combinations
 from typing import Any
 
 from equipoise.adapter import Check, Stage
-from equipoise.errors import EquipoiseError, describe
+from equipoise.errors import EquipoiseError, counted, describe
 from equipoise.files import sha256
 from equipoise.spec import Api, Seat
 from equipoise.study import Study
@@ -142,14 +142,14 @@ class BlockAudit:
         }
         held = " and ".join(term for term, asked in terms.items() if asked)
         if own.faults or (held and own.requests):
-            detail = "; ".join(own.faults) or f"{held}, in all {self.blocks.total():,} blocks"
+            detail = "; ".join(own.faults) or f"{held}, in all {counted(self.blocks.total(), 'block')}"
             yield Check("span contract", not own.faults, detail)
         else:
             yield Check("span contract", None, "there is no request" if held else "the study registers no [contract]")
         for path in others:
-            detail = "; ".join(path.faults) or f"{path.requests:,} requests kept the contract"
+            detail = "; ".join(path.faults) or f"{counted(path.requests, 'request')} kept the contract"
             yield Check(f"wire capture ({path.stack}, {path.api})", path.passed, detail)
-        yield Check("wire capture", own.passed or None, f"{own.requests:,} requests captured. {LIMITS}")
+        yield Check("wire capture", own.passed or None, f"{counted(own.requests, 'request')} captured. {LIMITS}")
         if self._untreated:
             yield Check("proof of treatment", False, self._untreated[0])
         if not self._contract.aa_test and not own.faults:

@@ -76,7 +76,7 @@ class Quote:
                 yield from _list_price_checks(seat, line.listed, line.prompt_tokens)
         if worst is not None and ceiling is not None and worst > ceiling:
             text = (
-                f"the worst case, {money(worst)}, is above the ceiling of {money(ceiling)}. "
+                f"the worst case, {money(worst)}, is {money(worst - ceiling)} above the ceiling of {money(ceiling)}. "
                 "The run stops if it gets there."
             )
             yield Check("ceiling", False, text, warning=True)

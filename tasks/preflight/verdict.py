@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from equipoise.adapter import Check
-from equipoise.errors import EquipoiseError, InputError, describe
+from equipoise.errors import EquipoiseError, InputError, counted, describe
 from equipoise.files import canonical
 from equipoise.records import Verdict
 from equipoise.study import STUDY_FILE, Study, check_units
@@ -161,7 +161,8 @@ class _Twins:
 
     def checks(self) -> Iterator[Check]:
         for item, other in list(self.items.items())[:1]:
-            text = f'{len(self.items):,} repeat the request of another, as "{item}" does that of "{other}".'
+            repeat = counted(len(self.items), "repeats", "repeat")
+            text = f'{repeat} the request of another, as "{item}" does that of "{other}".'
             yield Check("items differ", False, f"{text} Check the template and the items.", warning=True)
 
 

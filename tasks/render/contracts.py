@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from equipoise.differences import Path, place
+from equipoise.differences import Path, place, shared_start
 from equipoise.spec import Contract, Span
-from equipoise.tasks.render.differences import changed_words, excerpts, first_difference, shared_start, unlike
+from equipoise.tasks.render.differences import changed_words, excerpts, first_difference, unlike
 from equipoise.tasks.render.templates import Template
 from equipoise.tasks.wire.requests import CAP_NAMES, PROMPT_FIELDS, Request
 

@@ -3,16 +3,9 @@
 import difflib
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
-from equipoise.differences import ABSENT, pairs, place
-
-
-def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
-    """How many characters, or pieces, are the same before the first that differs."""
-    both = enumerate(zip(one, other, strict=False))
-    return next((at for at, (ours, theirs) in both if ours != theirs), min(len(one), len(other)))
+from equipoise.differences import ABSENT, around_difference, pairs, place, shared_start
 
 
 def excerpts(one: str, at: int, other: str, other_at: int) -> str:
@@ -35,7 +28,7 @@ def first_difference(one: Any, other: Any) -> str | None:
             continue
         if isinstance(ours, str) and isinstance(theirs, str):
             return f"{place(path)}, {unlike(ours, theirs)}"
-        shown = ["nothing" if value is ABSENT else json.dumps(value)[:80] for value in (ours, theirs)]
+        shown = around_difference(*("nothing" if value is ABSENT else json.dumps(value) for value in (ours, theirs)))
         return f"{place(path)}: {shown[0]} against {shown[1]}"
     return None
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from equipoise.adapter import Section
+from equipoise.errors import counted
 from equipoise.tasks.analysis.wording import money, number, p_text
 
 Json = Mapping[str, Any]
@@ -36,7 +37,7 @@ def stop_text(results: Json) -> str:
     else:
         where = f"Stopped at {look}, {_WHY[stop['reason']] if results['contrasts'] else 'once one arm was left'}."
     amount = f", and about {money(stop['saved_usd'])}" if stop["saved_usd"] else ""
-    return f"{where} The looks saved {stop['calls_saved']:,} calls{amount}." if stop["calls_saved"] else where
+    return f"{where} The looks saved {counted(stop['calls_saved'], 'call')}{amount}." if stop["calls_saved"] else where
 
 
 def looks_section(results: Json) -> Section:

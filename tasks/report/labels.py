@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from equipoise.errors import counted
 from equipoise.tasks.analysis.corrected import FEWEST_LABELLED
 from equipoise.tasks.analysis.wording import number, p_text, span
 
@@ -38,7 +39,7 @@ def notes_on(labels: Json) -> Iterator[str]:
         )
         if one["passed_over"]:
             yield (
-                f"{opening} {one['passed_over']:,} sampled items or clusters lack a label. "
+                f"{opening} {counted(one['passed_over'], 'item or cluster lacks', 'items or clusters lack')} a label. "
                 "The correction holds only if they were passed over at random."
             )
     if labels["kappa"] is not None and labels["kappa"] < POOR_KAPPA:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from equipoise.adapter import Plot, Section
+from equipoise.errors import counted
 from equipoise.measure import OF_THE_CALL
 from equipoise.tasks.analysis.results import COUNTS
 from equipoise.tasks.analysis.wording import (
@@ -92,7 +93,7 @@ def preflight_sections(verdict: Json) -> Iterator[Section]:
         )
     word = "GO" if verdict["go"] else "NO-GO"
     line = (
-        f"{word}: {verdict['units']:,} units, {verdict['blocks']:,} blocks. Worst case: "
+        f"{word}: {counted(verdict['units'], 'unit')}, {counted(verdict['blocks'], 'block')}. Worst case: "
         f"{money(verdict['worst_case_usd'])}."
     )
     line += f" {expected_text(verdict['stopping'])}" if "stopping" in verdict else ""
@@ -297,7 +298,7 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
         "batch_created": lambda one: f"The batch {one['id']} was created.",
         "batch_lost": lambda one: "A batch's results were declared lost.",
         "gave_up": lambda one: f"The seat {one['seat']} was given up.",
-        "looked": lambda one: f"Scores by arm were looked at, with {one['pending']:,} units pending.",
+        "looked": lambda one: f"Scores by arm were looked at, with {counted(one['pending'], 'unit')} pending.",
         "sealed": lambda one: f"The grid of outcomes was complete, and sealed as {one['grid'][:16]}.",
         "agreement": lambda one: (
             f"The judge of {one['stage']} agreed with {one['agreement']:.0%} of {one['labelled']:,} blind labels"
@@ -314,7 +315,7 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
     yield Section("History", table=history)
     if amendment := lock["amendment"]:
         seen = [
-            f"Run {run['run']} had {run['units']['planned'] - run['units']['pending']:,} outcomes, and was "
+            f"Run {run['run']} had {counted(run['units']['planned'] - run['units']['pending'], 'outcome')}, and was "
             + ("unblinded. " if run["unblinded"] else "still blind. ")
             + " ".join(
                 f"{one['name']}: {number(one['estimate'], signed=True)}, p {p_text(one['p'])}."

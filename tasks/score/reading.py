@@ -7,10 +7,22 @@ from typing import Any, NamedTuple
 from equipoise.adapter import Stage
 from equipoise.errors import describe
 from equipoise.files import canonical
+from equipoise.scorers import NO_ANSWER
 from equipoise.tasks.render.units import mismatch
 from equipoise.units import Outcome, Record, Reply, Unit
 
 LONGEST_TEXT = 200_000
+REFUSED, CUT_OFF = "the model refused", "the output cap cut it off"
+WAYS = {REFUSED: "refusal", CUT_OFF: "cut_off", NO_ANSWER: "unreadable"}
+"""The cause that goes with each usual reason for a model failure."""
+CURES = {
+    "cut_off": "Raise max_tokens",
+    "refusal": "Reword the prompt",
+    "unreadable": "Ask for the form of answer that the scorer reads",
+    "application_failed": "Mend the application",
+    "harness_error": "Mend the scorer",
+    "too_long": "Shorten the prompts",
+}
 
 
 class Reading(NamedTuple):
@@ -30,11 +42,11 @@ def read_reply(stage: Stage, unit: Unit, reply: Reply) -> Reading:
     if reply.failure:
         return _reading(stage, unit, lambda: Record(failure=reply.failure), "application_failed")
     if reply.refused:
-        return _reading(stage, unit, lambda: Record(reply.text, failure="the model refused"), "refusal")
+        return _reading(stage, unit, lambda: Record(reply.text, failure=REFUSED), "refusal")
     if reply.malformed:
         return _reading(stage, unit, lambda: Record(reply.text, failure="its output was malformed"), "unreadable")
     if reply.cut_off and stage.cut_off_fails:
-        return _reading(stage, unit, lambda: Record(reply.text, failure="the output cap cut it off"), "cut_off")
+        return _reading(stage, unit, lambda: Record(reply.text, failure=CUT_OFF), "cut_off")
     return _reading(stage, unit, lambda: _with_fields(read(unit, reply), reply), "unreadable")
 
 

@@ -72,6 +72,8 @@ def check_figures(
                 stored.claimed = results["adapter"]["figures"]
                 found["adapter"]["figures"] = checks.figures(stored)
     broken = {rule["breaks"] for rule in rules if rule["passed"] is False} | ({"void"} if void else set())
+    if stored.rulebook.voids_unscored and _nothing_scored(stored):
+        broken.add("void")
     if void is not None or "void" in broken or results["status"] != "void":
         found["status"] = "void" if "void" in broken else "unreliable" if broken else "complete"
     with tally.reading("results.json: contrasts"):
@@ -92,6 +94,20 @@ def _replayed(tally: Tally, stored: Stored, results: Any, queries: Queries) -> t
     replay = Replay(stored, results["contrasts"])
     replay.check_run(tally, planned, queries.events("look"), queries.arms())
     return replay, replay.figures(planned)
+
+
+def _nothing_scored(stored: Stored) -> bool:
+    """In the main stage, in one that a contrast tests, or by a judge that had replies of those to grade."""
+    needed = [(one["stage"] or stored.main_stage, one["measure"]) for one in stored.design["contrasts"]]
+    for source, measure in [(stored.main_stage, "score"), *needed]:
+        if not any(row.usable for row in stored.rows[source]):
+            return True
+        for name, judge in stored.stages.items():
+            if judge["grades"] == source and measure in judge.get("supplies", ["score"]):
+                sent = [row.usable for row in stored.rows[name] if row.outcome != "skipped"]
+                if sent and not any(sent):
+                    return True
+    return False
 
 
 def _items(stored: Stored, checks: IndependentCheck | None) -> Mapping[str, Item] | None:

@@ -10,7 +10,7 @@ from equipoise.records import Json
 from equipoise.tasks.verify import grades
 from equipoise.tasks.verify.statistics.calls import signs
 from equipoise.tasks.verify.stored import Stored
-from equipoise.tasks.verify.tally import About, Tally, agrees, shown
+from equipoise.tasks.verify.tally import About, Tally, agrees, differing
 
 FEWEST = 30
 
@@ -22,7 +22,7 @@ def check_labels(tally: Tally, stored: Stored, contrasts: Sequence[Json], events
             with tally.reading(where):
                 for path, kept, found in pairs(event, _recompute(stored, contrasts, event)):
                     if found is not ABSENT:
-                        fault = f"it is {shown(kept)}, and the labels give {shown(found)}"
+                        fault = f"it {differing(kept, 'the labels give', found)}"
                         tally.expect(kept is not ABSENT and agrees(kept, found), f"{where}: {place(path)}", fault)
 
 

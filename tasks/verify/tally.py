@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from equipoise.differences import ABSENT, pairs, place
+from equipoise.differences import ABSENT, around_difference, pairs, place
 from equipoise.records import Verification
 from equipoise.tasks.verify.stored import Row
 
@@ -38,9 +38,11 @@ def _same(stored: Any, found: Any) -> bool:
     return bool(stored == found)
 
 
-def shown(value: Any) -> str:
-    text = format(value, ".12g") if isinstance(value, float) else json.dumps(value, default=str)
-    return text if len(text) <= 80 else text[:77] + "..."
+def differing(one: Any, source: str, other: Any) -> str:
+    """The words "is 1, and the ledger gives 2", for the `source` "the ledger gives"."""
+    texts = (format(it, ".12g") if isinstance(it, float) else json.dumps(it, default=str) for it in (one, other))
+    stored, found = around_difference(*texts)
+    return f"is {stored}, and {source} {found}"
 
 
 class Tally:
@@ -84,7 +86,7 @@ class Tally:
             if stored is ABSENT:
                 self.mismatch(where, "it is missing")
             elif found is not ABSENT:
-                self.expect(_same(stored, found), where, f"it is {shown(stored)}, and the ledger gives {shown(found)}")
+                self.expect(_same(stored, found), where, f"it {differing(stored, 'the ledger gives', found)}")
             elif stored not in ([], {}) and (path[-1] not in prose or "figures" in path):
                 self.unchecked(re.sub(r"\[\d+\]", "[]", place(path)))
 
@@ -95,7 +97,7 @@ class Tally:
             if ABSENT in (one, other):
                 self.mismatch(where, f"it was {'added' if other is ABSENT else 'removed'}")
             elif one != other or isinstance(one, bool) != isinstance(other, bool):
-                self.mismatch(where, f"it is {shown(one)}, and {keeper} has {shown(other)}")
+                self.mismatch(where, f"it {differing(one, keeper + ' has', other)}")
 
     def verdict(self) -> Verification:
         more = [f"... and {self._more:,} more."] if self._more else []

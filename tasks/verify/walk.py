@@ -14,7 +14,7 @@ from equipoise.tasks.verify.grades import fill_measures
 from equipoise.tasks.verify.queries import Queries, Sending, UnitRow
 from equipoise.tasks.verify.reused import Reused
 from equipoise.tasks.verify.stored import Row, Stored, quoted
-from equipoise.tasks.verify.tally import Tally, agrees, shown
+from equipoise.tasks.verify.tally import Tally, agrees, differing
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import ParsedReply, RawReply, parse
 from equipoise.units import ANSWERED, Reply
@@ -186,7 +186,7 @@ class Walk:
             self.bills.add(row, cost, tokens, served)
         self.bills.retried += attempt == 2 and bool(counts)
         if last and row.outcome != "skipped" and row.route != served.get("route"):
-            tally.mismatch(row, f"its route is {shown(row.route)}, and its reply gives {shown(served.get('route'))}")
+            tally.mismatch(row, f"its route {differing(row.route, 'its reply gives', served.get('route'))}")
 
         reply = None if cause == "cached_reply" else parsed.reply
         if reply is None or cause not in ANSWERED:
@@ -225,12 +225,12 @@ class Walk:
             score = stage["score_range"] and (min if stage["better"] == "higher" else max)(stage["score_range"])
         self._tally.checked += 1
         if row.score != score and not agrees(row.score, None if score is None else float(score)):
-            self._tally.mismatch(row, f"its score is {shown(row.score)}, and {source} gives {shown(score)}")
+            self._tally.mismatch(row, f"its score {differing(row.score, source + ' gives', score)}")
         if expected.text is not None and row.text != expected.text[:LONGEST_TEXT]:
-            self._tally.mismatch(row, f"its text is {shown(row.text)}, and {source} gives {shown(expected.text)}")
+            self._tally.mismatch(row, f"its text {differing(row.text, source + ' gives', expected.text)}")
         for name, value in (expected.fields or _NO_FIELDS).items():
             if (kept := row.fields.get(name)) != value and not agrees(kept, value):
-                self._tally.mismatch(row, f"its field {name} is {shown(kept)}, and {source} gives {shown(value)}")
+                self._tally.mismatch(row, f"its field {name} {differing(kept, source + ' gives', value)}")
         return "failed" if expected.failed else "scored"
 
     def _count_guesses(self, row: Row) -> None:

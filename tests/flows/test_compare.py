@@ -2,10 +2,12 @@ import json
 from contextlib import suppress
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import equipoise
+from equipoise.cli.review import compare as compare_command
 from equipoise.errors import InputError
 from equipoise.tasks.compare.readers import zipfile
 from tests.support import command, shared
@@ -109,3 +111,23 @@ def test_a_mangled_log_gives_a_result_or_our_own_error(tmp_path, key, value):
     (tmp_path / "log.json").write_text(json.dumps({"eval": {"model": "m"}, "samples": [sample]}))
     with suppress(InputError):
         assert read_source(tmp_path / "log.json", Columns()).samples
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gap", "kept", "may_be_worse"),
+    [
+        (1, 1, "new", 2, ["new"]),
+        (0, 0, "old", 2, ["new"]),
+        (1, 1, "new", 18, []),
+        (0, 1, "new", 2, []),
+        (5, 9, "new", 2, ["new"]),
+    ],
+)
+def test_an_arm_that_lacks_many_scores_may_be_worse(tmp_path, old, new, gap, kept, may_be_worse):
+    arms = {"old": old, "new": new}
+    rows = [f"{n},{arm},{'' if arm == gap and n >= kept else score}" for n in range(20) for arm, score in arms.items()]
+    (table := tmp_path / "scores.csv").write_text("\n".join(["item,arm,score", *rows]))
+    ran = CliRunner().invoke(compare_command, [str(table), "--fail-if-worse", "--json", f"--output={tmp_path}"])
+    assert json.loads(ran.stdout)["may_be_worse"] == may_be_worse
+    assert ran.exit_code == 3 * bool(may_be_worse)
+    assert json.loads(ran.stdout)["headline"].startswith(f"90% of {gap} has no score") == bool(may_be_worse)

@@ -23,6 +23,7 @@ RULEBOOK = replace(
     finish=providers.finish,
     classify=providers.classify,
     billing=providers.BILLING,
+    voids_unscored=True,
     openai_address=providers.OPENAI_ADDRESS,
     contrast_defaults={},
     checks_assumptions=True,

@@ -13,7 +13,7 @@ from equipoise.tasks.dispatch.batch.openai import OpenAiBatches
 from equipoise.tasks.dispatch.seats import client_maker
 from equipoise.tasks.dispatch.sender import Sender
 from equipoise.tasks.dispatch.signals import Halted
-from equipoise.tasks.dispatch.stops import CURES, Patience, excerpt
+from equipoise.tasks.dispatch.stops import REJECTION_CURES, Patience, excerpt
 from equipoise.tasks.dispatch.transport import Transport
 from equipoise.tasks.wire.failures import Kind
 
@@ -199,7 +199,8 @@ class BatchSeat:
                 f"The provider would not tell of {self._named(batch)} ({said}). Check that the seat has the key and "
                 f"the address that created it, then run again. {_how_to_settle(batch)}"
             )
-        cure = CURES[reply.cause] if reply.cause in ("bad_key", "no_credit") else "Check that it offers batches."
+        known = reply.cause in ("bad_key", "no_credit")
+        cure = REJECTION_CURES[reply.cause] if known else "Check that it offers batches."
         return Halted(f"The seat {self._name} would not take a batch ({said}). {cure}")
 
 

@@ -58,7 +58,8 @@ def test_a_rule_with_no_data_is_not_evaluated(tmp_path, provider):
     provider.answer = lambda call: error(400, code="context_length_exceeded")
     result = run_plain(write_study(tmp_path, provider.url, rules="void_under = [{ floor = 0.6 }]"))
     assert (result["rules"][0]["passed"], result["contrasts"][0]["p"]) == (None, None)
-    assert "not computable" in result["headline"]
+    assert "not computable" in result["contrasts"][0]["sentence"]
+    assert result["status"] == "void"
 
 
 def test_a_test_that_could_never_reach_its_threshold_is_a_no_go(tmp_path):

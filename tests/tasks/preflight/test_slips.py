@@ -98,3 +98,9 @@ def test_an_ordinary_template_is_untouched_by_the_limits():
         "{{ '%02d' % (loop.index + 1) }}{{ '{:>3}'.format(2 ** 3) }}{% else %}none{% endfor %} {{ options|join(',') }}"
     )
     assert Template(source, "user").render({"options": ["a", "", "b"]}) == "1/2 A--02  82/2 B--03  8 a,,b"
+
+
+@pytest.mark.parametrize(("model", "warned"), [("deepseek-r1", True), ("gpt-5-mini", True), ("gpt-4o", False)])
+def test_a_reasoning_model_under_a_tiny_cap_gets_a_warning(tmp_path, model, warned):
+    edit(write_study(tmp_path), 'model = "simulated"', f'model = "{model}"')
+    assert any("against the cap of 20" in line for line in equipoise.preflight(tmp_path)["warnings"]) == warned
