@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -110,39 +110,40 @@ def comparison(scores: pl.DataFrame, treatment: str, control: str, **keys: objec
     return Comparison(contrast, scores, [treatment], [control], ordered=False)
 
 
-def other_data(random: Random) -> None:
+def clusters(gain: float, loss: float) -> Callable[[Random], pl.DataFrame]:
+    return lambda random: of_changes(changes(random, [5] * 100, gain, loss, 0.5), [5] * 100)
+
+
+OTHER_DATA: dict[str, tuple[Callable[[Random], pl.DataFrame], float]] = {
+    "150 graded items, no effect": (lambda random: frame(random.integers(0, 11, (150, 2))), 0),
+    "100 clusters of 5, no effect": (clusters(0.15, 0.15), 0),
+    "60 graded clusters, an effect": (lambda random: clustered(random, 60, 0.6, graded=True), 0.6),
+    "100 clusters of 5, at the margin": (clusters(0.05, 0.15), -0.1),
+    "100 grades, a twentieth of which fall to 0, at the margin": (collapses, -0.45),
+}
+"""How each study is drawn, and its true effect. A loss is tested as the claim "no-worse", with itself as the margin."""
+
+
+def other_data(name: str, random: Random) -> None:
     """Graded scores and clusters, with no stop for futility."""
-
-    def clusters(gain: float, loss: float) -> Callable[[], pl.DataFrame]:
-        return lambda: of_changes(changes(random, [5] * 100, gain, loss, 0.5), [5] * 100)
-
-    def margin(size: float) -> dict[str, object]:
-        return {"claim": "no-worse", "margin": size, "alpha": 0.025}
-
-    designs: dict[str, tuple[Callable[[], pl.DataFrame], float, dict[str, object]]] = {
-        "150 graded items, no effect": (lambda: frame(random.integers(0, 11, (150, 2))), 0, {}),
-        "100 clusters of 5, at the margin": (clusters(0.05, 0.15), -0.1, margin(0.1)),
-        "100 clusters of 5, no effect": (clusters(0.15, 0.15), 0, {}),
-        "100 grades, a twentieth of which fall to 0, at the margin": (lambda: collapses(random), -0.45, margin(0.45)),
-        "60 graded clusters, an effect": (lambda: clustered(random, 60, 0.6, graded=True), 0.6, {}),
-    }
-    for name, (draw, effect, keys) in designs.items():
-        shown = covered = 0
-        for _ in range(FEW):
-            test = comparison(in_waves(draw(), random), "t", "c", samples=1999, **keys)
-            [course] = followed([test], futility=False)[0].courses
-            shown += stops(FIFTHS, course.p_values(), course.alpha, course.sides)
-            at_stop = test.frame.filter(pl.col("wave") <= len(course.seen))
-            low, high = replace(test, course=course, shares=FIFTHS).result(at_stop).interval
-            covered += (low is None or low <= effect) and (high is None or effect <= high)
-        name, rate = f"Five looks, {name}", shown / FEW
-        if keys:
-            report(f"{name}: false passes at 2.5%", f"{rate:.1%}", "at most 2.5%", rate <= 0.025)
-        elif effect:
-            print(f"| {name}: significant | {rate:.1%} |")
-        else:
-            report_false_positives(name, rate, FEW)
-        report(f"{name}: coverage after stopping", f"{covered / FEW:.1%}", "at least 94%", covered / FEW >= 0.94)
+    draw, effect = OTHER_DATA[name]
+    keys = {"claim": "no-worse", "margin": -effect, "alpha": 0.025} if effect < 0 else {}
+    shown = covered = 0
+    for _ in range(FEW):
+        test = comparison(in_waves(draw(random), random), "t", "c", samples=1999, **keys)
+        [course] = followed([test], futility=False)[0].courses
+        shown += stops(FIFTHS, course.p_values(), course.alpha, course.sides)
+        at_stop = test.frame.filter(pl.col("wave") <= len(course.seen))
+        low, high = replace(test, course=course, shares=FIFTHS).result(at_stop).interval
+        covered += (low is None or low <= effect) and (high is None or effect <= high)
+    name, rate = f"Five looks, {name}", shown / FEW
+    if keys:
+        report(f"{name}: false passes at 2.5%", f"{rate:.1%}", "at most 2.5%", rate <= 0.025)
+    elif effect:
+        print(f"| {name}: significant | {rate:.1%} |")
+    else:
+        report_false_positives(name, rate, FEW)
+    report(f"{name}: coverage after stopping", f"{covered / FEW:.1%}", "at least 94%", covered / FEW >= 0.94)
 
 
 def report_false_positives(name: str, rate: float, studies: int) -> None:
@@ -252,9 +253,12 @@ def replays(random: Random) -> None:
     replay("MuSR", musr.select("item", "arm", cluster="pair", score=pl.col("correct").cast(float)), "baseline", random)
 
 
+PARTS: list[Callable[[Random], None]] = [savings, false_passes, equal_arms, best_of_eight, replays, best_ruled_out]
+PARTS += [partial(other_data, name) for name in OTHER_DATA]
+
+
 def main() -> None:
-    parts = (savings, false_passes, other_data, best_of_eight, replays, equal_arms, best_ruled_out)
-    for seed, part in enumerate(parts):
+    for seed, part in enumerate(PARTS):
         part(np.random.default_rng(seed))
 
 
