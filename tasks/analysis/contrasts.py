@@ -116,11 +116,16 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
                 stage=stage.name,
                 measure=measure,
                 valued=stage.treated and measure.name in study.measures(stage),
-                staged=sum(one.is_scored and not one.grades for one in study.stages) > 1,
+                staged=is_staged(study),
                 seed=study.spec.seed,
                 subsets=subsets,
                 rulebook=study.rulebook,
             )
+
+
+def is_staged(study: Study) -> bool:
+    """Whether several stages give scores, so that a finding must name its own."""
+    return sum(one.is_scored and not one.grades for one in study.stages) > 1
 
 
 def _matching(study: Study, where: Mapping[str, Any]) -> list[str]:

@@ -11,6 +11,7 @@ from equipoise.records import ArmMean, Ranked
 from equipoise.stopping import Ranking
 from equipoise.study import Study
 from equipoise.tasks.analysis.claims import at_most
+from equipoise.tasks.analysis.contrasts import is_staged
 from equipoise.tasks.analysis.frames import frame_of, with_waves
 from equipoise.tasks.analysis.wording import number
 from equipoise.tasks.stats import sign_flip
@@ -95,11 +96,12 @@ def ranking_of(
     ]
 
 
-def ranking_sentence(ranking: Sequence[Ranked]) -> str:
+def ranking_sentence(study: Study, ranking: Sequence[Ranked]) -> str:
     first, *others = ranking
     if first["mean"] is None:
         return f"The arms cannot be ranked: none has a value of {first['measure']}."
     opening = f"{first['arm']} ranks first, with a mean {first['measure']} of {number(first['mean'])}"
+    opening += f" in the stage {study.stage().name}" * is_staged(study)
     risk = f"at an error rate of {first['alpha'] * 100:g}%"
     if rivals := [one["arm"] for one in others if one["could_be_best"]]:
         named = ", ".join(rivals) if len(rivals) <= 10 else f"{len(rivals):,} others"

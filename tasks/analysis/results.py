@@ -10,7 +10,7 @@ from typing import Any
 from equipoise.adapter import Findings
 from equipoise.errors import counted, describe
 from equipoise.measure import Measure
-from equipoise.records import ContrastResult, Ranked, Results
+from equipoise.records import ContrastResult, Results
 from equipoise.stopping import sent_rows
 from equipoise.study import Study
 from equipoise.tasks.analysis.arms import arm_means, breakdown_of, measure_frames
@@ -78,6 +78,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
         flags.append("The run was stopped at a look, and without [stopping] no p or interval here allows for that.")
     if broken := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
         flags.insert(0, f"Harness errors leave out {counted(len(broken), 'unit')}. The first: {broken[0].reason}.")
+    answer = _headline(findings, contrasts, ranking_sentence(study, ranking) if ranking else None)
     results: Results = as_json(
         {
             "format": RESULTS_FORMAT,
@@ -85,7 +86,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "study": study.spec.name,
             "question": study.spec.question,
             "status": status,
-            "headline": "\n".join([*many_failures(study, rows), *(empty or [_headline(findings, contrasts, ranking)])]),
+            "headline": "\n".join([*many_failures(study, rows), *(empty or [answer])]),
             "reasons": void + unreliable,
             "flags": [*findings.flags, *flags],
             "units": units,
@@ -105,14 +106,14 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
     return results
 
 
-def _headline(findings: Findings, contrasts: Sequence[ContrastResult], ranking: Sequence[Ranked] | None) -> str:
+def _headline(findings: Findings, contrasts: Sequence[ContrastResult], ranking: str | None) -> str:
     """The adapter's own headline stands in for the contrasts', but not for a decision or a ranking."""
     lines = list(findings.lead)
     if findings.headline:
         lines += [findings.headline, *(one["sentence"] for one in contrasts if one["decision"])]
     elif contrasts or not (ranking or lines):
         lines.append(headline(contrasts))
-    return "\n".join([*lines, ranking_sentence(ranking)] if ranking else lines)
+    return "\n".join([*lines, ranking] if ranking else lines)
 
 
 def as_json(value: Any) -> Any:

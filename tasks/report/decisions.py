@@ -17,7 +17,10 @@ def expected_text(plan: Json) -> str:
         f"{plan[f'expected_share{case}']:.0%} of the calls ({money(plan[f'expected_usd{case}'])})"
         for case in ("", "_without_effect")
     ]
-    return f"Expected with looks: {shares[0]} at an effect found four times in five, and {shares[1]} with none."
+    return (
+        f"Expected with looks: {shares[0]} if each test succeeds four times in five, "
+        f"and {shares[1]} if there is nothing to show."
+    )
 
 
 def in_wave(planned: Json) -> str:
