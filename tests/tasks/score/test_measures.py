@@ -117,13 +117,14 @@ class Twice(Adapter):
 
 def test_a_contrast_on_a_field_names_it_and_its_stage_and_the_failures_left_out(tmp_path, provider):
     provider.answer = lambda call: "" if re.match(r"q[0-2] HINT", call.text) else call.text
-    top, more = 'adapter = "twice.py:Twice"', 'measure = "length"\nstage = "second"'
+    top, more = 'adapter = "twice.py:Twice"', 'measure = "length"\nstage = "second"\n[ranking]'
     folder = write_study(tmp_path / "study", provider.url, top=top, more=more)
     (folder / "twice.py").write_text(TWO_STAGES)
     edit(folder, '[prompt]\nuser = "{{ question }}{{ hint }}"\n', "")
     results = run_plain(folder)
     assert any("3 model failures have no length, and are left out" in flag for flag in results["flags"])
     assert "5.000 higher than plain on length in the stage second" in results["headline"]
+    assert "with a mean score of 1.000 in the stage first" in results["headline"]
     assert "length (second)" in (folder / results["report"]).read_text()
     assert results["verification"]["mismatches"] == []
 
