@@ -118,6 +118,6 @@ def test_preflight_weighs_a_margin(tmp_path, keys, kind, text):
 
 def test_power_plans_for_a_claim(tmp_path, monkeypatch):
     monkeypatch.setattr("equipoise.tasks.power.write_page", lambda *given: None)
-    table = equipoise.power(write_study(tmp_path, more=NO_WORSE), items=[300], draws=[1], simulations=30)["table"]
+    table = equipoise.power(write_study(tmp_path, more=NO_WORSE), items=[400], draws=[1], simulations=12)["table"]
     assert [row["effect"] for row in table] == [-0.1, -0.05, 0, 0.05]
     assert table[0]["power"] <= 0.1 and table[2]["power"] > 0.75

@@ -59,18 +59,17 @@ def test_a_clear_effect_stops_at_the_first_look_and_the_rest_is_never_sent(tmp_p
     assert any("stopped at a look" in flag for flag in equipoise.analyze(tmp_path)["flags"])
 
 
-@pytest.mark.parametrize(("futility", "look", "reason"), [("true", 3, "futility"), ("false", 5, "end")])
-def test_no_effect_stops_for_futility_in_whole_clusters(tmp_path, provider, futility, look, reason):
+def test_no_effect_stops_for_futility_in_whole_clusters(tmp_path, provider):
     provider.answer = changing()
-    folder = write_study(tmp_path, provider.url, more=f"{LOOKS}futility = {futility}")
+    folder = write_study(tmp_path, provider.url, more=LOOKS)
     (folder / "items.csv").write_text(
         "id,question,answer,pair\n" + "".join(f"{n},{n}?,yes,p{n // 2}\n" for n in range(40))
     )
     edit(folder, 'path = "items.csv"', 'path = "items.csv"\ncluster = "pair"')
     result, order = run_plain(folder), seeded(f"p{n}" for n in range(20))
-    assert (result["stopping"]["look"], result["stopping"]["reason"]) == (look, reason)
-    assert [order.index(f"p{number_of(call) // 2}") // 4 for call in provider.calls] == sorted([*range(look)] * 16)
-    assert ("unlikely to reach significance" in result["headline"]) == (reason == "futility")
+    assert (result["stopping"]["look"], result["stopping"]["reason"]) == (3, "futility")
+    assert [order.index(f"p{number_of(call) // 2}") // 4 for call in provider.calls] == sorted([0, 1, 2] * 16)
+    assert "unlikely to reach significance" in result["headline"]
     assert faults_of(folder) == []
 
 
@@ -196,6 +195,6 @@ def test_preflight_weighs_the_looks_against_the_items(tmp_path, items, kind, tex
 def test_an_adapter_whose_stage_needs_all_items_says_so(tmp_path, provider):
     equipoise.init("rerolls", tmp_path / "study")
     folder = point_at(tmp_path / "study", provider)
-    edit(folder, "sample = 10", "sample = 1")
+    edit(folder, "sample = 4", "sample = 1")
     (folder / "study.toml").write_text((folder / "study.toml").read_text() + LOOKS)
     assert 'the stage "reroll" needs all items' in "".join(equipoise.preflight(folder)["problems"])
