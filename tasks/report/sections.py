@@ -282,7 +282,9 @@ def frozen_sections(lock: Json, events: Sequence[Json]) -> Iterator[Section]:
     named = (
         {"design": digests["design"], "later stages' rules": digests["rules"]} | digests["materials"] | digests["code"]
     )
-    named |= {f"requests of {one['stage']}{in_wave(one)}": one["digest"] for one in events if one["event"] == "planned"}
+    for one in (one for one in events if one["event"] == "planned"):
+        whole = one["digest"] == digests["requests"]  # The first stage is frozen at once, for all of its waves.
+        named[f"requests of {one['stage']}{'' if whole else in_wave(one)}"] = one["digest"]
     named |= {f"model file of {one['seat']}": one["sha256"][0] for one in events if one["event"] == "model"}
     text = f"Frozen at {lock['frozen_at']} by Equipoise {lock['equipoise']}. The whole digests are in lock.json."
     yield Section("What was frozen", text, [{"what": name, "SHA-256": digest[:16]} for name, digest in named.items()])
