@@ -44,6 +44,8 @@ class Stage:
     score_range: tuple[float, float] | None = (0, 1)
     """None for a stage that gives no scores."""
     better: Literal["higher", "lower"] = "higher"
+    score_name: str | None = None
+    """What findings call the score, such as "regret"."""
     cut_off_fails: bool = True
     on_model_failure: Literal["worst", "retry"] | None = None
     """None leaves it to the study's rules."""

@@ -290,6 +290,8 @@ class Contrast(Difference):
     strata: list[Literal["seat", "item", "variant"]] = ["seat"]
     subsets: dict[str, dict[str, JsonValue]] = {}
     """Supporting analyses: a name, and the values that an item's fields must have."""
+    material_reversal: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=_unset)
+    """How far past 0 a supporting estimate of the other sign must lie to be flagged. By default, 5% of the range."""
     exact_up_to: Annotated[int, Field(ge=0, le=32)] = 16
     samples: Annotated[int, Field(ge=99, le=1_000_000)] = 20_000
     replicates: Annotated[int, Field(ge=99, le=100_000)] = 2_000

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from equipoise.files import canonical, sha256
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
+GIVEN_UP = "its seat was given up when the ceiling neared"
+"""The reason that such a seat's skipped units record."""
 ANSWERED = ("ok", "unreadable", "cut_off", "refusal", "application_failed")
 """The causes of an attempt whose reply is the model's own: an answer, or a model failure."""
 

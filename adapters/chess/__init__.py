@@ -84,7 +84,10 @@ class Chess(Adapter):
             expected = study.items[unit.item].fields["expected"]
             return _played(random.choice(list(expected)), expected)
 
-        return [Stage(name=STAGE, plan=plan, read=read, seats=study.seats, better="lower", rehearse=rehearse)]
+        stage = Stage(
+            name=STAGE, plan=plan, read=read, seats=study.seats, better="lower", score_name="regret", rehearse=rehearse
+        )
+        return [stage]
 
     def contract(self, study: Study) -> Contract:
         spans = chess_spans(max(len(item.fields["expected"]) for item in study.items.values()))

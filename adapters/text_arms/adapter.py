@@ -21,6 +21,7 @@ from equipoise.validation import Strict
 
 PLACE = f"{STUDY_FILE}: text_arms"
 STAGE = "answer"
+CEILING = 0.9
 USER = """\
 Read this passage. {{ count }} expressions in it stand in square brackets, each followed by its number.
 
@@ -57,6 +58,12 @@ class TextArms(Adapter):
     matched_arms: list[MatchedArms] = Field(default=[])
     good_control_accuracy: Annotated[float, Field(ge=0, le=1)] = 0.75
     """The share of control loci that a call needs right to enter the sensitivity analysis."""
+    near_ceiling: Annotated[float, Field(gt=0, le=1)] = Field(
+        default=CEILING, exclude_if=lambda share: share == CEILING
+    )
+    """If the bare arm gets this share of the targeted loci right, the finding is that no loss can be detected."""
+    predicted_locus: Annotated[int, Field(ge=1)] | None = Field(default=None, exclude_if=lambda number: number is None)
+    """The number of the locus at which the primary contrast is expected to have its largest gap."""
 
     def items(self, study: Study) -> Sequence[Item]:
         return [Item("passage", "passage")]
@@ -117,7 +124,7 @@ class TextArms(Adapter):
         from equipoise.adapters.text_arms.figures import figures
         from equipoise.adapters.text_arms.sections import describe_figures
 
-        return describe_figures(figures(study, STAGE, rows, self.loci, self.good_control_accuracy), self.roster)
+        return describe_figures(figures(study, STAGE, rows, self), self.roster)
 
     def _passage(self, study: Study) -> Passage:
         return Passage(study.materials.text(self.passage), self.seams, self.loci, PLACE)
@@ -138,6 +145,8 @@ class TextArms(Adapter):
     def _key_faults(self) -> Iterator[str]:
         if all(locus.kind == "control" for locus in self.loci):
             yield f'{PLACE}.loci: the score counts targeted loci, and there is none. Give one kind = "targeted".'
+        if (self.predicted_locus or 0) > len(self.loci):
+            yield f"{PLACE}.predicted_locus: there is no locus {self.predicted_locus}. Give 1 to {len(self.loci)}."
         for at, locus in enumerate(self.loci):
             place = f"{PLACE}.loci[{at}]"
             yield from unknown(f"{place}.answer", "roster letter", [locus.answer], self.roster)

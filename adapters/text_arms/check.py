@@ -8,7 +8,7 @@ from typing import Any
 from equipoise.tasks.verify.check import Expected, IndependentCheck
 from equipoise.tasks.verify.claims import direction
 from equipoise.tasks.verify.contrasts import registered_test
-from equipoise.tasks.verify.statistics import calls_of
+from equipoise.tasks.verify.statistics import calls_of, estimate
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.units import Reply
 
@@ -63,22 +63,30 @@ def _reading(stored: Stored, letters: str) -> Expected:
 
 def check(stored: Stored) -> Iterator[str]:
     """Whatever a reply's layout, its score must follow from the letters on record."""
-    for row in _read_rows(stored):
+    for row in (row for row in stored.rows["answer"] if row.usable):
         due = _reading(stored, row.fields["answers"])
         if (row.score, dict(row.fields)) != (due.score, due.fields):
             yield f"{row.place}: its score and control counts do not follow from its letters, {row.fields['answers']}"
 
 
 def void(stored: Stored) -> bool:
-    return not _read_rows(stored)
+    return not any(row.usable for row in _kept_rows(stored))
 
 
-def _read_rows(stored: Stored) -> list[Row]:
-    return [row for row in stored.rows["answer"] if row.usable]
+def _primary_contrast(stored: Stored) -> Json | None:
+    return next((one for one in stored.design["contrasts"] if one["measure"] == "score"), None)
+
+
+def _kept_rows(stored: Stored) -> list[Row]:
+    """Those of the seats that the primary contrast keeps."""
+    contrast = _primary_contrast(stored)
+    gone = stored.given_up("answer") if contrast and not contrast["by"] else []
+    return [row for row in stored.rows["answer"] if row.stratum not in gone]
 
 
 def figures(stored: Stored) -> Json:
-    rows, usable, loci = stored.rows["answer"], _read_rows(stored), stored.options["loci"]
+    rows, loci = _kept_rows(stored), stored.options["loci"]
+    usable = [row for row in rows if row.usable]
     calls = {arm: sum(row.arm == arm for row in usable) for arm in stored.arms}
     entries = []
     widest: Json | None = {"gap": 0, "locus": None, "arms": None} if sum(map(bool, calls.values())) > 1 else None
@@ -113,6 +121,7 @@ def figures(stored: Stored) -> Json:
     good = [row for row in usable if controlled and row.fields["control_accuracy"] >= floor]
     strata, claimed = sorted({row.stratum for row in rows}), stored.claimed
     return {
+        **(_gaps_and_ceiling(stored, rows, strata) if stored.rulebook.full_findings else {}),
         "calls_read": calls,
         "loci": entries,
         "widest_gap": widest and widest | {"gap": float(widest["gap"])},
@@ -135,13 +144,8 @@ def figures(stored: Stored) -> Json:
     }
 
 
-def _primary(
-    stored: Stored, claims: Sequence[Json] | None, rows: Sequence[Row], seats: Sequence[str], measure: str = "score"
-) -> list[Json]:
-    """The first contrast on the score, on these rows. One that is registered by seat is run for each of `seats`."""
-    contrast = next((one for one in stored.design["contrasts"] if one["measure"] == "score"), None)
-    if contrast is None:
-        return []
+def _sides(stored: Stored, contrast: Json) -> list[Any]:
+    """The treatment's arms, the control's, and the two sides of `minus`."""
 
     def sides(difference: Json) -> list[list[str]]:
         named = [[one] if isinstance(one, str) else one for one in (difference["treatment"], difference["control"])]
@@ -149,7 +153,47 @@ def _primary(
             return named
         return [[arm for arm, levels in stored.lock["levels"].items() if levels[factor] in side] for side in named]
 
-    arms = [*sides(contrast), contrast["minus"] and sides(contrast["minus"])]
+    return [*sides(contrast), contrast["minus"] and sides(contrast["minus"])]
+
+
+def _gaps_and_ceiling(stored: Stored, rows: Sequence[Row], seats: Sequence[str]) -> Json:
+    if (contrast := _primary_contrast(stored)) is None:
+        return {"primary_gaps": [], "ceiling": None}
+    treatment, control, minus = _sides(stored, contrast)
+    loci, predicted, way = stored.options["loci"], stored.options.get("predicted_locus"), direction(contrast, "higher")
+    strata = contrast["strata"] if contrast["test"] == "stratified_permutation" else None
+    entries = []
+    for seat in seats if contrast["by"] else [None]:
+        own = [row for row in rows if row.usable and seat in (None, row.stratum)]
+        gaps = []
+        for at, locus in enumerate(loci):
+            hits = [float(row.fields["answers"][at] == locus["answer"]) for row in own]
+            calls = [call._replace(score=hit) for call, hit in zip(calls_of(own), hits, strict=True)]
+            gaps.append(estimate(calls, treatment, control, minus=minus, strata=strata)["estimate"])
+        sizes = [abs(gap or 0) if way == "two-sided" else (gap or 0) * (1 if way == "greater" else -1) for gap in gaps]
+        largest = [at + 1 for at, size in enumerate(sizes) if size > 1e-9 and size + 1e-9 >= max(sizes)]
+        entries.append(
+            {"name": contrast["name"] if seat is None else f"{contrast['name']}:{seat}", "gaps": gaps}
+            | {"largest": largest, "predicted": predicted}
+            | {"predicted_is_largest": None if predicted is None or None in gaps else largest == [predicted]}
+        )
+    bare = [score for row in rows if row.arm in control and (score := row.measure()) is not None]
+    share = sum(bare) / (len(bare) * sum(locus["kind"] == "targeted" for locus in loci)) if bare else None
+    near = stored.options.get("near_ceiling", 0.9)
+    reached = share is not None and share + 1e-9 >= near and way != "less"
+    return {
+        "primary_gaps": entries,
+        "ceiling": {"arms": sorted(control), "share": share, "near": near, "reached": reached},
+    }
+
+
+def _primary(
+    stored: Stored, claims: Sequence[Json] | None, rows: Sequence[Row], seats: Sequence[str], measure: str = "score"
+) -> list[Json]:
+    """The first contrast on the score, on these rows. One that is registered by seat is run for each of `seats`."""
+    if (contrast := _primary_contrast(stored)) is None:
+        return []
+    arms = _sides(stored, contrast)
     stage = stored.stages[stored.main_stage]
     directed = contrast | {"alternative": direction(contrast, stage["better"])}
     found: list[Json] = []

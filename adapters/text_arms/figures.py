@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
+from equipoise.adapters.text_arms.gaps import ceiling, primary_gaps
 from equipoise.measure import Measure
 from equipoise.records import Json
 from equipoise.study import Study
@@ -12,22 +14,27 @@ from equipoise.tasks.analysis.frames import frame_of
 from equipoise.tasks.render.text_arms import Locus
 from equipoise.units import Row, Rows
 
+if TYPE_CHECKING:
+    from equipoise.adapters.text_arms.adapter import TextArms
+
 FEW_PATTERNS = 2
 TEST_FIGURES = ("estimate", "interval", "interval_method", "degenerate", "p", "exact", "units")
 
 
-def figures(study: Study, stage: str, rows: Rows, loci: Sequence[Locus], good_accuracy: float) -> Json:
-    read = [row for row in rows[stage] if row.usable]
-    answers = {arm: [row.fields["answers"] for row in read if row.arm == arm] for arm in study.arms}
-    letters = [{arm: [one[at] for one in given] for arm, given in answers.items()} for at in range(len(loci))]
-    patterns = list(_patterns(rows[stage]))
-    flagged = sorted({one["seat"] for one in patterns if one["few"]})
+def figures(study: Study, stage: str, rows: Rows, options: "TextArms") -> Json:
+    loci, good_accuracy = options.loci, options.good_control_accuracy
     scored = [test for test in comparisons(study, rows) if test.contrast.measure == "score"]
     primary = [test for test in scored if test.contrast.name == scored[0].contrast.name]
+    kept = [row for row in rows[stage] if not (primary and row.stratum in primary[0].given_up)]
+    read = [row for row in kept if row.usable]
+    answers = {arm: [row.fields["answers"] for row in read if row.arm == arm] for arm in study.arms}
+    letters = [{arm: [one[at] for one in given] for arm, given in answers.items()} for at in range(len(loci))]
+    patterns = list(_patterns(kept))
+    flagged = sorted({one["seat"] for one in patterns if one["few"]})
     has_controls = any(locus.kind == "control" for locus in loci)
     good = [row for row in read if has_controls and row.fields["control_accuracy"] >= good_accuracy]
-    others = [row for row in rows[stage] if row.seat not in flagged]
-    return {
+    others = [row for row in kept if row.seat not in flagged]
+    found: Json = {
         "calls_read": {arm: len(given) for arm, given in answers.items()},
         "loci": [_locus(at + 1, locus, letters[at]) for at, locus in enumerate(loci)],
         "widest_gap": _widest_gap(loci, letters),
@@ -36,10 +43,14 @@ def figures(study: Study, stage: str, rows: Rows, loci: Sequence[Locus], good_ac
         "good_control_accuracy": good_accuracy,
         "with_good_controls": _retested(primary, good) if has_controls else [],
         "flagged_seats": {
-            seat: _retested(primary, [row for row in rows[stage] if row.seat == seat], seat=seat) for seat in flagged
+            seat: _retested(primary, [row for row in kept if row.seat == seat], seat=seat) for seat in flagged
         },
         "other_seats": _retested([test for test in primary if test.seat is None], others) if flagged and others else [],
     }
+    if study.rulebook.full_findings:
+        found["primary_gaps"] = [primary_gaps(test, read, loci, options.predicted_locus) for test in primary]
+        found["ceiling"] = ceiling(primary[0], kept, loci, options.near_ceiling) if primary else None
+    return found
 
 
 def _locus(number: int, locus: Locus, letters: dict[str, list[str]]) -> Json:

@@ -1,6 +1,6 @@
 """The figures of a text-arms run, as parts of its report."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from equipoise.adapter import Findings, Plot, Section
 from equipoise.records import Json
@@ -17,23 +17,47 @@ def describe_figures(figures: Json, roster: Mapping[str, str]) -> Findings:
         + ', so its draws there are near copies. Its result is shown apart, under "Supporting analyses".'
         for seat in figures["flagged_seats"]
     ]
-    return Findings(figures, sections, flags=flags)
+    return Findings(figures, sections, flags=flags, lead=list(_ceiling(figures)))
+
+
+def _ceiling(figures: Json) -> Iterator[str]:
+    if (ceiling := figures.get("ceiling")) and ceiling["reached"]:
+        yield (
+            f"With {' and '.join(ceiling['arms'])} at or near the ceiling, "
+            "no loss can be detected with this instrument: "
+            f"{ceiling['share']:.1%} of the targeted loci were right with no help, and {ceiling['near'] * 100:g}% "
+            "was registered as too many for a gain to show."
+        )
 
 
 def _label(locus: Json) -> str:
     return f"{{{locus['locus']}}} {locus['expression']}"
 
 
+def _largest_gap(found: Json, loci: Sequence[Json]) -> Iterator[str]:
+    def at(numbers: Sequence[int]) -> str:
+        return " and ".join(
+            f"{_label(loci[one - 1])} ({number(found['gaps'][one - 1], signed=True)})" for one in numbers
+        )
+
+    name, largest, predicted = found["name"], found["largest"], found["predicted"]
+    if None in found["gaps"]:
+        yield f"The gaps of {name} were not evaluated: one of its sides has no call that was read."
+        return
+    yield f"The largest gap of {name} is at {at(largest)}." if largest else f"No locus has a gap in favour of {name}."
+    if predicted:
+        verdict = "has" if largest == [predicted] else "shares" if predicted in largest else "does not have"
+        yield f"The locus named in advance, {at([predicted])}, {verdict} the largest."
+
+
 def _hit_rates(figures: Json) -> Section:
-    widest, calls = figures["widest_gap"], figures["calls_read"]
-    if widest is None:
-        text = "The widest gap was not evaluated: only one arm has a call that was read."
-    elif widest["locus"] is None:
-        text = "No locus has a gap between the arms."
-    else:
-        locus = figures["loci"][widest["locus"] - 1]
-        ends = " against ".join(f"{number(locus['hit_rates'][arm])} in {arm}" for arm in widest["arms"])
-        text = f"The widest gap is at the {locus['kind']} locus {_label(locus)}: {ends}."
+    calls, gaps = figures["calls_read"], figures.get("primary_gaps", ())
+    table = [
+        {"locus": _label(locus), "kind": locus["kind"]}
+        | {f"in {arm}": locus["hit_rates"][arm] for arm in calls}
+        | {f"gap of {one['name']}": number(one["gaps"][at], signed=True) for one in gaps}
+        for at, locus in enumerate(figures["loci"])
+    ]
     plots = [
         Plot(
             "heatmap",
@@ -45,7 +69,9 @@ def _hit_rates(figures: Json) -> Section:
         if (loci := [locus for locus in figures["loci"] if locus["kind"] == kind])
     ]
     counts = ", ".join(f"{count:,} in {arm}" for arm, count in calls.items())
-    return Section("Hit rates", f"{text} Rates pool the seats, over the calls that were read: {counts}.", plots=plots)
+    lines = [" ".join(_largest_gap(one, figures["loci"])) for one in gaps]
+    lines.append(f"Rates pool the seats, over the calls that were read: {counts}.")
+    return Section("Hit rates", "\n".join(lines), table, plots)
 
 
 def _wrong_answers(figures: Json, roster: Mapping[str, str]) -> Section:

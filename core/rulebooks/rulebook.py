@@ -72,3 +72,7 @@ class Rulebook:
     """The measures that every stage of calls has, without being asked."""
     full_findings: bool = field(default=False, kw_only=True)
     """Whether the ready studies give the figures that the first release lacked, such as the asymmetry of rerolls."""
+    splits_within_items: bool = field(default=False, kw_only=True)
+    """Whether a split by route, order or success keeps incomplete pairs, and only a material reversal is flagged."""
+    leaves_out_given_up: bool = field(default=False, kw_only=True)
+    """Whether a seat that was given up leaves the tests that pool seats, with the units that it did finish."""

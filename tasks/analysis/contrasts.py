@@ -15,15 +15,16 @@ from equipoise.rulebooks import Rulebook, newest
 from equipoise.spec import Contrast
 from equipoise.study import Study
 from equipoise.tasks.analysis.claims import at_most, decided, support
-from equipoise.tasks.analysis.frames import frame_of, with_waves
+from equipoise.tasks.analysis.frames import frame_of, given_up_seats, with_waves
 from equipoise.tasks.analysis.significance import TESTS, Test
-from equipoise.tasks.analysis.wording import BOOTSTRAP, part_name, sentence
+from equipoise.tasks.analysis.splits import supporting, supporting_flags
+from equipoise.tasks.analysis.wording import BOOTSTRAP, sentence
 from equipoise.tasks.stats import TestResult, attrition_bounds, holm
 from equipoise.tasks.stats.boundaries import Shares, thresholds
 from equipoise.tasks.stats.claims import Claim, Support
 from equipoise.tasks.stats.result import Alternative
 from equipoise.tasks.stats.sequential import Course, level_at
-from equipoise.tasks.stats.supporting import estimate, rows_differ
+from equipoise.tasks.stats.supporting import rows_differ
 from equipoise.units import Rows
 
 
@@ -52,6 +53,9 @@ class Comparison:
     shares: Shares = (1.0,)
     staged: bool = False
     """Whether the study has several scored stages, so that a finding must name its own."""
+    score_name: str | None = None
+    given_up: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    """The rows of each seat that was given up, which `frame` lacks."""
 
     @property
     def name(self) -> str:
@@ -103,7 +107,9 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
         measure = study.measure(stage, contrast.measure)
         if (source := (stage.name, contrast.measure)) not in frames:
             frames[source] = with_waves(frame_of(rows[stage.name], measure), study.waves)
-        frame = frames[source]
+        frame, gone = frames[source], [] if contrast.by else given_up_seats(study, rows[stage.name])
+        given_up = {seat: frame.filter(pl.col("seat") == seat) for seat in gone}
+        frame = frame.filter(~pl.col("seat").is_in(gone)) if gone else frame
         subsets = {name: _matching(study, where) for name, where in contrast.subsets.items()}
         for seat in sorted(frame["seat"].unique()) or [None] if contrast.by else [None]:
             yield Comparison(
@@ -120,6 +126,8 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
                 seed=study.spec.seed,
                 subsets=subsets,
                 rulebook=study.rulebook,
+                score_name=stage.score_name if measure.name == "score" else None,
+                given_up=given_up,
             )
 
 
@@ -218,11 +226,13 @@ def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, famil
         "treatment": test.treatment,
         "control": test.control,
         "minus": test.minus,
-        "supporting": list(_supporting(test, frame)),
+        "supporting": list(supporting(test, frame)),
     }
     entry |= {"stopping": _course_record(test, test.course)} if test.course else {}
     entry["flags"] = [*_interval_flags(test, result), *_flags(test, frame, entry)]
-    entry["sentence"] = sentence(contrast, entry, valued=test.valued, room=result.room(), staged=test.staged)
+    entry["sentence"] = sentence(
+        contrast, entry, valued=test.valued, room=result.room(), staged=test.staged, score_name=test.score_name
+    )
     return cast(ContrastResult, entry)
 
 
@@ -236,34 +246,6 @@ def _detectable(test: Comparison, result: TestResult, alpha: float) -> float | N
     # With no variation to go by: the fewest clusters or calls that, moved the whole range, would pass the test.
     fewest = next(count for count in range(1, 2000) if test.contrast.sides * 0.5**count <= alpha)
     return min(fewest / test.method.size(result)[0], 1) * (test.measure.range[1] - test.measure.range[0])
-
-
-def _supporting(test: Comparison, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
-    def split(kind: str, label: str, part: pl.DataFrame) -> dict[str, Any]:
-        found = estimate(part, test.treatment, test.control, minus=test.minus, strata=test.method.strata)
-        return {
-            "kind": kind,
-            "label": label,
-            "estimate": found.estimate,
-            "items": found.items,
-            "units": found.units,
-        }
-
-    if frame["failed"].any():
-        kept = frame.with_columns(score=pl.when(~pl.col("failed")).then("score"))
-        yield split("successful", "successful calls alone", kept)
-    for name, items in test.subsets.items():
-        part = frame.filter(pl.col("item").is_in(list(items)))
-        result = test.result(part)
-        yield split("subset", name, part) | {"p": result.p, "interval": result.interval}
-    for column in ("seat", "route", "variant"):
-        values = sorted(frame[column].drop_nulls().unique())
-        for value in values if 1 < len(values) <= 50 else ():
-            yield split(column, value, frame.filter(pl.col(column) == value))
-    if frame.height and test.ordered:
-        early = pl.col("position") < frame["position"].sort()[frame.height // 2]
-        yield split("order", "first half", frame.filter(early))
-        yield split("order", "second half", frame.filter(~early))
 
 
 def _interval_flags(test: Comparison, result: TestResult) -> Iterator[str]:
@@ -292,9 +274,7 @@ def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iter
     elif len(failures) > frame.height / 10:
         stand = "stand at the worst score" if test.measure.range else f"count with their own {test.measure.name}"
         yield f"{name}: over a tenth of the units are model failures, which {stand}."
-    reversals = [part_name(one) for one in entry["supporting"] if (one["estimate"] or 0) * found < 0]
-    if reversals:
-        yield f"{name}: the sign reverses for {', '.join(reversals)}."
+    yield from supporting_flags(test, frame, entry, found)
     if bounds and (bounds[0] or 0) < 0 < (bounds[1] or 0):
         yield f"{name}: the missing units could reverse the sign."
     arms = frame.partition_by("arm")

@@ -7,8 +7,9 @@ import polars as pl
 from equipoise.adapter import Stage
 from equipoise.measure import Measure
 from equipoise.stopping import Waves
+from equipoise.study import Study
 from equipoise.tasks.analysis.grades import with_grades
-from equipoise.units import Row, Rows
+from equipoise.units import GIVEN_UP, Row, Rows
 
 SCORE = Measure()
 
@@ -20,6 +21,14 @@ def graded(stages: Sequence[Stage], rows: Rows) -> Rows:
         if stage.grades and stage.name in rows:
             merged[stage.grades] = with_grades(stage, merged[stage.grades], rows[stage.name])
     return merged
+
+
+def given_up_seats(study: Study, rows: Sequence[Row]) -> list[str]:
+    """The seats that leave a stage's pooled tests. One that a look has counted cannot, nor can the last."""
+    if not (study.spec.rules.give_up and study.rulebook.leaves_out_given_up) or study.waves:
+        return []
+    gone = {row.seat for row in rows if row.reason == GIVEN_UP and row.seat == row.stratum}
+    return sorted(gone) if any(row.stratum not in gone for row in rows) else []
 
 
 def frame_of(rows: Sequence[Row], measure: Measure = SCORE) -> pl.DataFrame:

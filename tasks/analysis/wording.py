@@ -107,7 +107,13 @@ def difference_clause(entry: Mapping[str, Any], p: str) -> str:
 
 
 def sentence(
-    contrast: Contrast, entry: Mapping[str, Any], *, valued: bool, room: tuple[float, float], staged: bool = False
+    contrast: Contrast,
+    entry: Mapping[str, Any],
+    *,
+    valued: bool,
+    room: tuple[float, float],
+    staged: bool = False,
+    score_name: str | None = None,
 ) -> str:
     """The finding, in one plain sentence. A null or adverse one is put as squarely as a gain.
 
@@ -117,8 +123,8 @@ def sentence(
     opening = f"On the seat {entry['seat']}, " if entry["seat"] else ""
     estimate, stage = entry["estimate"], f" in the stage {entry['stage']}" if staged else ""
     # A verb such as "scored" names the score already.
-    named = (" in score" if contrast.measure == "score" else f" on {contrast.measure}") + stage
-    measure = stage if contrast.measure == "score" else named
+    named = (f" in {score_name or 'score'}" if contrast.measure == "score" else f" on {contrast.measure}") + stage
+    measure = stage if contrast.measure == "score" and not score_name else named
     if estimate is None:
         return f"{opening}{treatment} against {control}{named} is not computable: too few units have a score."
     p, interval = p_clause(entry), _interval_clause(entry)
@@ -127,10 +133,11 @@ def sentence(
         verdict = (
             "" if contrast.minus or not valued else f", which is {'better' if way == entry['better'] else 'worse'}"
         )
-        return (
-            f"{opening}{treatment} scored {number(abs(estimate))} {way} than {control}{measure}{verdict} "
-            f"({interval}; {p}{look_phrase(entry)})."
+        size = f"{number(abs(estimate))} {way}"
+        found = (
+            f"had {size} {score_name} than {control}{stage}" if score_name else f"scored {size} than {control}{measure}"
         )
+        return f"{opening}{treatment} {found}{verdict} ({interval}; {p}{look_phrase(entry)})."
     sought = {"two-sided": "differs from", "greater": "scores higher than", "less": "scores lower than"}[
         contrast.alternative
     ]

@@ -25,7 +25,7 @@ from equipoise.tasks.job import Job, Progress, Waiting
 from equipoise.tasks.render.units import treatment
 from equipoise.tasks.score.reader import Reader
 from equipoise.tasks.wire.replies import RawReply, parse
-from equipoise.units import Outcome, Unit
+from equipoise.units import GIVEN_UP, Outcome, Unit
 
 
 class Sender:
@@ -109,7 +109,7 @@ class Sender:
         """Start a call that the budget let in under `key`, once its seat has a place free."""
         if owed.unit.seat in self.budget.given_up and not owed.stored:
             self._counts["pending"] -= 1
-            reason = {"reason": "its seat was given up when the ceiling neared"}
+            reason = {"reason": GIVEN_UP}
             await self.recorder.end([OutcomeRow(owed.id, Outcome.SKIPPED, owed.sendings, record=reason)])
             return None
         self.budget.active += 1

@@ -238,11 +238,12 @@ def sensitivity_section(results: Json) -> Section:
                     "measure": one["measure"],
                     "analysis": what,
                     "difference": number(part["estimate"], signed=True),
+                    "items": part["items"],
                     "units": part["units"],
                     **tested,
                 }
             )
-    text = "These stand beside the registered analysis, and never replace it."
+    text = "These stand beside the registered analysis, and never replace it. Each rests on the items and units shown."
     return Section("Sensitivity", text if table else "", table)
 
 

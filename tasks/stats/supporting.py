@@ -1,11 +1,13 @@
 """Analyses that stand beside the registered one, and never replace it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from equipoise.tasks.stats.differences import Arms, Pairs, arm_weights
+from equipoise.tasks.stats.integers import arm_rows, codes
 from equipoise.tasks.stats.result import Estimate
 from equipoise.tasks.stats.stratified import stratum_differences
 
@@ -23,6 +25,38 @@ def estimate(
         return stratum_differences(frame, treatment, control, strata)[0]
     pairs = Pairs.of(frame, treatment, control, minus)
     return pairs.estimate() if pairs else Estimate()
+
+
+def within_items(
+    frame: pl.DataFrame, treatment: Arms, control: Arms, *, minus: tuple[Arms, Arms] | None = None
+) -> Estimate:
+    """The least-squares estimate, with an effect for each arm and a level for each item on each seat.
+
+    It uses each item that has a score in any two of the arms, where the paired estimate needs every arm and variant.
+    """
+    weights = arm_weights(treatment, control, minus)
+    arms = [arm for arm, _, _ in weights]
+    rows, scores = arm_rows(frame, arms, "item")
+    rows, scores = rows.filter(~np.isnan(scores)), scores[~np.isnan(scores)]
+    if not rows.height:
+        return Estimate()
+    group = codes(rows, ["item", "seat"])
+    cell = (group, rows["arm"].replace_strict(arms, range(len(arms))).to_numpy())
+    counts, totals = np.zeros((2, int(group.max()) + 1, len(arms)))
+    np.add.at(counts, cell, 1)
+    np.add.at(totals, cell, scores)
+    compared = (counts > 0).sum(axis=1) > 1
+    counts, totals, used = counts[compared], totals[compared], compared[group]
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    information = np.diag(counts.sum(axis=0)) - counts.T @ shares
+    wanted = np.array([sign / size for _, sign, size in weights])
+    solved = np.linalg.lstsq(information, wanted, rcond=1e-10)[0]
+    if not np.allclose(information @ solved, wanted, atol=1e-6):  # No chain of items joins some of the arms.
+        return Estimate()
+    found = float(solved @ (totals - shares * totals.sum(axis=1, keepdims=True)).sum(axis=0))
+    # Scores count to 12 digits of the largest. Past that is rounding error, which would give 0 a sign.
+    digits = 11 - math.floor(math.log10(np.abs(scores[used]).max() or 1))
+    return Estimate(round(found, digits) + 0.0, items=rows["item"].filter(used).n_unique(), units=int(used.sum()))
 
 
 def attrition_bounds(

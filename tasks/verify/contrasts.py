@@ -10,6 +10,7 @@ from equipoise.records import Json
 from equipoise.tasks.verify import statistics
 from equipoise.tasks.verify.claims import at_the_margin, bounds_to_clear, decision, direction, margin_of
 from equipoise.tasks.verify.statistics import Call
+from equipoise.tasks.verify.statistics.least_squares import within_items
 from equipoise.tasks.verify.statistics.margins import Margin
 from equipoise.tasks.verify.statistics.seen import Tested
 from equipoise.tasks.verify.statistics.spending import limits, sequential_p
@@ -123,9 +124,10 @@ class Registered:
         self._minus = contrast["minus"] and [self._arms(contrast["minus"][side]) for side in ("treatment", "control")]
         self._strata = contrast["strata"] if contrast["test"] == "stratified_permutation" else None
         self.arms = {arm for side in self._sides + (self._minus or []) for arm in side}
-        self._rows = [
-            row for row in stored.rows[self._stage["name"]] if row.arm in self.arms and seat in (None, row.stratum)
-        ]
+        rows = [row for row in stored.rows[self._stage["name"]] if row.arm in self.arms and seat in (None, row.stratum)]
+        gone = [] if contrast["by"] else stored.given_up(self._stage["name"])
+        self._given_up = {name: [row for row in rows if row.stratum == name] for name in gone}
+        self._rows = [row for row in rows if row.stratum not in gone]
         self._calls = statistics.calls_of(self._rows, contrast["measure"])
         self._sent, self._level = self._rows, contrast["level"]
         self.alpha, self.sides = contrast["alpha"], 1 + (not self.margin and contrast["alternative"] == "two-sided")
@@ -229,7 +231,15 @@ class Registered:
         return statistics.attrition_bounds(self._calls, *self._sides, **options)
 
     def _split(self, kind: str, label: str, calls: Sequence[Call]) -> Json:
-        found = statistics.estimate(calls, *self._sides, minus=self._minus, strata=self._strata)
+        treatment, control = self._sides
+        if (
+            kind in ("successful", "route", "order")
+            and self._strata is None
+            and self._stored.rulebook.splits_within_items
+        ):
+            found = within_items(calls, treatment, control, self._minus)
+        else:
+            found = statistics.estimate(calls, treatment, control, minus=self._minus, strata=self._strata)
         return {"kind": kind, "label": label} | {name: found[name] for name in ("estimate", "items", "units")}
 
     def _supporting(self, claims: Sequence[Json], items: Items) -> Iterator[Json]:
@@ -253,6 +263,8 @@ class Registered:
         if calls:
             yield self._split("order", "first half", calls[: len(calls) // 2])
             yield self._split("order", "second half", calls[len(calls) // 2 :])
+        for seat, own in self._given_up.items():
+            yield self._split("given-up seat", seat, statistics.calls_of(own, self.measure.name))
 
     def _subset(self, name: str, claim: Json, items: Mapping[str, Item] | None) -> Json:
         if items is None:

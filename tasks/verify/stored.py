@@ -15,6 +15,7 @@ from equipoise.records import FrozenStage, Lock
 from equipoise.rulebooks import RULEBOOKS, Rulebook
 from equipoise.scorers import AnyScorer, Scorer
 from equipoise.tables import Table, read_table
+from equipoise.units import GIVEN_UP
 
 compact = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _NUMBER = int | float
@@ -166,6 +167,18 @@ class Stored:
     @property
     def seed(self) -> int:
         return int(self.design["seed"])
+
+    def given_up(self, stage: str) -> list[str]:
+        """The seats that were given up by the end of this stage, if its pooled tests leave them out."""
+        if self.waves or not self.rulebook.leaves_out_given_up:
+            return []
+        rows = self.rows[stage]
+        gone = [
+            seat
+            for seat in sorted(set(self.design["rules"]["give_up"]))
+            if any((row.seat, row.stratum, row.reason) == (seat, seat, GIVEN_UP) for row in rows)
+        ]
+        return gone if gone and {row.stratum for row in rows} != set(gone) else []
 
     def rank(self, *labels: str | int) -> str:
         """The study's seeded sort key."""

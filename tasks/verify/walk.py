@@ -17,7 +17,7 @@ from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally, agrees, differing
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import ParsedReply, RawReply, parse
-from equipoise.units import ANSWERED, Reply
+from equipoise.units import ANSWERED, GIVEN_UP, Reply
 
 LONGEST_TEXT = 200_000
 NEVER_WHOLE = ("deadline", "broken_connection", "too_large", "lost", "not_connected")
@@ -248,7 +248,7 @@ class Walk:
         """Where no adapter's check will read a text, it only has to be told apart from the others."""
         if not self._keeps_text:
             row.text = intern(row.text if len(row.text) < 20 else str(hash(row.text)))
-            row.reason = NOT_SENT if row.reason == NOT_SENT else None
+            row.reason = intern(str(row.reason)) if row.reason in (NOT_SENT, GIVEN_UP) else None
             row.score = _COMMON_SCORES.get(row.score, row.score)
             if row.fields:
                 row.fields = {name: row.fields[name] for name in self._measures & row.fields.keys()} or _NO_FIELDS

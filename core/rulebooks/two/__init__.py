@@ -29,4 +29,6 @@ RULEBOOK = replace(
     checks_assumptions=True,
     exact_detectable=True,
     full_findings=True,
+    splits_within_items=True,
+    leaves_out_given_up=True,
 )

@@ -2,6 +2,8 @@ import json
 import socket
 import subprocess
 from collections import Counter
+from dataclasses import replace
+from random import Random
 from statistics import fmean
 
 import pytest
@@ -63,7 +65,8 @@ def test_a_renderer_that_changes_a_label_or_a_space_is_a_no_go(tmp_path, monkeyp
 
 def test_a_planted_effect_of_the_list_is_found_and_verified(tmp_path, provider):
     folder = point_at(template(tmp_path / "study"), provider)
-    provider.answer = helped_by_the_list(folder)
+    play = helped_by_the_list(folder)
+    provider.answer = lambda call: replace(play(call), extra={"provider": Random(call.raw).choice("AB")})
     summary = run_plain(folder)
     scores = scores_by_fen(folder)
     played = {seen(call)[0]: call.answer.tool[1]["move"] for call in provider.calls if not seen(call)[2]}
@@ -77,6 +80,13 @@ def test_a_planted_effect_of_the_list_is_found_and_verified(tmp_path, provider):
         assert found["estimate"] == pytest.approx(-fmean(lost))
         assert found["p_adjusted"] == pytest.approx(4 * 2 / 2 ** sum(one > 0 for one in lost))
         assert (tests[f"board:{seat}"]["estimate"], tests[f"board:{seat}"]["p"]) == (pytest.approx(0), 1)
+        routes = [one for one in found["supporting"] if one["kind"] == "route"]
+        assert len(routes) == 2 and all(one["items"] >= 12 and one["units"] >= 48 for one in routes)
+        assert [one["estimate"] for one in routes] == pytest.approx([found["estimate"]] * 2, abs=0.15)
+    assert not any("sign reverses" in flag for flag in summary["flags"])
+    lines = summary["headline"].splitlines()[-4:]
+    assert all(f"moves listed had {fmean(lost):.3f} lower regret than moves unlisted" in line for line in lines[:2])
+    assert all("board shown differs from board masked in regret" in line for line in lines[2:])
     cell = next(one for one in results(folder)["adapter"]["figures"]["cells"] if one["arm"] == "shown+unlisted")
     assert (cell["illegal"], cell["legal_rate"]) == (2 * lost.count(1), 1 - lost.count(1) / 16)
     verification = equipoise.verify(folder)

@@ -221,6 +221,8 @@ def test_the_default_ships_and_a_checkpoint_that_pastes_the_corpus_fails_b(folde
     assert (len(sent), set(sent.values()), len({seed for _, seed in sent})) == (6, {6}, 2)
     assert len({json.dumps(call.body["messages"]) for call in provider.calls}) == 6
     assert {(unit["arm"], unit["score"]) for unit in exported(folder)} == {("base", 0), ("middle", 1), ("late", 1)}
+    edit(folder / "runs" / "1" / "results.json", '"ships": "middle"', '"ships": "late"')
+    assert any("ships" in mismatch for mismatch in equipoise.verify(folder)["mismatches"])
 
 
 def test_one_long_run_fails_b_though_the_share_is_within_its_margin(folder, provider):
@@ -254,11 +256,15 @@ def test_a_checkpoint_that_only_drops_its_marks_fails_a_once_the_trigger_fires(f
     assert any("trigger fired" in flag for flag in results["flags"]) == registered
 
 
-def test_the_trigger_holds_when_the_base_drops_its_marks(folder, provider):
+def test_the_trigger_holds_for_a_base_with_no_marks_and_a_checkpoint_that_equals_it_is_flagged(folder, provider):
     edit(folder, "# quote_trigger", "quote_trigger")
     assert checks(folder)["quote trigger"].warning
-    voice = run(folder, provider)[1]["voice"]
-    assert (voice["trigger_fired"], voice["decides"]) == (False, "punctuated")
+    results, figures = run(folder, provider, late=plain)
+    assert (figures["voice"]["trigger_fired"], figures["voice"]["decides"]) == (False, "punctuated")
+    assert [flag for flag in results["flags"] if "not have been applied" in flag] == [
+        "late may not have been applied: 12 of its 12 texts equal the base's. Check the adapter on the server."
+    ]
+    assert figures["damage"]["arms"]["late"]["in_band"]["passed"] is False
 
 
 def test_a_trigger_for_an_author_who_quotes_is_a_no_go(folder):
@@ -279,14 +285,6 @@ def test_running_on_and_leaving_the_beat_each_fail_c(folder, provider):
     }
     assert verdicts == {"middle": [True, True, False], "late": [True, False, True]}
     assert figures["decision"] == {"outcome": "disqualified", "ships": None}
-
-
-def test_a_checkpoint_whose_texts_equal_the_bases_is_flagged(folder, provider):
-    results, figures = run(folder, provider, late=plain)
-    assert [flag for flag in results["flags"] if "not have been applied" in flag] == [
-        "late may not have been applied: 12 of its 12 texts equal the base's. Check the adapter on the server."
-    ]
-    assert figures["damage"]["arms"]["late"]["in_band"]["passed"] is False
 
 
 def test_the_two_floors_are_flagged_where_they_disagree(folder, provider):
@@ -338,12 +336,6 @@ def test_llama_cpp_must_list_the_adapters_in_order_and_then_gets_every_scale(fol
     assert run_plain(folder)["verification"]["mismatches"] == []
     scales = Counter(tuple(one["scale"] for one in call.body["lora"]) for call in provider.calls)
     assert scales == {(0, 0): 12, (1, 0): 12, (0, 1): 12}
-
-
-def test_the_verifier_catches_an_edited_figure(folder, provider):
-    run(folder, provider)
-    edit(folder / "runs" / "1" / "results.json", '"ships": "middle"', '"ships": "late"')
-    assert any("ships" in mismatch for mismatch in equipoise.verify(folder)["mismatches"])
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def figures_of(folder):
 
 
 def test_eighty_extremes_give_the_counts_that_they_were_built_with(tmp_path, provider):
-    # Items 0 to 9 are hurt and 10 to 19 helped. Four of eight readers get each original right.
+    # Items 0 to 9 are hurt and 10 to 19 helped. One of two readers gets each original right.
     alone = {("c3", item) for item in (0, 10, 11, 12, 13)}
     flips = {("c0", 0), *((condition, item) for condition in ("c0", "c1") for item in (10, 11, 12, 13))}
     drifts = {(condition, item) for condition in ("c0", "c1", "c2", "c3") for item in (8, 9, 18, 19)}
@@ -32,12 +32,12 @@ def test_eighty_extremes_give_the_counts_that_they_were_built_with(tmp_path, pro
     def right(condition, item, wording, fresh):
         side = -1 if item < 10 else 1
         if wording == 0 or (wording == 3 and (condition, item) in drifts):
-            return 4
-        return 4 - side if wording == 2 and (condition, item) in flips else 4 + 2 * side
+            return 1
+        return 1 - side if wording == 2 and (condition, item) in flips else 1 + side
 
     provider.answer = script(right, translate)
     folder = write(
-        tmp_path, provider.url, items=20, conditions=["c0", "c1", "c2", "c3"], readers=8, options="sample = 0"
+        tmp_path, provider.url, items=20, conditions=["c0", "c1", "c2", "c3"], readers=2, options="sample = 0"
     )
     figures = figures_of(folder)
 
@@ -56,8 +56,9 @@ def test_eighty_extremes_give_the_counts_that_they_were_built_with(tmp_path, pro
     tail = sum(comb(36, k) * comb(39, 9 - k) for k in (0, 8, 9)) / comb(75, 9)
     assert found["p"] == pytest.approx(tail)
     assert 1 - (1 - found["hurt"]["interval"][0]) ** 39 == pytest.approx(0.025)
-    assert results(folder)["headline"].startswith("8 of 36 helped cases had a harmful wording (95% interval 10.1% to")
-    assert "and 1 of 39 hurt cases" in results(folder)["headline"]
+    failures, finding, *_ = results(folder)["headline"].splitlines()
+    assert failures.startswith("17 of 240 units failed") and "and 1 of 39 hurt cases" in finding
+    assert finding.startswith("8 of 36 helped cases had a harmful wording (95% interval 10.1% to")
     rates = {(row["group"], row["over"]): row for row in table(folder, "Flips and consistency: extremes")}
     assert rates["extremes", "all"]["consistent"] == "55 of 80 (68.8%)"
     assert rates["hurt", "all"]["flipped with v1"] == "1 of 40 (2.5%)"
@@ -67,7 +68,7 @@ def test_eighty_extremes_give_the_counts_that_they_were_built_with(tmp_path, pro
     assert unusable[2:5] == ["0 of 60 (0%)", "17 of 60 (28.3%)", "not evaluated"]
     assert [row["cases"] for row in table(folder, "Fragility")[:5]] == [20, 20, 20, 15, 75]
     report = (folder / "runs/1/report.html").read_text()
-    for words in ("55 of 80", "1 of 40", "8 of 40", "8 of 36", "17 of 60", "those cases alone", "step of 12.5 points"):
+    for words in ("55 of 80", "1 of 40", "8 of 40", "8 of 36", "17 of 60", "those cases alone", "step of 50 points"):
         assert words in report
 
 

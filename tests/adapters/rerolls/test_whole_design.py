@@ -21,13 +21,16 @@ def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_
     mysteries = [json.loads(line) for line in source.read_bytes().splitlines()]
     by_story = {row["narrative"].strip(): at for at, row in enumerate(mysteries)}
     folder = point_at(template(tmp_path / "study"), provider)
-    edit(folder, '"mysteries.jsonl"', f"{json.dumps(str(source))}\nlimit = 20")
-    edit(folder, "extremes = 10", "extremes = 2")
-    edit(folder, "sample = 4 ", "sample = 2 ")
+    edit(folder, '"mysteries.jsonl"', f"{json.dumps(str(source))}\nlimit = 16")
+    edit(folder, "[rerolls]\n", '[rerolls]\nreaders = ["llama-8b", "gpt-mini", "haiku"]\n')
+    edit(folder, "extremes = 10", "extremes = 1")
+    edit(folder, "sample = 4 ", "sample = 1 ")
     edit(folder, "ceiling_usd = 5.00", "ceiling_usd = 100")
     seen, holding = Counter(), {"stage": None}
 
     async def answer(call):
+        if call.text == "Say OK.":  # A resume that owes only retries sends a probe first.
+            return "OK"
         if style := re.search(r"write in: (.*)\n\n", call.text):
             stage = "reroll" if call.body["temperature"] else "rewrite"
             at = by_story[call.text[style.end() :].strip()]
@@ -39,7 +42,7 @@ def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_
             reply = row["choices"][row["answer"] ^ (zlib.crc32(call.raw) % 10 < 3)]
         seen[stage] += 1
         # Calls stay open until the kill, so that it falls inside the stage however slow the machine.
-        while holding["stage"] == stage and seen[stage] > 20:
+        while holding["stage"] == stage and seen[stage] > 10:
             await asyncio.sleep(0.02)
         return reply
 
@@ -53,7 +56,7 @@ def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_
         with (tmp_path / "log").open("a") as log:
             process = subprocess.Popen([sys.executable, "-c", RUN, folder], cwd=ROOT, stdout=log, stderr=log)
         try:
-            until(lambda stage=stage, process=process: seen[stage] > 20 or process.poll() is not None, 600)
+            until(lambda stage=stage, process=process: seen[stage] > 10 or process.poll() is not None, 600)
         finally:
             process.kill()
         assert process.wait() == -9, (tmp_path / "log").read_text()
@@ -65,11 +68,11 @@ def test_the_whole_design_survives_a_kill_in_each_stage_with_the_same_picks(tmp_
     final = results(folder)["adapter"]["figures"]["picks"]
     cases = {(name, item) for name, groups in final.items() for items in groups.values() for item in items}
     assert picks == [cases, cases]
-    assert [len(items) for groups in final.values() for items in groups.values()] == [2] * 12
-    planned = 80 + 100 * 8 + 3 * len(cases) + 8 * (4 * len(cases) + len({item for _, item in cases}))
+    assert [len(items) for groups in final.values() for items in groups.values()] == [1] * 12
+    planned = 64 + 80 * 3 + 3 * len(cases) + 3 * (4 * len(cases) + len({item for _, item in cases}))
     assert units["scored"] == units["planned"] == planned
     assert len(provider.calls) <= planned + 4 * 2 * CONCURRENCY
-    assert {(one["clusters"], one["items"]) for one in results(folder)["contrasts"]} == {(10, 20)}
+    assert {(one["clusters"], one["items"]) for one in results(folder)["contrasts"]} == {(8, 16)}
     # The verifier picks again from the first answers, which a kill cannot change: they depend on the request alone.
     verified = equipoise.verify(folder)
     assert (verified["mismatches"], verified["unchecked"]) == ([], ["adapter.sections"])

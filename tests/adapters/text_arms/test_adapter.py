@@ -10,6 +10,7 @@ from equipoise.tasks.preflight.verdict import preflight_study
 from equipoise.tasks.render.text_arms import Passage
 from tests.adapters.text_arms.layouts import KEY, OPTIONS, TEMPLATE, lines
 from tests.adapters.text_arms.studies import NAMED, missing, planted, template
+from tests.provider import Say
 from tests.support import edit, exported, point_at, run_plain
 
 
@@ -98,6 +99,7 @@ def test_all_faults_of_a_study_come_at_once(folder):
     edit(folder, "{{ roster }}", "{{ rooster }}")
     edit(folder, "[arms.A0]", '[score]\ntarget = "x"\n[arms.A0]\nway_inn = ""\nway_out = 3')
     edit(folder, '["A2", "A3"]', '["A2", "A9"]')
+    edit(folder, "predicted_locus = 14", "predicted_locus = 17")
     with pytest.raises(InputError) as caught:
         equipoise.load_study(folder)
     places = ["loci[3].anchor", "loci[0].answer", "loci[11].predicted_wrong", "loci[13].predicted_wrong", "roster.D"]
@@ -108,6 +110,7 @@ def test_all_faults_of_a_study_come_at_once(folder):
         'Did you mean "way_in"',
         "A0.way_out",
         "A9",
+        "there is no locus 17",
     ]
     assert [place for place in places if place not in str(caught.value)] == []
 
@@ -132,7 +135,62 @@ def test_a_planted_gain_is_found_where_it_was_planted_and_verifies(folder, provi
     assert figures["on_controls"][0]["p"] > 0.05 > figures["with_good_controls"][0]["p"]
     assert figures["widest_gap"]["locus"] > 8 and figures["widest_gap"]["arms"][0] == "A2"
     assert all(locus["commonest_wrong"] == [locus["predicted_wrong"]] for locus in figures["loci"][8:])
+    assert not figures["ceiling"]["reached"] and results["headline"].startswith("A2 scored")
     assert set(equipoise.verify(folder)["unchecked"]) <= {"adapter.sections"}
+
+
+@pytest.mark.parametrize(("registered", "reached"), [(0.9, True), (0.95, False)])
+def test_a_bare_arm_near_the_registered_ceiling_leads_the_report(folder, provider, registered, reached):
+    edit(folder, "draws = 6", "draws = 2")
+    edit(folder, "near_ceiling = 0.9", f"near_ceiling = {registered}")
+    results = results_of(folder, provider, lambda call: lines(missing(*[14] * (call.nth == 1))))
+    assert results["adapter"]["figures"]["ceiling"] == {
+        "arms": ["A0"],
+        "share": 15 / 16,
+        "near": registered,
+        "reached": reached,
+    }
+    opening = (folder / "runs/1/report.md").read_text().splitlines()[2]
+    assert (results["status"], "no loss can be detected with this instrument" in opening) == ("complete", reached)
+
+
+@pytest.mark.parametrize(
+    ("bare", "largest", "words"), [([14], [14], "has"), ([9, 14], [9, 14], "shares"), ([9], [9], "does not have")]
+)
+def test_the_largest_gap_is_the_primary_contrast_s(folder, provider, bare, largest, words):
+    def answer(call):
+        if "Another Tale" in call.text:  # A3, which the primary contrast lacks, has the widest gap.
+            return lines(missing(10, 16))
+        return lines(missing(16, *bare * (NAMED not in call.text and call.nth == 1)))
+
+    edit(folder, "draws = 6", "draws = 2")
+    figures = results_of(folder, provider, answer)["adapter"]["figures"]
+    gaps = [0.5 * (number in bare) for number in range(1, 17)]
+    assert figures["widest_gap"]["locus"] == 10
+    assert figures["primary_gaps"] == [
+        {"name": "A2-A0", "gaps": gaps, "largest": largest, "predicted": 14, "predicted_is_largest": words == "has"}
+    ]
+    report = (folder / "runs/1/report.md").read_text()
+    assert f", {words} the largest." in report
+    assert "| {10} the vizier | targeted | 1.000 | 1.000 | 0.000 | 1.000 | 0.000 |" in report
+
+
+def test_a_seat_that_is_given_up_leaves_the_test_and_is_shown_apart(folder, provider):
+    def answer(call):
+        helped = (NAMED in call.text) != ("qwen" in call.body["model"])
+        return Say(lines(missing(*[9, 10] * (not helped), 11 + call.nth)), usage=(2350, 2000))
+
+    edit(folder, "draws = 6", "draws = 3")
+    edit(folder, "ceiling_usd = 1.40", "ceiling_usd = 0.40")
+    results = results_of(folder, provider, answer)
+    finished = sum("qwen" in call.body["model"] for call in provider.calls)
+    primary, figures = results["contrasts"][0], results["adapter"]["figures"]
+    assert 0 < finished < 12
+    assert (primary["estimate"], primary["units"], primary["bounds"]) == (2, 12, [2, 2])
+    apart = {"kind": "given-up seat", "label": "qwen", "estimate": -2, "items": 1, "units": finished // 2}
+    assert primary["supporting"][-1] == apart
+    assert (figures["calls_read"]["A0"], figures["primary_gaps"][0]["gaps"][8]) == (6, 1)
+    assert "| given-up seat qwen | −2.000 |" in (folder / "runs/1/report.md").read_text()
 
 
 def test_each_figure_is_what_the_scripted_replies_imply(folder, provider):
@@ -194,7 +252,7 @@ def test_a_reply_that_lacks_a_locus_is_sent_once_more_and_many_drops_are_unrelia
     [
         [('name = "A2-A0"', 'name = "A2-A0"\nby = "seat"')],
         [('"retry"', '"worst"')],
-        [('{ kind = "control"', '# { kind = "control"'), ("void_under =", "# ")],
+        [('{ kind = "control"', '# { kind = "control"'), ("void_under =", "# "), ("locus = 14", "locus = 6")],
     ],
     ids=["by seat", "failures score nothing", "no control loci"],
 )

@@ -44,8 +44,11 @@ def test_an_edited_figure_is_caught(folder):
     path = folder / "runs/1/results.json"
     results = json.loads(path.read_text())
     results["adapter"]["figures"]["loci"][8]["hit_rates"]["A0"] += 0.01
+    results["adapter"]["figures"]["primary_gaps"][0]["gaps"][13] += 0.01
+    results["adapter"]["figures"]["ceiling"]["reached"] = True
     path.write_text(json.dumps(results))
-    assert "loci[8].hit_rates.A0" in mismatches(equipoise.verify(folder))
+    found = mismatches(equipoise.verify(folder))
+    assert all(place in found for place in ("loci[8].hit_rates.A0", "primary_gaps[0].gaps[13]", "ceiling.reached"))
 
 
 def test_a_reader_that_swaps_two_loci_is_caught(folder, monkeypatch):
