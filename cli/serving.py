@@ -1,12 +1,14 @@
-"""The command that puts studies in the Prefect UI."""
+"""The commands that serve: studies in the Prefect UI, and a study's reports."""
 
 import signal
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from equipoise.cli.output import Shown, command
+from equipoise.cli.output import Shown, command, folder_argument
 from equipoise.errors import InputError
 from equipoise.flows.api import running
 
@@ -37,6 +39,20 @@ def serve(folders: tuple[str, ...], host: str, port: int, yes: bool) -> Shown:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     serve(chosen, host=host, port=port, on_ready=announce)
     return served, []
+
+
+@command("view")
+@folder_argument
+@click.option("--port", default=0, type=click.IntRange(0, 65535), help="By default, any that is free.")
+def view(folder: str, port: int) -> Shown:
+    """Serve the study's reports, with every item, until Ctrl-C."""
+    from equipoise.flows.view import viewing
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with viewing(folder, port) as link, suppress(KeyboardInterrupt):
+        print(f"Open {link}\nCtrl-C stops it.", flush=True)
+        threading.Event().wait()
+    return {"url": link}, []
 
 
 def _ready_studies(yes: bool) -> list[str]:

@@ -94,9 +94,10 @@ class Plot:
     - `bars`, `stacked`, `heatmap`: `series` maps a name to one value for each label in `x`.
     - `lines`: the same, with numbers or labels in `x`.
     - `intervals`: `series` has "estimate", "low" and "high", and optionally "outer_low" and "outer_high".
+    - `points`: `series` has "x" and "y", and each label in `x` names a point.
     """
 
-    kind: Literal["bars", "stacked", "heatmap", "lines", "intervals"]
+    kind: Literal["bars", "stacked", "heatmap", "lines", "intervals", "points"]
     title: str
     x: Sequence[str | float]
     series: Mapping[str, Sequence[float | None]]

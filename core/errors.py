@@ -38,6 +38,12 @@ class Stopped(EquipoiseError):
     exit_code = 4
 
 
+def listed_in_words(names: Iterable[object]) -> str:
+    """As in "a, b and c"."""
+    *most, last = map(str, names)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The cure for an unknown name: its nearest match, or else what there is."""
     names = list(known)

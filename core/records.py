@@ -186,6 +186,14 @@ class ArmMean(TypedDict):
     units: int
 
 
+class MeasureWords(TypedDict):
+    measure: str
+    words: str
+    is_rate: bool
+    """Each unit has 0 or 1, so a mean reads as a percentage."""
+    better: str
+
+
 class CategoryContrast(TypedDict):
     name: str
     measure: str
@@ -200,6 +208,7 @@ class Category(TypedDict):
 
     field: str
     value: str
+    item_ids: list[str]
     arms: list[ArmMean]
     contrasts: list[CategoryContrast]
 
@@ -279,6 +288,7 @@ class Results(TypedDict, total=False):
     ranking: list[Ranked] | None
     cells: list[Json]
     arms: list[ArmMean]
+    measure_words: list[MeasureWords]
     breakdown: list[Category]
     pairwise: list[PairwiseTally]
     guesses: list[Guesses]

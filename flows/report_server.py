@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
@@ -35,12 +35,13 @@ def stored_pages(folders: Mapping[str, Path], path: str) -> bytes | None:
         if page.is_file() and page.resolve() == (folder / "runs").resolve() / page.relative_to(folder / "runs")
     }
     if path == "/":
-        newest = sorted(pages, key=lambda one: -pages[one].stat().st_mtime)
-        links = "".join(f'<li><a href="{quote(one)}">{html.escape(one[1:])}</a>' for one in newest)
-        return (
-            f"<!doctype html><title>Reports</title><h1>Reports</h1><ul>{links or 'No run has finished.'}</ul>".encode()
-        )
+        return listing(sorted(pages, key=lambda one: -pages[one].stat().st_mtime))
     return pages[path].read_bytes() if path in pages else None
+
+
+def listing(paths: Iterable[str]) -> bytes:
+    links = "".join(f'<li><a href="{quote(one)}">{html.escape(one[1:])}</a>' for one in paths)
+    return f"<!doctype html><title>Reports</title><h1>Reports</h1><ul>{links or 'No run has finished.'}</ul>".encode()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from equipoise.tasks.analysis.looks import take_look
 from equipoise.tasks.analysis.wording import money, number
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
 from equipoise.tasks.preflight.verdict import preflight_study
-from equipoise.tasks.report.write import write_page
+from equipoise.tasks.report.page import write_page
 from equipoise.tasks.stats.differences import Pairs
 from equipoise.tasks.stats.sequential import Course, Looks, look_sizes, shares_of, stops
 from equipoise.tasks.stats.simulate import Layout, World, latent_correlation, within_clusters

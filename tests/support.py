@@ -1,6 +1,7 @@
 """What many tests need: studies on disk, the command, and programs that may be missing."""
 
 import asyncio
+import gzip
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
 
@@ -127,6 +129,13 @@ def exported(folder, table="units", **options):
     path = folder.parent / f"{folder.name}-{table}.jsonl"
     equipoise.export(folder, table=table, format="jsonl", output=path, **options)
     return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def page_text(path):
+    """A report's file, and after it the texts of its items, which the file holds compressed."""
+    page = path.read_text()
+    chunks = re.findall(r'<script type="application/gzip">(.*?)</script>', page)
+    return "\n".join([page, *(text for one in chunks for text in json.loads(gzip.decompress(b64decode(one)))["texts"])])
 
 
 def events(folder, kind):

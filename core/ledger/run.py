@@ -52,10 +52,10 @@ CONNECTED = replies.c.cause.is_distinct_from("not_connected")
 _CALLS = attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT)
 # Dead calls are few, so the search starts from the replies.
 _DEAD_CALLS = replies.join(attempts, _looked_up(attempts, replies, "number")).join(units, ATTEMPT_UNIT)
-_REQUEST = (
-    sa.select(schema.blobs.c.content)
-    .join(units, units.c.request == schema.blobs.c.digest)
-    .where(units.c.run == sa.bindparam("run"), units.c.unit == sa.bindparam("unit"))
+_REQUESTS = (
+    sa.select(units.c.unit, schema.blobs.c.content)
+    .join(schema.blobs, units.c.request == schema.blobs.c.digest)
+    .where(units.c.run == sa.bindparam("run"), units.c.unit.in_(sa.bindparam("units", expanding=True)))
 )
 
 
@@ -89,8 +89,12 @@ class Run:
         return {name: self.ledger.blob(digest) for name, digest in self.lock["digests"]["materials"].items()}
 
     def request(self, unit: str) -> bytes | None:
-        with self.ledger.begin() as connection:
-            return connection.scalar(_REQUEST, {"run": self.id, "unit": unit})  # type: ignore[no-any-return]
+        return dict(self.requests([unit])).get(unit)
+
+    def requests(self, of_units: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        """Those of the units that have one."""
+        for at in range(0, len(of_units), 1000):
+            yield from self.ledger.rows(_REQUESTS.params(run=self.id, units=of_units[at : at + 1000]))
 
     def note(self, kind: Callable[P, Event], /, *nothing: P.args, **detail: P.kwargs) -> None:
         with self.ledger.begin() as connection:

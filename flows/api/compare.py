@@ -18,7 +18,9 @@ from equipoise.tasks.analysis.results import RESULTS_FORMAT, as_json, cells_of, 
 from equipoise.tasks.analysis.wording import headline
 from equipoise.tasks.compare.pairing import STAGE, accounts, by_arm, paired_rows
 from equipoise.tasks.compare.readers import Columns, read_source
-from equipoise.tasks.report.write import Dossier, write_report
+from equipoise.tasks.report.dossier import Dossier, Prompts
+from equipoise.tasks.report.write import write_report
+from equipoise.units import Row
 from equipoise.validation import salvage
 
 UNREGISTERED = "This comparison was not registered in advance: its test was chosen with the results in hand."
@@ -132,7 +134,7 @@ def compare(
     if (earlier := report.with_name("lock.json")).exists():
         raise InputError(f"{earlier.parent}: this folder holds a registered run. Give another, with --output.")
     write_json(report.with_name("results.json"), results)
-    write_report(Dossier(results, {STAGE: rows}, prompt_of=lambda row: row.data.get("question") or ""), report)
+    write_report(Dossier(results, {STAGE: rows}, _questions), report)
     return results
 
 
@@ -158,3 +160,7 @@ def _claiming(test: Comparison, claim: str | None, margin: float | None) -> Comp
     if test.margin_fault:
         raise InputError(f"--margin: {test.margin_fault}")
     return test
+
+
+def _questions(rows: Sequence[Row]) -> Prompts:
+    return {row.unit: [("question", row.data["question"])] for row in rows if row.data.get("question")}

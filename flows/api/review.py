@@ -17,9 +17,10 @@ from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.analysis.stored import differences, rescored, results_of, stored_results
 from equipoise.tasks.errata import make_erratum
 from equipoise.tasks.freeze import changes
+from equipoise.tasks.report.dossier import run_dossier
 from equipoise.tasks.report.errata import errata_section, page_texts, struck_sections
 from equipoise.tasks.report.history import write_history
-from equipoise.tasks.report.write import run_dossier, write_report
+from equipoise.tasks.report.write import write_report
 
 
 def look_early(run: Run, how: str, unblind: bool) -> bool:

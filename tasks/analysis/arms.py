@@ -55,6 +55,7 @@ def arm_means(study: Study, frames: Frames) -> Iterator[ArmMean]:
 def breakdown_of(study: Study, rows: Rows, frames: Frames) -> Iterator[Category]:
     tests = list(comparisons(study, rows)) if study.spec.breakdown else []
     for field in study.spec.breakdown:
+        sent = {row.item for row in rows[study.stage().name]}
         members = defaultdict(list)
         for item in study.items.values():
             members[category_of(item.fields.get(field))].append(item.id)
@@ -62,7 +63,8 @@ def breakdown_of(study: Study, rows: Rows, frames: Frames) -> Iterator[Category]
             among = pl.col("item").is_in(items)
             if arms := list(arm_means(study, {measure: frame.filter(among) for measure, frame in frames.items()})):
                 contrasts = [_within(test, items) for test in tests]
-                yield {"field": field, "value": value, "arms": arms, "contrasts": contrasts}
+                ids = sorted(sent.intersection(items))
+                yield {"field": field, "value": value, "item_ids": ids, "arms": arms, "contrasts": contrasts}
 
 
 def _within(test: Comparison, items: Sequence[str]) -> CategoryContrast:

@@ -19,6 +19,7 @@ from equipoise.tasks.analysis.failures import many_failures, unscored
 from equipoise.tasks.analysis.frames import SCORE, graded
 from equipoise.tasks.analysis.guesses import guess_flags, guesses_of
 from equipoise.tasks.analysis.looks import follow, look_flags, stop_of
+from equipoise.tasks.analysis.measure_words import measure_words
 from equipoise.tasks.analysis.pairwise import pairwise_flags, pairwise_tallies
 from equipoise.tasks.analysis.ranking import ranking_flags, ranking_of, ranking_sentence
 from equipoise.tasks.analysis.wording import headline, number
@@ -95,6 +96,7 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
             "stopping": stop,
             "ranking": ranking,
             "arms": arms,
+            "measure_words": list(measure_words(study, frames)),
             "breakdown": list(breakdown_of(study, rows, frames)),
             "pairwise": pairwise,
             "guesses": guesses,

@@ -1,9 +1,10 @@
 """What a reader must know of a run's reused replies."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from equipoise.errors import listed_in_words
 from equipoise.ledger.reuse import reused_replies
 from equipoise.ledger.run import Run
 from equipoise.records import ContrastResult, Json
@@ -28,9 +29,10 @@ def reuse_flags(run: Run, served: Sequence[Json], contrasts: Sequence[ContrastRe
                 servers[one["seat"]][side].add(" ".join(filter(None, (one["model"], one.get("fingerprint")))))
     for seat, (then, now) in sorted(servers.items()):
         if then and now and then != now:
+            old, new = (listed_in_words(sorted(names)) for names in (then, now))
             yield (
-                f"The seat {seat} has changed its model or fingerprint: {_listed(sorted(then))} made the reused "
-                f"replies, and {_listed(sorted(now))} the new ones. That change may pass for a difference between arms."
+                f"The seat {seat} has changed its model or fingerprint: {old} made the reused replies, and {new} the "
+                "new ones. That change may pass for a difference between arms."
             )
     for contrast in contrasts:
         compared = {*contrast["treatment"], *contrast["control"]}
@@ -40,10 +42,5 @@ def reuse_flags(run: Run, served: Sequence[Json], contrasts: Sequence[ContrastRe
             yield f"{contrast['name']} rests on reused latencies. A server's load at another time may decide it."
 
 
-def _listed(names: Iterable[object]) -> str:
-    *most, last = map(str, names)
-    return f"{', '.join(most)} and {last}" if most else last
-
-
 def _named(kind: str, names: Sequence[object]) -> str:
-    return f"{kind}{'s' * (len(names) > 1)} {_listed(names)}"
+    return f"{kind}{'s' * (len(names) > 1)} {listed_in_words(names)}"

@@ -30,7 +30,7 @@ from equipoise.tasks.wire.replies import RawReply, parse
 from equipoise.tasks.wire.values import Usage
 from equipoise.units import NOTHING, Outcome, Row, Rows
 
-_NOT_FIGURES = {"sections", "flags", "sentence", "headline", "detail", "notes", "reasons", "rulebook"}
+_NOT_FIGURES = {"sections", "flags", "sentence", "headline", "detail", "notes", "reasons", "rulebook", "measure_words"}
 _NOT_WHOLE = {"in_flight", "lost", "deadline", "broken_connection", "too_large", "cached_reply"}
 LOG_COLUMNS = ("unit", "stage", "item", "arm", "seat", "attempt", "cause", "http_status", "excerpt")
 

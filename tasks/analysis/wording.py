@@ -168,8 +168,7 @@ def contrast_table(results: Mapping[str, Any]) -> list[dict[str, str]]:
         {
             "contrast": entry["name"],
             "measure": entry["measure"] + (f" ({entry['stage']})" if staged else ""),
-            "treatment": number(entry["treatment_mean"]),
-            "control": number(entry["control_mean"]),
+            **{side: f"{', '.join(entry[side])}: {number(entry[f'{side}_mean'])}" for side in ("treatment", "control")},
             "difference": number(entry["estimate"], signed=True),
             "interval": f"{interval_text(entry)} ({_interval_label(entry)})",
             **({"bootstrap": span(entry["interval"])} if _bootstrap_is_narrow(entry) else {}),

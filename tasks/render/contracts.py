@@ -15,6 +15,7 @@ from equipoise.tasks.wire.requests import CAP_NAMES, PROMPT_FIELDS, Request
 Text = tuple[str, str, str]
 """A message's place, role and text."""
 Cut = tuple[int, int]
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 TEXT_FIELDS = (*PROMPT_FIELDS, "instructions")
 # One registered parameter can go out under any of these fields.
 _WIRE_FIELDS = {
@@ -246,11 +247,13 @@ def word_diff(control: Request, treatment: Request, context: int = 8) -> list[tu
     return changed_words(readable(control.body), readable(treatment.body), context)
 
 
-def readable(body: bytes) -> str:
-    """A request as a person would read it: its messages, then its other fields."""
+def request_parts(body: bytes) -> list[tuple[str, str]]:
+    """The role and text of each of a request's messages, and last its other fields, which have no role."""
     fields = json.loads(body)
-    lines = [f"{role}: {text}" for _, role, text in system_first(prompt_texts(fields))]
-    rest = [
-        f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in fields.items() if key not in TEXT_FIELDS
-    ]
-    return "\n".join([*lines, " ".join(rest)])
+    rest = " ".join(f"{key}={_compact(value)}" for key, value in fields.items() if key not in TEXT_FIELDS)
+    return [*((role, text) for _, role, text in system_first(prompt_texts(fields))), ("", rest)]
+
+
+def readable(body: bytes) -> str:
+    """A request as a person would read it."""
+    return "\n".join(f"{role}: {text}" if role else text for role, text in request_parts(body))

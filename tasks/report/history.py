@@ -10,8 +10,8 @@ from equipoise.ledger.run import Run
 from equipoise.tasks.analysis.stored import stored_results
 from equipoise.tasks.analysis.wording import interval_text, number, p_text, recommended_interval, spend_text
 from equipoise.tasks.report.errata import figure_line
+from equipoise.tasks.report.page import write_page
 from equipoise.tasks.report.pointers import Pointed, pointed
-from equipoise.tasks.report.write import write_page
 
 SHOWN_RUNS = 60
 _KEPT = (

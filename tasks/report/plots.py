@@ -35,14 +35,16 @@ def draw(plot: Plot) -> str:
         warnings.simplefilter("ignore")  # A glyph that matplotlib lacks is the browser's to draw.
         count = len(plot.x) if plot.kind == "lines" else MOST_LABELS
         series = {_label(name): np.array(values[:count], dtype=float) for name, values in plot.series.items()}
-        labels = [_label(label) for label in plot.x[:count]]
+        labels = [_label(label, 36) for label in plot.x[:count]]
         rows = len(labels) * (max(len(series) * 0.6, 1) if plot.kind == "bars" else 1)
-        figure = Figure(figsize=(5.6, 3.2 if plot.kind == "lines" else 1.2 + 0.3 * max(rows, 2)))
+        figure = Figure(figsize=(5.6, 3.2 if plot.kind in ("lines", "points") else 1.2 + 0.3 * max(rows, 2)))
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
         axes.set(xlabel=_label(plot.x_label, 70), ylabel=_label(plot.y_label, 40))
         if plot.kind == "lines":
             _lines(axes, [_label(x) if isinstance(x, str) else x for x in plot.x], series)
+        elif plot.kind == "points":
+            _points(axes, labels, series)
         else:
             {"heatmap": _heatmap, "intervals": _intervals, "bars": _bars, "stacked": _stacked}[plot.kind](axes, series)
             axes.set_yticks(range(len(labels)), labels)
@@ -80,6 +82,16 @@ def _lines(axes: Axes, x: Sequence[str | float], series: Series) -> None:
         )
     if all(isinstance(value, int) for value in x):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.25)
+
+
+def _points(axes: Axes, labels: Sequence[str], series: Series) -> None:
+    axes.plot(series["x"], series["y"], "o", color=COLOURS[0], markeredgecolor="white", markersize=9)
+    for label, x, y in zip(labels, series["x"], series["y"], strict=True):
+        axes.annotate(label, (x, y), xytext=(7, 0), textcoords="offset points", va="center", fontsize=9)
+    axes.margins(0.15)
+    axes.set_xlim(left=0, right=1.2 * np.nanmax(series["x"]))  # From 0, so that a small gap looks small.
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.grid(alpha=0.25)
 
 
@@ -150,4 +162,5 @@ def _intervals(axes: Axes, series: Series) -> None:
     axes.plot(series["estimate"], places, "o", color=COLOURS[0], markeredgecolor="white", markersize=9)
     axes.use_sticky_edges = False
     axes.margins(x=0.1)
+    axes.grid(axis="x", alpha=0.25)
     axes.xaxis.set_major_locator(MaxNLocator(6))

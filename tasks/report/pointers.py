@@ -35,7 +35,7 @@ def _keeping_pointer(operation: str) -> Callable[..., Any]:
 
 
 # A total that holds a corrected figure is in doubt too.
-_SUMS = {name: _keeping_pointer(name) for name in ("__add__", "__radd__", "__sub__", "__round__")}
+_SUMS = {name: _keeping_pointer(name) for name in ("__add__", "__radd__", "__sub__", "__mul__", "__round__")}
 _KINDS = {kind: type("Pointed", (Pointed, kind), {} if kind is str else _SUMS) for kind in (int, float, str)}
 
 
@@ -90,6 +90,7 @@ def pointed(results: Json, errata: Sequence[Json], words: str = "see erratum") -
         numbers = under("contrasts", at, but="supporting") | touched.get(("contrasts",), set())
         lines |= {contrast["sentence"]: numbers} if contrast["sentence"] in lines else {}
         contrast["sentence"] = results["contrasts"][at]["sentence"] + (f" {pointer(numbers)}" if numbers else "")
+        contrast["corrected"] = bool(numbers)
     marked["headline"] = "\n".join(f"{line} {pointer(found)}" if found else line for line, found in lines.items())
     return marked
 

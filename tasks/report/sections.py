@@ -24,11 +24,13 @@ from equipoise.tasks.analysis.wording import (
 )
 from equipoise.tasks.report.decisions import expected_text, in_wave, look_text, ranking_section, stop_text
 from equipoise.tasks.report.errata import difference_line, errata_section, struck_sections
+from equipoise.tasks.report.finding import finding, means_section
 from equipoise.tasks.report.measures import arms_section, pairwise_section
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.stats.claims import Claim
 
 Json = Mapping[str, Any]
+CAUTIONS = "Before you rely on this"
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 
 
@@ -100,16 +102,6 @@ def preflight_sections(verdict: Json) -> Iterator[Section]:
     yield Section("Verdict", "\n".join([*verdict["problems"], line]))
 
 
-def headline(results: Json) -> str:
-    if results["status"] == "stopped":
-        return "The run has not finished. `equipoise run` resumes it; until it ends, no scores are shown."
-    warning = {
-        "void": "This run is void, so it supports no conclusion. For the record: ",
-        "unreliable": "This run is unreliable. ",
-    }
-    return warning.get(results["status"], "") + str(results["headline"])
-
-
 def verification_text(verification: Json) -> str:
     if not verification["verified"]:
         return "\n".join(["VERIFICATION FAILED.", *verification["mismatches"]])
@@ -132,24 +124,19 @@ def _summary(summary: Json, corrections: Sequence[str], folder: Path | None) -> 
     notes = [*summary.get("reasons", ()), *summary.get("flags", ()), *corrections]
     label = {"registered": "run"}.get(summary.get("label", "run"), summary.get("label", "run"))
     title = f"{summary['study']}, {label}{' ' + str(summary['run']) if summary.get('run') else ''}: {summary['status']}"
-    yield Section(title, headline(summary), contrast_table(summary))
+    yield Section(title, finding(summary, summary.get("errata", ())), means_section(summary).table)
+    if notes:
+        yield Section(CAUTIONS, "\n".join(notes))
+    if summary["contrasts"]:
+        yield Section("Contrasts", table=contrast_table(summary))
     if summary.get("ranking"):
         yield ranking_section(summary)
     if summary.get("pairwise"):
         yield pairwise_section(summary)
     if any(one["measure"] not in ("score", *OF_THE_CALL) for one in summary.get("arms", ())):
         yield replace(arms_section(summary), text="")
-    if notes:
-        yield Section("Mind", "\n".join(notes))
     if log := summary.get("attrition"):
-        table = [
-            {name: call[name] for name in ("unit", "attempt", "cause", "http_status", "excerpt")} for call in log[:10]
-        ]
-        yield Section(
-            "Dead calls",
-            "These are the first ten. `equipoise export --table attempts` has them all." * (len(log) > 10),
-            table,
-        )
+        yield dead_calls_section(log, 10)
     lines = [units_text(summary)]
     if summary.get("stopping"):
         lines.insert(0, stop_text(summary))
@@ -160,7 +147,16 @@ def _summary(summary: Json, corrections: Sequence[str], folder: Path | None) -> 
     yield Section("", "\n".join(lines))
 
 
-def contrast_sections(results: Json) -> Iterator[Section]:
+def dead_calls_section(log: Sequence[Json], most: int) -> Section:
+    columns = ("item", "arm", "seat", "stage", "cause", "attempt", "http_status", "excerpt")
+    text = "A dead call brought no usable reply. It is sent once more, and if that dies too its unit is dropped."
+    if len(log) > most:
+        text += f" These are the first {most}. `equipoise export --table attempts` has them all."
+    return Section("Dead calls", text if log else "", [{name: call[name] for name in columns} for call in log[:most]])
+
+
+def contrast_sections(results: Json, said: str) -> Iterator[Section]:
+    """`said` is what the first screen says already."""
     contrasts = results["contrasts"]
     if not contrasts:
         return
@@ -191,8 +187,15 @@ def contrast_sections(results: Json) -> Iterator[Section]:
         row | {"attrition bounds": span(one["bounds"])}
         for row, one in zip(contrast_table(results), contrasts, strict=True)
     ]
-    others = [f"{one['name']}: {one['sentence']}" for one in contrasts if one["sentence"] not in results["headline"]]
-    yield Section("Contrasts", "\n".join(others), table, plots)
+    others = [f"{one['name']}: {one['sentence']}" for one in contrasts if one["sentence"] not in said]
+    terms = (
+        "A contrast compares a treatment arm with a control on the same items. p is how often "
+        "chance alone would give so large a difference. Items of one cluster are related, and count as one. The "
+        "attrition bounds are the least and the most that the difference could be, whatever the missing scores were."
+    )
+    if any(one["family"] for one in contrasts):
+        terms += " Holm's method raises p to allow for several tests."
+    yield Section("Contrasts", "\n".join([terms, *others]), table, plots)
 
 
 def _margins(contrasts: Sequence[Json]) -> dict[str, float]:
@@ -215,9 +218,11 @@ def flow_section(results: Json) -> Section:
     columns = [*(["stage"] if staged else []), "arm", "seat", "planned", *seen, "mean", "distinct_replies"]
     return Section(
         "From planned to scored",
-        units_text(results),
+        "A unit is one planned call: an item, in an arm, on a seat, which is a model with its settings. One that "
+        "failed has no readable answer, and takes the worst score. One that was dropped got no reply, and no score.\n"
+        + units_text(results),
         [{name: cell.get(name) for name in columns} for cell in cells],
-        [plot],
+        [plot] if len(seen) > 1 else [],
     )
 
 

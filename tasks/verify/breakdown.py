@@ -28,6 +28,7 @@ def recompute_breakdown(stored: Stored, claims: Sequence[Json], items: Mapping[s
             yield {
                 "field": field,
                 "value": value,
+                "item_ids": sorted({row.item for row in rows[value]}),
                 "arms": list(recompute_arms(stored, rows[value])),
                 "contrasts": tests,
             }

@@ -17,7 +17,19 @@ from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.tasks.verify.tally import About, Tally
 
 OUTCOMES = ("scored", "failed", "dropped", "skipped", "harness_error", "pending")
-PROSE = {"withheld", "format", "study", "report", "headline", "sentence", "reasons", "flags", "notes", "detail"}
+PROSE = {
+    "withheld",
+    "format",
+    "study",
+    "report",
+    "headline",
+    "sentence",
+    "reasons",
+    "flags",
+    "notes",
+    "detail",
+    "measure_words",
+}
 
 
 def check_figures(

@@ -17,7 +17,7 @@ from equipoise.tasks.preflight.rehearsal import synthetic_rows
 from equipoise.tasks.preflight.verdict import preflight_study
 from equipoise.units import Outcome
 from tests.provider import Say, error
-from tests.support import ROOT, edit, exported, point_at, run_plain
+from tests.support import ROOT, edit, exported, page_text, point_at, run_plain
 
 TEMPLATE = ROOT / "experiments" / "lora_gate"
 CORPUS = (TEMPLATE / "corpus" / "sample_the_ferry.txt").read_text()
@@ -204,7 +204,7 @@ def test_a_loss_table_is_read_and_its_sudden_step_is_a_warning(folder):
 
 def files_that_print_the_copy(folder):
     words = r"(?:\W|\\n)+".join(re.findall(r"\w+", " ".join(CORPUS.split()[205:215])))
-    return {path.name for path in (folder / "runs/1").iterdir() if re.search(words, path.read_text())}
+    return {path.name for path in (folder / "runs/1").iterdir() if re.search(words, page_text(path))}
 
 
 def test_the_default_ships_and_a_checkpoint_that_pastes_the_corpus_fails_b(folder, provider):

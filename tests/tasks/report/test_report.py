@@ -3,10 +3,9 @@ import csv
 
 import polars as pl
 import pytest
+from playwright.sync_api import expect
 
 import equipoise
-from equipoise.tasks.report import browser
-from equipoise.units import Outcome, Row
 from tests.support import edit, exported, run_plain, write_study
 
 HOSTILE = '</pre></script><script>window.pwned = 1</script><img src="http://127.0.0.1:9/x" onerror="window.pwned = 1">'
@@ -29,23 +28,34 @@ def test_the_report_in_a_browser(folder, chromium, width):
     page.goto(address := (folder / "runs/1/report.html").as_uri())
     assert page.locator(".answer").bounding_box()["y"] < 400
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
-    blocks = page.locator("#items article:visible")
-    assert blocks.count() == 20
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
+    assert page.locator("header img").bounding_box()["y"] < 600
+    assert page.locator("main > section").evaluate_all("all => all.slice(-2).map(one => one.id)") == ["items", "record"]
+    assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.getElementById(a.hash.slice(1)))")
+    expect(page.locator("#found article")).to_have_count(20)
     page.click("#more")
-    assert blocks.count() == 30
-    page.check("#disagree")
-    assert blocks.count() == 2
+    expect(page.locator("#found article")).to_have_count(30)
+    page.get_by_label("Who won").select_option("best: plain")
+    expect(page.locator("#found article")).to_have_count(2)
     page.fill("#search", "pwned")
-    assert blocks.locator(".arms pre").all_inner_texts() == [HOSTILE, "yes"]
+    expect(page.locator("#found pre")).to_have_text([HOSTILE, "yes"])
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate("window.pwned") is None
-    assert [url for url in fetched if not url.startswith("data:")] == [address]
+    assert [url for url in fetched if not url.startswith(("data:", "blob:"))] == [address]
 
 
 def test_the_markdown_twin_keeps_text_as_text(folder):
     twin = (folder / "runs/1/report.md").read_text()
     assert twin.startswith(r"# &lt;script&gt;window.pwned = 1&lt;/script&gt; \[link\](http\://127.0.0.1:9/)")
-    assert "| hint | score | 0.933 | 1.000 | −0.067 |" in twin
+    assert "| hint | score | hinted: 0.933 | plain: 1.000 | −0.067 |" in twin
+    order = [
+        "was not shown to change accuracy",
+        "| plain | 100% |",
+        "| hinted | 93% |",
+        "## Before you",
+        "## Contrasts",
+    ]
+    assert [twin.index(words) for words in order] == sorted(twin.index(words) for words in order)
 
 
 def test_exports_keep_odd_text_and_a_formula_stays_text(folder, tmp_path):
@@ -61,31 +71,7 @@ def test_exports_keep_odd_text_and_a_formula_stays_text(folder, tmp_path):
 
 def test_a_label_in_a_plot_stays_text():
     from equipoise.adapter import Plot
-    from equipoise.tasks.report.write import _image
+    from equipoise.tasks.report.page import image_of
 
-    svg = base64.b64decode(_image(Plot("bars", "t", ["<b>$\\bad{$\0"], {"a": [None]})).partition(",")[2]).decode()
+    svg = base64.b64decode(image_of(Plot("bars", "t", ["<b>$\\bad{$\0"], {"a": [None]})).partition(",")[2]).decode()
     assert "&lt;b&gt;$\\bad{$\\x00" in svg
-
-
-def test_the_item_browser_keeps_to_its_budget_and_to_disagreements():
-    def row(item, arm):
-        return Row(
-            "u",
-            "s",
-            str(item),
-            "c",
-            arm,
-            "",
-            "x",
-            "x",
-            1,
-            0,
-            Outcome.SCORED,
-            float(item % 100 or arm == "a") and 1.0,
-            "<" * 9000,
-        )
-
-    blocks, total = browser.pick_blocks({"s": [row(item, arm) for item in range(5000) for arm in "ab"]}, lambda row: "")
-    assert total == 5000
-    assert sum(4 * len(text) for block in blocks for _, text in block.replies) < browser.BUDGET_BYTES
-    assert sum(block.disagree for block in blocks) == 50

@@ -1,0 +1,55 @@
+"""Sections as one HTML page that opens offline."""
+
+import hashlib
+import re
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, Template
+from markupsafe import Markup
+
+from equipoise.adapter import Plot, Section
+from equipoise.files import write_whole
+from equipoise.tasks.report.errata import struck_page
+from equipoise.tasks.report.markdown import cell_text, columns_of, marked_cell, printable
+from equipoise.tasks.report.pointers import with_plot_pointers
+
+
+def write_page(title: str, sections: Sequence[Section], path: Path) -> None:
+    write_whole(path, page_of(title, sections))
+
+
+def page_of(title: str, sections: Sequence[Section], errata: Sequence[Mapping[str, Any]] = (), **more: Any) -> str:
+    """`more` holds the parts that only a report has."""
+    return struck_page(_template().render(title=title, sections=sections, **more), errata)
+
+
+@cache
+def _template() -> Template:
+    script, style, page = (
+        files(__package__).joinpath(f"report.{kind}").read_text("utf-8") for kind in ("js", "css", "html.jinja")
+    )
+    jinja = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters |= {
+        "text": printable,
+        "image": image_of,
+        "pointed": with_plot_pointers,
+        "cell": cell_text,
+        "marked": lambda value: Markup(
+            marked_cell(value, lambda text: Markup.escape(printable(text)), "<mark>{}</mark>")
+        ),
+        "columns": columns_of,
+        "anchor": lambda title: re.sub(r"\W+", "-", printable(title).lower()).strip("-"),
+    }
+    script_hash = b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return jinja.from_string(page, {"script": Markup(script), "style": Markup(style), "script_hash": script_hash})
+
+
+def image_of(plot: Plot) -> str:
+    from equipoise.tasks.report.plots import draw
+
+    return "data:image/svg+xml;base64," + b64encode(draw(plot).encode()).decode()

@@ -1,0 +1,60 @@
+"""The first screen's everyday words, against planted results."""
+
+import re
+
+import pytest
+
+import equipoise
+from equipoise.tasks.report.finding import Scale, finding, means_section
+from tests.support import edit, run_plain, write_study
+
+
+def right_below(provider, **counts):
+    """An arm is right on the items whose number is below its count. Each is known by its hint."""
+
+    def answer(call):
+        number, hint = re.fullmatch(r"Question (\d+)\? ?(.*)", call.text).groups()
+        return "yes" if int(number) < counts[hint or "plain"] else "no"
+
+    provider.answer = answer
+
+
+def test_a_finding_gives_both_means_and_gives_way_to_an_erratum(tmp_path, provider):
+    right_below(provider, plain=38, HINT=17)
+    results = run_plain(folder := write_study(tmp_path / "s", provider.url, items=48))
+    low, high = (round(-100 * end) for end in results["contrasts"][0]["interval"])
+    assert finding(results) == (
+        f"Against plain, hinted cut accuracy from 79% to 35%: a change of −44 points (95% interval −{low} to −{high})."
+    )
+    why = {"fault": "The key was wrong.", "effect": "None."}
+    equipoise.erratum(folder, statements={"cut accuracy": "changed accuracy"}, **why)
+    assert "~~cut accuracy~~" in (folder / "runs/1/report.md").read_text()
+    equipoise.erratum(folder, figures={"contrasts[0].treatment_mean": 0.5}, **why)
+    page = (folder / "runs/1/report.md").read_text()
+    assert "from 79% to 35%" not in page and r"| hinted | 35% \[see erratum 2\] |" in page
+
+
+def test_of_many_arms_the_best_stands_first_and_the_rest_are_brief(tmp_path, provider):
+    right_below(provider, plain=20, HINT=5, a=21, b=20, c=32, d=34, e=39)
+    folder = write_study(tmp_path / "s", provider.url, items=40, more='family = "all"')
+    for arm in "abcde":
+        edit(folder, "[score]", f'[arms.{arm}]\nhint = " {arm}"\n[score]')
+        with (folder / "study.toml").open("a") as file:
+            file.write(f'[[contrasts]]\nname = "{arm}"\ntreatment = "{arm}"\ncontrol = "plain"\nfamily = "all"\n')
+    results = run_plain(folder)
+    best, *rest = finding(results).split("\n")
+    assert best.startswith("Against plain, e raised accuracy from 50% to 98%")
+    assert rest == [
+        "A gain was shown too for d and c.",
+        "A loss was shown for hint.",
+        "The test showed nothing for a and b.",
+    ]
+    assert [row["arm"] for row in means_section(results).table][:3] == ["e", "d", "c"]
+
+
+@pytest.mark.parametrize(
+    ("value", "near", "said"),
+    [(0.792, 0.4, "79%"), (0.792, 0.01, "79.2%"), (0.996, 0.4, "99.6%"), (1, 0.4, "100%"), (0.0004, 0, "0.040%")],
+)
+def test_a_rate_is_never_rounded_into_something_else(value, near, said):
+    assert Scale("accuracy", 100, "{}%", is_rate=True).value(value, near) == said
