@@ -65,6 +65,8 @@ class Stage:
     """With `grades`: the measure that its score supplies, and then those that its fields of the same name do."""
     against: str | None = None
     """With `grades`: the arm with whose reply a pairwise judge compares each other arm's."""
+    whole: Callable[[Rows], Iterable[Unit]] | None = None
+    """For a first stage that opens a conversation: each arm's whole one, which preflight holds to the contract."""
 
     @property
     def is_scored(self) -> bool:

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from equipoise.measure import Measure
 from equipoise.rulebooks import Rulebook
 from equipoise.scorers import NO_ANSWER, Data, Judge, Scored
+from equipoise.template_files import TemplateText
 from equipoise.units import Prompt, Record
 from equipoise.validation import Strict
 
@@ -112,7 +113,7 @@ class Pairwise(Judge):
 
     sees = ("first", "second")
     kind: Literal["pairwise"] = "pairwise"  # type: ignore[assignment]
-    prompt: str
+    prompt: TemplateText
     """A template that sees the replies as `first` and `second`, and the item's fields."""
     against: str | None = None
     """The baseline arm. By default, the control of the contrasts on this measure."""

@@ -41,6 +41,9 @@ class Materials:
             self.files[name] = content
         return self.files[name]
 
+    def has(self, name: str) -> bool:
+        return name in self._frozen if self._frozen is not None else (self.folder / name).is_file()
+
     def is_frozen(self, name: str) -> bool:
         """Whether a run holds this file as it is, and so must go on reading it as it did."""
         return self._frozen is not None or sha256(self.content(name)) in self._locked

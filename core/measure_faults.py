@@ -32,6 +32,8 @@ def measure_faults(study: "Study") -> Iterator[str]:
     spec, declared = study.spec, {one.name for stage in study.stages for one in stage.measures}
     if not declared >= spec.measures.keys() - {"score"}:
         yield f'measures: the adapter "{study.adapter.name}" scores in its own way. Take them out.'
+    if spec.adapter in ("rerolls", "pipeline") and any(one.needs_logprobs for one in spec.scorers.values()):
+        yield f'score.kind: the adapter "{spec.adapter}" asks for no log-probabilities. Use kind = "choice".'
     for at, contrast in enumerate(spec.contrasts):
         stage = study.stage(contrast.stage)
         if stage.measures and contrast.measure == "score" and not stage.score_range:

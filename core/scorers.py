@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, SerializeAsAny, WrapValidator, field_validator, model_validator
 
+from equipoise.choices import LETTERS, ShuffledItem, as_shown, options_in, position
 from equipoise.errors import suggest
 from equipoise.measure import Measure
 from equipoise.rulebooks import Rulebook
-from equipoise.units import Item, Prompt, Record, Unit
+from equipoise.template_files import TemplateText
+from equipoise.units import Item, Prompt, Record, Reply, Unit
 from equipoise.validation import Pattern, Strict
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ Data = Mapping[str, Any]
 Scored = tuple[float, Any] | tuple[float, Any, bool | None] | None
 """A score, the answer that was read and optionally whether the reply marked it. None is no readable answer."""
 NO_ANSWER = "no readable answer"
+_ONE_LETTER = re.compile(r"\W*\w\W*$")
 SHARED_KEYS = {"choices": [*"ABCD"], "tolerance": 0} | dict.fromkeys(["pattern", "field", "function", "prompt"])
 """Any kind accepts these, and the lock lists them for any kind, though each is used by one alone."""
 
@@ -32,7 +35,8 @@ class Scorer(Strict):
     kinds: ClassVar[dict[str, type["Scorer"]]] = {}
     needs: ClassVar[str | None] = "target"
     graded: ClassVar[bool] = False
-    """Whether its scores can be other than 0 and 1."""
+    """Whether its scores can be on any range, and so need no target."""
+    needs_logprobs: ClassVar[bool] = False
 
     kind: str
     target: str | None = None
@@ -89,8 +93,11 @@ class Scorer(Strict):
         fields = zip(("answer", "marked"), scored[1:], strict=False)
         return Record(text, float(scored[0]), {name: value for name, value in fields if value is not None})
 
-    def reader(self, study: "Study") -> Callable[[Unit, str], Record]:
-        return lambda unit, text: self.read(text, unit.data, study.rulebook)
+    def read_reply(self, reply: Reply, data: Data, rules: Rulebook) -> Record:
+        return self.read(reply.content, data, rules)
+
+    def reader(self, study: "Study") -> Callable[[Unit, Reply], Record]:
+        return lambda unit, reply: self.read_reply(reply, unit.data, study.rulebook)
 
 
 def _of_its_kind(table: Any, otherwise: Callable[[Any], Scorer]) -> Scorer:
@@ -130,18 +137,52 @@ class Choice(Scorer):
     kind: Literal["choice"] = "choice"
     choices: list[str] | str = ["A", "B", "C", "D"]
     """The options, or the item's field that lists them."""
+    index_from: Literal[0, 1] | None = Field(default=None, exclude_if=lambda start: start is None)
+    """The target is an index into the choices, and this is the index of the first."""
+    letters: bool | None = Field(default=None, exclude_if=lambda stated: stated is None)
+    """Whether a reply may name an option by its letter. By default, if shuffled, indexed or keyed by letter."""
+
+    def is_lettered(self, item: Item, options: Sequence[str], targets: Sequence[str]) -> bool:
+        if self.letters is not None or not isinstance(self.choices, str):
+            return bool(self.letters)
+        by_letter = all(one in LETTERS[: len(options)] for one in targets) and not any(map(_ONE_LETTER.match, options))
+        return by_letter or self.index_from is not None or isinstance(item, ShuffledItem)
 
     def data(self, item: Item) -> dict[str, Any]:
         listed = item.fields.get(self.choices) if isinstance(self.choices, str) else self.choices
-        options = listed.split("|") if isinstance(listed, str) else listed if isinstance(listed, list) else []
-        return super().data(item) | {"choices": [str(option).strip() for option in options if str(option).strip()]}
+        options, targets = options_in(listed), super().data(item)["targets"]
+        lettered = self.is_lettered(item, options, targets)
+        if not lettered and self.index_from is None:
+            typed = listed.split("|") if isinstance(listed, str) else listed if isinstance(listed, list) else []
+            words = options if len(typed) == 1 else [str(one).strip() for one in typed if str(one).strip()]
+            return {"targets": targets, "choices": words}
+        names = LETTERS[: len(options)] if lettered else options
+
+        def named(target: str) -> str:
+            at = position(target, options, self.index_from)
+            at = position(target, names) if at is None and self.index_from is None else at
+            return target if at is None or at >= len(names) else names[at]
+
+        data = {"targets": list(map(named, targets)), "choices": names} | ({"options": options} if lettered else {})
+        stray = self.index_from is not None and None in [position(one, options, self.index_from) for one in targets]
+        return data | ({"stray_index": True} if stray else {})
 
     def target_fault(self, target: str, data: Data, rules: Rulebook) -> str | None:
-        known = _among(target, data["choices"], rules)
-        return None if known else f"is not among the choices {data['choices']}. Set score.choices."
+        options = data.get("options", data["choices"])
+        if "stray_index" in data:
+            return f"is no index of {options}, counted from {self.index_from}. Set score.index_from, or mend the item."
+        if len(options) > len(data["choices"]):
+            return f"has over {len(LETTERS)} options, too many for letters. Set score.letters = false."
+        cure = "Set score.index_from = 0 or 1, if it is an index." if target.isdigit() else "Set score.choices."
+        return None if _among(target, data["choices"], rules) else f"is not among the choices {options}. {cure}"
 
     def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
         answer = rules.read_choice(text, data["choices"])
+        if "options" in data and (words := rules.read_choice(text, data["options"])):
+            # In "Vitamin C", the letter is a part of the option's words.
+            within = answer and answer.value in re.findall(r"\w+", words.value) and answer.value != words.value
+            if answer is None or within or (words.marked and not answer.marked):
+                answer = words._replace(value=data["choices"][data["options"].index(words.value)])
         return answer and (_among(answer.value, data["targets"], rules), answer.value, answer.marked)
 
 
@@ -222,7 +263,7 @@ class Judge(Value):
     sees: ClassVar[tuple[str, ...]] = ("reply",)
     """The names under which its template gets what it grades."""
     kind: Literal["judge"] = "judge"
-    prompt: str
+    prompt: TemplateText
     """A template that sees `reply` and the item's fields, and never the arm."""
 
     def asking(self, text: str) -> Prompt:
@@ -248,11 +289,12 @@ class Python(Scorer):
     function: str
     """As "file.py:name". It is called with the reply's text and the item's fields."""
 
-    def reader(self, study: "Study") -> Callable[[Unit, str], Record]:
+    def reader(self, study: "Study") -> Callable[[Unit, Reply], Record]:
         function = study.materials.code(self.function)
 
-        def read(unit: Unit, text: str) -> Record:
-            if (value := _outside_event_loop(function, text, study.items[unit.item].fields)) is None:
+        def read(unit: Unit, reply: Reply) -> Record:
+            text, item = reply.content, as_shown(study.items[unit.item], unit.data)
+            if (value := _outside_event_loop(function, text, item.fields)) is None:
                 return Record(text, failure=NO_ANSWER)
             if not math.isfinite(value := float(value)):
                 raise ValueError(f"{self.function} gave {value}")

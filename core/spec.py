@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-import equipoise.judges  # noqa: F401  Defining its kinds offers them.
+import equipoise.judges
+import equipoise.probability  # noqa: F401  Defining their kinds offers them.
 from equipoise.applications import ApplicationKeys
 from equipoise.errors import suggest
 from equipoise.rulebooks import Rulebook, newest

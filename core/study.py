@@ -28,6 +28,7 @@ from equipoise.scorers import Scorer, table_of
 from equipoise.spec import Arm, Contrast, Difference, Spec
 from equipoise.stopping import Waves, stopping_faults
 from equipoise.tables import read_table
+from equipoise.template_files import values_from_files
 from equipoise.units import Item, Unit
 from equipoise.validation import salvage
 
@@ -95,7 +96,10 @@ class Study:
                 part = self.spec.factors[factor][level].model_dump(exclude_unset=True)
                 merged |= part | {"params": merged["params"] | part.get("params", {})}
             arms[name] = Arm.model_validate(merged)
-        return arms
+        return {
+            name: arm.model_copy(update=values_from_files(arm.values, self.materials, f"{STUDY_FILE}: arms.{name}"))
+            for name, arm in arms.items()
+        }
 
     @cached_property
     def seats(self) -> Sequence[str]:

@@ -14,6 +14,8 @@ GIVEN_UP = "its seat was given up when the ceiling neared"
 """The reason that such a seat's skipped units record."""
 ANSWERED = ("ok", "unreadable", "cut_off", "refusal", "application_failed")
 """The causes of an attempt whose reply is the model's own: an answer, or a model failure."""
+FAILED_EARLIER = "in an earlier turn"
+"""Ends the reason for skipping a unit whose conversation the model had already failed. It is a model failure."""
 
 
 def _nothing() -> Mapping[str, Any]:
@@ -114,6 +116,8 @@ class Reply:
     """How an application failed."""
     fields: Mapping[str, Any] = field(default_factory=_nothing)
     """What an application gave beside its text."""
+    logprobs: Sequence[Mapping[str, Any]] = ()
+    """For each token, as the provider gave them: `token`, `logprob`, and the same of each of its `top_logprobs`."""
 
     @property
     def content(self) -> str:

@@ -95,7 +95,8 @@ def critique_study(study: Study, seats: Sequence[str]) -> Study:
     design = study.spec.model_dump(mode="json", exclude_defaults=True, exclude={"dispatch", "critic"})
     design[study.adapter.name] = study.adapter.model_dump(mode="json")
     samples: dict[str, str] = {}
-    for one in render_stage(study, study.stages[0], {}):
+    first = study.stages[0]
+    for one in render_stage(study, replace(first, plan=first.whole or first.plan), {}):
         if one.body:
             samples.setdefault(one.unit.arm, readable(one.body))
         if len(samples) == len(study.arms):

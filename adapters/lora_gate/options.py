@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 
 from equipoise.adapter import Adapter
 from equipoise.spec import Count, Positive
+from equipoise.template_files import TemplateText
 from equipoise.validation import Strict
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
@@ -89,9 +90,9 @@ class Copying(Strict):
 class Options(Adapter):
     default: str
     """The arm that ships if it passes."""
-    system: str = "You write prose fiction in the author's voice. Reply with the passage alone."
+    system: TemplateText = "You write prose fiction in the author's voice. Reply with the passage alone."
     """A template, the same for every arm."""
-    user: str = "Write a passage of {{ shortest }} to {{ longest }} words on this beat: {{ beat }}"
+    user: TemplateText = "Write a passage of {{ shortest }} to {{ longest }} words on this beat: {{ beat }}"
     """A template. It sees the band's ends, and the pair's columns but for `response`."""
     pairs: str = "pairs.jsonl"
     """A table with the columns `id`, `work`, `split` ("train" or "held_out"), `beat` and `response`."""

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from equipoise.adapter import Adapter
+from equipoise.template_files import TemplateText
 
 
 class Options(Adapter):
@@ -16,13 +17,15 @@ class Options(Adapter):
     """The maker's seat."""
     attackers: Annotated[list[str], Field(min_length=1)]
     """The attackers' seats."""
-    make: str
+    make: TemplateText
     """The maker's prompt: a template over the item's fields."""
-    remake: str = "An earlier version was rejected, because {{ reason }}. Write a new one."
+    remake: TemplateText = "An earlier version was rejected, because {{ reason }}. Write a new one."
     """Follows `make` after a rejection. It also sees the gate's `reason` and the rejected `product`."""
-    choose: str = "{{ product }}\n\nWhich of these was the text above made from?\n{{ menu }}\n\nAnswer with one letter."
+    choose: TemplateText = (
+        "{{ product }}\n\nWhich of these was the text above made from?\n{{ menu }}\n\nAnswer with one letter."
+    )
     """The forced choice. It sees `product`, `menu`, and the item's fields but for its source and origin."""
-    describe: str = "{{ product }}\n\nWhat was the text above made from? Answer in one sentence."
+    describe: TemplateText = "{{ product }}\n\nWhat was the text above made from? Answer in one sentence."
     """The question in free text, which `[score]` grades. Without `[score]` it is not asked."""
     menu_size: Annotated[int, Field(ge=2, le=26, strict=True)] = 4
     """The most entries on a menu, the right one among them."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
+from equipoise.choices import position
 from equipoise.records import Json
 from equipoise.scorers import Value
 from equipoise.tables import Fields
@@ -258,7 +259,12 @@ def check(stored: Stored) -> Iterator[str]:
         fields = known[row.item].fields
         if "targets" in row.data:
             key = fields[score["target"]]
-            if row.data["targets"] != [str(one) for one in (key if isinstance(key, list) else [key])]:
+            keys, start = [str(one) for one in (key if isinstance(key, list) else [key])], score.get("index_from")
+            if "options" in row.data or start is not None:
+                names = row.data["choices"]
+                places = [position(one, row.data.get("options", names), start) for one in keys]
+                keys = [one if at is None else names[at] for one, at in zip(keys, places, strict=True)]
+            if row.data["targets"] != keys:
                 yield f"{row.place}: it was scored by another key than its item's"
         if verbatim and row.outcome != "skipped":
             original = row.arm == options["original"]

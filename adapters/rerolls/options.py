@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from equipoise.adapter import Adapter
+from equipoise.template_files import TemplateText
 from equipoise.validation import Strict
 
 Cases = Annotated[int, Field(ge=0, le=100_000, strict=True)]
@@ -15,7 +16,7 @@ class Judge(Strict):
     """A seat that grades how well each wording of a case keeps the original's meaning."""
 
     seat: str
-    prompt: str
+    prompt: TemplateText
     """A template that sees the wording as `reply`, and the item's fields. It never sees the condition."""
     range: tuple[float, float] = (0, 1)
     """The lowest and highest grade. The highest says that the meaning is kept."""
@@ -24,9 +25,9 @@ class Judge(Strict):
 class Options(Adapter):
     translator: str
     """The seat that rewrites."""
-    rewrite: str
+    rewrite: TemplateText
     """The translator's prompt: a template over the item's fields and the condition's values."""
-    ask: str
+    ask: TemplateText
     """The readers' prompt: a template over the item's fields, in which `field` holds the wording."""
     field: str = "narrative"
     """The item's field that is reworded."""

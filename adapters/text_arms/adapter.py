@@ -16,6 +16,7 @@ from equipoise.spec import Contract
 from equipoise.study import STUDY_FILE, Study, unknown
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.render.text_arms import Letter, Locus, Passage, Seam, Words
+from equipoise.template_files import TemplateText
 from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
 from equipoise.validation import Strict
 
@@ -51,7 +52,7 @@ class TextArms(Adapter):
     """Numbered from 1, as they are listed."""
     roster: Annotated[dict[Letter, Words], Field(min_length=2)]
     """The persons to choose from, each under a capital letter."""
-    user: str = USER
+    user: TemplateText = USER
     """The one message: a template over `passage`, `roster` and `count`."""
     banned_from_instructions: list[Words] = Field(default=[])
     """Words that the message may hold only within the passage."""
@@ -78,7 +79,9 @@ class TextArms(Adapter):
             faults += error.problems
         if faults:
             raise InputError(*faults)
-        prompts = {name: Prompt.of(self._message(passage.render(arm.values))) for name, arm in study.arms.items()}
+        prompts = {
+            name: Prompt.of(self._message(study, passage.render(arm.values))) for name, arm in study.arms.items()
+        }
         reader = AnswerReader(self.roster, [locus.expression for locus in self.loci])
 
         def plan(rows: Rows) -> Iterator[Unit]:
@@ -118,7 +121,7 @@ class TextArms(Adapter):
         else:
             yield Check("control loci", None, "the study has none")
         yield self._word_check({arm: passage.added_words(edits[arm]) for arm in edits})
-        yield self._instruction_check()
+        yield self._instruction_check(study)
 
     def findings(self, study: Study, rows: Rows) -> Findings:
         from equipoise.adapters.text_arms.figures import figures
@@ -129,10 +132,10 @@ class TextArms(Adapter):
     def _passage(self, study: Study) -> Passage:
         return Passage(study.materials.text(self.passage), self.seams, self.loci, PLACE)
 
-    def _message(self, passage: str) -> str:
+    def _message(self, study: Study, passage: str) -> str:
         roster = "\n".join(f"{letter}. {person}" for letter, person in sorted(self.roster.items()))
         values = {"passage": passage, "roster": roster, "count": len(self.loci)}
-        return Template(self.user, "text_arms.user").render(values)
+        return Template(self.user, "text_arms.user", study.materials).render(values)
 
     def _record(self, text: str, answers: str) -> Record:
         hits: dict[str, list[bool]] = {"targeted": [], "control": []}
@@ -185,10 +188,10 @@ class TextArms(Adapter):
             return Check("added words", None, f"no arms have to match: {listing(added)}")
         return _check("added words", faults, listing(added))
 
-    def _instruction_check(self) -> Check:
+    def _instruction_check(self, study: Study) -> Check:
         if not self.banned_from_instructions:
             return Check("instructions", None, "no word is banned from them")
-        instructions = self._message("…")
+        instructions = self._message(study, "…")
         patterns = (r"[\s-]+".join(map(re.escape, words.split())) for words in self.banned_from_instructions)
         faults = [
             f'text_arms.user or the roster holds the banned word "{found[0]}". Reword it.'

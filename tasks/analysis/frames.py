@@ -1,6 +1,7 @@
 """Rows as the statistics want them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from equipoise.measure import Measure
 from equipoise.stopping import Waves
 from equipoise.study import Study
 from equipoise.tasks.analysis.grades import with_grades
-from equipoise.units import GIVEN_UP, Row, Rows
+from equipoise.units import FAILED_EARLIER, GIVEN_UP, Outcome, Row, Rows
 
 SCORE = Measure()
 
@@ -18,6 +19,8 @@ def graded(stages: Sequence[Stage], rows: Rows) -> Rows:
     """The rows, with each judge's scores on the units that it graded. An ungraded unit has no score."""
     merged = dict(rows)
     for stage in stages:
+        if stage.is_scored and stage is not stages[0] and stage.name in rows:
+            merged[stage.name] = [_failed_earlier(row, stage) for row in rows[stage.name]]
         if stage.grades and stage.name in rows:
             merged[stage.grades] = with_grades(stage, merged[stage.grades], rows[stage.name])
     return merged
@@ -29,6 +32,12 @@ def given_up_seats(study: Study, rows: Sequence[Row]) -> list[str]:
         return []
     gone = {row.seat for row in rows if row.reason == GIVEN_UP and row.seat == row.stratum}
     return sorted(gone) if any(row.stratum not in gone for row in rows) else []
+
+
+def _failed_earlier(row: Row, stage: Stage) -> Row:
+    """A conversation that the model broke off is its failure, though the last call was never made."""
+    broken_off = row.outcome is Outcome.SKIPPED and (row.reason or "").endswith(f": {FAILED_EARLIER}")
+    return replace(row, outcome=Outcome.FAILED, score=stage.worst) if broken_off else row
 
 
 def frame_of(rows: Sequence[Row], measure: Measure = SCORE) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import Any
 
 from equipoise.adapter import Check, Stage
+from equipoise.choices import as_shown
 from equipoise.errors import EquipoiseError, counted, describe
 from equipoise.files import sha256
 from equipoise.spec import Api, Seat
@@ -40,7 +41,7 @@ class _Path:
 
 
 class BlockAudit:
-    """Give it each block of the first stage, then ask for its checks."""
+    """Give it each unit of the first stage, finish it, and then ask for its checks."""
 
     def __init__(self, study: Study, stage: Stage) -> None:
         self._study, self._stage = study, stage
@@ -57,11 +58,22 @@ class BlockAudit:
         self._differ: set[tuple[str, str]] = set()
         self._cells: set[tuple[str, str]] = set()
         self._untreated: list[str] = []
+        self._filling: dict[object, dict[str, Rendered]] = {}
         self.blocks: Counter[str] = Counter()
         self.span_bytes: dict[str, list[int]] = defaultdict(list)
         self.diffs: list[dict[str, Any]] = []
 
-    def add(self, block: Mapping[str, Rendered]) -> None:
+    def add(self, one: Rendered) -> None:
+        self._filling.setdefault(one.block, {})[one.unit.arm] = one
+        if len(self._filling[one.block]) == len(self._study.arms):
+            self._add_block(self._filling.pop(one.block))
+
+    def finish(self) -> None:
+        """Audit the blocks that lack an arm."""
+        for block in self._filling.values():
+            self._add_block(block)
+
+    def _add_block(self, block: Mapping[str, Rendered]) -> None:
         first = next(iter(block.values()))
         self.blocks[first.stratum] += 1
         sent = {arm: one for arm, one in block.items() if one.body}
@@ -83,7 +95,7 @@ class BlockAudit:
             if fault:
                 return [f"in the arm {arm}, {fault}"]
         item = self._study.items.get(one.unit.item)
-        faults, sizes = self._checker.check(arrived, item.fields if item else {})
+        faults, sizes = self._checker.check(arrived, as_shown(item, one.unit.data).fields if item else {})
         if path.stack != OWN and self._checker.registered:
             faults += _spacing_faults(arrived)
         if path is self._paths[0]:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from equipoise.adapter import Check
@@ -43,7 +43,6 @@ def preflight_study(
     check_units(sum(need.units for _, need in needs))
     reused, reuse, of_reuse = plan_reuse(study, earlier)
     audit, quote, random = BlockAudit(study, first), Quote(study), study.random("rehearsal", first.name)
-    filling: dict[object, dict[str, Rendered]] = {}
     shapes: dict[tuple[Any, ...], tuple[Mapping[str, Any], bool, int]] = {}
     schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
     digests, rows = [], []
@@ -69,11 +68,11 @@ def preflight_study(
             shapes.setdefault(shape, (one.params, bool(prompt.require_tool), len(prompt.tools)))
             if prompt.schema:
                 schemas.setdefault((one.unit.seat, one.unit.arm), prompt.schema)
-        filling.setdefault(one.block, {})[one.unit.arm] = one
-        if len(filling[one.block]) == len(study.arms):
-            audit.add(filling.pop(one.block))
-    for block in filling.values():
-        audit.add(block)
+        if not first.whole:
+            audit.add(one)
+    for one in render_stage(study, replace(first, plan=first.whole), {}) if first.whole else ():
+        audit.add(one)
+    audit.finish()
     if not rows:
         raise InputError(f'{STUDY_FILE}: the stage "{first.name}" plans no unit. Check the items, arms and seats.')
     for stage, need in needs:

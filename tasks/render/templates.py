@@ -5,27 +5,36 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError, meta, nodes
 
+from equipoise.choices import lettered
 from equipoise.errors import InputError, describe, suggest
+from equipoise.materials import Materials
 from equipoise.study import STUDY_FILE, Study
 from equipoise.tables import Fields, fold
+from equipoise.tasks.render.includes import Includes
 from equipoise.tasks.render.sandbox import Sandbox
 from equipoise.units import Item
 
 _JINJA = Sandbox()
+_JINJA.filters["lettered"] = lettered
 _GLOBALS = _JINJA.functions
 
 
 class Template:
-    """A template from the study file. `place` is its key there, for messages."""
+    """A template from the study file. `place` is its key there, for messages. Includes come from `materials`."""
 
-    def __init__(self, source: str, place: str) -> None:
+    def __init__(self, source: str, place: str, materials: Materials | None = None) -> None:
         self.place = f"{STUDY_FILE}: {place}"
-        self._plain = None if "{" in source else source
+        self._plain = None if "{" in source else str(source)
+        includes = Includes(_JINJA, materials)
         try:
-            self._template = _JINJA.build(tree := _JINJA.parse(source))
+            self._template = _JINJA.build(tree := includes.parse(source))
             self.names = frozenset(meta.find_undeclared_variables(tree))
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             raise InputError(f"{self.place}: the template is broken ({error}). Mend it.") from None
+        except InputError as error:
+            raise InputError(f"{self.place}: {error}") from None
+        self.source = "".join(includes.texts)
+        """With that of the files that it includes."""
         self.filters = {node.name for node in tree.find_all(nodes.Filter)}
         self.text = "".join(node.data for node in tree.find_all(nodes.TemplateData))
         """What stands outside its tags."""
@@ -66,12 +75,12 @@ class Templates:
         self.fields = list(dict.fromkeys(name for item in study.items.values() for name in item.fields))
         self.faults: list[str] = []
         self._arms, self._compiled = study.arms, study.templates
-        self._whole = True
+        self._materials, self._whole = study.materials, True
 
     def compile(self, source: str, place: str, known: Iterable[str], needs: Iterable[str] = ()) -> Template:
         """A template that may use the `known` names, and must use those that it `needs`. A broken one is blank."""
         try:
-            template = Template(source, place)
+            template = Template(source, place, self._materials)
         except InputError as error:
             self.faults += error.problems
             self._whole = False

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from equipoise.adapter import Need, Stage
+from equipoise.choices import as_shown
 from equipoise.errors import InputError
 from equipoise.judges import ORDERS, Pairwise
 from equipoise.measure import has_reply
@@ -30,7 +31,7 @@ def judge_stage(
 
     Its template gets the reply, the item's fields and what `extra` adds. Its failure is missing data.
     """
-    seat, template = score.seat or "", Template(score.prompt, f"{table_of(measure)}.prompt")
+    seat, template = score.seat or "", Template(score.prompt, f"{table_of(measure)}.prompt", study.materials)
     study.templates[template.place] = template
     if unseen := [f"{{{{ {one} }}}}" for one in score.sees if one not in template.names]:
         raise InputError(f"{template.place}: the judge would not see what it grades. Add {' and '.join(unseen)}.")
@@ -38,7 +39,8 @@ def judge_stage(
 
     def asking(row: Row, *shown: Row) -> Prompt:
         replies = {name: one.text for name, one in zip(score.sees, shown, strict=True)}
-        return score.asking(template.render(replies, extra(row), study.items[row.item].fields, item=row.item))
+        item = as_shown(study.items[row.item], row.data)
+        return score.asking(template.render(replies, extra(row), item.fields, item=row.item))
 
     def each_reply(rows: Rows) -> Iterator[Unit]:
         for row in rows[source]:
@@ -58,15 +60,14 @@ def judge_stage(
     known = max(
         sum(len(str(item.fields.get(one, "")).encode()) for one in template.names) for item in study.items.values()
     )
-    bare = score.asking(score.prompt)
+    bare = score.asking(template.source)
     fixed = len(bare.messages[0].content.encode()) + len(str(bare.schema or "").encode())
     if against:
         units = len(ORDERS) * (units - units // len(study.arms))
-    read = score.reader(study)
     return Stage(
         name=name,
         plan=each_pair if against else each_reply,
-        read=lambda unit, reply: read(unit, reply.content),
+        read=score.reader(study),
         seats=[seat],
         needs=[Need(seat, units, fixed + known + len(score.sees) * reply_tokens + TEMPLATE_TOKENS)],
         score_range=score.range,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from equipoise.adapter import Stage
+from equipoise.choices import SHUFFLED, as_shown
 from equipoise.errors import InputError, suggest
 from equipoise.measure import with_measures
 from equipoise.scorers import Judge, Scorer, table_of
@@ -33,7 +34,7 @@ def scorer_reader(study: Study, score: Scorer, measure: str = "score") -> Callab
     if faults := [f'{source}, item "{item.id}": {fault}' for item in items if (fault := _fault(study, score, item))]:
         cause = (fault.replace("Set score.", f"Set {table_of(measure)}.") for fault in faults)
         raise InputError(*abridge(list(cause)))
-    return lambda unit, reply: read(unit, reply.content)
+    return read
 
 
 def _fault(study: Study, score: Scorer, item: Item) -> str | None:
@@ -72,14 +73,18 @@ def scored_stages(
 
     def with_targets(rows: Rows) -> Iterator[Unit]:
         for unit in plan(rows):
-            data = {measure: one.data(study.items[unit.item]) for measure, one in by_rule.items()}
+            item = as_shown(study.items[unit.item], unit.data)
+            data = {measure: one.data(item) for measure, one in by_rule.items()}
             yield replace(unit, data={**data.pop("score", {}), **({"measures": data} if data else {}), **unit.data})
 
     def read_all(unit: Unit, reply: Reply) -> Record:
         if not reply.content.strip():
             return read_score(unit, reply)
+        shuffled = {SHUFFLED: unit.data[SHUFFLED]} if SHUFFLED in unit.data else {}
         readings = {
-            scorers[measure].measures(measure)[0]: read(replace(unit, data=unit.data["measures"][measure]), reply)
+            scorers[measure].measures(measure)[0]: read(
+                replace(unit, data={**unit.data["measures"][measure], **shuffled}), reply
+            )
             for measure, read in readers.items()
         }
         return with_measures(read_score(unit, reply), readings)

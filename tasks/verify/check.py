@@ -27,7 +27,7 @@ def read_text(reply: Reply) -> Expected:
 
 
 def read_with(scorer: Scorer, stored: Stored, row: Row, reply: Reply) -> Expected:
-    record = scorer.read(reply.content, row.data, stored.rulebook)
+    record = scorer.read_reply(reply, row.data, stored.rulebook)
     return Expected(record.score, record.fields, record.text, record.failure is not None)
 
 
@@ -53,7 +53,7 @@ def _with_measures(found: Expected, stored: Stored, row: Row, reply: Reply) -> E
             stored.unchecked += {f'the values of the measure "{name}"'}.difference(stored.unchecked)
             unreadable += [name] * row.failed(name)
             continue
-        record = scorer.read(reply.content, data, stored.rulebook)
+        record = scorer.read_reply(reply, data, stored.rulebook)
         worst = (min if scorer.better == "higher" else max)(scorer.range) if scorer.on_failure == "worst" else None
         fields[name] = worst if record.failure else record.score
         fields |= {f"{name}.{key}": value for key, value in record.fields.items()}

@@ -17,7 +17,7 @@ from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally, agrees, differing
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import ParsedReply, RawReply, parse
-from equipoise.units import ANSWERED, GIVEN_UP, Reply
+from equipoise.units import ANSWERED, FAILED_EARLIER, GIVEN_UP, Reply
 
 LONGEST_TEXT = 200_000
 NEVER_WHOLE = ("deadline", "broken_connection", "too_large", "lost", "not_connected")
@@ -47,7 +47,7 @@ class Walk:
         }
         self._data: dict[str, Any] = {}
         self._keeps_text = (checks and (checks.figures or checks.compute)) or any(
-            "against" in stage for stage in stored.stages.values()
+            "against" in stage or "follow_ups" in stored.options for stage in stored.stages.values()
         )
         self._measures = {one["measure"] for one in stored.design["contrasts"] + stored.design["rules"]["void_under"]}
         self._measures |= {UNREADABLE, *(name for stage in stored.stages for name in stored.measures(stage))}
@@ -61,6 +61,7 @@ class Walk:
                 row = self._unit(unit, arms)
                 rows[row.stage].append(row)
                 self._history(row, unit, sendings)
+                self._failed_earlier(row)
                 self._count_guesses(row)
                 self._shrink(row)
             except Exception as error:
@@ -232,6 +233,14 @@ class Walk:
             if (kept := row.fields.get(name)) != value and not agrees(kept, value):
                 self._tally.mismatch(row, f"its field {name} {differing(kept, source + ' gives', value)}")
         return "failed" if expected.failed else "scored"
+
+    def _failed_earlier(self, row: Row) -> None:
+        """The adapter's check holds this against the earlier turn's row."""
+        if row.outcome == "skipped" and (row.reason or "").endswith(f": {FAILED_EARLIER}"):
+            stage = self._stored.stages[row.stage]
+            if stage["score_range"] or "measures" in stage:
+                row.outcome = "failed"
+                row.score = stage["score_range"] and stage["score_range"][stage["better"] == "lower"]
 
     def _count_guesses(self, row: Row) -> None:
         for name, marked in row.fields.items():

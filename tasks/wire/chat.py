@@ -12,7 +12,7 @@ from equipoise.tasks.wire.format import Server, WireFormat
 from equipoise.tasks.wire.quirks import PENALTIES, openai_doubts
 from equipoise.tasks.wire.requests import function_of, messages_of
 from equipoise.tasks.wire.schemas import OPENAI_STRICT, SchemaRules
-from equipoise.tasks.wire.values import finished, tool_call
+from equipoise.tasks.wire.values import TOP_LOGPROBS, finished, table, tool_call
 from equipoise.units import Prompt, Reply
 
 UNKNOWN = Server("other", cap=None)
@@ -31,6 +31,8 @@ LLAMA_CPP = Server("llama.cpp", dropped=("reasoning_tokens",), lora_field="lora"
 OLLAMA = Server("ollama", dropped=("reasoning_tokens", "top_k", "min_p"))
 _NAMED = {server.name: server for server in (OPENAI, GEMINI, VLLM, LLAMA_CPP, OLLAMA, UNKNOWN)}
 _ADDRESSES = {newest().openai_address: OPENAI, r"//generativelanguage\.googleapis\.com/": GEMINI, ":11434/": OLLAMA}
+# Together has them in a shape of its own.
+_NO_LOGPROBS = re.compile(r"//api\.(groq\.com|anthropic\.com|together\.(ai|xyz))(/|$)")
 
 
 @lru_cache(maxsize=256)
@@ -83,7 +85,12 @@ class Chat(WireFormat):
         # With no text, and no sign that the model ended its turn, the provider has lost the reply.
         if not spoke and finish == "ok" and (not reason or (reason == "stop" and content is None)):
             return "null_content"
-        return finished(content or refusal or "", calls, finish, refused=bool(refusal))
+        logprobs = table(choice.get("logprobs")).get("content")
+        return finished(content or refusal or "", calls, finish, refused=bool(refusal), logprobs=logprobs)
+
+    def logprob_params(self, seat: Seat) -> Json | None:
+        lacking = not seat.base_url_env and _NO_LOGPROBS.search(self.base_url(seat))
+        return None if lacking else {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
 
     def schema_rules(self, seat: Seat) -> tuple[SchemaRules | None, bool]:
         server = self.server(seat)

@@ -109,6 +109,10 @@ class WireFormat(ABC):
     def can_require_tool(self, seat: Seat, tools: int) -> bool:
         return True
 
+    def logprob_params(self, seat: Seat) -> Json | None:
+        """What asks for the likeliest tokens at each place of a reply. None if the endpoint is known to lack them."""
+        return None
+
     def tool_warnings(self, seat: Seat) -> Iterator[str]:
         """Doubts that a required tool will be honoured."""
         yield from ()

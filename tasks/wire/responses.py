@@ -11,7 +11,7 @@ from equipoise.tasks.wire.format import Server, WireFormat
 from equipoise.tasks.wire.quirks import PENALTIES, llama_cpp_doubts, openai_doubts
 from equipoise.tasks.wire.requests import function_of, messages_of
 from equipoise.tasks.wire.schemas import OPENAI_STRICT, SchemaRules
-from equipoise.tasks.wire.values import finished, tool_call
+from equipoise.tasks.wire.values import TOP_LOGPROBS, finished, tool_call
 from equipoise.units import Prompt, Reply
 
 
@@ -49,7 +49,12 @@ class Responses(WireFormat):
         if not output and finish == "ok":
             return "null_content"
         text = "".join([part["text"] for part in parts if part["type"] == "output_text"] or refusals)
-        return finished(text, calls, "refusal" if filtered else finish, refused=bool(refusals))
+        logprobs = [one for part in parts if isinstance(part.get("logprobs"), list) for one in part["logprobs"]]
+        return finished(text, calls, "refusal" if filtered else finish, refused=bool(refusals), logprobs=logprobs)
+
+    def logprob_params(self, seat: Seat) -> Json | None:
+        asking = {"include": ["message.output_text.logprobs"], "top_logprobs": TOP_LOGPROBS}
+        return None if seat.server == "llama.cpp" else asking
 
     def schema_rules(self, seat: Seat) -> tuple[SchemaRules | None, bool]:
         at_openai = re.search(newest().openai_address, f"{self.base_url(seat)}/") is not None

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from equipoise.units import NOTHING, Reply, ToolCall
 
+TOP_LOGPROBS = 20
+"""The most that OpenAI and vLLM give."""
 _loads = json.JSONDecoder(
     parse_constant=lambda _: None, parse_float=lambda text: number if math.isfinite(number := float(text)) else None
 ).decode
@@ -46,8 +48,11 @@ def tool_call(name: Any, arguments: Any) -> ToolCall:
     return ToolCall(str(name), arguments if isinstance(arguments, dict) else None)
 
 
-def finished(text: str, calls: Sequence[ToolCall], finish: str, *, refused: bool = False) -> Reply | str:
+def finished(
+    text: str, calls: Sequence[ToolCall], finish: str, *, refused: bool = False, logprobs: Any = None
+) -> Reply | str:
     """A reply, given what the rulebook makes of its finish reason."""
     if finish not in ("ok", "cut_off", "refusal", "malformed"):
         return finish
-    return Reply("" + text, calls, finish == "cut_off", refused or finish == "refusal", finish == "malformed")
+    ending = finish == "cut_off", refused or finish == "refusal", finish == "malformed"
+    return Reply("" + text, calls, *ending, logprobs=logprobs if logprobs and isinstance(logprobs, list) else ())

@@ -1,0 +1,50 @@
+"""Puts included files into a template as it is compiled, so that they are checked and frozen with it."""
+
+import posixpath
+from collections.abc import Sequence
+
+from jinja2 import Environment, TemplateSyntaxError, nodes
+from jinja2.visitor import NodeTransformer
+
+from equipoise.errors import InputError
+from equipoise.materials import Materials
+from equipoise.template_files import FileText
+
+MOST_INCLUDES = 1000
+
+
+class Includes(NodeTransformer):
+    def __init__(self, jinja: Environment, materials: Materials | None) -> None:
+        self.texts: list[str] = []
+        """Of the template, and of each file each time that it is included."""
+        self._jinja, self._materials = jinja, materials
+
+    def parse(self, source: str, within: Sequence[str] = ()) -> nodes.Template:
+        """`within` are the files whose includes led here."""
+        self.texts.append(source)
+        within = [*within, source.file] if isinstance(source, FileText) else within
+        try:
+            tree = self._jinja.parse(source)
+        except TemplateSyntaxError as error:
+            where = f"{within[-1]}, line {error.lineno}: " if within else ""
+            raise InputError(f"{where}the template is broken ({error.message}). Mend it.") from None
+        if any(map(tree.find, (nodes.Extends, nodes.Import, nodes.FromImport))):
+            raise InputError('"extends" and "import" are not supported. Write {% include "..." %}.')
+        self.visit(tree, within)
+        return tree
+
+    def visit_Include(self, node: nodes.Include, within: Sequence[str]) -> nodes.Node:
+        name = node.template.value if isinstance(node.template, nodes.Const) else None
+        if self._materials is None:
+            raise InputError("this template cannot include a file. Write its text here.")
+        if not isinstance(name, str) or not node.with_context:
+            raise InputError('an include takes one path in quotes, so that it can be frozen: {% include "a.j2" %}.')
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(within[-1]), name)) if within else name
+        file = beside if self._materials.has(beside) else posixpath.normpath(name)
+        if file in within:
+            raise InputError(f"{file} includes itself ({' > '.join([*within, file])}). Take that include out.")
+        if len(self.texts) > MOST_INCLUDES:
+            raise InputError(f"it includes files over {MOST_INCLUDES:,} times. Use fewer.")
+        if node.ignore_missing and not self._materials.has(file):
+            return nodes.Scope([], lineno=node.lineno)
+        return nodes.Scope(self.parse(FileText.read(self._materials, file), within).body, lineno=node.lineno)
