@@ -108,7 +108,8 @@ def _has_its_target(stored: Stored, row: Row, data: Mapping[str, Any], item: Ite
     given = options_in(item.fields.get(source) if isinstance(source, str) else source) if "options" in data else []
     right = [position(one, given, start) if given else None for one in wanted]
     right = [position(one, labels[:count], start) if at is None else at for one, at in zip(wanted, right, strict=True)]
-    return [order[labels.index(one)] for one in data["targets"]] == right
+    scored = [position(one, labels) for one in data["targets"]]
+    return [order[at] for at in scored if at is not None] == right
 
 
 def _should_move(stored: Stored, row: Row, data: Mapping[str, Any], item: Item, wanted: list[str]) -> bool:

@@ -61,7 +61,12 @@ class Shuffle:
             labels = list(choice.choices[: len(options)])
         start = choice.index_from if choice else None
         if (at := position(target, labels, start)) is not None:
-            return labels[order.index(at)] if start is None else order.index(at) + start
+            if start is not None:
+                return order.index(at) + start
+            by_letter = choice and choice.choices == LETTERS[: len(choice.choices)]
+            if position(target, options) is not None and not by_letter:
+                raise ValueError(f'"{target}" is both a label and an option. Use kind = "choice" with index_from.')
+            return re.sub(r"[^().]", labels[order.index(at)], str(target).strip())  # "(B)" keeps its brackets.
         if not choice and position(target, options) is None and position(target, [*labels, ""], 0) is not None:
             raise ValueError(f'"{target}" may be the index of an option. Use kind = "choice" with index_from.')
         return target

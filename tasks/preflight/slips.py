@@ -7,6 +7,8 @@ from itertools import islice
 from typing import Any
 
 from equipoise.adapter import Check
+from equipoise.choices import LETTERS, options_in, position
+from equipoise.scorers import Choice
 from equipoise.study import Study
 from equipoise.tables import fold
 from equipoise.tasks.render.templates import Template
@@ -32,6 +34,7 @@ def slip_checks(study: Study, digests: Sequence[bytes], *, items_alike: bool) ->
     used = sorted({name for template in asking for name in template.names if fold(name) in fields})
     yield from _item_checks(study, used)
     yield from _target_checks(study)
+    yield from _letter_checks(study)
 
 
 def _chance(study: Study, templates: Sequence[Template], fields: set[str], digests: Sequence[bytes]) -> Iterator[Check]:
@@ -69,6 +72,22 @@ def _target_checks(study: Study) -> Iterator[Check]:
         if lost := [item.id for item in study.items.values() if _is_nan(item.fields.get(target))]:
             text = f'the target "{target}" is NaN, a missing value, in {_some(lost)}.'
             yield Check("items", False, f"{text} Give the right answer. If that is the very word, write NAN.")
+
+
+def _letter_checks(study: Study) -> Iterator[Check]:
+    """Where some items are keyed by letter, "C" among the options A, C, D and K could mean two of them."""
+    for scorer in study.spec.scorers.values():
+        if isinstance(scorer, Choice) and isinstance(scorer.choices, str) and scorer.index_from is None:
+            keyed, doubtful = False, []
+            for item in study.items.values():
+                options, target = options_in(item.fields.get(scorer.choices)), item.fields.get(scorer.target or "")
+                if target in LETTERS[: len(options)]:
+                    in_words = position(target, options)
+                    keyed |= in_words is None
+                    doubtful += [item.id] * (in_words not in (None, LETTERS.index(target)))
+            if keyed and doubtful:
+                text = f"the target is one option's letter and another's words in {_some(doubtful)}."
+                yield Check("items", False, f"{text} Give each target as an index, and set index_from.")
 
 
 def _some(items: Sequence[str]) -> str:

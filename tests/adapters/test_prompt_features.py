@@ -165,7 +165,7 @@ CHOICE = 'kind = "choice"\nchoices = "choices"'
 
 @pytest.mark.parametrize(
     ("score", "answer"),
-    [(f"{CHOICE}\nindex_from = 0", 1), (CHOICE, "right one"), (CHOICE, "B"), ('kind = "choice"', "B"), ("", "B")],
+    [(f"{CHOICE}\nindex_from = 0", 1), (CHOICE, "right one"), (CHOICE, "B"), ('kind = "choice"', "B")],
 )
 def test_a_shuffle_is_the_same_in_each_arm_and_carries_the_answer(tmp_path, provider, score, answer):
     provider.answer = lambda call: "A" if "HINT" in call.text else right_letter(call)
@@ -174,6 +174,19 @@ def test_a_shuffle_is_the_same_in_each_arm_and_carries_the_answer(tmp_path, prov
     assert {call.text + " HINT" for call in plain} == {call.text for call in provider.calls if "HINT" in call.text}
     assert len({call.text for call in plain}) > 6
     assert means == {"plain": 1, "hinted": pytest.approx([*map(right_letter, plain)].count("A") / 12)}
+
+
+def test_a_letter_in_brackets_keeps_them(tmp_path, provider):
+    provider.answer = lambda call: f"({right_letter(call)})"
+    assert verified(run_plain(quiz(tmp_path, provider.url, "", "(B)"))) == {"plain": 1, "hinted": 1}
+
+
+def test_a_letter_that_is_also_another_option_s_words_is_refused(tmp_path):
+    quiz(tmp_path, "http://127.0.0.1:9", CHOICE, "B")
+    assert equipoise.preflight(tmp_path)["go"]
+    with (tmp_path / "items.jsonl").open("a") as items:
+        items.write("\n" + json.dumps({"id": "v", "question": "Vitamin?", "choices": [*"ACDK"], "answer": "C"}))
+    assert """another's words in the item "v\"""" in equipoise.preflight(tmp_path)["problems"][0]
 
 
 def test_a_judge_sees_the_letter_that_was_right_as_shown(tmp_path, provider):
@@ -190,6 +203,7 @@ def test_a_judge_sees_the_letter_that_was_right_as_shown(tmp_path, provider):
         (f"{CHOICE}\nindex_from = 1", 0, OPTIONS, "is no index of"),
         ('kind = "number"', 1, OPTIONS, "may be the index"),
         ('kind = "choice"', "B", [*OPTIONS, "fifth"], "has fewer labels"),
+        ("", "A", ["B", "A", "O"], "both a label and an option"),
         (CHOICE, "B", ["A) this", "B) that"], "carry their letters"),
     ],
 )
