@@ -114,12 +114,14 @@ def clusters(gain: float, loss: float) -> Callable[[Random], pl.DataFrame]:
     return lambda random: of_changes(changes(random, [5] * 100, gain, loss, 0.5), [5] * 100)
 
 
+RANGED = "100 grades of 0 to 10, a twentieth of which fall to 0, at the margin"
 OTHER_DATA: dict[str, tuple[Callable[[Random], pl.DataFrame], float]] = {
     "150 graded items, no effect": (lambda random: frame(random.integers(0, 11, (150, 2))), 0),
     "100 clusters of 5, no effect": (clusters(0.15, 0.15), 0),
     "60 graded clusters, an effect": (lambda random: clustered(random, 60, 0.6, graded=True), 0.6),
     "100 clusters of 5, at the margin": (clusters(0.05, 0.15), -0.1),
-    "100 grades, a twentieth of which fall to 0, at the margin": (collapses, -0.45),
+    "100 grades with no range, a twentieth of which fall to 0, at the margin": (collapses, -0.45),
+    RANGED: (collapses, -0.45),
 }
 """How each study is drawn, and its true effect. A loss is tested as the claim "no-worse", with itself as the margin."""
 
@@ -131,6 +133,7 @@ def other_data(name: str, random: Random) -> None:
     shown = covered = 0
     for _ in range(FEW):
         test = comparison(in_waves(draw(random), random), "t", "c", samples=1999, **keys)
+        test = replace(test, measure=Measure(range=(0, 10) if name == RANGED else None))
         [course] = followed([test], futility=False)[0].courses
         shown += stops(FIFTHS, course.p_values(), course.alpha, course.sides)
         at_stop = test.frame.filter(pl.col("wave") <= len(course.seen))

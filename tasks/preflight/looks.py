@@ -43,7 +43,7 @@ def plan_looks(study: Study, first: list[Row], worst_usd: float | None) -> tuple
         "expected_usd_without_effect": worst_usd and worst_usd * without,
     }
     passed = Check("looks", True, f"after {', '.join(f'{size:,}' for size in waves.sizes)} clusters")
-    return plan, list(_reach(tests, waves)) or [passed]
+    return plan, [*_reach(tests, waves), *_unbounded_margins(tests, waves)] or [passed]
 
 
 def _faults(study: Study, waves: Waves, rows: Rows, looks: int) -> Iterator[str]:
@@ -95,6 +95,16 @@ def _shared_arms(study: Study, waves: Waves, rows: Rows) -> list[str]:
         return any(other != arm for units in changed for other, _ in units)
 
     return sorted(filter(needed, study.arms))
+
+
+def _unbounded_margins(tests: Sequence[Comparison], waves: Waves) -> Iterator[Check]:
+    for test in tests:
+        if test.contrast.margin and test.measure.range is None and len(waves.sizes) > 1:
+            text = (
+                f"{test.name}: {test.measure.name} has no range, so an early look can pass the margin before a rare, "
+                "large loss has been seen. Give the measure a range, or take [stopping] out."
+            )
+            yield Check("looks", False, text, warning=True)
 
 
 def _reach(tests: Sequence[Comparison], waves: Waves) -> Iterator[Check]:

@@ -192,6 +192,13 @@ def test_preflight_weighs_the_looks_against_the_items(tmp_path, items, kind, tex
     assert text in "".join(equipoise.preflight(write_study(tmp_path, items=items, more=LOOKS))[kind])
 
 
+@pytest.mark.parametrize(("measure", "warned"), [("output_tokens", True), ("score", False)])
+def test_preflight_warns_of_looks_at_a_margin_with_no_range(tmp_path, measure, warned):
+    more = f'claim = "no-worse"\nmargin = 0.5\nmeasure = "{measure}"\n[stopping]\nlooks = 2'
+    warnings = equipoise.preflight(write_study(tmp_path, items=20, more=more))["warnings"]
+    assert any("an early look can pass the margin" in line for line in warnings) == warned
+
+
 def test_an_adapter_whose_stage_needs_all_items_says_so(tmp_path, provider):
     equipoise.init("rerolls", tmp_path / "study")
     folder = point_at(tmp_path / "study", provider)
