@@ -56,6 +56,7 @@ def provider():
 @pytest.fixture(scope="session")
 def prefect_api():
     """A real Prefect server, which runs in and out of this process find by themselves. Gives a client of its API."""
+    servers.skip_migrations(_HOME / "prefect")
     with own_server(lasting=True) as url, servers.api_client(url) as client:
         yield client
 

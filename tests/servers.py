@@ -4,16 +4,20 @@ import getpass
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
+from filelock import FileLock
 
 from equipoise.children import answers, child, free_port
-from tests.support import lacking, program, start
+from equipoise.files import write_whole
+from tests.support import ROOT, lacking, program, start
 
 PREFECT = [sys.executable, "-P", "-m", "prefect"]
 
@@ -23,6 +27,21 @@ def api_client(url):
     from prefect.client.base import PrefectHttpxSyncClient  # Late, since Prefect reads its settings once.
 
     return PrefectHttpxSyncClient(base_url=url, timeout=60, raise_on_all_errors=False)
+
+
+def skip_migrations(home):
+    """Give a home of Prefect's an empty database. Making one takes a server ten seconds, so a copy is kept."""
+    kept = ROOT / ".tools" / f"prefect-{version('prefect')}.db"
+    kept.parent.mkdir(exist_ok=True)
+    with FileLock(kept.with_suffix(".lock")), tempfile.TemporaryDirectory() as scratch:
+        if not kept.exists():
+            env = os.environ | {"PREFECT_HOME": scratch}
+            subprocess.run([*PREFECT, "server", "database", "upgrade", "-y"], env=env, check=True, capture_output=True)
+            with closing(sqlite3.connect(Path(scratch) / "prefect.db")) as made:
+                made.execute("VACUUM INTO ?", [str(Path(scratch) / "whole.db")])
+            write_whole(kept, (Path(scratch) / "whole.db").read_bytes())
+    if not (home / "prefect.db").exists():
+        write_whole(home / "prefect.db", kept.read_bytes())
 
 
 def kill_with_children(process):
@@ -93,6 +112,7 @@ def serving(home, *folders):
     """`equipoise serve`, with homes of its own. Gives a client of its API, and checks that it stops cleanly."""
     port, log = free_port(), home / "serve.log"
     env = os.environ | {name: str(home / name) for name in ("PREFECT_HOME", "EQUIPOISE_HOME")}
+    skip_migrations(home / "PREFECT_HOME")
     with log.open("a") as errors, start("serve", *folders, "--port", port, stderr=errors, env=env) as process:
         try:
             assert any(f"http://127.0.0.1:{port}" in line for line in process.stdout), log.read_text()

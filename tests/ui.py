@@ -1,5 +1,7 @@
 """A walk through the real Prefect UI, for its test and for the manual's screenshots."""
 
+import re
+
 from tests.provider import error
 
 
@@ -10,11 +12,14 @@ def one_dead_call(call):
 
 
 class Walk:
-    def __init__(self, browser, api):
+    def __init__(self, browser, api, study="trial"):
         self.page = browser.new_page(viewport={"width": 1280, "height": 720})
-        self.page.set_default_timeout(60_000)
+        self.page.set_default_timeout(90_000)
+        # With no GPU, a flow run's graph would take a whole core to redraw.
+        self.page.add_init_script("requestAnimationFrame = draw => setTimeout(() => draw(performance.now()), 500)")
+        self.page.add_init_script("cancelAnimationFrame = clearTimeout.bind(window)")
         self._site = str(api.base_url).replace("/api/", "/v2")
-        self.deployment = api.get("/deployments/name/equipoise-run/trial").json()["id"]
+        self.deployment = api.get(f"/deployments/name/equipoise-run/{study}").json()["id"]
 
     def _open(self, path):
         self.page.goto(f"{self._site}/{path}")
@@ -23,10 +28,20 @@ class Walk:
         self._open(f"deployments/deployment/{self.deployment}/run")
         self.page.get_by_text("Start a replication").wait_for()
 
-    def submit_form(self):
-        with self.page.expect_response(lambda response: response.url.endswith("/create_flow_run")) as created:
-            self.page.get_by_role("button", name="Submit").click()
-        return created.value.json()["id"]
+    def submit_form(self, *, new=False):
+        if new:
+            self.page.get_by_role("switch", name="New run").or_(self.page.get_by_label("New run")).first.click()
+        return self._click(self.page.get_by_role("button", name="Submit"), "/create_flow_run")["id"]
+
+    def _click(self, control, path):
+        """Gives the server's answer. While its SQLite is locked it says 503, and a person would click again."""
+        for _ in range(5):
+            with self.page.expect_response(lambda one: one.request.method != "GET" and re.search(path, one.url)) as got:
+                control.click()
+            if got.value.status != 503:
+                break
+        assert got.value.ok, got.value.text()
+        return got.value.status != 204 and got.value.json()
 
     def add_schedule(self, seconds):
         self._open(f"deployments/deployment/{self.deployment}")
@@ -35,8 +50,26 @@ class Walk:
         dialog.get_by_role("textbox", name="Value").fill(str(seconds))
         dialog.get_by_role("combobox", name="Interval").click()
         self.page.get_by_role("option", name="Seconds").click()
-        with self.page.expect_response(lambda response: response.url.endswith("/schedules")):
-            dialog.get_by_role("button", name="Save").click()
+        self._click(dialog.get_by_role("button", name="Save"), "/schedules")
+
+    def switch_off_schedule(self):
+        self._open(f"deployments/deployment/{self.deployment}")
+        self._click(self.page.get_by_role("switch", name=re.compile("toggle .*seconds")), "/schedules/")
+
+    def choose(self, run, control):
+        """Open the dialog of Cancel, Retry or Resume, from the flow run's menu."""
+        self._open(f"runs/flow-run/{run}")
+        self.page.get_by_role("button", name="Open menu").first.click()
+        self.page.get_by_role("menuitem", name=control).click()
+        return self.page.get_by_role("alertdialog").or_(self.page.get_by_role("dialog"))
+
+    def confirm(self, dialog):
+        button = dialog.get_by_role("button", name=re.compile("Cancel Flow Run|Retry|Resume|Submit"))
+        self._click(button, "/set_state|/resume")
+        self.page.goto("about:blank")  # Or it would keep asking the server.
+
+    def press(self, run, control):
+        self.confirm(self.choose(run, control))
 
     def _tab(self, run, name):
         self._open(f"runs/flow-run/{run}")
@@ -50,8 +83,16 @@ class Walk:
         self.page.get_by_text("Dead call").wait_for()
         return self.page.inner_text("body")
 
-    def open_attrition(self, run):
+    def open_artifact(self, run, key):
         self._tab(run, "Artifacts")
-        self.page.get_by_role("heading", name="trial-attrition").click()
+        self.page.get_by_role("heading", name=key).click()
+
+    def follow(self, words):
+        self.page.get_by_role("link", name=words).click()
+        self.page.wait_for_url("**/*.html")
+        return self.page.inner_text("body")
+
+    def open_attrition(self, run):
+        self.open_artifact(run, "trial-attrition")
         self.page.get_by_role("cell", name="simulated <oom> at $5").wait_for()
         return self.page.get_by_role("table").inner_text()

@@ -4,11 +4,13 @@ import re
 
 _CONTROLS = {
     r'equipoise run --new --reason "\.\.\."': 'choose Run and Custom run, switch on "New run" and fill in "Reason".',
+    r'(?<=new run )with --new --reason "\.\.\."': 'with "New run" switched on and a "Reason"',
     r'with --new --reason "\.\.\."': 'under "Reason" in a custom run that has "New run" switched on.',
     r"Add --reuse\b": 'Switch on "Reuse replies"',
     r"use --new\b": 'start a custom run with "New run" switched on',
-    r"`equipoise run` resumes": "Retry resumes",
-    r"(?<=then )run again\b": "press Retry",
+    r"`equipoise run`": "Retry",
+    r"(?:(?<=then )|(?<=Or ))run again\b": "press Retry",
+    r"(?<=\. )Run again\b": "Press Retry",
     r"(?<=Raise the limit) to go on\b": ", then press Retry",
 }
 

@@ -51,6 +51,7 @@ def show_run(outbox: Outbox, run: Run, folder: Path, advise: Callable[[str], str
     text = markdown_of(replace(one, text=advise(one.text)) for one in (first, *checked, *rest))
     if summary["report"]:
         text = f"{_link('Open the report', folder, summary['report'])}\n\n{text}"
+        outbox.log(f"Report: {address_of(folder, summary['report']) or folder / summary['report']}")
     verified = ", verified" * summary.get("verification", {"verified": False})["verified"]
     _show(outbox, run.study, "results", "markdown", text, f"{name_of(run).capitalize()}: {summary['status']}{verified}")
 

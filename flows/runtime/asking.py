@@ -14,7 +14,7 @@ from uuid import uuid4
 from httpx import HTTPStatusError
 
 from equipoise.errors import Stopped
-from equipoise.flows.runtime.outbox import Outbox, Unanswered
+from equipoise.flows.runtime.outbox import PATIENCE_S, Outbox, Unanswered
 from equipoise.tasks.dispatch.signals import Halted
 from equipoise.tasks.job import Control
 
@@ -46,6 +46,8 @@ def approved(outbox: Outbox, question: str, stop: threading.Event) -> bool:
             if key not in keys:
                 return False
             if after := states[keys.index(key) + 1 :]:
+                if after[0]["type"] == "CANCELLING" and outbox.flow_run["deployment_id"]:
+                    stop.wait(PATIENCE_S)  # The runner's signal follows, and makes this a cancel and no failure.
                 return bool(after[0]["type"] == "RUNNING")  # Cancel and then Retry also lead to it, but not at once.
     return False
 

@@ -81,6 +81,10 @@ def drive_deployed(work: Work) -> State[Any]:
         state = _announce(ending, steps, study, flow, cancelled=isinstance(signal, TerminationSignal))
         _close(outbox, Control(on_message=logging.getLogger("prefect.equipoise").warning, abort=steps.control.abort))
     if signal:
+        # The runner sets the final state. The engine does not know it, and would log the one before.
+        logging.getLogger("prefect.flow_runs").addFilter(
+            lambda log: "Finished in state Running" not in log.getMessage()
+        )
         raise signal
     if isinstance(ending, BaseException) and not isinstance(ending, EquipoiseError):
         raise ending
