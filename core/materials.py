@@ -24,6 +24,8 @@ class Materials:
         self.files: dict[str, bytes] = {}
         """What has been read, by name."""
         self.downloads = 0
+        self.item_table: Table | None = None
+        """A large one is held, so that the run's verification need not read a second copy into memory."""
         self._frozen = frozen
         self._modules: dict[str, ModuleType] = {}
 

@@ -27,7 +27,7 @@ from equipoise.rulebooks import Rulebook, newest
 from equipoise.scorers import Scorer, table_of
 from equipoise.spec import Arm, Contrast, Difference, Spec
 from equipoise.stopping import Waves, stopping_faults
-from equipoise.tables import read_table
+from equipoise.tables import read_item_table
 from equipoise.template_files import values_from_files
 from equipoise.units import Item, Unit
 from equipoise.validation import salvage
@@ -170,7 +170,8 @@ class Study:
         keys = [column for column in (source.id, source.cluster) if column]
         content = self.materials.content(source.path, source.sha256)
         frozen = self.materials.is_frozen(source.path)
-        table = read_table(content, source.path, expect=keys, as_typed=[*keys, "id"], frozen=frozen)
+        table = read_item_table(sha256(content), lambda: content, source.path, keys, frozen=frozen)
+        self.materials.item_table = table.original
         table.require(*keys)
         column = source.id or ("id" if table.has("id") else None)
         items, faults = [], []

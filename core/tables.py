@@ -5,12 +5,14 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, time
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
+from weakref import WeakValueDictionary
 
 from equipoise.errors import InputError, suggest
 from equipoise.files import MAX_FILE_BYTES, decode, parse_json
@@ -18,6 +20,7 @@ from equipoise.files import MAX_FILE_BYTES, decode, parse_json
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 10_000
 HEADER_WITHIN = 30
+SHARED_FROM_BYTES = 32_000_000
 DELIMITERS = ",;\t|"
 DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 EITHER_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -59,6 +62,8 @@ class Table:
     rows: list[Fields]
     lines: list[int]
     """Each row's number, as an editor or a spreadsheet shows it."""
+    original: "Table | None" = None
+    """The table whose texts this one shares."""
 
     def has(self, column: str) -> bool:
         return fold(column) in map(fold, self.columns)
@@ -93,6 +98,21 @@ def read_table(
     return table
 
 
+_large: WeakValueDictionary[tuple[str, ...], Table] = WeakValueDictionary()
+
+
+def read_item_table(
+    digest: str, content: Callable[[], bytes], name: str, keys: Sequence[str], *, frozen: bool
+) -> Table:
+    """The table of items, whose `keys` identify them. While a large one is in memory, its file is not read again."""
+    if (table := _large.get(known := (digest, name, *keys))) is None:
+        table = read_table(whole := content(), name, expect=keys, as_typed=[*keys, "id"], frozen=frozen)
+        if len(whole) < SHARED_FROM_BYTES:
+            return table
+        _large[known] = table
+    return replace(table, rows=[Fields(row) for row in table.rows], original=table)
+
+
 def _check_size(name: str, rows: int, columns: int = 0) -> None:
     if rows > MAX_ROWS or columns > MAX_COLUMNS:
         raise InputError(f"{name}: over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Use a sample.")
@@ -111,13 +131,18 @@ def _from_records(name: str, records: Iterable[tuple[int, object]]) -> Table:
     return Table(name, list(columns), rows, lines)
 
 
+def _lines(text: str) -> Iterator[str]:
+    """One at a time, with no copy of the whole. Only a line feed ends one: splitlines() would also cut at U+2028."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
 def _json_records(text: str, name: str) -> Iterator[tuple[int, object]]:
-    # Only a line feed ends a record: splitlines() would also cut at U+2028.
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    rest = ((number, line.removesuffix("\n")) for number, line in enumerate(_lines(text), 1) if line.strip())
+    lines = list(islice(rest, 2))
     if lines and not lines[0][1].lstrip().startswith(("{", "[")):
         raise InputError(f"{name}, row {lines[0][0]}: this is not a JSON record. Take out any title, comment or fence.")
     if len(lines) > 1 and lines[0][1].lstrip().startswith("{") and lines[0][1].rstrip().endswith("}"):
-        for number, line in lines:
+        for number, line in chain(lines, rest):
             yield number, parse_json(line, f"{name}, row {number}", numbers_as_typed=True)
         return
     whole = parse_json(text, name, numbers_as_typed=True) if lines else []
@@ -184,7 +209,7 @@ def _shown(cell: Any) -> str:
 
 def _split(text: str, delimiter: str, name: str, *, strict: bool = True) -> Lines:
     csv.field_size_limit(MAX_FILE_BYTES - 1)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=delimiter, strict=strict, skipinitialspace=True)
     lines: Lines = []
     number = 0
     try:

@@ -15,10 +15,11 @@ from filelock import FileLock, Timeout
 
 from equipoise.errors import InputError, Stopped
 from equipoise.files import sha256
-from equipoise.ledger.schema import REVISION, accounts, blobs
+from equipoise.ledger.schema import REVISION, accounts, blobs, metadata
 
 URL_VARIABLE = "EQUIPOISE_LEDGER_URL"
 PICO = 10**12
+LARGE_BYTES = 8_000_000
 
 
 class LedgerFault(Stopped):
@@ -82,9 +83,9 @@ class Ledger:
                 ) from None
             raise LedgerFault(f"{self.name}: the ledger cannot be used ({cause}). Check it, then run again.") from None
 
-    def rows(self, query: sa.Executable) -> Iterator[Any]:
+    def rows(self, query: sa.Executable, **given: object) -> Iterator[Any]:
         with self.begin() as connection:
-            for batch in connection.execute(query, execution_options={"yield_per": 1000}).partitions():
+            for batch in connection.execute(query, given, execution_options={"yield_per": 1000}).partitions():
                 yield from batch
 
     def scalar(self, query: sa.Executable) -> Any:
@@ -98,9 +99,15 @@ class Ledger:
 
     def store(self, contents: Mapping[str, bytes]) -> None:
         """Keep blobs, by their digests."""
-        if contents:
-            with self.begin() as connection:
-                self.insert(connection, blobs, sorted(contents.items()), "ON CONFLICT DO NOTHING")
+        if not contents:
+            return
+        # Given a blob whole, SQLite makes two copies of it in memory.
+        large = {digest for digest, content in contents.items() if self.path and len(content) > LARGE_BYTES}
+        with self.begin() as connection:
+            rest = sorted(one for one in contents.items() if one[0] not in large)
+            self.insert(connection, blobs, rest, "ON CONFLICT DO NOTHING")
+            for digest in large:
+                _store_in_place(connection, digest, contents[digest])
 
     def blob(self, digest: str) -> bytes:
         content = self.scalar(sa.select(blobs.c.content).where(blobs.c.digest == digest))
@@ -177,11 +184,19 @@ class Ledger:
     def _migrate(self) -> None:
         if self._revision() == REVISION:
             return
-        from alembic import command, config, util
-
         with self.hold("migrate", wait=True), self.begin() as connection:
             if self.path:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver would leave DDL outside a transaction.
+            if self.path and not sa.inspect(connection).get_table_names():
+                # A new file needs no Alembic, which is slow to load.
+                metadata.create_all(connection, checkfirst=False)
+                connection.exec_driver_sql(
+                    "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
+                )
+                connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISION,))
+                return
+            from alembic import command, config, util
+
             settings = config.Config(attributes={"connection": connection})
             scripts = str(Path(__file__).with_name("migrations"))
             settings.set_main_option("script_location", scripts.replace("%", "%%"))
@@ -189,6 +204,17 @@ class Ledger:
                 command.upgrade(settings, "head")
             except util.CommandError:
                 raise InputError(f"{self.name}: a newer Equipoise wrote this ledger. Upgrade to open it.") from None
+
+
+def _store_in_place(connection: sa.Connection, digest: str, content: bytes) -> None:
+    blank = "INSERT INTO blobs (digest, content) VALUES (?, zeroblob(?)) ON CONFLICT DO NOTHING"
+    if (made := connection.exec_driver_sql(blank, (digest, len(content)))).rowcount:
+        driver: Any = connection.connection.driver_connection
+        try:
+            with driver.blobopen("blobs", "content", made.lastrowid) as blob:
+                blob.write(content)
+        except sqlite3.Error as error:
+            raise sa.exc.DBAPIError(None, None, error) from None
 
 
 @cache

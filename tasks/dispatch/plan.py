@@ -17,6 +17,8 @@ from equipoise.tasks.render.units import render_stage, stage_digest
 from equipoise.tasks.wire.requests import output_cap
 
 SINGLE_CALL_SLICES = 100
+# The most bytes of requests in one write to the ledger, or in one slice.
+HELD_BYTES = 10_000_000
 
 
 class _Placed(NamedTuple):
@@ -48,7 +50,7 @@ def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
     waves = study.waves.of_cluster if study.waves else {}
     if wave:
         rows = {name: [row for row in found if waves[row.cluster] == wave.number] for name, found in rows.items()}
-    placed, digests, skips = [], [], {}
+    placed, digests, skips, held = [], [], {}, 0
     bodies: dict[str, bytes] = {}
     for one in (not earlier and job.requests) or render_stage(study, stage, rows):
         belongs = wave is None or waves[study.cluster_of(one.unit.item)] == wave.number
@@ -65,10 +67,10 @@ def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
         elif unit.skip is not None:
             skips[one.id] = unit.skip
         if request:
-            bodies[request] = one.body
-        if len(bodies) >= 5000:
+            bodies[request], held = one.body, held + len(one.body)
+        if len(bodies) >= 5000 or held >= HELD_BYTES:
             run.ledger.store(bodies)
-            bodies = {}
+            bodies, held = {}, 0
     run.ledger.store(bodies)
     if wave is None:
         job.requests.clear()
@@ -88,8 +90,9 @@ def _in_slices(
 ) -> Iterator[dict[str, Any]]:
     """Cut each stratum's blocks into slices. A Prefect task run costs some 50 ms, so their number is bounded."""
     # Small stages get small slices, which read better in the UI. Large ones get about ten, until that would hold
-    # over 2,000 requests in memory.
+    # over 2,000 requests in memory, or too many bytes.
     alone = max(math.sqrt(len(placed)) * 6, min(len(placed) / 10, 2000))
+    alone = min(alone, HELD_BYTES * len(placed) / max(sum(one.prompt_bound for one in placed), 1))
     size = max(math.ceil(alone / study.spec.dispatch.workers), len(placed) // 200)
     filling: dict[str, list[int]] = {}
     for block, (_, members) in enumerate(groupby(placed, key=lambda unit: unit.block_rank), blocks):

@@ -14,7 +14,7 @@ from equipoise.measure import OF_THE_CALL, UNREADABLE, CallMeasure, Measure
 from equipoise.records import FrozenStage, Lock
 from equipoise.rulebooks import RULEBOOKS, Rulebook
 from equipoise.scorers import AnyScorer, Scorer
-from equipoise.tables import Table, read_table
+from equipoise.tables import Table, read_item_table, read_table
 from equipoise.units import GIVEN_UP
 
 compact = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
@@ -204,9 +204,8 @@ class Stored:
         if (source := self.design["items"]) is None:
             return {}
         keys = [column for column in (source["id"], source["cluster"]) if column]
-        table = read_table(
-            self.content(source["path"]), source["path"], expect=keys, as_typed=[*keys, "id"], frozen=True
-        )
+        path, digests = source["path"], self.lock["digests"]["materials"]
+        table = read_item_table(digests[path], lambda: self.content(path), path, keys, frozen=True)
         column = source["id"] or ("id" if table.has("id") else None)
         items = {}
         for number, fields in enumerate(table.rows[: source["limit"]], 1):
