@@ -8,6 +8,7 @@ ALL = (
     "readers",
     "measures",
     "copying",
+    "speed",
     "dispatch",
     "throttling",
     "workers",

@@ -1,63 +1,28 @@
-"""Equipoise, lm-eval and Inspect AI against one loopback provider, in one run."""
+"""Large runs against one loopback provider: how near its limit they come, how they scale, and Inspect AI's time."""
 
-from collections.abc import Iterable
-from pathlib import Path
-from statistics import median
-
-from benchmarks.harness import (
-    EQUIPOISE,
-    HERE,
-    Measured,
-    laboratory,
-    measure,
-    peer_python,
-    provider,
-    report,
-    write_items,
-    write_study,
-)
-
-
-def peer(name: str, folder: Path, url: str, calls: int) -> Measured:
-    """A small run comes first, so that the peer's caches are warm."""
-    command = [peer_python(name), "-P", HERE / "peers" / f"run_{name}.py", url]
-    measure(command, write_items(folder / f"{name}-warm", 10), url, 10)
-    return measure(command, write_items(folder / name, calls), url, calls)
-
-
-def middle(figures: Iterable[float]) -> tuple[float, str]:
-    """The median, and how it is printed with its range."""
-    least, *_, most = ordered = sorted(figures)
-    return median(ordered), f"{median(ordered):.1f} s ({least:.1f} to {most:.1f})"
+from benchmarks.harness import EQUIPOISE, Measured, laboratory, measure, middle, peer, provider, report, write_study
 
 
 def main() -> None:
     with laboratory() as (scratch, _), provider(scratch, 0.05) as url:
-        pairs: list[tuple[Measured, Measured]] = []
 
         def ours(name: str, calls: int, prompt_bytes: int = 0) -> Measured:
             folder = write_study(scratch / name, url, calls, prompt_bytes=prompt_bytes)
             return measure([*EQUIPOISE, "run", "."], folder, url, calls)
 
-        def take_a_pair() -> None:
-            base = ours(name := f"base-{len(pairs)}", 20_000)
-            pairs.append((base, peer("lm_eval", scratch / name, url, 20_000)))
-
-        # The machine's speed drifts, so the pairs stand before, between and after the long runs.
+        # The machine's speed drifts, so the base runs stand before, between and after the long ones.
         ours("warm", 200)
-        take_a_pair()
+        bases = [ours("before", 20_000)]
         small, inspect = ours("small", 5_000), peer("inspect", scratch, url, 5_000)
-        take_a_pair()
+        bases.append(ours("between", 20_000))
         large = ours("large", 200_000, 4_000)
-        take_a_pair()
+        bases.append(ours("after", 20_000))
         size = (scratch / "large/runs/1/report.html").stat().st_size / 1e6
 
-    (span, shown), limit = middle(base.span_s for base, _ in pairs), 20_000 * 0.05 / 64
+    (span, shown), limit = middle(base.span_s for base in bases), 20_000 * 0.05 / 64
     figure = f"{shown}, {limit / span:.0%} of the limit"
     report("20,000 calls, first request to last", figure, "80%; aim 95%", limit / span >= 0.8)
-    (whole, shown), (other, other_shown) = (middle(one.seconds for one in side) for side in zip(*pairs, strict=True))
-    figure = f"{shown} against {other_shown}: {whole / other:.2f} times"
-    report("The same, whole command, against lm-eval", figure, "1.2 times; aim under 1", whole <= 1.2 * other)
+    whole, _ = middle(base.seconds for base in bases)
     ratio = inspect.seconds / small.seconds
     figure = f"{small.seconds:.1f} s against {inspect.seconds:.1f} s: {ratio:.1f} times as fast"
     report("5,000 calls, against Inspect AI", figure, "8 times", ratio >= 8)

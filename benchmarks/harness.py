@@ -6,11 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from statistics import median
 
 import httpx
 import psutil
@@ -49,7 +51,7 @@ name = "hint"
 treatment = "hinted"
 control = "plain"
 [dispatch]
-ceiling_usd = 100
+ceiling_usd = 1000
 {dispatch}
 """
 
@@ -64,6 +66,7 @@ class Measured:
     throttled: int
 
 
+@cache
 def peer_python(name: str) -> Path:
     """The interpreter of a peer's own environment, which is installed on first use."""
     environment, uv = HERE.parent / ".tools" / name, os.environ.get("UV", "uv")
@@ -93,16 +96,21 @@ def provider(scratch: Path, latency_s: float, limit: int = 0) -> Iterator[str]:
         yield url
 
 
-def write_items(folder: Path, count: int) -> Path:
+def write_items(folder: Path, count: int, item_bytes: int = 0) -> Path:
     folder.mkdir()
-    lines = (json.dumps({"id": f"q{n}", "question": f"Is {n} a number?", "answer": "yes"}) + "\n" for n in range(count))
-    (folder / "items.jsonl").write_text("".join(lines))
+    with (folder / "items.jsonl").open("w") as file:
+        for n in range(count):
+            passage = (f"Passage {n} says little. " * (item_bytes // 20))[:item_bytes]
+            print(json.dumps({"id": f"q{n}", "question": f"{passage}Is {n} a number?", "answer": "yes"}), file=file)
     return folder
 
 
-def write_study(folder: Path, url: str, calls: int, dispatch: str = "concurrency = 64", prompt_bytes: int = 0) -> Path:
+def write_study(
+    folder: Path, url: str, calls: int, dispatch: str = "concurrency = 64", prompt_bytes: int = 0, item_bytes: int = 0
+) -> Path:
+    """`prompt_bytes` is the size of a system prompt that all calls share, and `item_bytes` that of each item's own."""
     system = ("Answer yes or no. " * prompt_bytes)[:prompt_bytes]
-    (write_items(folder, calls // 2) / "study.toml").write_text(
+    (write_items(folder, calls // 2, item_bytes) / "study.toml").write_text(
         STUDY.format(name=folder.name, url=url, system=system, dispatch=dispatch)
     )
     return folder
@@ -123,6 +131,19 @@ def measure(command: Sequence[str | Path], folder: Path, url: str, calls: int) -
         )
     alone = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Measured(seconds, max(alone, together.result()) / 1e6, counted["span_s"], counted["throttled"])
+
+
+def peer(name: str, folder: Path, url: str, calls: int) -> Measured:
+    """A small run comes first, so that the peer's caches are warm."""
+    command = [peer_python(name), "-P", HERE / "peers" / f"run_{name}.py", url]
+    measure(command, write_items(folder / f"{name}-warm", 10), url, 10)
+    return measure(command, write_items(folder / name, calls), url, calls)
+
+
+def middle(figures: Iterable[float]) -> tuple[float, str]:
+    """The median, and how it is printed with its range."""
+    least, *_, most = ordered = sorted(figures)
+    return median(ordered), f"{median(ordered):.1f} s ({least:.1f} to {most:.1f})"
 
 
 def _most_bytes(process: psutil.Process) -> int:

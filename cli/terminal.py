@@ -1,5 +1,6 @@
 """Sections and progress on a terminal. Text is never read as markup."""
 
+import gc
 import signal
 import sys
 import time
@@ -55,6 +56,12 @@ def show(sections: Iterable[Section]) -> None:
             console.print(table)
 
 
+def _collect_again() -> None:
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+
+
 @contextmanager
 def watching(*, approve: bool = False) -> Iterator["Control"]:
     """Show a run's progress on standard error: as a bar on a terminal, and else as a line now and then."""
@@ -80,6 +87,7 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
 
     def update(now: "Progress") -> None:
         nonlocal printed
+        _collect_again()
         clock = time.monotonic()
         if now.stage not in stages:
             display.start()
@@ -104,13 +112,16 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
         return approve or console.input(Text(question)).strip().lower() in ("y", "yes")
 
     def say(text: str) -> None:
+        _collect_again()
         console.print(printable(text), soft_wrap=True)
 
     # A polite kill is a first Ctrl-C. A job that a shell put in the background has Ctrl-C ignored, unless set.
     before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    gc.disable()  # Until the run first reports, it imports and plans, and nearly all that it makes stays.
     try:
         yield Control(update, say, ask if approve or sys.stdin.isatty() else None)
     finally:
+        _collect_again()
         if stages and console.is_terminal:
             display.stop()
         for number, handler in before.items():

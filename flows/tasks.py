@@ -1,11 +1,13 @@
 """The protocol's steps as Prefect tasks, with the artifacts and logs that show them."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from prefect import Task, get_run_logger
@@ -20,7 +22,6 @@ from equipoise.flows.runtime.advice import for_the_ui
 from equipoise.flows.runtime.artifacts import ProgressBar, name_of, show_run, show_verdict
 from equipoise.flows.runtime.outbox import Outbox
 from equipoise.flows.runtime.states import NothingToDo
-from equipoise.home import home
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.journal import Owed, ReplyRow
@@ -60,7 +61,7 @@ class PrefectSteps(Steps):
     def _task(self, step: str, body: Callable[[], Any], **options: Any) -> Task[[], Any]:
         # The ledger is the record, and a cache would merge equal draws.
         # With no storage named, each task would ask the server for one.
-        unstored: Json = {"cache_policy": NO_CACHE, "persist_result": False, "result_storage": home()}
+        unstored: Json = {"cache_policy": NO_CACHE, "persist_result": False, "result_storage": Path(os.devnull)}
         return Task(
             body, name=step, version=self.outbox.id, task_run_name=lambda: _next.get()[0], **unstored, **options
         )

@@ -77,14 +77,34 @@ class Slice:
     owed: int
 
 
-def _pending(run: Run, stage: str, *columns: Any) -> sa.Select[Any]:
+def _pending(run: object, stage: object, *columns: Any) -> sa.Select[Any]:
     query = sa.select(*columns).select_from(units.outerjoin(outcomes, UNIT_OUTCOME))
-    return query.where(units.c.run == run.id, units.c.stage == stage, outcomes.c.unit.is_(None))
+    return query.where(units.c.run == run, units.c.stage == stage, outcomes.c.unit.is_(None))
+
+
+# Built once, since a small stage asks these for each of its calls.
+_RUN, _STAGE, _SLICE, _BLOCK = (
+    sa.bindparam(name, type_=units.c[name].type) for name in ("run", "stage", "slice", "block")
+)
+_REST_OF_BLOCK = _pending(_RUN, _STAGE, units.c.seat, units.c.prompt_bound, units.c.output_cap).where(
+    units.c.block == _BLOCK, units.c.slice > _SLICE
+)
+_ATTEMPTS_OF_SLICE = (
+    sa.select(attempts, replies.c.counts, replies.c.dead, units.c.seat)
+    .select_from(units.join(attempts, UNIT_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY))
+    .where(units.c.run == _RUN, units.c.stage == _STAGE, units.c.slice == _SLICE)
+)
+_OWED_BY_SLICE = (
+    _pending(_RUN, _STAGE, *units.c["unit", "item", "condition", "seat", "draw", "variant", "stratum", "data"])
+    .add_columns(*units.c["block", "request"], blobs.c.content, *units.c["prompt_bound", "output_cap", "position"])
+    .outerjoin(blobs, blobs.c.digest == units.c.request)
+    .where(units.c.slice == _SLICE)
+)
 
 
 def open_slices(run: Run, stage: str) -> list[Slice]:
     """The slices that still owe units, each with the seats that its blocks use."""
-    query = _pending(run, stage, units.c.slice, sa.func.count()).group_by(units.c.slice).order_by(units.c.slice)
+    query = _pending(run.id, stage, units.c.slice, sa.func.count()).group_by(units.c.slice).order_by(units.c.slice)
     blocks = sa.select(units.c.slice, units.c.stratum, units.c.seat).where(
         units.c.run == run.id, units.c.stage == stage
     )
@@ -99,14 +119,14 @@ def open_slices(run: Run, stage: str) -> list[Slice]:
 def pending_by_seat(run: Run, stage: str) -> dict[str, tuple[int, int, int | None]]:
     """For each seat: the units owed, and the largest prompt bound and output cap among them."""
     most = (sa.func.max(units.c.prompt_bound), sa.func.max(units.c.output_cap))
-    query = _pending(run, stage, units.c.seat, sa.func.count(), *most).group_by(units.c.seat)
+    query = _pending(run.id, stage, units.c.seat, sa.func.count(), *most).group_by(units.c.seat)
     return {seat: (count, prompt or 0, cap) for seat, count, prompt, cap in run.ledger.rows(query)}
 
 
 def rest_of_block(run: Run, stage: str, owed: Owed, number: int) -> list[tuple[str, int, int | None]]:
     """The seat, prompt bound and output cap of each unit of the block that later slices hold."""
-    query = _pending(run, stage, units.c.seat, units.c.prompt_bound, units.c.output_cap)
-    return [tuple(row) for row in run.ledger.rows(query.where(units.c.block == owed.block, units.c.slice > number))]
+    found = run.ledger.rows(_REST_OF_BLOCK, run=run.id, stage=stage, block=owed.block, slice=number)
+    return [tuple(row) for row in found]
 
 
 def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed, reply: None) -> list[Owed]:
@@ -114,18 +134,9 @@ def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed,
 
     But on a batch seat it is with the provider, and its unit is left out.
     """
-    in_slice = (units.c.run == run.id, units.c.stage == stage, units.c.slice == number)
-    past = (
-        sa.select(attempts, replies.c.counts, replies.c.dead, units.c.seat)
-        .select_from(units.join(attempts, UNIT_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY))
-        .where(*in_slice)
-    )
-    history = list(run.ledger.rows(past))
-    place = [units.c[name] for name in ("unit", "item", "condition", "seat", "draw", "variant", "stratum", "data")]
-    call = (units.c.block, units.c.request, blobs.c.content, units.c.prompt_bound, units.c.output_cap)
-    query = _pending(run, stage, *place, *call).outerjoin(blobs, blobs.c.digest == units.c.request)
+    history = list(run.ledger.rows(_ATTEMPTS_OF_SLICE, run=run.id, stage=stage, slice=number))
     # Sorted here, since SQLite would copy the requests to sort them.
-    found = sorted(run.ledger.rows(query.add_columns(units.c.position).where(*in_slice)), key=itemgetter(-1))
+    found = sorted(run.ledger.rows(_OWED_BY_SLICE, run=run.id, stage=stage, slice=number), key=itemgetter(-1))
     key, owed = run.key, {}
     for id, item, code, seat, draw, variant, stratum, data, *sending, _ in found:
         unit = Unit(item, key[code], seat, draw, variant, data=json.loads(data), stratum=stratum)

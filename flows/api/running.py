@@ -122,25 +122,27 @@ def run(
     line's way to follow and stop it. With `reuse`, a new run takes from earlier ones each reply whose request is
     unchanged. With `detach`, it stops where it would wait for a batch.
     """
+    from equipoise.study import load_study
+
+    study = load_study(folder)  # First, so that a large table is not read on top of the imports' memory.
     from equipoise.flows.protocol import run_study
     from equipoise.flows.runs import reissue, require_new_for_reuse, stored_runs, summary_of
     from equipoise.ledger import events
-    from equipoise.study import load_study
     from equipoise.tasks.dispatch.seats import read_keys
     from equipoise.tasks.freeze import open_run
     from equipoise.tasks.job import Control
 
     require_new_for_reuse(new, reuse)
-    study = load_study(folder)
+    control = replace(control or Control(), detach=detach)
     # What needs no sending needs no Prefect: a changed design, a finished run, a missing key.
     with stored_runs(study.folder) as runs:
         current = open_run(study, runs[0].ledger, new=new, reason=reason) if runs else None
         if current and current.last(events.Finished):
+            control.on_message(f"Run {current.number} had already finished, so nothing was sent. --new starts another.")
             reissue(current, study.folder, only_if_missing=True)
             return dict(summary_of(current, study.folder))
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
-    control = replace(control or Control(), detach=detach)
     work = partial(run_study, study, new=new, reason=reason, reuse=reuse)
     return until_stopped("run", study, work, control, new=new, reason=reason, reuse=reuse)
 
@@ -195,9 +197,11 @@ def _drive(title: str, study: "Study", work: "Work", control: "Control | None" =
 
 def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | None", **parameters: object) -> Json:
     from equipoise.flows.runs import stopped_summary
+    from equipoise.tasks.report.painter import painting_apart
 
     try:
-        return _drive(kind, study, work, control, **parameters)
+        with painting_apart():
+            return _drive(kind, study, work, control, **parameters)
     except Stopped as stop:
         return dict(stopped_summary(study.folder, kind, stop))
 

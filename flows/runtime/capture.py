@@ -4,26 +4,23 @@ Prefect's own senders would hold the process for minutes once their server is go
 """
 
 import logging
-import threading
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from prefect.context import AsyncClientContext, SettingsContext, SyncClientContext, get_settings_context
-from prefect.events import Event
-from prefect.events.worker import EventsWorker, ProcessPoolForwardingEventsClient
+from prefect.events import emit_event
 from prefect.logging.handlers import PrefectConsoleHandler
 from prefect.settings import Settings
+from prefect.utilities import engine
 
 from equipoise.errors import EquipoiseError
-from equipoise.flows.runtime.outbox import Outbox
+from equipoise.flows.runtime.outbox import Outbox, trust
 from equipoise.flows.runtime.server import Server
 from equipoise.tasks.dispatch.slices import DeadCalls
 
 _current: ContextVar[Outbox | None] = ContextVar("outbox", default=None)
-_open: dict[str, Outbox] = {}
-_opening = threading.Lock()
 
 
 def run_settings(server: Server) -> SettingsContext:
@@ -45,9 +42,12 @@ async def captured(outbox: Outbox) -> AsyncIterator[None]:
     for handler in logging.getLogger().handlers:
         if isinstance(handler, PrefectConsoleHandler):
             handler.addFilter(_is_not_ours)
+    vars(engine)["emit_event"] = _emit
     # With no client at hand, each task would make one, and load the certificates anew.
-    with _events_to(outbox), SyncClientContext():
-        async with AsyncClientContext():
+    for_steps, for_slices = SyncClientContext(trust(outbox.server)), AsyncClientContext(trust(outbox.server))
+    for_steps._httpx_settings = for_slices._httpx_settings = None  # A task takes only one that has no settings.
+    with for_steps:
+        async with for_slices:
             yield
 
 
@@ -65,35 +65,12 @@ def _to_outbox(record: logging.LogRecord) -> bool:
     return False
 
 
-class _Router:
-    """Prefect has one place for the events of a whole process, which may hold other runs and the user's own flows."""
-
-    def put(self, item: tuple[str, Event]) -> None:
-        event = item[1]
-        ours = _open.get(event.payload.get("task_run", {}).get("task_version"))
-        # The server takes some 10 ms over each event, and a task is pending for less than that.
-        if ours and event.event != "prefect.task-run.Pending":
-            ours.event(event.model_dump(mode="json") | {"follows": None})
-        elif not ours and (other := next(iter(_open.copy().values()), None)):
-            other.event(event.model_dump(mode="json"))
-
-
-_ROUTER: Any = _Router()
-
-
-@contextmanager
-def _events_to(outbox: Outbox) -> Iterator[None]:
-    with _opening:
-        _open[outbox.id] = outbox
-        EventsWorker.set_client_override(ProcessPoolForwardingEventsClient, event_queue=_ROUTER)
-        worker = EventsWorker.instance()
-    try:
-        yield
-    finally:
-        forwarding = threading.Thread(target=worker.wait_until_empty, daemon=True)
-        forwarding.start()
-        forwarding.join(10)  # For an event of another flow, the worker may ask the server.
-        with _opening:
-            del _open[outbox.id]
-            if not _open:
-                EventsWorker.set_client_override(None)
+def _emit(**event: Any) -> object:
+    """Stands in for the sender of task runs' events, in a process that may also hold the user's own flows."""
+    outbox = _current.get()
+    if outbox is None or event.get("payload", {}).get("task_run", {}).get("task_version") != outbox.id:
+        return emit_event(**event)
+    # The server takes some 10 ms over each event, and a task is pending for less than that.
+    if event["event"] != "prefect.task-run.Pending":
+        outbox.event(event | {"id": str(event["id"]), "occurred": event["occurred"].isoformat(), "follows": None})
+    return None

@@ -1,6 +1,7 @@
 """All that a run says to Prefect's server. It is sent from a thread of its own, so the run never waits for it."""
 
 import logging
+import ssl
 import threading
 import time
 from collections import deque
@@ -34,6 +35,12 @@ class Unanswered(Stopped):
         super().__init__(f"Prefect's server does not answer ({trouble}). Check it, then run again.")
 
 
+def trust(server: Server) -> dict[str, Any]:
+    """httpx's settings. Certificates are slow to load, so the client of a plain server on this machine gets none."""
+    plain = server.api.startswith(("http://127.0.0.1:", "http://localhost:"))
+    return {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)} if plain else {}
+
+
 class Outbox:
     """Holds a flow run's events, logs and artifacts until the server has taken them, in their order."""
 
@@ -43,7 +50,7 @@ class Outbox:
         """As the server gives it. Empty until the server has made it, and nothing else is sent before."""
         self.fault: str | None = None
         """Why the server's history of this flow run is incomplete, if it is."""
-        self._client: Any = get_client({"timeout": REQUEST_S}, sync_client=True).__enter__()
+        self._client: Any = get_client({"timeout": REQUEST_S} | trust(server), sync_client=True).__enter__()
         self._related: list[dict[str, str]] = []
         self._events: deque[Json] = deque()
         self._logs: deque[Json] = deque()
@@ -125,7 +132,6 @@ class Outbox:
         self._errands.append(errand)
 
     def event(self, event: Json) -> None:
-        """An event that names no flow run is given this one."""
         self._events.append(event)
 
     def log(self, text: str, level: int = logging.INFO, task_run: str | None = None) -> None:
@@ -190,10 +196,6 @@ class Outbox:
             self.fault = _named(refusal)
 
     def _attached(self, event: Json) -> Mapping[str, Any]:
-        if any(
-            one["prefect.resource.id"].startswith("prefect.flow-run.") for one in (event["resource"], *event["related"])
-        ):
-            return event
         if task_run := event["payload"].get("task_run"):
             task_run["flow_run_run_count"] = self.flow_run["run_count"]
         named = {one["prefect.resource.id"]: one for one in (*self._related, *event["related"])}

@@ -22,6 +22,11 @@ _TUNING = {
     "PREFECT_SERVER_UI_API_URL": "/api",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
 }
+# A run creates no block, and registering their types takes seconds.
+_TEMPORARY = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+}
 
 
 class Server(NamedTuple):
@@ -101,10 +106,9 @@ def _started(
     keep_from_proxy(api, ours=True)
     kind = "lasting" if lasting else "temporary"
     command = [sys.executable, "-P", "-m", "equipoise.flows.runtime.server_process", host, str(port), kind]
+    env = _TUNING | NO_TELEMETRY | ({} if lasting else _TEMPORARY)
     try:
-        with child(
-            command, log=log, env=_TUNING | NO_TELEMETRY, ready=lambda: not wait or answers(f"{api}/health")
-        ) as keeper:
+        with child(command, log=log, env=env, ready=lambda: not wait or answers(f"{api}/health")) as keeper:
             yield Server(api, log, lambda: keeper.poll() is None)
             lived = keeper.poll() in (None, 0)
     except ChildFailed as failure:

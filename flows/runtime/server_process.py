@@ -24,9 +24,13 @@ def main(host: str, port: str, kind: str) -> None:
 
     if kind == "temporary" and get_current_settings().api.url:
         return  # It was started on a guess, and a profile names another server.
-    from prefect.server.api.server import create_app
+    from prefect.server import api
+    from prefect.server.api import server
 
-    app = create_app(ephemeral=kind == "temporary")
+    # FastAPI builds each router when a request first has to pass it, so those that a run needs go first.
+    needed = [one.router for one in (api.flows, api.flow_runs, api.events, api.logs, api.artifacts, api.task_runs)]
+    vars(server)["API_ROUTERS"] = sorted(server.API_ROUTERS, key=lambda router: id(router) not in map(id, needed))
+    app = server.create_app(ephemeral=kind == "temporary")
     _Server(uvicorn.Config(app, host, int(port), log_level="warning", timeout_graceful_shutdown=2)).run()
 
 
