@@ -33,7 +33,7 @@ def ledger(location):
 
 
 def planned(ledger, units=4):
-    run = add_run(ledger, "trial", "run", {"format": 1, "stages": [{"name": "answer"}]})
+    run = add_run(ledger, "trial", "run", {"format": 1, "design": {"seats": {}}, "stages": [{"name": "answer"}]})
     ledger.store({"r": b"{}"})
     shared = {
         "slice": 1,
