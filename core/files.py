@@ -14,6 +14,8 @@ from charset_normalizer import from_bytes
 from equipoise.errors import InputError
 
 MAX_FILE_BYTES = 2 * 1024**3
+LARGE_BYTES = 16_000_000
+"""A file above this size is worth some trouble, to keep copies of it out of memory."""
 MAX_NESTING = 100
 
 # In order of preference, since valid UTF-8 is valid Windows-1252 too, and nearly any bytes are valid UTF-16.

@@ -3,25 +3,34 @@
 import re
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
 
 from equipoise.errors import STUDY_CODE, InputError, describe, suggest
-from equipoise.files import MAX_FILE_BYTES, decode, parse_json, read_bytes, sha256, write_whole
+from equipoise.files import LARGE_BYTES, MAX_FILE_BYTES, decode, parse_json, read_bytes, sha256, write_whole
 from equipoise.home import home
 from equipoise.tables import Table, read_table
 
 _IMPORTING = threading.RLock()
 
 
+class _Files(UserDict[str, Any]):
+    """Each file's bytes. What is held may be a function that fetches them."""
+
+    def __getitem__(self, name: str) -> bytes:
+        held = self.data[name]
+        return held if isinstance(held, bytes) else bytes(held())
+
+
 class Materials:
     def __init__(self, folder: Path, frozen: Mapping[str, bytes] | None = None) -> None:
         self.folder = folder
-        self.files: dict[str, bytes] = {}
+        self.files = _Files()
         """What has been read, by name."""
         self.downloads = 0
         self.item_table: Table | None = None
@@ -45,6 +54,12 @@ class Materials:
 
     def has(self, name: str) -> bool:
         return name in self._frozen if self._frozen is not None else (self.folder / name).is_file()
+
+    def let_go(self, digests: Mapping[str, str], fetch: Callable[[str], bytes]) -> None:
+        """Free the memory of each large file that is stored under one of these digests. `fetch` gets it back."""
+        for name, held in self.files.data.items():
+            if isinstance(held, bytes) and len(held) > LARGE_BYTES and sha256(held) == digests.get(name):
+                self.files[name] = partial(fetch, digests[name])
 
     def is_frozen(self, name: str) -> bool:
         """Whether a run holds this file as it is, and so must go on reading it as it did."""

@@ -15,12 +15,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from equipoise.errors import InputError, suggest
-from equipoise.files import MAX_FILE_BYTES, decode, parse_json
+from equipoise.files import LARGE_BYTES, MAX_FILE_BYTES, decode, parse_json
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 10_000
 HEADER_WITHIN = 30
-SHARED_FROM_BYTES = 32_000_000
 DELIMITERS = ",;\t|"
 DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 EITHER_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -107,7 +106,7 @@ def read_item_table(
     """The table of items, whose `keys` identify them. While a large one is in memory, its file is not read again."""
     if (table := _large.get(known := (digest, name, *keys))) is None:
         table = read_table(whole := content(), name, expect=keys, as_typed=[*keys, "id"], frozen=frozen)
-        if len(whole) < SHARED_FROM_BYTES:
+        if len(whole) < LARGE_BYTES:
             return table
         _large[known] = table
     return replace(table, rows=[Fields(row) for row in table.rows], original=table)

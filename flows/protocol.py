@@ -82,6 +82,7 @@ async def run_study(study: Study, steps: Steps, *, new: bool = False, reason: st
 
 async def carry_out(job: Job, steps: Steps) -> Results:
     study, run = job.study, job.run
+    study.materials.let_go(run.lock["digests"]["materials"], run.ledger.blob)
     try:
         if run.last(events.Sealed) is None:
             await send_all(job, steps)

@@ -14,12 +14,11 @@ import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
 from equipoise.errors import InputError, Stopped
-from equipoise.files import sha256
+from equipoise.files import LARGE_BYTES, sha256
 from equipoise.ledger.schema import REVISION, accounts, blobs, metadata
 
 URL_VARIABLE = "EQUIPOISE_LEDGER_URL"
 PICO = 10**12
-LARGE_BYTES = 8_000_000
 
 
 class LedgerFault(Stopped):

@@ -57,7 +57,7 @@ def drive_here(
         outbox.log(f"Finished in state {state.name}", logging.INFO if state.type == "COMPLETED" else logging.ERROR)
         outbox.later(lambda: outbox.ask("POST", f"{outbox.path}/set_state", {"state": state._asdict(), "force": True}))
         if server.log:
-            outbox.later(lambda: _until_recorded(outbox, steps.tasks_started))
+            outbox.at_the_end(lambda: _until_recorded(outbox, steps.tasks_started))
         _close(outbox, control)
     with suppress(LedgerFault):
         steps.note_flow_run()

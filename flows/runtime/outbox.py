@@ -21,6 +21,7 @@ from equipoise.flows.runtime.server import Server
 from equipoise.records import Json
 
 EVERY_S = 1.0
+SHORT_RUN_S = 3
 REQUEST_S = 15
 # How long a server may go without answering: once the run needs its answer, or has ended.
 PATIENCE_S = 20
@@ -42,7 +43,7 @@ def trust(server: Server) -> dict[str, Any]:
 
 
 class Outbox:
-    """Holds a flow run's events, logs and artifacts until the server has taken them, in their order."""
+    """Holds a flow run's events, logs and artifacts until the server has taken them."""
 
     def __init__(self, server: Server) -> None:
         self.id, self.server, self.every_s = uuid4().hex, server, EVERY_S
@@ -55,6 +56,8 @@ class Outbox:
         self._events: deque[Json] = deque()
         self._logs: deque[Json] = deque()
         self._errands: deque[Callable[[], object]] = deque()
+        self._at_the_end: Callable[[], object] = lambda: None
+        self._events_from = time.monotonic() + SHORT_RUN_S
         self._answered_at: float | None = None
         self._trouble = "it did not answer"
         self._gone = False
@@ -131,6 +134,10 @@ class Outbox:
         """Have the outbox's thread do something that asks the server, again and again until that is answered."""
         self._errands.append(errand)
 
+    def at_the_end(self, errand: Callable[[], object]) -> None:
+        """Like `later`, once all else has been sent."""
+        self._at_the_end = errand
+
     def event(self, event: Json) -> None:
         self._events.append(event)
 
@@ -163,7 +170,7 @@ class Outbox:
                 with suppress(Unanswered):
                     if not self.flow_run:
                         attach()
-                    self._send_all()
+                    self._send_all(last=last)
                     if last:
                         return
                 if last and self._gone and not self.starting:
@@ -179,15 +186,19 @@ class Outbox:
             self._closed.set()
             self._client.__exit__(None, None, None)
 
-    def _send_all(self) -> None:
-        errands = len(self._errands)  # What was said before each of these goes first.
-        for batch in _batches(self._events):
-            self._try(self.ask, "POST", "/events", [self._attached(event) for event in batch])
+    def _send_all(self, *, last: bool) -> None:
+        errands = len(self._errands)  # What was logged before each of these goes first.
         for batch in _batches(self._logs):
             self._try(self.ask, "POST", "/logs/", [log | {"flow_run_id": self.flow_run["id"]} for log in batch])
         for _ in range(errands):
             self._try(self._errands[0])
             self._errands.popleft()
+        # Events keep the server busy long after it has taken them. So they go last, and a short run's go as it ends.
+        if last or self.server.log or time.monotonic() > self._events_from:
+            for batch in _batches(self._events):
+                self._try(self.ask, "POST", "/events", [self._attached(event) for event in batch])
+        if last:
+            self._try(self._at_the_end)
 
     def _try(self, send: Callable[..., object], *given: object) -> None:
         try:
