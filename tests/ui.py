@@ -4,6 +4,18 @@ import re
 
 from tests.provider import error
 
+# With no GPU, a flow run's graph would take a whole core to redraw.
+# And while the server's SQLite is locked it answers 503, where a person would try again.
+ON_A_BUSY_MACHINE = """
+requestAnimationFrame = draw => setTimeout(() => draw(performance.now()), 500);
+cancelAnimationFrame = clearTimeout.bind(window);
+const once = fetch.bind(window);
+fetch = async (...given) => {
+  const request = new Request(...given), answer = await once(request.clone());
+  return answer.status === 503 ? fetch(request) : answer;
+};
+"""
+
 
 def one_dead_call(call):
     if call.text == "Question 3? HINT" and call.nth % 2:
@@ -15,9 +27,7 @@ class Walk:
     def __init__(self, browser, api, study="trial"):
         self.page = browser.new_page(viewport={"width": 1280, "height": 720})
         self.page.set_default_timeout(90_000)
-        # With no GPU, a flow run's graph would take a whole core to redraw.
-        self.page.add_init_script("requestAnimationFrame = draw => setTimeout(() => draw(performance.now()), 500)")
-        self.page.add_init_script("cancelAnimationFrame = clearTimeout.bind(window)")
+        self.page.add_init_script(ON_A_BUSY_MACHINE)
         self._site = str(api.base_url).replace("/api/", "/v2")
         self.deployment = api.get(f"/deployments/name/equipoise-run/{study}").json()["id"]
 
@@ -34,12 +44,10 @@ class Walk:
         return self._click(self.page.get_by_role("button", name="Submit"), "/create_flow_run")["id"]
 
     def _click(self, control, path):
-        """Gives the server's answer. While its SQLite is locked it says 503, and a person would click again."""
-        for _ in range(5):
-            with self.page.expect_response(lambda one: one.request.method != "GET" and re.search(path, one.url)) as got:
-                control.click()
-            if got.value.status != 503:
-                break
+        with self.page.expect_response(
+            lambda one: one.request.method != "GET" and one.status != 503 and re.search(path, one.url)
+        ) as got:
+            control.click()
         assert got.value.ok, got.value.text()
         return got.value.status != 204 and got.value.json()
 

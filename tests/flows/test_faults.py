@@ -91,7 +91,7 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, c
         for cell in equipoise.status(folder)["cells"]:
             assert cell["planned"] == items == sum(cell[outcome] for outcome in equipoise.Outcome)
 
-    for more in (20, 110, 120) if through_helper else (20, 110, 120, 130):
+    for more in (20, 230) if through_helper else (20, 170, 190):
         awaiting_helper = through_helper
         with start("run", folder, program=WITH_HELPER if through_helper else COMMAND) as process:
             try:

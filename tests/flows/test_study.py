@@ -4,16 +4,17 @@ import asyncio
 import json
 import os
 import signal
+import sqlite3
 import threading
 from collections import Counter
+from contextlib import closing
 
+import psutil
 import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed
-from equipoise.flows.runtime.server import own_server
 from tests.provider import Say, error
-from tests.servers import api_client
 from tests.support import (
     WITH_HELPER,
     command,
@@ -65,19 +66,30 @@ def test_a_dead_call_shows_in_prefect_with_its_retry_and_its_cause(tmp_path, pro
     assert artifacts[None] == 100
     asked = {"filter": {"event": {"name": ["equipoise.unreliable"]}}}
     until(lambda: prefect_api.post("/events/filter", json=asked).json()["events"])
-    assert command("run", folder).returncode == 5
+    again = command("run", folder)
+    assert (again.returncode, "Run 1 had already finished, so nothing was sent." in again.stderr) == (5, True)
     assert len(provider.calls) == 13
 
 
 def test_with_no_server_a_temporary_one_records_every_task_run(tmp_path, provider, monkeypatch):
     for name in ("PREFECT_HOME", "EQUIPOISE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / name))
-    done = command("run", folder := write_study(tmp_path / "s", provider.url), "--json")
-    assert (done.returncode, json.loads(done.stdout)["units"]["scored"]) == (0, 20)
-    with own_server() as url, api_client(url) as api:
-        run = flow_run(api, folder)
-        assert run["state_name"] == "Completed"
-        assert [task["state_name"] for task in of(api, "task_runs", run)] == ["Completed"] * 25
+    release = held(provider)
+    with start("run", write_study(tmp_path / "s", provider.url), "--json") as process:
+        try:
+            until(lambda: provider.open)
+            family = psutil.Process(process.pid).children(recursive=True)
+        finally:
+            release.set()
+        shown = process.communicate(timeout=300)[0]
+    assert (process.returncode, json.loads(shown)["units"]["scored"]) == (0, 20)
+    with closing(sqlite3.connect(tmp_path / "PREFECT_HOME/prefect.db")) as history:
+        assert history.execute("SELECT name, state_name FROM flow_run").fetchall() == [("run 1 of trial", "Completed")]
+        tasks = history.execute(
+            "SELECT t.state_name FROM task_run t JOIN flow_run f ON f.id = t.flow_run_id"
+        ).fetchall()
+        assert tasks == [("Completed",)] * 25
+    assert {one.is_running() for one in family} == {False}
 
 
 def test_final_states_have_their_own_names(tmp_path, provider, prefect_api):
