@@ -13,30 +13,22 @@ from equipoise.flows.protocol import check_study, run_study
 from equipoise.flows.runtime.drive import drive_deployed
 from equipoise.study import load_study
 
-Folder = Annotated[
-    str,
-    Field(
-        title="Study folder",
-        description="The folder that holds study.toml, on the machine that runs the flow.",
-    ),
-]
+
+def _field(title: str, description: str) -> Any:
+    return Field(description=description, json_schema_extra={"title": title})  # Prefect overwrites a plain `title`.
+
+
+Folder = Annotated[str, _field("Study folder", "The folder that holds study.toml, on the machine that runs the flow.")]
 New = Annotated[
-    bool,
-    Field(
-        title="New run",
-        description="Start a replication. Otherwise the last run is resumed. A scheduled run is always new.",
-    ),
+    bool, _field("New run", "Start a replication. Otherwise the last run is resumed. A scheduled run is always new.")
 ]
 Reuse = Annotated[
     bool,
-    Field(
-        title="Reuse replies",
-        description="In a new run, send only what no earlier run has a reply to. A scheduled run never reuses.",
+    _field(
+        "Reuse replies", "In a new run, send only what no earlier run has a reply to. A scheduled run never reuses."
     ),
 ]
-Reason = Annotated[
-    str, Field(title="Reason", description="Why the design has changed, if it has. The report prints this.")
-]
+Reason = Annotated[str, _field("Reason", "Why the design has changed, if it has. The report prints this.")]
 
 
 def _named(what: str) -> Callable[[], str]:

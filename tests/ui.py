@@ -40,7 +40,8 @@ class Walk:
 
     def submit_form(self, *, new=False):
         if new:
-            self.page.get_by_role("switch", name="New run").or_(self.page.get_by_label("New run")).first.click()
+            self.page.get_by_text("New run (Optional)").wait_for()
+            self.page.get_by_role("switch").first.click()
         return self._click(self.page.get_by_role("button", name="Submit"), "/create_flow_run")["id"]
 
     def _click(self, control, path):
