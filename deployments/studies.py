@@ -1,6 +1,6 @@
 """A study's deployments: one for preflight, and one for its run."""
 
-from datetime import UTC
+from datetime import UTC, datetime
 
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas import filters
@@ -10,7 +10,6 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
-from prefect.types import DateTime
 from prefect.types.entrypoint import EntrypointType
 
 from equipoise.errors import InputError
@@ -76,7 +75,7 @@ async def _drop_missed(deployment: DeploymentResponse, client: PrefectClient) ->
         deployment_id=filters.FlowRunFilterDeploymentId(any_=[deployment.id]),
         state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=[StateType.SCHEDULED])),
         tags=filters.FlowRunFilterTags(all_=["auto-scheduled"]),
-        expected_start_time=filters.FlowRunFilterExpectedStartTime(before_=DateTime.now(UTC)),
+        expected_start_time=filters.FlowRunFilterExpectedStartTime.model_validate({"before_": datetime.now(UTC)}),
         start_time=filters.FlowRunFilterStartTime(is_null_=True),
     )
     while found := await client.read_flow_runs(flow_run_filter=missed):

@@ -8,7 +8,14 @@ from tests.support import ROOT
 
 COMMANDS = re.compile(r"equipoise run\b|--new\b|--reason\b|\b[Rr]un again\b")
 # What can stop a flow run, or stand in its artifacts.
-SOURCES = ("tasks/dispatch/**/*.py", "tasks/freeze.py", "tasks/report/sections.py", "core/ledger/*.py", "flows/*.py")
+SOURCES = (
+    "tasks/dispatch/**/*.py",
+    "tasks/freeze.py",
+    "tasks/report/sections.py",
+    "core/ledger/*.py",
+    "flows/protocol.py",
+    "flows/workers.py",
+)
 
 
 def messages(path):
@@ -19,9 +26,7 @@ def messages(path):
 
 
 def test_no_message_of_a_run_names_a_command_that_the_ui_has_a_control_for():
-    found = [
-        text for pattern in SOURCES for path in ROOT.glob(pattern) if path.name != "runs.py" for text in messages(path)
-    ]
+    found = [text for pattern in SOURCES for path in ROOT.glob(pattern) for text in messages(path)]
     assert len(found) > 10
     assert [text for text in map(for_the_ui, found) if COMMANDS.search(text)] == []
 
