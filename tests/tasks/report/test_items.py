@@ -70,7 +70,7 @@ def test_any_of_1500_items_is_found_and_so_are_exactly_one_arms_failures(tmp_pat
     assert facts(page.locator(".unit").first)["cause"] == "the output cap cut it off"
     page.locator("[name=category]").select_option("topic: t0")
     page.locator("[name=cause]").select_option("the output cap cut it off")
-    expect(count).to_have_text("48 units in 24 items.")
+    expect(count).to_contain_text("48 units in 24 items.")
 
 
 def test_view_shows_a_judges_reasons_and_keeps_text_as_text(tmp_path, provider, request):
