@@ -16,7 +16,8 @@ TOOL = Tool("pick", "Pick one.", {"type": "object", "properties": {"why": {}, "w
 
 
 def request(text="Say <a> now.", system="Be brief.", tool=TOOL, api="openai-chat", seat=(), **params):
-    seat = Seat(**{"api": api, "model": "simulated", **dict(seat)})
+    own = {"python": {"function": "app.py:answer"}, "http": {"url": "http://127.0.0.1:9/ask"}}.get(api, {})
+    seat = Seat(**{"api": api, "model": "simulated", **own, **dict(seat)})
     prompt = text if isinstance(text, Prompt) else Prompt(Prompt.of(text, system).messages, [tool], tool.name)
     return addressed(seat, build_body(seat, prompt, {"temperature": 1, **params}))
 
