@@ -185,7 +185,7 @@ def power(folder: str, **options: Any) -> Shown:
 @click.option("--margin", type=float, help="The largest difference that does not matter, such as 0.02.")
 @gate_option
 def compare(files: tuple[str, ...], fail_if_worse: bool, gate: bool, **options: Any) -> Shown:
-    """Test other tools' results: Inspect AI logs, lm-eval samples, or a table."""
+    """Test other tools' results: Inspect AI logs, lm-eval samples or folders, promptfoo results, or a table."""
     from equipoise.flows.api.compare import compare
 
     if gate and not options["claim"]:

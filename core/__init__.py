@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from equipoise.flows.api.audit import agreement, audit, worksheet
     from equipoise.flows.api.batches import cancel, settle
     from equipoise.flows.api.compare import compare
+    from equipoise.flows.api.notebook import export_frame, make_study
     from equipoise.flows.api.review import analyze, erratum, history, power, report, verify
     from equipoise.flows.api.running import critique, export, freeze, init, pilot, preflight, run, status
     from equipoise.measure import Measure
@@ -55,10 +56,12 @@ __all__ = [
     "critique",
     "erratum",
     "export",
+    "export_frame",
     "freeze",
     "history",
     "init",
     "load_study",
+    "make_study",
     "pilot",
     "power",
     "preflight",
@@ -85,6 +88,7 @@ _STEPS = (
     "flows.api.audit",
     "flows.api.compare",
     "flows.api.batches",
+    "flows.api.notebook",
 )
 
 

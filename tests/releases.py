@@ -48,7 +48,7 @@ def changes(old, new, ignore=(), place=""):
 def json_keys(value, place=""):
     """Each place in a JSON value, such as ".contrasts[].p", with the types that stand there."""
     names = {dict: "object", list: "array", tuple: "array", str: "string", bool: "boolean", type(None): "null"}
-    found = {place: [names.get(type(value), "number")]}
+    found = {place: [next((name for kind, name in names.items() if isinstance(value, kind)), "number")]}
     inner = [(f"{place}.{key}", one) for key, one in value.items()] if isinstance(value, dict) else []
     inner += [(f"{place}[]", one) for one in value] if isinstance(value, list | tuple) else []
     for at, one in inner:

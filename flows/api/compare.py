@@ -7,17 +7,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 from equipoise.adapter import Section
+from equipoise.dataframes import Frame
 from equipoise.errors import InputError, counted, suggest
 from equipoise.files import write_json
+from equipoise.flows.api.result import Result
 from equipoise.measure import Measure
-from equipoise.records import ContrastResult, Json
+from equipoise.records import ContrastResult, Json, MeasureWords
 from equipoise.spec import Contrast
+from equipoise.tasks.analysis.arms import means_by_arm
 from equipoise.tasks.analysis.contrasts import Comparison, merged_flags, run_contrasts
 from equipoise.tasks.analysis.frames import frame_of
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, as_json, cells_of, total_units
 from equipoise.tasks.analysis.wording import headline
 from equipoise.tasks.compare.pairing import STAGE, accounts, by_arm, paired_rows
-from equipoise.tasks.compare.readers import Columns, read_source
+from equipoise.tasks.compare.readers import read_sources
+from equipoise.tasks.compare.samples import Columns
 from equipoise.tasks.report.dossier import Dossier, Prompts
 from equipoise.tasks.report.write import write_report
 from equipoise.units import Row
@@ -34,11 +38,14 @@ _ACCOUNTS = {
     "missing": ("lacks {} that another arm has", "item"),
     "errored": ("has {} with an error or no score", "sample"),
     "repeated": ("has {}, whose scores are averaged", "repeated item"),
+    "invalid": ("has {} marked invalid, and so left out", "sample"),
 }
+_ACCURACIES = ("acc", "accuracy", "correct", "exact_match", "match", "exact", "includes", "choice", "answer")
+"""What the tools call a score for the right answer."""
 
 
 def compare(
-    *files: str | Path,
+    *files: str | Path | Frame,
     item: str = "item",
     arm: str = "arm",
     score: str | None = None,
@@ -52,14 +59,16 @@ def compare(
 ) -> dict[str, Any]:
     """Test each arm against the control, under Holm. `worse` names those that are significantly so, two-sided.
 
+    Each of `files` is a tool's file, an lm-eval run's folder, or a polars or pandas frame.
     `may_be_worse` names those that the missing scores could make worse, where over a tenth of either arm is missing.
     With a `claim`, and its `margin`, each arm's contrast tests that claim, and has a `decision`.
     """
     if not files or not 0 < alpha < 1:
         raise InputError("compare needs a file, and an alpha between 0 and 1.")
-    sources = [read_source(Path(file), Columns(item, arm, score, cluster)) for file in files]
+    sources = read_sources(files, Columns(item, arm, score, cluster))
     arms = by_arm(sources)
-    by_file = dict(zip(map(str, files), arms, strict=True)) if len(files) == len(arms) else {}
+    names = [str(one) if isinstance(one, str | Path) else f"frame {number}" for number, one in enumerate(files, 1)]
+    by_file = dict(zip(names, arms, strict=True)) if len(files) == len(arms) else {}
     control = next(iter(arms)) if control is None else control if control in arms else by_file.get(control, control)
     if control not in arms:
         raise InputError(f'--control: there is no arm "{control}". {suggest(control, arms)}')
@@ -92,8 +101,9 @@ def compare(
         f"{one['arm']} {text.format(counted(one[name], noun))}."
         for one in table
         for name, (text, noun) in _ACCOUNTS.items()
-        if one[name]
+        if one.get(name)
     ]
+    flags += dict.fromkeys(note for source in sources for note in source.notes)
     doubts = dict(_doubts(differences, cells, control))
     report = Path(output) / "report.html"
     results: dict[str, Any] = as_json(
@@ -118,12 +128,15 @@ def compare(
             "spend_usd": None,
             "assumed_usd": None,
             "contrasts": contrasts,
+            # As in its contrasts, a comparison names no stage.
+            "arms": [{**one, "stage": None} for one in means_by_arm({measure: frame}, STAGE)],
+            "measure_words": [_words(sources[0].metric, measure, known)],
             "cells": cells,
             "reasons": [],
             "rules": [],
             "limits": [],
             "report": str(report),
-            "files": list(map(str, files)),
+            "files": names,
             "adapter": {
                 "name": "compare",
                 "figures": {"arms": table},
@@ -135,7 +148,14 @@ def compare(
         raise InputError(f"{earlier.parent}: this folder holds a registered run. Give another, with --output.")
     write_json(report.with_name("results.json"), results)
     write_report(Dossier(results, {STAGE: rows}, _questions), report)
-    return results
+    return Result(results)
+
+
+def _words(metric: str, measure: Measure, scores: Sequence[float]) -> MeasureWords:
+    name, is_rate = metric.removesuffix(",none"), set(scores) <= {0, 1}
+    is_accuracy = is_rate and measure.better == "higher" and name.partition(",")[0].casefold() in _ACCURACIES
+    words = "accuracy" if is_accuracy else {"score": "the score", "pass": "the pass rate"}.get(name.casefold(), name)
+    return {"measure": measure.name, "words": words, "is_rate": is_rate, "better": measure.better}
 
 
 def _doubts(contrasts: Sequence[ContrastResult], cells: Sequence[Json], control: str) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from equipoise.errors import InputError, counted
 from equipoise.files import write_json, write_whole
+from equipoise.flows.api.result import Result
 from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
@@ -53,7 +54,7 @@ def report(folder: str | Path, *, run: int | str | None = None) -> Json:
     with stored_run(folder, run) as (found, source):
         _finished(found)
         reissue(found, source)
-        return dict(summary_of(found, source))
+        return Result(summary_of(found, source), source)
 
 
 def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool = False) -> Json:
@@ -65,7 +66,7 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
     study = load_study(folder)
     with stored_run(folder, run) as (found, source):
         if not look_early(found, "analyze", unblind):
-            return dict(summary_of(found, source))
+            return Result(summary_of(found, source), source)
         planned = {stage["name"] for stage in found.lock["stages"] if found.is_planned(stage["name"])}
         if study.stage().name not in planned:
             raise InputError(f"Run {found.label} has not reached its scored stage. `equipoise run` resumes it.")
@@ -77,7 +78,8 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
             fresh = results_of(study, found, rows, stored["label"])
             summary = summary_of(found, source)
             summary["flags"] = [*newer, *summary["flags"]]
-            return {**summary, "differences": list(differences(stored, fresh)), "analysis_rulebook": fresh["rulebook"]}
+            anew = {"differences": list(differences(stored, fresh)), "analysis_rulebook": fresh["rulebook"]}
+            return Result({**summary, **anew}, source)
         results = results_of(study, found, rows, "exploratory")
         place = f"runs/{found.label}/exploratory-{len(found.events(events.Explored)) + 1}"
         results["report"] = page = f"{place}/report.html"
@@ -91,7 +93,7 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
         found.note(events.Explored, report=page, changes=changed)
         write_json(source / place / "results.json", results)
         write_report(run_dossier(found, results, None, rows), source / page)
-        return dict(results)
+        return Result(results, source)
 
 
 def erratum(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from equipoise.errors import InputError, Stopped, suggest
+from equipoise.flows.api.result import Result
 from equipoise.records import Json
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ def run(
         if current and current.last(events.Finished):
             control.on_message(f"Run {current.number} had already finished, so nothing was sent. --new starts another.")
             reissue(current, study.folder, only_if_missing=True)
-            return dict(summary_of(current, study.folder))
+            return Result(summary_of(current, study.folder), study.folder)
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
     work = partial(run_study, study, new=new, reason=reason, reuse=reuse)
@@ -201,9 +202,9 @@ def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | N
 
     try:
         with painting_apart():
-            return _drive(kind, study, work, control, **parameters)
+            return Result(_drive(kind, study, work, control, **parameters), study.folder)
     except Stopped as stop:
-        return dict(stopped_summary(study.folder, kind, stop))
+        return Result(stopped_summary(study.folder, kind, stop), study.folder)
 
 
 def status(folder: str | Path, *, run: int | str | None = None) -> Json:
@@ -211,7 +212,7 @@ def status(folder: str | Path, *, run: int | str | None = None) -> Json:
     from equipoise.flows.runs import stored_run, summary_of
 
     with stored_run(folder, run) as (found, source):
-        return dict(summary_of(found, source))
+        return Result(summary_of(found, source), source)
 
 
 def export(
@@ -226,13 +227,13 @@ def export(
     """Write a table to `output`, or to standard output. An unfinished run's scores are withheld unless `unblind`."""
     from equipoise.flows.api.review import look_early
     from equipoise.flows.runs import stored_run
-    from equipoise.tasks.report.export import COLUMNS, attempt_records, unit_records, write_table
+    from equipoise.tasks.report.export import COLUMNS, table_records, write_table
 
     if table not in COLUMNS or format not in ("csv", "jsonl", "parquet"):
         raise InputError('The table must be "units" or "attempts", and the format "csv", "jsonl" or "parquet".')
     with stored_run(folder, run) as (found, _):
         blind = not look_early(found, "export", unblind)
-        records = (unit_records if table == "units" else attempt_records)(found, blind=blind)
+        records = table_records(found, table, blind=blind)
         if output is None:
             if not hasattr(sys.stdout, "buffer"):
                 raise InputError("Standard output takes no bytes here. Give `output` a path.")

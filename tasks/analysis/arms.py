@@ -1,7 +1,7 @@
 """Each arm's mean for each measure: over all of the items, and for each category of `breakdown`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -33,6 +33,11 @@ def measure_frames(study: Study, rows: Rows) -> Frames:
 def arm_means(study: Study, frames: Frames) -> Iterator[ArmMean]:
     stage = study.stage()
     baselines = {(judge.supplies[0], judge.against) for judge in study.stages if judge.grades == stage.name}
+    return means_by_arm(frames, stage.name, baselines)
+
+
+def means_by_arm(frames: Frames, stage: str, baselines: Container[tuple[str, str | None]] = ()) -> Iterator[ArmMean]:
+    """`baselines` has each measure of a pairwise judge, with the arm that the others are judged against."""
     for measure, frame in frames.items():
         for (arm,), part in sorted(frame.partition_by("arm", as_dict=True).items()):
             mean, (low, high), items, units = mean_interval(part, measure.range, LEVEL)
@@ -46,7 +51,7 @@ def arm_means(study: Study, frames: Frames) -> Iterator[ArmMean]:
                 "mean": mean,
                 "interval": (low, high),
                 "level": LEVEL,
-                "stage": stage.name,
+                "stage": stage,
                 "items": items,
                 "units": units,
             }

@@ -46,6 +46,10 @@ COLUMNS: Mapping[str, Mapping[str, Any]] = {
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+def table_records(run: Run, table: str, *, blind: bool) -> Iterator[dict[str, Any]]:
+    return (unit_records if table == "units" else attempt_records)(run, blind=blind)
+
+
 def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
     calls: dict[str, list[Any]] = defaultdict(lambda: [0, 0.0])
     for call in run.attempts():
@@ -89,10 +93,13 @@ def write_table(
         writer.writerows([spreadsheet_safe(record[name]) for name in columns] for record in records)
         text.detach().flush()
     else:
-        rows = list(records)
-        frame = pl.DataFrame([_column(name, [row[name] for row in rows], kind) for name, kind in columns.items()])
-        frame.write_parquet(buffer := io.BytesIO())
+        frame_of_records(records, columns).write_parquet(buffer := io.BytesIO())
         target.write(buffer.getvalue())
+
+
+def frame_of_records(records: Iterable[Mapping[str, Any]], columns: Mapping[str, Any]) -> pl.DataFrame:
+    rows = list(records)
+    return pl.DataFrame([_column(name, [row[name] for row in rows], kind) for name, kind in columns.items()])
 
 
 def _column(name: str, values: Sequence[Any], kind: Any) -> pl.Series:

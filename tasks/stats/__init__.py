@@ -1,4 +1,4 @@
-"""Exact tests on a polars frame of outcomes. They work alone, in a notebook."""
+"""Exact tests on a polars or pandas frame of outcomes. They work alone, in a notebook."""
 
 from equipoise.tasks.stats.holm import holm
 from equipoise.tasks.stats.paired import sign_flip

@@ -8,8 +8,8 @@ from fractions import Fraction
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
+from equipoise.dataframes import Frame, as_polars
 from equipoise.errors import InputError
 from equipoise.tasks.stats.assumptions import FEW_CLUSTERS, effective_clusters, warnings
 from equipoise.tasks.stats.differences import Arms, Pairs
@@ -33,7 +33,7 @@ BOOTSTRAP = "cluster bootstrap"
 
 
 def sign_flip(
-    frame: pl.DataFrame,
+    frame: Frame,
     treatment: Arms,
     control: Arms,
     *,
@@ -65,7 +65,7 @@ def sign_flip(
     check_options(alternative, level)
     if interval not in ("default", "bootstrap"):
         raise InputError('`interval` must be "default" or "bootstrap".')
-    pairs = Pairs.of(frame, treatment, control, minus)
+    pairs = Pairs.of(as_polars(frame), treatment, control, minus)
     if pairs is None:
         return TestResult(notes=("Not computable: no pair is complete.",))
     found, flips = pairs.estimate(), _Flips(pairs, exact_up_to, samples, seed)

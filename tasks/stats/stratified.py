@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
+from equipoise.dataframes import Frame, as_polars
 from equipoise.tasks.stats.assumptions import FEW_CHANGES
 from equipoise.tasks.stats.differences import Arms, arm_weights
 from equipoise.tasks.stats.integers import Ints, arm_rows, codes, to_integers, widened
@@ -78,7 +79,7 @@ def stratum_differences(
 
 
 def stratified_permutation(
-    frame: pl.DataFrame,
+    frame: Frame,
     treatment: Arms,
     control: Arms,
     *,
@@ -99,7 +100,7 @@ def stratified_permutation(
     It never contradicts p, and `notes` warns where a constant effect fits badly; `assume_shift` turns both off.
     """
     check_options(alternative, level)
-    found, cells, scale = stratum_differences(frame, treatment, control, strata)
+    found, cells, scale = stratum_differences(as_polars(frame), treatment, control, strata)
     if not cells:
         return TestResult(notes=("Not computable: no stratum has scores on both sides.",))
     common = math.lcm(*(cell.leverage.denominator for cell in cells))

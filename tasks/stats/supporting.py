@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from equipoise.dataframes import Frame, as_polars
 from equipoise.tasks.stats.differences import Arms, Pairs, arm_weights
 from equipoise.tasks.stats.integers import arm_rows, codes
 from equipoise.tasks.stats.result import Estimate
@@ -60,7 +61,7 @@ def within_items(
 
 
 def attrition_bounds(
-    frame: pl.DataFrame,
+    frame: Frame,
     treatment: Arms,
     control: Arms,
     *,
@@ -72,13 +73,15 @@ def attrition_bounds(
 
     `frame` must have a row, with a null score, for each missing unit.
     """
-    raising = pl.col("arm").is_in([arm for arm, sign, _ in arm_weights(treatment, control, minus) if sign > 0])
+    weights = arm_weights(treatment, control, minus)
+    rows, _ = arm_rows(as_polars(frame), [arm for arm, _, _ in weights])
+    raising = pl.col("arm").is_in([arm for arm, sign, _ in weights if sign > 0])
 
     def filled(treated: float, other: float) -> float | None:
         scores = (
             pl.col("score").cast(pl.Float64).fill_nan(None).fill_null(pl.when(raising).then(treated).otherwise(other))
         )
-        return estimate(frame.with_columns(scores), treatment, control, minus=minus, strata=strata).estimate
+        return estimate(rows.with_columns(scores), treatment, control, minus=minus, strata=strata).estimate
 
     low, high = map(float, score_range)
     return filled(low, high), filled(high, low)

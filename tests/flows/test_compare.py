@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 import equipoise
 from equipoise.cli.review import compare as compare_command
 from equipoise.errors import InputError
-from equipoise.tasks.compare.readers import zipfile
+from equipoise.tasks.compare.inspect_ai import zipfile
+from equipoise.tasks.compare.readers import read_sources
+from equipoise.tasks.compare.samples import Columns
 from tests.support import command, shared
 
 
@@ -101,16 +103,14 @@ def test_fail_if_worse_fails_only_on_a_significant_loss(tmp_path):
 
 @settings(max_examples=60)
 @given(
-    st.sampled_from(["id", "input", "scores", "error", "output", "choices", "metadata"]),
+    st.sampled_from(["id", "input", "scores", "error", "output", "choices", "metadata", "target", "invalidation"]),
     st.sampled_from([None, 1, "x", [], [1], {}, {"a": 1}, {"a": {"value": [1]}}]),
 )
 def test_a_mangled_log_gives_a_result_or_our_own_error(tmp_path, key, value):
-    from equipoise.tasks.compare.readers import Columns, read_source
-
     sample = {"id": 1, "input": "Q", "scores": {"m": {"value": "C"}}, key: value}
     (tmp_path / "log.json").write_text(json.dumps({"eval": {"model": "m"}, "samples": [sample]}))
     with suppress(InputError):
-        assert read_source(tmp_path / "log.json", Columns()).samples
+        assert read_sources([tmp_path / "log.json"], Columns())[0].samples
 
 
 @pytest.mark.parametrize(

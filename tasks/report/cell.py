@@ -1,0 +1,45 @@
+"""A result in a notebook's cell: what the terminal says of it, with the chart in place of the tables."""
+
+from collections.abc import Iterator, Mapping
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from equipoise.adapter import Section
+from equipoise.tasks.report.finding import means_section
+from equipoise.tasks.report.markdown import printable
+from equipoise.tasks.report.page import image_of
+from equipoise.tasks.report.pointers import pointed, with_plot_pointers
+from equipoise.tasks.report.sections import CAUTIONS, summary_sections
+
+NOT_VERIFIED = "Verification failed, so these figures must not be used."
+
+
+def cell_of(summary: Mapping[str, Any], folder: Path) -> str:
+    opening, *details, closing = summary_sections(summary, folder)
+    verified = (summary.get("verification") or {}).get("verified", True)
+    parts = [
+        _tag("h4", opening.title),
+        "" if verified else f"<p>{_tag('strong', NOT_VERIFIED)}</p>",
+        *_lines("p", opening),
+        *_charts(summary),
+        *(f"{_tag('b', one.title)}<ul>{''.join(_lines('li', one))}</ul>" for one in details if one.title == CAUTIONS),
+        *_lines("p", closing),
+    ]
+    # Without these classes, Jupyter sets whatever stands between two dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _charts(summary: Mapping[str, Any]) -> Iterator[str]:
+    for plot in with_plot_pointers(means_section(pointed(summary, summary.get("errata", ())))).plots:
+        words = escape(printable("; ".join(map(str, plot.x))))
+        yield f'<img src="{image_of(plot)}" alt="{words}" style="background: white; max-width: 100%">'
+        yield f"<p>{_tag('small', plot.title)}</p>"
+
+
+def _lines(tag: str, section: Section) -> Iterator[str]:
+    return (_tag(tag, line) for line in section.text.split("\n") if line)
+
+
+def _tag(tag: str, text: str) -> str:
+    return f"<{tag}>{escape(printable(text))}</{tag}>"
