@@ -8,6 +8,7 @@ Every reply is simulated, on the loopback address. Each archive holds `study`, t
 
 import argparse
 import json
+import re
 import shutil
 import signal
 import tarfile
@@ -19,7 +20,7 @@ from pathlib import Path
 
 import equipoise
 from tests import surface
-from tests.provider import Provider
+from tests.batch_provider import BatchProvider
 from tests.release_studies import MAKERS, number_of
 from tests.releases import tables_and_status
 from tests.support import ROOT, edit, point_at, run_plain, start
@@ -134,7 +135,7 @@ def checked(place, entry):
 
 
 def store(make, archive, cases):
-    with tempfile.TemporaryDirectory() as scratch, closing(Provider()) as provider:
+    with tempfile.TemporaryDirectory() as scratch, closing(BatchProvider()) as provider:
         place = Path(scratch)
         make(fixture := Fixture(place / "study", provider, cases))
         (place / "given.json").write_text(json.dumps({"simulated": True, **fixture.given}))
@@ -156,10 +157,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("target", type=Path)
     parser.add_argument("--cases", type=Path, required=True, help="holds answers.jsonl and provider-replies.jsonl")
+    parser.add_argument("--only", default=".*", help="a pattern of the studies' names, such as 'judge|number'")
     options = parser.parse_args()
     options.target.mkdir(parents=True, exist_ok=True)
     for make in MAKERS:
-        if not (archive := options.target / f"{make.__name__.replace('_', '-')}.tar.xz").exists():
+        name = make.__name__.replace("_", "-")
+        if re.fullmatch(options.only, name) and not (archive := options.target / f"{name}.tar.xz").exists():
             store(make, archive, options.cases)
             print(f"{archive}: {archive.stat().st_size:,} bytes", flush=True)
     if not (path := options.target / "surface.json").exists():

@@ -276,7 +276,52 @@ def compare(fixture):
         fixture.given["compare"] = equipoise.compare("simulated.csv")
 
 
+def looks_with_claim_and_ranking(fixture):
+    more = 'claim = "no-worse"\nmargin = 0.1\n[stopping]\nlooks = 3\n[ranking]'
+    fixture.write(EXACT, [("yes", "yes" if n % 3 == 0 else "no", "yes") for n in range(45)], more=more)
+    fixture.finish()
+
+
+def reuse_in_batches(fixture):
+    """Run 2 takes six items' replies from run 1, and sends the other two items in a batch."""
+    fixture.write(EXACT, [("yes", "yes", "no" if n % 2 else "yes") for n in range(8)])
+    edit(fixture.folder, "[prompt]", "limit = 6\n[prompt]")
+    run_plain(fixture.folder)
+    edit(fixture.folder, "limit = 6", "[dispatch]\npoll_s = 0.01")
+    edit(fixture.folder, "[seats.small]", "[seats.small]\nbatch = true")
+    assert run_plain(fixture.folder, new=True, reuse=True, reason="Two more items.")["reused"] == 12
+    fixture.record("1", "2")
+
+
+def rubric_and_pairs(fixture):
+    def answer(call):
+        random = Random(call.raw)
+        grades = {"correct": random.random() < 0.7, "clear": random.randint(1, 5), "answer": random.choice("AB")}
+        return json.dumps(grades) if "Reply" in call.text else f"It is number {random.randrange(100)}."
+
+    fixture.template("judged", answer, ("ceiling_usd = 1.00", ""))
+    fixture.finish()
+
+
+def conversation(fixture):
+    """The arms share the first reply."""
+    fixture.write(NUMBER, [("4", "It is 4.", f"Answer: {4 + n % 2}") for n in range(8)])
+    edit(fixture.folder, '{{ hint }}"', '"\nfollow_ups = ["Are you sure?{{ hint }}"]')
+    fixture.finish()
+
+
+def application(fixture):
+    equipoise.init("application", fixture.folder)
+    study = fixture.folder / "study.toml"
+    study.write_text(re.sub(r"(?s)\[seats\.small\].*?(?=\[rules\])", "", study.read_text()))
+    edit(study, 'uses = ["small"]', "simulated = true")
+    stand_in = 'return {"choices": [{"message": {"content": prompt}}], "usage": {"total_tokens": len(prompt)}}'
+    edit(fixture.folder / "app.py", "    body = {", f"    {stand_in}\n    body = {{")
+    fixture.finish()
+
+
 MAKERS = [template_prompt, template_text_arms, template_chess, template_rerolls, template_lora_gate, template_pipeline]
 MAKERS += [own_adapter_with_field_contrast, contains_with_unequal_sides, choice, number, regex, json_field, value]
 MAKERS += [judge, python_scorer, wire_formats, all_cut_off, semicolons, windows_1251, compare]
 MAKERS += [halfway, halfway_windows_1251, exact_with_erratum]
+MAKERS += [looks_with_claim_and_ranking, reuse_in_batches, rubric_and_pairs, conversation, application]
