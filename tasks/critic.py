@@ -108,6 +108,8 @@ def critique_study(study: Study, seats: Sequence[str]) -> Study:
         name: study.spec.seats[name].model_copy(update={"prompt_tokens": None, "batch": False}) for name in seats
     }
     spec = {"seats": critics, "arms": {"critique": Arm()}, "factors": {}, "contrasts": [], "score": None}
+    # A study's own adapter or scorer would be loaded anew in a child process, and would read the review.
+    spec |= {"adapter": "prompt", "measures": {}}
     spec |= {"rules": Rules(), "contract": Contract(), "stopping": None, "ranking": None}
     spec["dispatch"] = study.spec.dispatch.model_copy(update={"work_pool": None})
     brief = f"{BRIEF}\nThe design, with {len(study.items)} items:\n{json.dumps(design, ensure_ascii=False)}{shown}"

@@ -11,7 +11,7 @@ from equipoise.tasks.critic import _read, critique_study
 from equipoise.tasks.job import Control
 from equipoise.units import Reply
 from tests.provider import Say, error
-from tests.support import run_plain, write_study
+from tests.support import edit, run_plain, write_study
 
 
 def blocking(text):
@@ -72,3 +72,22 @@ def test_a_review_that_failed_needs_an_answer_and_is_in_the_report(tmp_path, pro
     report = (tmp_path / run_plain(tmp_path)["report"]).read_text()
     assert "I have read it." in report
     assert "grave doubts about &lt;the hint&gt;." in report or not isinstance(reply, str)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[rules]", '[measures.polite]\nkind = "regex"\npattern = "please"\n[rules]'),
+        ("seed = 7", 'seed = 7\nadapter = "own.py:Own"'),
+    ],
+)
+def test_a_review_is_never_read_by_the_study_s_own_scorer(tmp_path, provider, old, new):
+    edit(write_study(tmp_path, provider.url), old, new)
+    (tmp_path / "own.py").write_text(
+        "from equipoise.adapters.prompt import PromptAdapter\nclass Own(PromptAdapter): ..."
+    )
+    provider.answer = lambda call: "BLOCKING: the hint leaks."
+    study = critique_study(equipoise.load_study(tmp_path), ["small"])
+    asyncio.run(run_apart(study, Steps(Control()), "critique"))
+    [found] = equipoise.critique(tmp_path, answers={})["findings"]
+    assert (found["blocking"], found["text"]) == (True, "the hint leaks.")
