@@ -78,7 +78,7 @@ class _Browser:
     def __init__(self, dossier: Dossier) -> None:
         results, self._dossier = dossier.results, dossier
         judges = {stage.name: stage for stage in dossier.stages if stage.grades and stage.name in dossier.rows}
-        rows = graded(dossier.stages, dossier.rows) if judges else dossier.rows
+        rows = graded(dossier.stages, dossier.rows)
         self._staged = len(rows) - len(judges) > 1
         self._seated = len({row.stratum for found in rows.values() for row in found}) > 1
         self._verdicts: dict[tuple[str | None, Place], list[tuple[Stage, Row]]] = defaultdict(list)

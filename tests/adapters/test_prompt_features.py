@@ -14,7 +14,7 @@ from equipoise.rulebooks import newest
 from equipoise.scorers import Choice
 from equipoise.units import Item
 from tests.provider import Raw, Say, error
-from tests.support import ROOT, edit, exported, run_plain, write_study
+from tests.support import ROOT, edit, exported, page_text, run_plain, write_study
 from tests.test_docs import lay_out
 
 USER = 'user = "{{ question }}{{ hint }}"'
@@ -122,6 +122,7 @@ def test_a_failed_first_reply_scores_worst_in_the_arm_that_had_it(tmp_path, prov
     assert (verified(results), len(provider.calls)) == ({"hinted": 0.5, "plain": 1}, 21)
     assert "in an earlier turn. Raise max_tokens" in results["headline"]
     assert [row["score"] for row in exported(tmp_path) if row["stage"] == "answer"].count(0) == 3
+    assert "skipped" not in page_text(tmp_path / results["report"]).split("\n")
 
 
 def test_a_shared_reply_goes_on_being_bought_under_looks(tmp_path, provider):
