@@ -7,6 +7,9 @@ from typing import Any
 
 from equipoise.differences import Path
 from equipoise.errors import InputError, suggest
+from equipoise.ledger.database import usd
+from equipoise.ledger.reuse import reused_replies
+from equipoise.ledger.run import Run
 from equipoise.study import unknown
 from equipoise.tasks.analysis.wording import money, number, p_text, part_name
 
@@ -120,15 +123,17 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(inner)
 
 
-def rerun_price(results: Mapping[str, Any], arms: Sequence[str]) -> float | None:
-    """What these arms cost in this run, by its recorded usage."""
+def rerun_price(run: Run, results: Mapping[str, Any], arms: Sequence[str]) -> float | None:
+    """What these arms cost in this run, by its recorded usage, with each reused reply at what it would have cost."""
     if faults := unknown("rerun", "arm", arms, {cell["arm"] for cell in results["cells"]}):
         raise InputError(*faults)
     costs = [one["cost_usd"] for one in results["usage"] if one["arm"] in arms]
+    costs += [usd(one["reused"]["worth"]) for one in reused_replies(run) if one["arm"] in arms]
     return None if None in costs else round(sum(costs), 12)
 
 
 def make_erratum(
+    run: Run,
     results: Mapping[str, Any],
     number: int,
     fault: str,
@@ -170,5 +175,5 @@ def make_erratum(
         "statements": [
             {"statement": quoted[statement], "correction": correction} for statement, correction in statements.items()
         ],
-        "rerun": {"arms": list(rerun), "usd": rerun_price(results, rerun)} if rerun else None,
+        "rerun": {"arms": list(rerun), "usd": rerun_price(run, results, rerun)} if rerun else None,
     }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,8 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
     with stored_run(folder, run) as (found, source):
         if not look_early(found, "analyze", unblind):
             return Result(summary_of(found, source), source)
+        if found.kind == "pilot":
+            study = replace(study, sample=len(study.items))  # A study with a sample takes no looks.
         planned = {stage["name"] for stage in found.lock["stages"] if found.is_planned(stage["name"])}
         if study.stage().name not in planned:
             raise InputError(f"Run {found.label} has not reached its scored stage. `equipoise run` resumes it.")
@@ -123,12 +126,16 @@ def erratum(
                 one["figure"]: one["now"]
                 for one in found_now
                 if re.match(r"contrasts|arms|breakdown|pairwise|cells|units|adapter|status", one["figure"])
+                # Here None is an answer, such as "beaten by no arm", and not a figure withdrawn.
+                or (re.match(r"ranking|stopping", one["figure"]) and one["now"] is not None)
             } | figures
     with stored_run(folder, run) as (found, source):
         number = len(found.events(events.Erratum)) + 1
         reissue(found, source, only_if_missing=True)
         results, printed = _finished(found), page_texts((found.folder(source) / "report.html").read_text("utf-8"))
-        entry = make_erratum(results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed)
+        entry = make_erratum(
+            found, results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed
+        )
         # The report as it stood is kept, since a finished run's files are never rewritten.
         for issued in found.folder(source).glob("report.*"):
             write_whole(issued.with_name(f"before-erratum-{number}{issued.suffix}"), issued.read_bytes())

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from math import fsum
 from typing import Any
@@ -138,10 +139,9 @@ class Worksheet:
         return found
 
     def _judged(self, row: Row) -> list[tuple[bytes | None, str]]:
-        sources = [
-            self._source(row),
-            *([self._graded[place(row, against)]] if (against := self._judge.against) else []),
-        ]
+        sources = [self._source(row)]
+        if against := self._judge.against:
+            sources.append(self._graded[place(replace(sources[0], arm=against))])
         return [(self._run.request(source.unit), source.text) for source in sources]
 
     @property

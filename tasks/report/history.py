@@ -1,11 +1,13 @@
 """A study across its runs, so that a hosted model's silent change can be seen."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from equipoise.adapter import Plot, Section
 from equipoise.ledger import events
+from equipoise.ledger.reuse import reused_replies
 from equipoise.ledger.run import Run
 from equipoise.tasks.analysis.stored import stored_results
 from equipoise.tasks.analysis.wording import interval_text, number, p_text, recommended_interval, spend_text
@@ -32,12 +34,7 @@ def write_history(runs: Sequence[Run], folder: Path) -> dict[str, Any]:
     entries: list[dict[str, Any]] = []
     for run in runs:
         if results := stored_results(run):
-            served = sorted(
-                {
-                    " ".join(filter(None, (f"{one['seat']}:", one["model"], one["fingerprint"])))
-                    for one in results["served"]
-                }
-            )
+            served = _served(run, results)
             entries.append(
                 {name: results.get(name) for name in ("run", "status", "units", "retried", "spend_usd", "assumed_usd")}
                 | {"rulebook": run.rulebook.number}
@@ -50,6 +47,13 @@ def write_history(runs: Sequence[Run], folder: Path) -> dict[str, Any]:
     history = {"runs": entries, "report": "runs/history.html"}
     write_page(f"{folder.name}: history", list(history_sections(history)), folder / "runs" / "history.html")
     return history
+
+
+def _served(run: Run, results: Mapping[str, Any]) -> list[str]:
+    """Each seat's models and fingerprints, those of the replies that the run reused among them."""
+    calls = chain(results["served"], reused_replies(run) if results.get("reused") else ())
+    named = {(f"{one['seat']}:", one["model"], one.get("fingerprint")) for one in calls if "model" in one}
+    return sorted({" ".join(filter(None, names)) for names in named})
 
 
 def _with_lines(erratum: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:

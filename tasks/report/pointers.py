@@ -123,6 +123,9 @@ def _means(results: Json) -> Iterator[tuple[Path, tuple[Any, ...]]]:
     for table in ("arms", "cells"):
         for at, one in enumerate(results.get(table, ())):
             yield (table, at, "mean"), (one["stage"], one.get("measure", "score"), [one["arm"]], number(one["mean"]))
+    for at, one in enumerate(results.get("ranking") or ()):
+        for key, measure in {"mean": one["measure"], "cost_usd": "cost_usd", "latency_s": "latency_s"}.items():
+            yield ("ranking", at, key), (results["arms"][0]["stage"], measure, [one["arm"]], number(one[key]))
     for at, one in enumerate(results["contrasts"]):
         for side in {"treatment", "control"} & one.keys():
             mean = number(one[f"{side}_mean"])

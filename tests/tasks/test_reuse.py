@@ -14,6 +14,7 @@ from equipoise.tasks.job import Control
 from tests.provider import Provider, Say, error
 from tests.support import edit, exported, run_plain, write_study
 from tests.tasks.dispatch.test_application import python_study
+from tests.tasks.score import test_rubrics_and_pairs as pairs
 from tests.tasks.score.test_judges import judged_study, rows_of
 
 EACH_CALL_USD = (10 * 1 + 5 * 2) / 1e6
@@ -219,3 +220,21 @@ def test_reuse_works_in_waves_and_beside_batches_on_postgresql(tmp_path, postgre
         assert sum(len(batch.calls) for batch in provider.batches) == 60
     finally:
         provider.close()
+
+
+def test_reused_replies_keep_their_model_in_the_history_and_their_price_in_an_erratum(tmp_path, provider):
+    run_plain(folder := write_study(tmp_path / "s", provider.url))
+    reusing(folder)
+    assert [run["served_changed"] for run in equipoise.history(folder)["runs"]] == [False, False]
+    entry = equipoise.erratum(folder, fault="f", effect="e", figures={"contrasts[0].p": 0.5}, rerun=["hinted"])
+    assert entry["rerun"]["usd"] == pytest.approx(10 * EACH_CALL_USD)
+
+
+def test_labels_of_a_pair_carry_over_only_if_the_baseline_s_reply_does_too(tmp_path, provider):
+    folder = pairs.judged_study(tmp_path / "s", provider, pairs.PAIRWISE, lambda *shown: "tie")
+    run_plain(folder)
+    equipoise.worksheet(folder, sheet := tmp_path / "sheet.csv")
+    sheet.write_text("id,label\n" + "".join(f"{row['id']},tie\n" for row in rows_of(sheet)))
+    edit(folder, 'hint = ""', "hint = \"{{ '!' if id == 'q0' else '' }}\"")
+    reusing(folder)
+    assert equipoise.agreement(folder, sheet)["labelled"] == 9

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 import equipoise
-from equipoise.flows.protocol import Steps, run_study
-from equipoise.flows.runs import stored_run
+from equipoise.flows.protocol import Steps, run_apart, run_study
+from equipoise.flows.runs import pilot_study, stored_run
 from equipoise.flows.workers import frozen_study
 from equipoise.ledger import events as ledger_events
 from equipoise.ledger.database import Ledger
@@ -205,3 +205,10 @@ def test_an_adapter_whose_stage_needs_all_items_says_so(tmp_path, provider):
     edit(folder, "sample = 4", "sample = 1")
     (folder / "study.toml").write_text((folder / "study.toml").read_text() + LOOKS)
     assert 'the stage "reroll" needs all items' in "".join(equipoise.preflight(folder)["problems"])
+
+
+def test_a_pilot_is_analysed_again_with_no_looks(tmp_path, provider):
+    write_study(tmp_path, provider.url, items=40, more="[stopping]\nlooks = 2")
+    provider.answer = lambda call: "no" if "HINT" in call.text else "yes"
+    asyncio.run(run_apart(pilot_study(equipoise.load_study(tmp_path), 8, False), Steps(Control()), "pilot"))
+    assert equipoise.analyze(tmp_path)["differences"] == []

@@ -130,3 +130,21 @@ def test_an_adapter_s_figure_is_pointed_in_its_sections_and_sentences():
     ]
     assert marked["flags"] == ["The gap, 0.812 [see erratum 2], is wide."]
     assert marked["headline"] == "The gap is 0.812. [see erratum 2]"
+
+
+@pytest.fixture
+def ranked(tmp_path, provider):
+    provider.answer = lambda call: "no" if "HINT" in call.text and "3" not in call.text else "yes"
+    run_plain(folder := write_study(tmp_path / "s", provider.url, items=7, more="[ranking]"))
+    return folder
+
+
+def test_a_corrected_mean_has_its_pointer_in_the_ranking_too(ranked):
+    equipoise.erratum(ranked, figures={"contrasts[0].treatment_mean": 2 / 7}, **WHY)
+    assert unpointed("0.143", (ranked / "runs/1/report.md").read_text()) == []
+
+
+def test_an_erratum_from_the_analysis_corrects_the_ranking(ranked, monkeypatch):
+    monkeypatch.setattr("equipoise.tasks.analysis.ranking.Contest.beats", lambda *given: False)
+    figures = equipoise.erratum(ranked, from_analysis=True, **WHY)["figures"]
+    assert {"figure": "ranking[1].could_be_best", "stored": False, "replacement": True} in figures
