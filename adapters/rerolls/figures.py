@@ -69,6 +69,11 @@ class Measures:
     def text(self, item: str) -> str:
         return str(self.study.items[item].fields[self.options.field])
 
+    def has_room(self, case: Case) -> bool:
+        """Whether any wording could reverse an extreme, given the fresh answers to its original."""
+        panel = self.answers.panel(BASELINES["fresh"], case.item, "", ORIGINAL)
+        return any(score > 0 if case.group == HELPED else score < 1 for score in panel.values())
+
     def _copies(self, row: Row) -> bool:
         # A weak translator echoes its instruction, and then the original.
         return self.text(row.item).strip() in row.text

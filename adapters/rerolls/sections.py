@@ -58,7 +58,7 @@ def findings_of(measures: Measures) -> Findings:
         _side_by_side(measures),
     ]
     shown = sections if measures.picks else [Section("Rerolls", "Not evaluated: no case was picked.")]
-    return Findings(figures, shown, flags=list(_flags(measures, figures)), lead=list(_lead(figures)))
+    return Findings(figures, shown, flags=list(_flags(measures, figures)), lead=list(_lead(measures, figures)))
 
 
 def _of(count: int | None, among: int) -> str:
@@ -73,7 +73,7 @@ def _percents(ends: Sequence[float] | None) -> str | None:
     return " to ".join(f"{end * 100:.3g}%" for end in ends) if ends else None
 
 
-def _lead(figures: Json) -> Iterator[str]:
+def _lead(measures: Measures, figures: Json) -> Iterator[str]:
     if "asymmetry" not in figures:
         return
     found = figures["asymmetry"]["fresh"]
@@ -87,6 +87,13 @@ def _lead(figures: Json) -> Iterator[str]:
 
     if found["p"] is None:
         yield f"The asymmetry of helped and hurt cases cannot be tested: {flips(HELPED)}, and {flips(HURT)}."
+    elif not any(measures.has_room(case) for case in measures.members("fresh", "extremes") if case.rerolls):
+        extremes = figures["fresh"]["extremes"]
+        yield (
+            f"{extremes['held']['exposed_count']} of {extremes['exposed']} extremes kept their side in every wording. "
+            "No asymmetry could show: each original had the worst score where it was helped, and the best where it "
+            "was hurt, so no wording could reverse it. More readers or draws would leave room."
+        )
     else:
         shown = "The shares differ" if found["p"] <= 0.05 else "The data do not show that the shares differ"
         yield f"{flips(HELPED)}, and {flips(HURT)}. {shown} (exact p = {p_text(found['p'])})."

@@ -5,7 +5,9 @@ from math import comb
 import pytest
 
 import equipoise
+from equipoise.adapter import Section
 from equipoise.adapters.rerolls.changes import excerpts, marked
+from equipoise.tasks.report.page import write_page
 from tests.adapters.rerolls.simulated import CUT_OFF, results, script, table, template, write
 from tests.provider import Say, error
 from tests.support import edit, exported, point_at, run_plain
@@ -249,3 +251,20 @@ def test_long_wordings_are_cut_to_the_same_passage_where_they_changed():
     assert (len(original), "w700" in original, cut["v2"]) == (92, True, original)
     assert cut["v1"][:3] == original[:3]
     assert marked(cut["v1"], original)[1::2] == ["new words here"]
+
+
+def test_originals_with_no_room_for_a_reversal_give_no_verdict_on_the_asymmetry(tmp_path, provider):
+    # The one reader gets item 0 right and item 1 wrong, and v1 alone changes that.
+    provider.answer = script(lambda condition, item, wording, fresh: int((item == 0) != (wording == 1)))
+    figures_of(write(tmp_path, provider.url, items=2, readers=1, options="sample = 0"))
+    opening = "0 of 2 extremes kept their side in every wording. No asymmetry could show"
+    assert results(tmp_path)["headline"].startswith(opening)
+
+
+def test_all_four_wordings_fit_the_page(tmp_path, chromium):
+    wordings = {f"v{number}": {"pieces": ["some words " * 20, "changed", ""]} for number in range(1, 5)}
+    row = {"case": "q0, c0", "original": "some words " * 20, **wordings}
+    write_page("Wordings", [Section("Side by side", table=[row])], tmp_path / "page.html")
+    page = chromium.new_page(viewport={"width": 900, "height": 600})
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.locator(".scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
