@@ -13,6 +13,7 @@ from equipoise.tasks.compare.samples import (
     Source,
     choose_metric,
     flattened,
+    item_id,
     label_of,
     list_notes,
     read_scores,
@@ -63,7 +64,7 @@ def read_log(name: str, log: Mapping[str, Any], columns: Columns) -> Source:
     scores = read_scores(name, metric, zip((f"sample {sample['id']}" for sample in found), values, strict=True))
     samples = [
         Sample(
-            str(sample["id"]),
+            item_id(sample["id"]),
             score,
             cluster=label_of(name, columns.cluster, "cluster", metadata=sample.get("metadata")),
             # Choices may be shuffled between runs, so their order does not count.

@@ -18,6 +18,7 @@ from equipoise.tasks.compare.samples import (
     Source,
     choose_metric,
     flattened,
+    item_id,
     label_of,
     list_notes,
     read_scores,
@@ -109,7 +110,7 @@ def _lines(table: Table, columns: Columns, subtask: str = "") -> list[_Line]:
             f"{subtask}, row {line}" if subtask else f"row {line}",
             _metrics(row),
             Sample(
-                f"{subtask}/{row['doc_id']}" if subtask else str(row["doc_id"]),
+                (subtask and f"{subtask}/") + item_id(row["doc_id"]),
                 None,
                 cluster=label_of(table.name, columns.cluster, "cluster", run=run, doc=row["doc"]),
                 question=spelled(row["doc"]),

@@ -7,9 +7,18 @@ from typing import Any
 from equipoise.dataframes import Frame, is_frame, records_of
 from equipoise.errors import InputError, describe, suggest
 from equipoise.files import decode, parse_json, read_bytes
-from equipoise.tables import Fields, Table, read_table
+from equipoise.tables import Fields, Table, fold, read_table
 from equipoise.tasks.compare import inspect_ai, lm_eval, promptfoo
-from equipoise.tasks.compare.samples import Columns, Sample, Source, flattened, list_notes, read_scores, targets_of
+from equipoise.tasks.compare.samples import (
+    Columns,
+    Sample,
+    Source,
+    flattened,
+    item_id,
+    list_notes,
+    read_scores,
+    targets_of,
+)
 
 
 def read_sources(given: Sequence[str | Path | Frame], columns: Columns) -> list[Source]:
@@ -68,6 +77,10 @@ def _object_in(content: bytes, name: str) -> Mapping[str, Any]:
 def _frame(frame: object, name: str, columns: Columns) -> Source:
     if not (rows := list(map(Fields, records_of(frame, name)))):
         raise InputError(f"{name}: it has no rows. Give a row for each item in each arm.")
+    ids = next((column for column in rows[0] if fold(column) == fold(columns.item)), None)
+    for row in rows:
+        if ids and row[ids] is not None:
+            row[ids] = item_id(row[ids])
     return _table(Table(name, list(rows[0]), rows, list(range(1, len(rows) + 1))), columns)
 
 

@@ -122,6 +122,11 @@ def label_of(name: str, column: str | None, purpose: str, **holders: Mapping[str
     return str(value)
 
 
+def item_id(value: Any) -> str:
+    """A tool that rewrites JSON, or a column of floats, gives the item 16 as 16.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def spelled(value: Any) -> str:
     if isinstance(value, dict):
         return "\n".join(f"{key}: {spelled(inner)}" for key, inner in sorted(value.items()))

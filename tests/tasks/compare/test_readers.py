@@ -140,6 +140,12 @@ def test_an_inspect_sample_marked_invalid_is_left_out_and_counted():
     assert result["adapter"]["figures"]["arms"][1]["errored"] == 0
 
 
+def test_an_id_that_was_rewritten_with_a_point_is_the_same_item():
+    log = inspect_log("log.json", {"id": 16.0, "scores": {"match": {"value": "C"}}})
+    lines = write_lines("lm.jsonl", [{"doc_id": 16.0, "doc": {}, "resps": [], "acc": 1}])
+    assert [source.samples[0].item for source in read(log, lines)] == ["16", "16"]
+
+
 def test_inspect_s_nested_scores_and_metadata_are_read():
     sample = {"scores": {"rubric": {"value": {"style": {"tone": ["C", "P"]}}}}, "metadata": {"from": {"book": 7}}}
     [found] = read(inspect_log("log.json", sample), score="style.tone", cluster="from.book")[0].samples
@@ -157,8 +163,9 @@ def test_a_frame_is_read_as_its_file_is_with_nested_fields(given):
 
 
 def test_frames_of_either_kind_are_arms_and_nothing_else_is_taken():
-    old = pd.DataFrame({"item": [1, 2, 3], "score": [0, 1, float("nan")]}).set_index("item")
+    old = pd.DataFrame({"item": [1.0, 2.0, 3.0], "score": [0, 1, float("nan")]}).set_index("item")
     result = equipoise.compare(old, pl.DataFrame({"item": [1, 2, 3], "score": [True, True, True]}))
     assert (means(result), result["files"]) == ({"frame 1": 0.5, "frame 2": 1}, ["frame 1", "frame 2"])
+    assert result["contrasts"][0]["items"] == 2
     with pytest.raises(InputError, match="This is a Series"):
         equipoise.compare(old["score"])
