@@ -24,12 +24,12 @@ def audit(records: str, arms: str, **columns: Any) -> Shown:
     """
     from equipoise.adapter import Section
     from equipoise.flows.api import audit as steps
+    from equipoise.tasks.report.sections import check_word
 
     result = steps.audit(records, arms, **columns)
-    words = {True: "passed", False: "FAILED", None: "not evaluated"}
     arms_table = [
         {name: one[name] for name in ("arm", "units", "mismatched")}
-        | {"result": words[one["passed"]]}
+        | {"result": check_word(one["passed"])}
         | {"settings": one["settings"] and json.dumps(one["settings"], ensure_ascii=False)}
         for one in result["arms"]
     ]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from equipoise.errors import EquipoiseError, InputError, Stopped
+from equipoise.errors import EquipoiseError, InputError, Stopped, spelled_out
 
 if TYPE_CHECKING:
     from equipoise.adapter import Section
@@ -103,7 +103,7 @@ def _fail(error: BaseException, as_json: bool) -> None:
         error = InputError(f"{error.filename or 'A file'}: {error.strerror or error}. Check the path, and the disk.")
     elif not isinstance(error, EquipoiseError):
         error = Stopped("Stopped on request.")
-    text = "".join(mark if mark.isprintable() or mark == "\n" else ascii(mark)[1:-1] for mark in str(error))
+    text = "\n".join(map(spelled_out, str(error).split("\n")))
     print(text, file=sys.stderr)
     if as_json:
         print(json.dumps({"error": str(error), "problems": error.problems, "exit_code": error.exit_code}))

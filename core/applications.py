@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from equipoise.errors import InputError
 from equipoise.materials import Materials
-from equipoise.validation import Strict
+from equipoise.validation import Strict, is_unset
 
 _KEYS = {
     "python": {"function", "files", "uses", "max_cost_usd"},
@@ -19,20 +19,16 @@ _KEYS = {
 _OF_MODELS = {"price", "prompt_tokens", "tokens_per_minute", "base_url", "base_url_env", "server", "loras", "batch"}
 
 
-def _unset(value: object) -> bool:
-    return value is None
-
-
 class ApplicationKeys(Strict):
-    function: str | None = Field(default=None, exclude_if=_unset)
+    function: str | None = Field(default=None, exclude_if=is_unset)
     """For `python`: "file.py:name". It takes messages and params, and gives text, or text, cost_usd and fields."""
-    url: str | None = Field(default=None, exclude_if=_unset)
+    url: str | None = Field(default=None, exclude_if=is_unset)
     """For `http`: where the messages and params are posted."""
-    text_path: str | None = Field(default=None, exclude_if=_unset)
+    text_path: str | None = Field(default=None, exclude_if=is_unset)
     """For `http`: the dotted path of the text in the reply. By default "text"."""
-    cost_path: str | None = Field(default=None, exclude_if=_unset)
+    cost_path: str | None = Field(default=None, exclude_if=is_unset)
     """For `http`: the dotted path of the call's cost in USD. By default "cost_usd"."""
-    max_cost_usd: Annotated[float, Field(ge=0, le=100_000)] | None = Field(default=None, exclude_if=_unset)
+    max_cost_usd: Annotated[float, Field(ge=0, le=100_000)] | None = Field(default=None, exclude_if=is_unset)
     """What one call to an application reserves."""
     files: list[str] = Field(default=[], exclude_if=operator.not_)
     """Patterns of further files to freeze with an application, such as "docs/*.txt"."""

@@ -59,6 +59,11 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def spelled_out(line: str) -> str:
+    """With an escape for each character that is not printable, so that it is safe for a terminal and a log."""
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in line)
+
+
 def describe(error: BaseException) -> str:
     """An exception in a line, with its place if a study's own code raised it."""
     frames = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get(STUDY_CODE)]

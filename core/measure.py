@@ -10,6 +10,8 @@ UNREADABLE = "unreadable_measures"
 """The field that lists the measures for which a reply had no readable answer."""
 OF_THE_CALL = ("cost_usd", "latency_s", "output_tokens")
 ANSWERED = (Outcome.SCORED, Outcome.FAILED)
+FAILURES = (Outcome.FAILED, Outcome.DROPPED, Outcome.HARNESS_ERROR)
+"""Whoever was at fault: the model, the provider or the scorer."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ A key that a later release adds is `NotRequired`, since older records lack it.
 from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
+BOOTSTRAP = "cluster bootstrap"
+"""The `interval_method` of a contrast that registers the bootstrap."""
 StopReason = Literal["efficacy", "futility", "end"]
 
 

@@ -17,7 +17,7 @@ from equipoise.errors import suggest
 from equipoise.rulebooks import Rulebook, newest
 from equipoise.scorers import AnyScorer, Scorer
 from equipoise.stopping import Ranking, Stopping
-from equipoise.validation import Pattern, Strict
+from equipoise.validation import Pattern, Strict, is_unset
 
 if TYPE_CHECKING:
     from equipoise.tasks.wire.format import WireFormat
@@ -61,11 +61,6 @@ def _header_value(value: str) -> str:
     if not (value.isascii() and value.isprintable()):
         raise ValueError("a header's value is one line of ASCII text")
     return value.strip()
-
-
-def _unset(value: object) -> bool:
-    """A key that a later release added stays out of a design that does not use it."""
-    return value is None
 
 
 @cache
@@ -165,7 +160,7 @@ class Seat(ApplicationKeys):
     """LoRA adapters: names on vLLM, files in the server's order on llama.cpp, folders on a local seat."""
     context: Count = 4096
     """For `local`: tokens of context for one call."""
-    weights: Literal["q4_0", "q8_0", "f16", "f32"] | None = Field(default=None, exclude_if=lambda kind: kind is None)
+    weights: Literal["q4_0", "q8_0", "f16", "f32"] | None = Field(default=None, exclude_if=is_unset)
     """For `local`: what a model that is not a GGUF file is converted to. By default `q8_0`."""
     batch: bool = Field(default=False, exclude_if=operator.not_)
     """Send through the provider's batch API, at half of `price`."""
@@ -291,16 +286,16 @@ class Contrast(Difference):
     strata: list[Literal["seat", "item", "variant"]] = ["seat"]
     subsets: dict[str, dict[str, JsonValue]] = {}
     """Supporting analyses: a name, and the values that an item's fields must have."""
-    material_reversal: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=_unset)
+    material_reversal: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=is_unset)
     """How far past 0 a supporting estimate of the other sign must lie to be flagged. By default, 5% of the range."""
     exact_up_to: Annotated[int, Field(ge=0, le=32)] = 16
     samples: Annotated[int, Field(ge=99, le=1_000_000)] = 20_000
     replicates: Annotated[int, Field(ge=99, le=100_000)] = 2_000
     interval: Literal["default", "bootstrap"] = Field(default="default", exclude_if=lambda kind: kind == "default")
     """The default covers the truth as often as it says, and agrees with p. The bootstrap can be too narrow."""
-    claim: Literal["better", "no-worse", "equivalent"] | None = Field(default=None, exclude_if=_unset)
+    claim: Literal["better", "no-worse", "equivalent"] | None = Field(default=None, exclude_if=is_unset)
     """What the treatment is to be shown to be. The decision is pass, fail or inconclusive."""
-    margin: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=_unset)
+    margin: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=is_unset)
     """The largest difference that does not matter, in the measure's own units."""
 
     @model_validator(mode="after")
@@ -393,8 +388,8 @@ class Spec(Strict):
     critic: Critic | None = None
     dispatch: Dispatch = Dispatch()
     contrasts: list[Contrast] = []
-    stopping: Stopping | None = Field(default=None, exclude_if=_unset)
-    ranking: Ranking | None = Field(default=None, exclude_if=_unset)
+    stopping: Stopping | None = Field(default=None, exclude_if=is_unset)
+    ranking: Ranking | None = Field(default=None, exclude_if=is_unset)
 
     @property
     def scorers(self) -> dict[str, Scorer]:

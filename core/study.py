@@ -12,7 +12,7 @@ from importlib import import_module
 from itertools import product
 from pathlib import Path
 from random import Random
-from typing import Any, Union
+from typing import Any, Literal, Union
 
 from pydantic import create_model
 
@@ -137,6 +137,9 @@ class Study:
     def measure(self, stage: Stage, name: str) -> Measure:
         """Any other name is that of a numeric field, with no range."""
         return self.measures(stage).get(name) or Measure(name, better=stage.better)
+
+    def on_model_failure(self, stage: Stage) -> Literal["worst", "retry"]:
+        return stage.on_model_failure or self.spec.rules.on_model_failure
 
     def grid(self, seats: Sequence[str] | None = None, variants: Sequence[str] = ("",)) -> Iterator[Unit]:
         """Every item, variant, seat, draw and arm, block by block, as units that still lack a prompt."""

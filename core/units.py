@@ -12,7 +12,7 @@ from equipoise.files import canonical, sha256
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 GIVEN_UP = "its seat was given up when the ceiling neared"
 """The reason that such a seat's skipped units record."""
-ANSWERED = ("ok", "unreadable", "cut_off", "refusal", "application_failed")
+ANSWERED_CAUSES = ("ok", "unreadable", "cut_off", "refusal", "application_failed")
 """The causes of an attempt whose reply is the model's own: an answer, or a model failure."""
 FAILED_EARLIER = "in an earlier turn"
 """Ends the reason for skipping a unit whose conversation the model had already failed. It is a model failure."""

@@ -27,6 +27,11 @@ def _compiles(pattern: str) -> str:
 Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
+def is_unset(value: object) -> bool:
+    """For `exclude_if`: a key that a later release added stays out of a design that does not use it."""
+    return value is None
+
+
 class Strict(BaseModel):
     """A frozen table that refuses unknown keys."""
 

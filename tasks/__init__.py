@@ -1,1 +1,1 @@
-"""The reusable steps. Each package is plain Python; its Prefect task is in the module `<package>_task`."""
+"""The reusable steps. They are plain Python, and `flows/tasks.py` makes Prefect tasks of them."""

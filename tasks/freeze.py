@@ -93,7 +93,7 @@ def _frozen_stage(study: Study, stage: Stage) -> FrozenStage:
         cut_off_fails=stage.cut_off_fails,
         judge=stage.judge,
         grades=stage.grades,
-        on_model_failure=stage.on_model_failure or study.spec.rules.on_model_failure,
+        on_model_failure=study.on_model_failure(stage),
         in_code=stage.compute is not None,
     )
     if stage.measures:

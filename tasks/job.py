@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from equipoise.errors import counted
 from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
 from equipoise.records import Verdict
@@ -23,7 +24,7 @@ class Waiting:
     reserved: int
 
     def __str__(self) -> str:
-        batches = "1 batch" if self.batches == 1 else f"{self.batches:,} batches"
+        batches = counted(self.batches, "batch", "batches")
         reserved = f" and {money(usd(self.reserved))} reserved" if self.reserved else ""
         return f"{batches} with {self.finished:,}/{self.calls:,} calls finished{reserved}"
 

@@ -40,7 +40,7 @@ class Earlier:
 
         An earlier unit serves one unit at most. `taken` holds those that serve already, by run and unit.
         """
-        retries = (stage.on_model_failure or self._study.spec.rules.on_model_failure) == "retry"
+        retries = self._study.on_model_failure(stage) == "retry"
         found: dict[str, Origin] = {}
         used = set(taken)
         for own_only in (True, False):

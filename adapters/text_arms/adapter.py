@@ -18,7 +18,7 @@ from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.render.text_arms import Letter, Locus, Passage, Seam, Words
 from equipoise.template_files import TemplateText
 from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
-from equipoise.validation import Strict
+from equipoise.validation import Strict, is_unset
 
 PLACE = f"{STUDY_FILE}: text_arms"
 STAGE = "answer"
@@ -63,7 +63,7 @@ class TextArms(Adapter):
         default=CEILING, exclude_if=lambda share: share == CEILING
     )
     """If the bare arm gets this share of the targeted loci right, the finding is that no loss can be detected."""
-    predicted_locus: Annotated[int, Field(ge=1)] | None = Field(default=None, exclude_if=lambda number: number is None)
+    predicted_locus: Annotated[int, Field(ge=1)] | None = Field(default=None, exclude_if=is_unset)
     """The number of the locus at which the primary contrast is expected to have its largest gap."""
 
     def items(self, study: Study) -> Sequence[Item]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+from equipoise.records import Json
 from equipoise.tasks.verify.check import Expected, IndependentCheck
 from equipoise.tasks.verify.claims import direction
 from equipoise.tasks.verify.contrasts import registered_test
@@ -12,7 +13,6 @@ from equipoise.tasks.verify.statistics import calls_of, estimate
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.units import Reply
 
-Json = dict[str, Any]
 _TESTED = ("estimate", "interval", "interval_method", "degenerate", "p", "exact", "units")
 _FILLER = {"locus", "answer", "answers", "letter", "refers", "to"}
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from equipoise.ledger.run import ATTEMPT_REPLY, REUSED, UNIT_ATTEMPT, UNIT_OUTCOME, Run
 from equipoise.ledger.schema import attempts, outcomes, replies, units
-from equipoise.units import ANSWERED
+from equipoise.units import ANSWERED_CAUSES
 
 
 class Call(NamedTuple):
@@ -45,7 +45,7 @@ def paid_answers(run: Run) -> Iterator[Answer]:
     """The run's answers and model failures, but for those that it reused. A unit's come in the order of sending."""
     reply = (replies.c[name] for name in ("number", "dead", "http_status", "body", "detail", "ended_at"))
     query = sa.select(*_CALL, *reply).select_from(units.join(attempts, UNIT_ATTEMPT).join(replies, ATTEMPT_REPLY))
-    query = query.where(units.c.run == run.id, replies.c.cause.in_(ANSWERED), ~REUSED)
+    query = query.where(units.c.run == run.id, replies.c.cause.in_(ANSWERED_CAUSES), ~REUSED)
     for unit, seat, draw, request, number, *rest in run.ledger.rows(query.order_by(units.c.unit, attempts.c.number)):
         yield Answer(Call(unit, seat, draw, request), Origin(run.id, unit, number), *rest)
 

@@ -10,7 +10,7 @@ import polars as pl
 from equipoise import records
 from equipoise.errors import counted
 from equipoise.measure import Measure
-from equipoise.records import ContrastResult
+from equipoise.records import BOOTSTRAP, ContrastResult
 from equipoise.rulebooks import Rulebook, newest
 from equipoise.spec import Contrast
 from equipoise.study import Study
@@ -18,7 +18,7 @@ from equipoise.tasks.analysis.claims import at_most, decided, support
 from equipoise.tasks.analysis.frames import frame_of, given_up_seats, with_waves
 from equipoise.tasks.analysis.significance import TESTS, Test
 from equipoise.tasks.analysis.splits import supporting, supporting_flags
-from equipoise.tasks.analysis.wording import BOOTSTRAP, sentence
+from equipoise.tasks.analysis.wording import sentence
 from equipoise.tasks.stats import TestResult, attrition_bounds, holm
 from equipoise.tasks.stats.boundaries import Shares, thresholds
 from equipoise.tasks.stats.claims import Claim, Support

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from equipoise.errors import counted
+from equipoise.measure import FAILURES
 from equipoise.study import Study
 from equipoise.tasks.score.reading import CURES, WAYS
 from equipoise.units import Outcome, Row, Rows
 
 MANY = 0.1
-_LOST = (Outcome.FAILED, Outcome.DROPPED, Outcome.HARNESS_ERROR)
 
 
 def unscored(study: Study, rows: Rows) -> Iterator[str]:
@@ -19,7 +19,7 @@ def unscored(study: Study, rows: Rows) -> Iterator[str]:
     judges = [one.name for one in study.stages if tested & {(one.grades, measure) for measure in one.supplies}]
     for stage in sorted({*(name for name, _ in tested), *judges}) if study.rulebook.voids_unscored else ():
         outcomes = {row.outcome for row in rows[stage]} - {Outcome.SKIPPED}
-        if outcomes <= set(_LOST) and (outcomes or stage not in judges):
+        if outcomes <= set(FAILURES) and (outcomes or stage not in judges):
             yield f'Nothing was scored in the stage "{stage}", so there is no result.'
 
 
@@ -27,7 +27,7 @@ def many_failures(study: Study, rows: Rows) -> Iterator[str]:
     """For each stage in which an arm lost over a tenth of its units: their share, commonest cause and cure."""
     for stage, found in rows.items():
         sent = [row for row in found if row.outcome not in (Outcome.SKIPPED, Outcome.PENDING)]
-        lost = [row for row in sent if row.outcome in _LOST]
+        lost = [row for row in sent if row.outcome in FAILURES]
         sizes = Counter(row.arm for row in sent)
         shares = {arm: count / sizes[arm] for arm, count in sorted(Counter(row.arm for row in lost).items())}
         if shares and shares[worst := max(shares, key=shares.__getitem__)] > MANY:

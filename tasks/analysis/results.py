@@ -9,7 +9,7 @@ from typing import Any
 
 from equipoise.adapter import Findings
 from equipoise.errors import counted, describe
-from equipoise.measure import Measure
+from equipoise.measure import ANSWERED, Measure
 from equipoise.records import ContrastResult, Results
 from equipoise.stopping import sent_rows
 from equipoise.study import Study
@@ -139,9 +139,7 @@ def cells_of(rows: Rows) -> Iterator[dict[str, Any]]:
                 "planned": len(members),
                 **{outcome.value: counts[outcome] for outcome in Outcome},
                 "mean": mean_of(members),
-                "distinct_replies": len(
-                    {row.text for row in members if row.outcome in (Outcome.SCORED, Outcome.FAILED)}
-                ),
+                "distinct_replies": len({row.text for row in members if row.outcome in ANSWERED}),
             }
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from equipoise.errors import listed_in_words
+from equipoise.errors import counted, listed_in_words
 from equipoise.ledger.reuse import reused_replies
 from equipoise.ledger.run import Run
 from equipoise.records import ContrastResult, Json
@@ -17,7 +17,7 @@ def reuse_flags(run: Run, served: Sequence[Json], contrasts: Sequence[ContrastRe
     days = sorted({datetime.fromtimestamp(one["reused"]["at"], UTC).date().isoformat() for one in reused})
     runs, arms = sorted({one["reused"]["run"] for one in reused}), sorted({one["arm"] for one in reused})
     yield (
-        f"{len(reused):,} {'reply was' if len(reused) == 1 else 'replies were'} reused from {_named('run', runs)}, "
+        f"{counted(len(reused), 'reply was', 'replies were')} reused from {_named('run', runs)}, "
         f"made {f'on {days[0]}' if len(days) == 1 else f'between {days[0]} and {days[-1]}'}, in {_named('arm', arms)}. "
         "Reused replies were not interleaved with new calls, their scores could have been seen before this design "
         "was frozen, and their latency is that of their own time."

@@ -204,7 +204,7 @@ def _rescored(study: Study, run: Run, readers: Mapping[str, Reader], changes: Se
         # A newer rulebook may find that an answer was a dead call, or the reverse.
         parsed = parse(FORMATS[apis[call["seat"]]], raw, study.rulebook)
         reading = parsed.reply and readers[stage.name].read(unit, parsed.reply)
-        retried = (stage.on_model_failure or study.spec.rules.on_model_failure) == "retry"
+        retried = study.on_model_failure(stage) == "retry"
         if reading and not (retried and reading.outcome is Outcome.FAILED):
             ended.add(row.unit)
             fresh = replace(row, outcome=reading.outcome, score=reading.score, fields=NOTHING, reason=None)

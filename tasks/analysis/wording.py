@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from equipoise.errors import counted
+from equipoise.records import BOOTSTRAP
 from equipoise.spec import Contrast
 from equipoise.study import listed
-
-BOOTSTRAP = "cluster bootstrap"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -37,12 +36,15 @@ def spend_text(totals: Mapping[str, Any]) -> str:
     return f"{money(round(spend - assumed, 12))} billed, and {money(assumed)} assumed for calls that gave no usage"
 
 
+def range_text(ends: Sequence[float | None], *, signed: bool = False) -> str:
+    return "–" if None in ends else " to ".join(number(end, signed=signed) for end in ends)
+
+
 def span(ends: Sequence[float | None] | None) -> str:
+    """A difference's interval or bounds."""
     if not ends:
         return "–"
-    if ends[0] is None or ends[1] is None:
-        return "unbounded"
-    return f"{number(ends[0], signed=True)} to {number(ends[1], signed=True)}"
+    return "unbounded" if None in ends else range_text(ends, signed=True)
 
 
 def _bootstrap_is_narrow(entry: Mapping[str, Any]) -> bool:

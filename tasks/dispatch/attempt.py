@@ -70,7 +70,7 @@ async def score(sender: "Sender", owed: Owed, row: ReplyRow, reply: Reply) -> Re
     fault = fault or (None if sha256(owed.body) == row.claim.request else "its request is not the one that was frozen")
     reading = harness_error(f"not made as its arm says: {fault}") if fault else None
     reading = reading or await sender.reader.aread(owed.unit, reply)
-    read = _as_read(row, reading, reply, retry=(stage.on_model_failure or study.spec.rules.on_model_failure) == "retry")
+    read = _as_read(row, reading, reply, retry=study.on_model_failure(stage) == "retry")
     stored = sender.recorder.end([read.ending] if read.ending else [], refiled=[] if read.cause == "ok" else [read])
     return read if await stored else None
 

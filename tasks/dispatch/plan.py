@@ -48,8 +48,8 @@ def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
     earlier = study.stages[: study.stages.index(stage)]
     rows = graded(earlier, {one.name: run.rows(one.name) for one in earlier})
     waves = study.waves.of_cluster if study.waves else {}
-    if wave:
-        rows = {name: [row for row in found if waves[row.cluster] == wave.number] for name, found in rows.items()}
+    if wave and study.waves:
+        rows = study.waves.rows_in(wave.number, rows)
     placed, digests, skips, held = [], [], {}, 0
     bodies: dict[str, bytes] = {}
     for one in (not earlier and job.requests) or render_stage(study, stage, rows):

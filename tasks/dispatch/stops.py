@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from equipoise.errors import spelled_out
 from equipoise.ledger import events
 from equipoise.ledger.journal import Owed, ReplyRow
 from equipoise.ledger.run import list_runs
@@ -32,7 +33,7 @@ REJECTION_CURES = {
 
 def excerpt(text: str) -> str:
     """One printable line, safe for a terminal and a log."""
-    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in " ".join(text.split())[:300])
+    return spelled_out(" ".join(text.split())[:300])
 
 
 def _duration(seconds: float) -> str:

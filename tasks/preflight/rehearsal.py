@@ -10,6 +10,7 @@ from equipoise.adapter import Check, Stage
 from equipoise.errors import EquipoiseError, describe, suggest
 from equipoise.measure import Measure
 from equipoise.study import Study
+from equipoise.tasks.analysis.claims import at_most
 from equipoise.tasks.analysis.contrasts import adjusted, comparisons
 from equipoise.tasks.analysis.results import analyse
 from equipoise.tasks.preflight.claims import claim_checks
@@ -37,16 +38,7 @@ def synthetic_row(study: Study, stage: Stage, one: Rendered, position: int, rand
         record = replace(record, fields={**_made_up(study.stage(stage.grades).measures, random), **record.fields})
     if outcome is Outcome.SCORED and (reported := _reported_fields(study, stage)):
         record = replace(record, fields={**dict.fromkeys(reported, random.random()), **record.fields})
-    item = study.items.get(unit.item)
-    place = (
-        unit.item,
-        item.cluster if item else unit.item,
-        unit.arm,
-        unit.variant,
-        unit.seat,
-        one.stratum,
-        unit.draw,
-    )
+    place = unit.item, study.cluster_of(unit.item), unit.arm, unit.variant, unit.seat, one.stratum, unit.draw
     data = unit.data if len(study.stages) > 1 or stage.rehearse else NOTHING
     tokens = 10 + position * 7 % 11
     call = None, None, tokens / 1e5, tokens / 10, tokens
@@ -128,7 +120,7 @@ def _reach(study: Study, rows: Rows) -> Iterator[Check]:
     best = [test.method.run(test.frame.with_columns(score=pl.lit(0.0)), with_interval=False) for test in tests]
     reachable = True
     for test, result, p in zip(tests, best, adjusted(tests, [result.least_p for result in best]), strict=True):
-        if p is None or p > test.contrast.alpha * (1 + 1e-12):
+        if not at_most(p, test.contrast.alpha):
             reachable = False
             least = "it cannot be computed" if p is None else f"its smallest possible p is {p:.3g}"
             holm, size = " after Holm" if test.contrast.family else "", test.method.size(result)[1]

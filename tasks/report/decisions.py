@@ -1,13 +1,10 @@
 """The sections on a run's looks and on its ranking."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from equipoise.adapter import Section
 from equipoise.errors import counted
 from equipoise.tasks.analysis.wording import money, number, p_text
+from equipoise.tasks.report import Json
 
-Json = Mapping[str, Any]
 _WHY = {"efficacy": "once it was decided", "futility": "as no test was likely to show what it sought"}
 
 

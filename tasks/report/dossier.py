@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from equipoise.adapter import Stage
 from equipoise.ledger.events import Erratum
 from equipoise.ledger.run import Run, list_runs
 from equipoise.tasks.analysis.stored import attrition_log, frozen_stages
 from equipoise.tasks.render.contracts import request_parts
+from equipoise.tasks.report import Json
 from equipoise.tasks.report.pointers import pointed
 from equipoise.units import Row, Rows
 
-Json = Mapping[str, Any]
 Prompts = Mapping[str, Sequence[tuple[str, str]]]
 """For each unit, the role and the text of each part of its request."""
 WITHHELD = "[Not printed here. `equipoise export` has this reply.]"

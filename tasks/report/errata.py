@@ -2,16 +2,15 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from equipoise.adapter import Section
 from equipoise.tasks.analysis.wording import money
 from equipoise.tasks.errata import figure_name, figure_texts, statement_pattern
+from equipoise.tasks.report import Json
 from equipoise.tasks.report.markdown import escape, printable
 
-Json = Mapping[str, Any]
 # A page's own words lie between these. What `pre` holds was sent or received, and is never struck.
 _NOT_PROSE = re.compile(r"(<(?:pre|script|style|title)\b.*?</(?:pre|script|style|title)>|<[^>]*>)", re.DOTALL)
 

@@ -1,17 +1,16 @@
 """The first screen: the finding in everyday words, and each arm's mean. The exact sentences stand further down."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from equipoise.adapter import Plot, Section
 from equipoise.errors import listed_in_words
 from equipoise.measure import OF_THE_CALL
 from equipoise.tasks.analysis.wording import has_stages, look_phrase, number, recommended_interval
 from equipoise.tasks.errata import statement_pattern
+from equipoise.tasks.report import Json
 
-Json = Mapping[str, Any]
 MOST_SENTENCES = 3
 
 

@@ -11,7 +11,7 @@ from math import fsum
 from typing import Any
 
 from equipoise.adapter import Stage
-from equipoise.measure import UNREADABLE, Measure
+from equipoise.measure import FAILURES, UNREADABLE, Measure
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.grades import Place, place
 from equipoise.tasks.report.dossier import Dossier
@@ -22,7 +22,6 @@ BUDGET_BYTES = 25_000_000
 # Text that repeats itself packs so well that the file's size alone would not bound the work.
 TEXT_FOR_EACH_BYTE = 8
 CHUNK_CHARACTERS, ITEMS_AT_ONCE = 1_000_000, 50
-_FAILURES = (Outcome.FAILED, Outcome.DROPPED, Outcome.HARNESS_ERROR)
 _OUTCOME_WORDS = {Outcome.FAILED: "model failure", Outcome.HARNESS_ERROR: "harness error"}
 
 
@@ -104,7 +103,7 @@ class _Browser:
         won = {item: self._who_won(rows) for item, rows in self.units.items()}
 
         def turn(item: str) -> tuple[bool, bool, int, str]:
-            failed = any(row.outcome in _FAILURES for row in self.units[item])
+            failed = any(row.outcome in FAILURES for row in self.units[item])
             return not failed, len(won[item]) < 2, len(item), item
 
         waiting = iter(sorted(self.units, key=turn))
@@ -138,9 +137,9 @@ class _Browser:
         if self._is_accuracy and row.stage == self._stage and row.usable and row.score is not None:
             outcomes.append("right" if row.score else "wrong")
         verdicts = self._verdicts.get((row.stage, place(row)), ()) if self._verdicts else ()
-        if any(verdict.outcome in _FAILURES for _, verdict in verdicts):
+        if any(verdict.outcome in FAILURES for _, verdict in verdicts):
             outcomes.append("not graded")
-        cause = (row.reason or "").partition(": ")[0][:80] if row.outcome in _FAILURES else ""
+        cause = (row.reason or "").partition(": ")[0][:80] if row.outcome in FAILURES else ""
         self.choices["arm"].add(row.arm)
         self.choices["outcome"].update(outcomes)
         self.choices["cause"].update(filter(None, [cause]))

@@ -1,13 +1,12 @@
 """What people's labels say of a judge, in sentences for the first screen."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from equipoise.errors import counted
 from equipoise.tasks.analysis.corrected import FEWEST_LABELLED
 from equipoise.tasks.analysis.wording import number, p_text, span
+from equipoise.tasks.report import Json
 
-Json = Mapping[str, Any]
 POOR_KAPPA = 0.6
 
 

@@ -1,19 +1,13 @@
 """The report's sections on what each arm measured, and on how its replies were read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
 
 from equipoise.adapter import Section
 from equipoise.measure import OF_THE_CALL
-from equipoise.tasks.analysis.wording import has_stages, number, p_text
-
-Json = Mapping[str, Any]
-
-
-def _range(ends: Sequence[float | None], *, signed: bool = False) -> str:
-    return "–" if None in ends else " to ".join(number(end, signed=signed) for end in ends)
+from equipoise.tasks.analysis.wording import has_stages, number, p_text, range_text
+from equipoise.tasks.report import Json
 
 
 def _means(arms: Sequence[Json]) -> list[dict[str, object]]:
@@ -21,7 +15,7 @@ def _means(arms: Sequence[Json]) -> list[dict[str, object]]:
     known = {one["measure"] for one in arms if one["mean"] or (one["mean"] == 0 and one["measure"] != "cost_usd")}
     return [
         {"measure": one["measure"], "arm": one["arm"], "mean": number(one["mean"])}
-        | {f"{one['level']:.0%} interval": _range(one["interval"]), "items": one["items"]}
+        | {f"{one['level']:.0%} interval": range_text(one["interval"]), "items": one["items"]}
         for one in arms
         if one["measure"] in known
     ]
@@ -43,7 +37,7 @@ def breakdown_sections(results: Json) -> Iterator[Section]:
         categories = list(group)
         contrasts = [
             {"category": category["value"], "contrast": one["name"], "measure": one["measure"]}
-            | {"difference": number(one["estimate"], signed=True), "interval": _range(one["interval"], signed=True)}
+            | {"difference": number(one["estimate"], signed=True), "interval": range_text(one["interval"], signed=True)}
             | {"p": p_text(one["p"]), "items": one["items"]}
             for category in categories
             for one in category["contrasts"]

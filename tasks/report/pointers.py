@@ -10,8 +10,7 @@ from equipoise.adapter import Section
 from equipoise.differences import Path
 from equipoise.tasks.analysis.wording import number
 from equipoise.tasks.errata import steps_of
-
-Json = Mapping[str, Any]
+from equipoise.tasks.report import Json
 
 
 class Pointed:

@@ -1,10 +1,9 @@
 """Verdicts and results as sections, which the terminal, the report and Prefect each show in their own way."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from equipoise.adapter import Plot, Section
 from equipoise.errors import counted
@@ -12,6 +11,7 @@ from equipoise.measure import OF_THE_CALL
 from equipoise.tasks.analysis.results import COUNTS
 from equipoise.tasks.analysis.wording import (
     contrast_table,
+    has_stages,
     interval_text,
     money,
     number,
@@ -22,6 +22,7 @@ from equipoise.tasks.analysis.wording import (
     spend_text,
     units_text,
 )
+from equipoise.tasks.report import Json
 from equipoise.tasks.report.decisions import expected_text, in_wave, look_text, ranking_section, stop_text
 from equipoise.tasks.report.errata import difference_line, errata_section, struck_sections
 from equipoise.tasks.report.finding import finding, means_section
@@ -29,7 +30,6 @@ from equipoise.tasks.report.measures import arms_section, pairwise_section
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.stats.claims import Claim
 
-Json = Mapping[str, Any]
 CAUTIONS = "Before you rely on this"
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 
@@ -204,8 +204,7 @@ def _margins(contrasts: Sequence[Json]) -> dict[str, float]:
 
 
 def flow_section(results: Json) -> Section:
-    cells = results["cells"]
-    staged = len({cell["stage"] for cell in cells}) > 1
+    cells, staged = results["cells"], has_stages(results)
     totals: dict[str, dict[str, int]] = {}
     for cell in cells:
         total = totals.setdefault(

@@ -1,14 +1,14 @@
 """Puts the report together: one HTML file, and its Markdown twin."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from equipoise.adapter import Plot, Section
 from equipoise.files import write_json, write_whole
 from equipoise.ledger.run import Run
 from equipoise.tasks.analysis.stored import stored_results
+from equipoise.tasks.report import Json
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.decisions import looks_section, ranking_section
 from equipoise.tasks.report.dossier import Dossier, run_dossier
@@ -21,7 +21,6 @@ from equipoise.tasks.report.measures import arms_section, breakdown_sections, gu
 from equipoise.tasks.report.page import page_of
 from equipoise.tasks.report.pointers import pointed
 
-Json = Mapping[str, Any]
 MOST_ROWS = 300
 NOT_VERIFIED = "Verification failed, so these figures must not be used. The end of this report says why."
 

@@ -1,8 +1,7 @@
 """The stages in which a judge grades the replies of an earlier stage."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from equipoise.adapter import Need, Stage
 from equipoise.choices import as_shown
@@ -24,12 +23,11 @@ def judge_stage(
     *,
     units: int,
     reply_tokens: int,
-    extra: Callable[[Row], Mapping[str, Any]] = lambda row: {},
     measure: str = "score",
 ) -> Stage:
     """A judge's grade for each reply of the `source` stage. It never sees the arm.
 
-    Its template gets the reply, the item's fields and what `extra` adds. Its failure is missing data.
+    Its template gets the reply and the item's fields. Its failure is missing data.
     """
     seat, template = score.seat or "", Template(score.prompt, f"{table_of(measure)}.prompt", study.materials)
     study.templates[template.place] = template
@@ -40,7 +38,7 @@ def judge_stage(
     def asking(row: Row, *shown: Row) -> Prompt:
         replies = {name: one.text for name, one in zip(score.sees, shown, strict=True)}
         item = as_shown(study.items[row.item], row.data)
-        return score.asking(template.render(replies, extra(row), item.fields, item=row.item))
+        return score.asking(template.render(replies, item.fields, item=row.item))
 
     def each_reply(rows: Rows) -> Iterator[Unit]:
         for row in rows[source]:

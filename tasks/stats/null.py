@@ -27,11 +27,11 @@ def stream(seed: int, purpose: str) -> np.random.RandomState:
     return np.random.RandomState(int(hashlib.sha256(f"{seed}:{purpose}".encode()).hexdigest()[:8], 16))
 
 
-def binomials(n: int, k: Ints | None = None) -> Floats:
-    """Proportional to n choose k, and exact where floats can hold that."""
+def binomials(n: int) -> Floats:
+    """Proportional to n choose k for each k, and exact where floats can hold that."""
     if n <= 1000:
-        return np.array([float(math.comb(n, each)) for each in (range(n + 1) if k is None else k.tolist())])
-    logs = log_binomials(n, np.arange(n + 1) if k is None else k)
+        return np.array([float(math.comb(n, each)) for each in range(n + 1)])
+    logs = log_binomials(n, np.arange(n + 1))
     return np.asarray(np.exp(logs - logs.max()))
 
 

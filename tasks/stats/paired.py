@@ -11,6 +11,7 @@ import numpy as np
 
 from equipoise.dataframes import Frame, as_polars
 from equipoise.errors import InputError
+from equipoise.records import BOOTSTRAP
 from equipoise.tasks.stats.assumptions import FEW_CLUSTERS, effective_clusters, warnings
 from equipoise.tasks.stats.differences import Arms, Pairs
 from equipoise.tasks.stats.integers import Floats, widened
@@ -28,8 +29,6 @@ from equipoise.tasks.stats.result import (
 )
 from equipoise.tasks.stats.tango import Changes
 from equipoise.tasks.stats.unequal import permuted_tails
-
-BOOTSTRAP = "cluster bootstrap"
 
 
 def sign_flip(

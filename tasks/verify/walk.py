@@ -17,7 +17,7 @@ from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally, agrees, differing
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import ParsedReply, RawReply, parse
-from equipoise.units import ANSWERED, FAILED_EARLIER, GIVEN_UP, Reply
+from equipoise.units import ANSWERED_CAUSES, FAILED_EARLIER, GIVEN_UP, Reply
 
 LONGEST_TEXT = 200_000
 NEVER_WHOLE = ("deadline", "broken_connection", "too_large", "lost", "not_connected")
@@ -190,8 +190,8 @@ class Walk:
             tally.mismatch(row, f"its route {differing(row.route, 'its reply gives', served.get('route'))}")
 
         reply = None if cause == "cached_reply" else parsed.reply
-        if reply is None or cause not in ANSWERED:
-            if reply or cause in ANSWERED:
+        if reply is None or cause not in ANSWERED_CAUSES:
+            if reply or cause in ANSWERED_CAUSES:
                 tally.mismatch(row, f"its attempt {number} is filed as {cause}, which its reply does not bear out")
             if bool(dead) != bool(counts) or (counts and cause in NOT_COUNTED):
                 tally.mismatch(row, f"its attempt {number} ({cause}) is counted wrongly")
