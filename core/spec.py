@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 import equipoise.judges
 import equipoise.probability  # noqa: F401  Defining their kinds offers them.
+from equipoise.addresses import header_name, header_value, http_address, keyless_url, not_secret, variable_name
 from equipoise.applications import ApplicationKeys
 from equipoise.errors import suggest
 from equipoise.rulebooks import Rulebook, newest
@@ -21,46 +21,6 @@ from equipoise.validation import Pattern, Strict, is_unset
 
 if TYPE_CHECKING:
     from equipoise.tasks.wire.format import WireFormat
-
-
-def _keyless(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.password or re.search(r"(?i)key|token|password", parts.query):
-        raise ValueError("a key or password is never in the file. Keep it in the environment")
-    return url
-
-
-def http_address(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
-        raise ValueError('give a URL such as "http://127.0.0.1:8000/v1"')
-    if parts.query or not (url.isprintable() and url.isascii()) or " " in url:
-        raise ValueError('give the address alone, with no spaces. A query goes in "query"')
-    return url.rstrip("/")
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name) or re.search(r"[a-z]\d+[A-Z]|[A-Z]\d+[a-z]", name):
-        raise ValueError('give the name of an environment variable, such as "MY_KEY", and never the key')
-    return name
-
-
-def _not_secret(name: str) -> str:
-    if re.search(r"(?i)auth|(^|api.?|subscription.|virtual.)key$|token$|secret|password|cookie", name):
-        raise ValueError('a key is never in the file. Send it as a header, from a variable named in "headers_env"')
-    return name
-
-
-def _header_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", name) or name.lower() in ("content-length", "transfer-encoding"):
-        raise ValueError("this is not a header that a study can set. Take it out")
-    return name.lower()
-
-
-def _header_value(value: str) -> str:
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError("a header's value is one line of ASCII text")
-    return value.strip()
 
 
 @cache
@@ -82,9 +42,9 @@ Positive = Annotated[float, Field(gt=0, le=10**12)]
 Usd = Annotated[float, Field(ge=0, le=1_000_000)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Params = dict[str, JsonValue]
-Variable = Annotated[str, AfterValidator(_variable)]
-Header = Annotated[str, AfterValidator(_header_name)]
-_PUBLIC = AfterValidator(_not_secret)
+Variable = Annotated[str, AfterValidator(variable_name)]
+Header = Annotated[str, AfterValidator(header_name)]
+_PUBLIC = AfterValidator(not_secret)
 
 
 class Items(Strict):
@@ -134,7 +94,7 @@ class Seat(ApplicationKeys):
     """By default, the vendor's own."""
     base_url_env: Variable | None = Field(default=None, exclude_if=operator.not_)
     """The environment variable that holds the address."""
-    headers: dict[Annotated[Header, _PUBLIC], Annotated[str, AfterValidator(_header_value)]] = Field(
+    headers: dict[Annotated[Header, _PUBLIC], Annotated[str, AfterValidator(header_value)]] = Field(
         default={}, exclude_if=operator.not_
     )
     """Sent with each call, and frozen with the design."""
@@ -252,7 +212,7 @@ class Dispatch(Strict):
     """Pause after preflight until someone approves the price."""
     schedule: str | None = None
     """A cron line, in UTC, for `equipoise serve`."""
-    ledger: Annotated[str, AfterValidator(_keyless)] | None = None
+    ledger: Annotated[str, AfterValidator(keyless_url)] | None = None
     """A PostgreSQL URL. By default the ledger is runs/ledger.sqlite."""
     work_pool: str | None = None
     """The Prefect work pool whose workers send the calls."""

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from equipoise.files import canonical, sha256
-from equipoise.ledger.run import ATTEMPT_REPLY, UNIT_ATTEMPT, UNIT_OUTCOME, Run, spent_query
-from equipoise.ledger.schema import attempts, blobs, outcomes, replies, units
+from equipoise.ledger.run import ATTEMPT_REPLY, UNIT_ATTEMPT, UNIT_OUTCOME, Run
+from equipoise.ledger.schema import accounts, attempts, blobs, outcomes, replies, units
 from equipoise.units import NOTHING, Outcome, Unit
 
 MOST_ATTEMPTS = 2
@@ -186,7 +186,7 @@ def _lost(attempt: sa.Row[Any]) -> ReplyRow:
 
 def spent(run: Run) -> int:
     """Picodollars settled or reserved."""
-    return int(run.ledger.scalar(spent_query(run)) or 0)
+    return int(run.ledger.scalar(sa.select(accounts.c.amount).where(accounts.c.name == f"run {run.id}")) or 0)
 
 
 def in_flight(run: Run, within_s: float) -> int:

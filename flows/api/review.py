@@ -11,12 +11,14 @@ from equipoise.files import write_json, write_whole
 from equipoise.flows.api.result import Result
 from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
 from equipoise.ledger import events
+from equipoise.ledger.copying import copy_run
 from equipoise.ledger.database import Ledger
-from equipoise.ledger.run import Run, copy_run, list_runs
+from equipoise.ledger.run import Run, list_runs
 from equipoise.records import Json, Results
 from equipoise.study import STUDY_FILE, load_study, study_folder
+from equipoise.tasks.analysis.rescoring import differences, rescored
 from equipoise.tasks.analysis.results import total_units
-from equipoise.tasks.analysis.stored import differences, rescored, results_of, stored_results
+from equipoise.tasks.analysis.stored import results_of, stored_results
 from equipoise.tasks.errata import make_erratum
 from equipoise.tasks.freeze import changes
 from equipoise.tasks.report.dossier import run_dossier

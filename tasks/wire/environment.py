@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator
 
+from equipoise.addresses import http_address
 from equipoise.errors import InputError
 from equipoise.network import proxy_for, trusted_certificates
-from equipoise.spec import Seat, http_address
+from equipoise.spec import Seat
 
 
 def environment_faults(seat: Seat) -> Iterator[str]:

@@ -1,0 +1,44 @@
+"""Checks of the addresses and headers in a study file, which keep keys out of it."""
+
+import re
+from urllib.parse import urlsplit
+
+
+def keyless_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.password or re.search(r"(?i)key|token|password", parts.query):
+        raise ValueError("a key or password is never in the file. Keep it in the environment")
+    return url
+
+
+def http_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
+        raise ValueError('give a URL such as "http://127.0.0.1:8000/v1"')
+    if parts.query or not (url.isprintable() and url.isascii()) or " " in url:
+        raise ValueError('give the address alone, with no spaces. A query goes in "query"')
+    return url.rstrip("/")
+
+
+def variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name) or re.search(r"[a-z]\d+[A-Z]|[A-Z]\d+[a-z]", name):
+        raise ValueError('give the name of an environment variable, such as "MY_KEY", and never the key')
+    return name
+
+
+def not_secret(name: str) -> str:
+    if re.search(r"(?i)auth|(^|api.?|subscription.|virtual.)key$|token$|secret|password|cookie", name):
+        raise ValueError('a key is never in the file. Send it as a header, from a variable named in "headers_env"')
+    return name
+
+
+def header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", name) or name.lower() in ("content-length", "transfer-encoding"):
+        raise ValueError("this is not a header that a study can set. Take it out")
+    return name.lower()
+
+
+def header_value(value: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("a header's value is one line of ASCII text")
+    return value.strip()
