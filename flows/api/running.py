@@ -5,6 +5,7 @@ Imports stand inside the functions so that no step pays for another's: Prefect a
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -201,7 +202,8 @@ def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | N
     from equipoise.tasks.report.painter import painting_apart
 
     try:
-        with painting_apart():
+        # A study with a large table has more need of the memory than of half a second.
+        with nullcontext() if study.materials.item_table else painting_apart():
             return Result(_drive(kind, study, work, control, **parameters), study.folder)
     except Stopped as stop:
         return Result(stopped_summary(study.folder, kind, stop), study.folder)
