@@ -10,6 +10,7 @@ from equipoise.errors import InputError, suggest
 from equipoise.ledger.database import usd
 from equipoise.ledger.reuse import reused_replies
 from equipoise.ledger.run import Run
+from equipoise.measure import ANSWERED
 from equipoise.study import unknown
 from equipoise.tasks.analysis.wording import money, number, p_text, part_name
 
@@ -129,6 +130,13 @@ def rerun_price(run: Run, results: Mapping[str, Any], arms: Sequence[str]) -> fl
         raise InputError(*faults)
     costs = [one["cost_usd"] for one in results["usage"] if one["arm"] in arms]
     costs += [usd(one["reused"]["worth"]) for one in reused_replies(run) if one["arm"] in arms]
+    costs += [
+        row.cost_usd
+        for stage in run.lock["stages"]
+        for row in run.rows(stage["name"])
+        # A turn that several arms share is paid for under one of them.
+        if row.outcome in ANSWERED and row.arm not in arms and set(arms) & set(row.data.get("shared_with", ()))
+    ]
     return None if None in costs else round(sum(costs), 12)
 
 

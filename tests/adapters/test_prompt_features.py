@@ -280,3 +280,11 @@ def test_the_manual_s_quiz_runs_on_the_real_local_model(tmp_path):
     edit(tmp_path / "quiz", "max_tokens = 8", "max_tokens = 1")
     verified(run_plain(tmp_path / "quiz"))
     assert [0 < row["score"] < 1 for row in exported(tmp_path / "quiz")] == [True] * 12
+
+
+def test_a_re_run_of_an_arm_is_priced_with_the_replies_that_it_shared(tmp_path, provider):
+    provider.answer = swayed
+    run_plain(doubting(tmp_path, provider.url, items=6))
+    touched = {"fault": "f", "effect": "e", "figures": {"contrasts[0].p": 0.5}}
+    prices = [equipoise.erratum(tmp_path, rerun=arms, **touched)["rerun"]["usd"] for arms in (["plain"], ["hinted"])]
+    assert prices == [pytest.approx(12 * 20e-6)] * 2
