@@ -6,6 +6,7 @@ from statistics import fmean
 
 from equipoise.measure import ANSWERED, Measure
 from equipoise.records import ContrastResult, Correction
+from equipoise.tasks.analysis.splits import GIVEN_UP_SEAT
 from equipoise.tasks.stats.differences import arm_weights
 from equipoise.tasks.stats.ppi import corrected_difference
 from equipoise.units import Row
@@ -35,8 +36,9 @@ def correction(
     for arm, sign, pooled in arm_weights(contrast["treatment"], contrast["control"], contrast.get("minus")):
         weights[arm] += sign / pooled
     clusters: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    given_up = {part["label"] for part in contrast["supporting"] if part["kind"] == GIVEN_UP_SEAT}
     for row in rows:
-        counts = row.outcome in ANSWERED and by_judge(row) is not None
+        counts = row.outcome in ANSWERED and by_judge(row) is not None and row.stratum not in given_up
         if counts and row.arm in weights and contrast["seat"] in (None, row.stratum):
             clusters[row.cluster][row.item].append(row)
     paired = {

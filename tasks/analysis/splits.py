@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from equipoise.tasks.analysis.contrasts import Comparison
 
 MATERIAL_SHARE = 0.05
+GIVEN_UP_SEAT = "given-up seat"
 ACROSS_BLOCKS = ("successful", "route", "order")
 """These splits part an item's units, so that few of its pairs stay complete."""
 
@@ -41,7 +42,7 @@ def supporting(test: "Comparison", frame: pl.DataFrame) -> Iterator[dict[str, An
         yield split("order", "first half", frame.filter(early))
         yield split("order", "second half", frame.filter(~early))
     for seat, part in test.given_up.items():
-        yield split("given-up seat", seat, part)
+        yield split(GIVEN_UP_SEAT, seat, part)
 
 
 def supporting_flags(test: "Comparison", frame: pl.DataFrame, entry: ContrastResult, found: float) -> Iterator[str]:

@@ -58,7 +58,8 @@ def _clusters(
     differences by the judge and by people. The last is NaN where a label is lacking."""
     weights = signs(contrast["treatment"], contrast["control"], contrast["minus"])
     values: dict[str, dict[str, dict[str, list[tuple[bool, float, float]]]]] = defaultdict(lambda: defaultdict(dict))
-    for row in stored.rows[contrast["stage"]]:
+    gone = [] if contrast["seat"] else stored.given_up(contrast["stage"])
+    for row in (row for row in stored.rows[contrast["stage"]] if row.stratum not in gone):
         asked, grade = grades.place(row) in labels, row.measure(contrast["measure"])
         if row.arm in weights and contrast["seat"] in (None, row.stratum) and (asked or grade is not None):
             grade = middle if grade is None else grade

@@ -11,7 +11,9 @@ from benchmarks.measures import corrected_coverage, refusals
 from equipoise.errors import InputError
 from equipoise.tasks.analysis import corrected
 from equipoise.tasks.stats.ppi import corrected_difference
+from tests.provider import Say
 from tests.support import edit, run_plain, shared
+from tests.tasks.dispatch.test_limits import DECLARED, WORST, second_seat
 from tests.tasks.score.test_judges import rows_of
 from tests.tasks.score.test_rubrics_and_pairs import PAIRWISE, RUBRIC, judged_study
 
@@ -116,3 +118,22 @@ def test_labels_for_one_criterion_never_pass_for_another_s(tmp_path, provider):
     with pytest.raises(InputError, match="the same --run, --stage and --measure"):
         equipoise.agreement(folder, sheet, measure="right")
     assert equipoise.agreement(folder, sheet, measure="rude")["agreement"] == 1
+
+
+def test_a_correction_leaves_out_a_given_up_seat_as_its_contrast_does(tmp_path, provider):
+    parts = {"seat": DECLARED, "rules": 'give_up = ["other"]', "more": second_seat(provider, DECLARED)}
+    folder = judged_study(
+        tmp_path / "s", provider, JUDGE, None, items=32, dispatch=f"ceiling_usd = {80.5 * WORST}", **parts
+    )
+    edit(folder, 'model = "judge"', 'model = "judge"\nprice = { input = 0, output = 0 }')
+
+    def answer(call):
+        if call.body["model"] == "judge":
+            return str(int("[oui]" in call.text))
+        return Say("oui" if ("HINT" in call.text) == (call.body["model"] == "other") else "non", usage=(10, 20))
+
+    provider.answer = answer
+    assert run_plain(folder)["contrasts"][0]["estimate"] == -1
+    sheet, _ = label(folder, lambda number, reply: int(reply == "oui"), items=32)
+    assert equipoise.agreement(folder, sheet)["corrected"][0]["estimate"] == pytest.approx(-1)
+    assert equipoise.verify(folder)["mismatches"] == []
