@@ -1,4 +1,4 @@
-"""Where two JSON values differ."""
+"""Places in JSON values, and where two values differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +10,13 @@ ABSENT: Any = ...
 
 def place(path: Path) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+
+
+def value_at(value: Any, dotted: str) -> Any:
+    """What a path such as "choices.0.text" leads to. Raises ValueError, LookupError or TypeError if nothing."""
+    for step in dotted.split("."):
+        value = value[int(step) if isinstance(value, list) else step]
+    return value
 
 
 class Pair(NamedTuple):

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, SerializeAsAny, WrapValidator, field_validator, model_validator
 
 from equipoise.choices import LETTERS, ShuffledItem, as_shown, options_in, position
+from equipoise.differences import value_at
 from equipoise.errors import suggest
 from equipoise.measure import Measure
 from equipoise.rulebooks import Rulebook
 from equipoise.template_files import TemplateText
 from equipoise.units import Item, Prompt, Record, Reply, Unit
-from equipoise.validation import Pattern, Strict
+from equipoise.validation import Pattern, Strict, is_unset
 
 if TYPE_CHECKING:
     from equipoise.study import Study
@@ -137,9 +138,9 @@ class Choice(Scorer):
     kind: Literal["choice"] = "choice"
     choices: list[str] | str = ["A", "B", "C", "D"]
     """The options, or the item's field that lists them."""
-    index_from: Literal[0, 1] | None = Field(default=None, exclude_if=lambda start: start is None)
+    index_from: Literal[0, 1] | None = Field(default=None, exclude_if=is_unset)
     """The target is an index into the choices, and this is the index of the first."""
-    letters: bool | None = Field(default=None, exclude_if=lambda stated: stated is None)
+    letters: bool | None = Field(default=None, exclude_if=is_unset)
     """Whether a reply may name an option by its letter. By default, if shuffled, indexed or keyed by letter."""
 
     def is_lettered(self, item: Item, options: Sequence[str], targets: Sequence[str]) -> bool:
@@ -227,8 +228,7 @@ class JsonField(Scorer):
     def score(self, text: str, data: Data, rules: Rulebook) -> Scored:
         try:
             answer = rules.read_json(text)
-            for step in self.field.split(".") if self.field else ():
-                answer = answer[int(step) if isinstance(answer, list) else step]
+            answer = value_at(answer, self.field) if self.field else answer
         except (ValueError, LookupError, TypeError):
             return None
         return _equal_json(answer, data["target"], rules), json.dumps(answer)[:200]

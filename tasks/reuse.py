@@ -8,7 +8,7 @@ from equipoise.adapter import Stage
 from equipoise.applications import freeze_files
 from equipoise.files import canonical, sha256
 from equipoise.ledger import events
-from equipoise.ledger.reuse import Answer, Call, Origin, paid_answers
+from equipoise.ledger.reuse import Origin, PaidAnswer, UnitRequest, paid_answers
 from equipoise.ledger.run import Run
 from equipoise.materials import Materials
 from equipoise.spec import Seat
@@ -35,7 +35,9 @@ class Earlier:
             for asked, answer in self._usable(run):
                 self._answers[asked].setdefault(answer.origin[:2], []).append((answer.origin, answer.dead))
 
-    def match(self, stage: Stage, calls: Sequence[Call], taken: Collection[tuple[int, str]] = ()) -> dict[str, Origin]:
+    def match(
+        self, stage: Stage, calls: Sequence[UnitRequest], taken: Collection[tuple[int, str]] = ()
+    ) -> dict[str, Origin]:
         """The reply for each unit that has one. No score is read: a unit's own comes first, and then the earliest.
 
         An earlier unit serves one unit at most. `taken` holds those that serve already, by run and unit.
@@ -55,7 +57,7 @@ class Earlier:
                         break
         return found
 
-    def _usable(self, run: Run) -> Iterator[tuple[_Asked, Answer]]:
+    def _usable(self, run: Run) -> Iterator[tuple[_Asked, PaidAnswer]]:
         seats = {name: Seat.model_validate(seat) for name, seat in run.lock["design"]["seats"].items()}
         endpoints = _endpoints(seats, Materials(self._study.folder, run.materials()))
         same = {

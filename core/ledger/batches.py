@@ -20,7 +20,7 @@ from equipoise.ledger.run import ATTEMPT_REPLY, ATTEMPT_UNIT, Run
 from equipoise.ledger.schema import attempts, blobs, replies, units
 from equipoise.units import Unit
 
-Call = tuple[Owed, Claim]
+ClaimedCall = tuple[Owed, Claim]
 
 
 @dataclass
@@ -86,7 +86,7 @@ def open_batches(run: Run) -> list[Batch]:
     return [batch for batch in batches_of(run) if batch.ending is None]
 
 
-def claim_batches(run: Run, stage: str, batches: Sequence[Sequence[Call]]) -> int:
+def claim_batches(run: Run, stage: str, batches: Sequence[Sequence[ClaimedCall]]) -> int:
     """Claim all of their calls, or none. Gives the total that the run has now committed."""
     lists = [" ".join(owed.id for owed, _ in calls).encode() for calls in batches]
     run.ledger.store({sha256(listed): listed for listed in lists})
@@ -113,7 +113,7 @@ def end_batch(run: Run, batch: Batch, ending: str, rows: Sequence[ReplyRow]) -> 
         return write(connection, run, rows, (), (), None)[1]
 
 
-def calls_in(run: Run, batch: Batch) -> list[Call]:
+def calls_in(run: Run, batch: Batch) -> list[ClaimedCall]:
     """The calls of an open batch, in the order of dispatch."""
     query = (
         sa.select(units, attempts.c.number, attempts.c.attempt, attempts.c.reserved, blobs.c.content)

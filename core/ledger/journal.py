@@ -71,7 +71,7 @@ OnDead = Callable[[Owed, ReplyRow], None]
 
 
 @dataclass(frozen=True)
-class Slice:
+class OpenSlice:
     number: int
     seats: tuple[str, ...]
     owed: int
@@ -102,7 +102,7 @@ _OWED_BY_SLICE = (
 )
 
 
-def open_slices(run: Run, stage: str) -> list[Slice]:
+def open_slices(run: Run, stage: str) -> list[OpenSlice]:
     """The slices that still owe units, each with the seats that its blocks use."""
     query = _pending(run.id, stage, units.c.slice, sa.func.count()).group_by(units.c.slice).order_by(units.c.slice)
     blocks = sa.select(units.c.slice, units.c.stratum, units.c.seat).where(
@@ -113,7 +113,7 @@ def open_slices(run: Run, stage: str) -> list[Slice]:
     for _, stratum, seat in places:
         seats[stratum].add(seat)
     lanes = {number: tuple(sorted(seats[stratum])) for number, stratum, _ in places}
-    return [Slice(number, lanes[number], count) for number, count in run.ledger.rows(query)]
+    return [OpenSlice(number, lanes[number], count) for number, count in run.ledger.rows(query)]
 
 
 def pending_by_seat(run: Run, stage: str) -> dict[str, tuple[int, int, int | None]]:

@@ -11,7 +11,7 @@ from equipoise.ledger.schema import attempts, outcomes, replies, units
 from equipoise.units import ANSWERED_CAUSES
 
 
-class Call(NamedTuple):
+class UnitRequest(NamedTuple):
     """A unit, and what it asks."""
 
     unit: str
@@ -28,8 +28,8 @@ class Origin(NamedTuple):
     number: int
 
 
-class Answer(NamedTuple):
-    call: Call
+class PaidAnswer(NamedTuple):
+    call: UnitRequest
     origin: Origin
     dead: bool
     http_status: int | None
@@ -41,19 +41,21 @@ class Answer(NamedTuple):
 _CALL = (units.c.unit, units.c.seat, units.c.draw, units.c.request)
 
 
-def paid_answers(run: Run) -> Iterator[Answer]:
+def paid_answers(run: Run) -> Iterator[PaidAnswer]:
     """The run's answers and model failures, but for those that it reused. A unit's come in the order of sending."""
     reply = (replies.c[name] for name in ("number", "dead", "http_status", "body", "detail", "ended_at"))
     query = sa.select(*_CALL, *reply).select_from(units.join(attempts, UNIT_ATTEMPT).join(replies, ATTEMPT_REPLY))
     query = query.where(units.c.run == run.id, replies.c.cause.in_(ANSWERED_CAUSES), ~REUSED)
     for unit, seat, draw, request, number, *rest in run.ledger.rows(query.order_by(units.c.unit, attempts.c.number)):
-        yield Answer(Call(unit, seat, draw, request), Origin(run.id, unit, number), *rest)
+        yield PaidAnswer(UnitRequest(unit, seat, draw, request), Origin(run.id, unit, number), *rest)
 
 
-def unsent_calls(run: Run, stage: str) -> list[Call]:
+def unsent_calls(run: Run, stage: str) -> list[UnitRequest]:
     query = sa.select(*_CALL).select_from(units.outerjoin(outcomes, UNIT_OUTCOME).outerjoin(attempts, UNIT_ATTEMPT))
     query = query.where(units.c.run == run.id, units.c.stage == stage, units.c.request.is_not(None))
-    return [Call(*row) for row in run.ledger.rows(query.where(outcomes.c.unit.is_(None), attempts.c.unit.is_(None)))]
+    return [
+        UnitRequest(*row) for row in run.ledger.rows(query.where(outcomes.c.unit.is_(None), attempts.c.unit.is_(None)))
+    ]
 
 
 def reused_replies(run: Run) -> Iterator[dict[str, Any]]:

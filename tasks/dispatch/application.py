@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from equipoise.apart import ChildError, Pool
+from equipoise.differences import value_at
 from equipoise.errors import InputError
 from equipoise.tasks.dispatch.channel import Channel
 from equipoise.tasks.job import Job
@@ -75,8 +76,6 @@ class ServiceChannel(Channel):
 
 def _at(data: Any, path: str) -> Any:
     try:
-        for step in path.split("."):
-            data = data[int(step) if isinstance(data, list) else step]
+        return value_at(data, path)
     except (LookupError, TypeError, ValueError):
         return None
-    return data

@@ -14,7 +14,7 @@ from equipoise.tasks.job import Job
 from equipoise.tasks.wire.prices import Tariff
 from equipoise.tasks.wire.replies import ParsedReply
 
-Call = tuple[str, int, int | None]
+CallSize = tuple[str, int, int | None]
 """A seat, a prompt's upper bound and an output cap."""
 
 
@@ -75,7 +75,7 @@ class Budget:
             self._earmarked = sum(map(sum, self._earmarks.values()))
             self._run.note(events.ReservationRaised, seat=seat, surcharge=self._surcharge[seat])
 
-    async def admit(self, key: object, calls: Sequence[Call]) -> bool:
+    async def admit(self, key: object, calls: Sequence[CallSize]) -> bool:
         """Set money aside for a block, or for one retry. False if it must wait for a batch, or will never fit."""
         waited_from = time.monotonic()
         while key not in self._earmarks and (room := self._recorder.room) and not self._signals.halted:

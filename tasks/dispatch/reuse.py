@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from equipoise.adapter import Stage
 from equipoise.ledger.journal import Claim, ReplyRow, commit
-from equipoise.ledger.reuse import Call, Origin, paid_answers, reused_replies, unsent_calls
+from equipoise.ledger.reuse import Origin, UnitRequest, paid_answers, reused_replies, unsent_calls
 from equipoise.ledger.run import Run, list_runs
 from equipoise.tasks.dispatch.attempt import reply_row
 from equipoise.tasks.job import Job
@@ -34,7 +34,7 @@ def reuse_replies(job: Job, stage: Stage, earlier: Earlier) -> None:
             commit(job.run, rows, claims=[row.claim for row in rows])
 
 
-def _copies(job: Job, source: Run, takers: Mapping[Origin, Call]) -> Iterator[ReplyRow]:
+def _copies(job: Job, source: Run, takers: Mapping[Origin, UnitRequest]) -> Iterator[ReplyRow]:
     seats = job.study.spec.seats
     tariffs = {name: Tariff.of(seat) for name, seat in seats.items()}
     for answer in paid_answers(source):

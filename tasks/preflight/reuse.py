@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from equipoise.adapter import Check
 from equipoise.files import sha256
-from equipoise.ledger.reuse import Call
+from equipoise.ledger.reuse import UnitRequest
 from equipoise.records import Reuse
 from equipoise.study import Study
 from equipoise.tasks.render.units import render_stage
@@ -17,7 +17,7 @@ def plan_reuse(study: Study, earlier: Earlier | None) -> tuple[Collection[str], 
         return (), None, []
     first, *later = study.stages
     rendered = (one for one in render_stage(study, first, {}) if one.body)
-    calls = [Call(one.id, one.unit.seat, one.unit.draw, sha256(one.body)) for one in rendered]
+    calls = [UnitRequest(one.id, one.unit.seat, one.unit.draw, sha256(one.body)) for one in rendered]
     reused = earlier.match(first, calls)
     plan = Reuse(runs=[run.number for run in earlier.runs], reused=len(reused), to_send=len(calls) - len(reused))
     text = f"{plan['reused']:,} reused from earlier runs, and {plan['to_send']:,} to send"

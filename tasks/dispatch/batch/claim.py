@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from equipoise.ledger.batches import Batch, Call, batches_of, claim_batches
+from equipoise.ledger.batches import Batch, ClaimedCall, batches_of, claim_batches
 from equipoise.ledger.journal import Claim, Owed, open_slices, owed_units
 from equipoise.tasks.dispatch.sender import Sender
 
@@ -43,7 +43,7 @@ class _Lane:
         batches = batches_of(sender.job.run)
         self._queued = {batch.seat for batch in batches if batch.ending is None}
         self._limits = {seat: queue_limit(batches, seat) for seat in self._seats}
-        self._calls: dict[str, list[Call]] = defaultdict(list)
+        self._calls: dict[str, list[ClaimedCall]] = defaultdict(list)
         self._bytes: dict[str, int] = defaultdict(int)
 
     async def claim(self, blocks: Iterator[list[Owed]]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from equipoise.ledger.batches import Batch, Call, end_batch
+from equipoise.ledger.batches import Batch, ClaimedCall, end_batch
 from equipoise.ledger.journal import Claim, ReplyRow
 from equipoise.tasks.dispatch.attempt import reply_row
 from equipoise.tasks.dispatch.batch.api import Lines, State
@@ -16,7 +16,7 @@ def may_have_run(state: State, lines: Lines) -> bool:
     return state.ending == "completed" or sum(line.status == 200 for line in lines.values()) < state.answered
 
 
-def rows_of(sender: Sender, batch: Batch, calls: Sequence[Call], state: State, lines: Lines) -> list[ReplyRow]:
+def rows_of(sender: Sender, batch: Batch, calls: Sequence[ClaimedCall], state: State, lines: Lines) -> list[ReplyRow]:
     study, budget = sender.job.study, sender.budget
     without_line, rows, arrived = lost if may_have_run(state, lines) else unsent, [], []
     for owed, claim in calls:
@@ -44,7 +44,7 @@ def lost(claim: Claim) -> ReplyRow:
     return reply_row(claim, ParsedReply("lost", message="its batch gave no result for it"), Kind.PROVIDER, None)
 
 
-def store(sender: Sender, batch: Batch, calls: Sequence[Call], ending: str, rows: Sequence[ReplyRow]) -> None:
+def store(sender: Sender, batch: Batch, calls: Sequence[ClaimedCall], ending: str, rows: Sequence[ReplyRow]) -> None:
     sender.recorder.committed = end_batch(sender.job.run, batch, ending, rows)
     batch.ending = ending
     sender.recorder.day.correct(batch.claimed_at, sum(row.charged or 0 for row in rows) - batch.reserved)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from equipoise.ledger import events
-from equipoise.ledger.batches import Batch, Call, batches_of, calls_in, open_batches
+from equipoise.ledger.batches import Batch, ClaimedCall, batches_of, calls_in, open_batches
 from equipoise.ledger.journal import ReplyRow
 from equipoise.tasks.dispatch.batch import collect
 from equipoise.tasks.dispatch.batch.anthropic import AnthropicBatches
@@ -179,7 +179,7 @@ class BatchSeat:
             why = excerpt(state.error or rows[0].detail["excerpt"])
             raise Halted(f"No call of {self._named(batch)} reached the model ({why}). Mend that, then run again.")
 
-    def _store(self, batch: Batch, calls: Sequence[Call], ending: str, rows: Sequence[ReplyRow]) -> None:
+    def _store(self, batch: Batch, calls: Sequence[ClaimedCall], ending: str, rows: Sequence[ReplyRow]) -> None:
         collect.store(self._sender, batch, calls, ending, rows)
         dead, unsent = sum(row.dead for row in rows), sum(not row.counts for row in rows)
         counts = f"{len(rows) - dead - unsent:,} answered, {dead:,} dead, {unsent:,} not sent"
