@@ -19,7 +19,7 @@ def equipoise() -> None:
 
     \b
     Exit codes: 0 done, whatever was found; 2 bad input; 3 a check said no;
-    4 stopped early, and `run` resumes it; 5 void or unreliable.
+    4 stopped early, and `run` resumes it; 5 void or unreliable; 6 inconclusive, under --gate.
     """
 
 

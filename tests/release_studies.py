@@ -91,7 +91,7 @@ def template_pipeline(fixture):
 
 def own_adapter_with_field_contrast(fixture):
     """The manual's example of a user's adapter, with a contrast on a field that the model failures lack."""
-    folder, page = fixture.folder, (ROOT / "docs/writing-an-adapter.md").read_text()
+    folder, page = fixture.folder, (ROOT / "docs/reference/writing-an-adapter.md").read_text()
     folder.mkdir()
     for name, text in re.findall(r'(?ms)^```\w+ title="firm/(.+?)"\n(.*?)^```', page):
         (folder / name).write_text(text)

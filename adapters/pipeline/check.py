@@ -1,4 +1,4 @@
-"""The pipeline's scores, gate verdicts and figures, worked out again from docs/adapters/pipeline.md."""
+"""The pipeline's scores, gate verdicts and figures, worked out again from docs/reference/adapters/pipeline.md."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""The built-in gate, which detects copying. docs/adapters/pipeline.md states its rules."""
+"""The built-in gate, which detects copying. docs/reference/adapters/pipeline.md states its rules."""
 
 import re
 from collections import Counter, defaultdict

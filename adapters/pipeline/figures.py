@@ -1,4 +1,4 @@
-"""The pipeline's figures. docs/adapters/pipeline.md defines each."""
+"""The pipeline's figures. docs/reference/adapters/pipeline.md defines each."""
 
 import hashlib
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Picks the cases of a rerolls study again, and recomputes its figures as docs/adapters/rerolls.md defines them."""
+"""Picks the cases of a rerolls study again, and recomputes its figures as docs/reference/adapters/rerolls.md defines them."""
 
 import ast
 import json

@@ -1,4 +1,4 @@
-"""The figures of a rerolls study. docs/adapters/rerolls.md defines each, and the verifier keeps to that page."""
+"""The figures of a rerolls study. docs/reference/adapters/rerolls.md defines each, and the verifier keeps to that page."""
 
 import math
 from collections import defaultdict

@@ -275,7 +275,7 @@ def test_a_seat_without_log_probabilities_is_refused_or_stopped(tmp_path, provid
 
 
 def test_the_manual_s_quiz_runs_on_the_real_local_model(tmp_path):
-    lay_out(ROOT / "docs/prompts.md", tmp_path)
+    lay_out(ROOT / "docs/reference/prompts.md", tmp_path)
     edit(tmp_path / "quiz", "draws = 2", "")
     edit(tmp_path / "quiz", "max_tokens = 8", "max_tokens = 1")
     verified(run_plain(tmp_path / "quiz"))

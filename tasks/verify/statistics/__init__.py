@@ -1,4 +1,4 @@
-"""The statistics of docs/statistics.md, a second time."""
+"""The statistics of docs/reference/statistics.md, a second time."""
 
 from collections.abc import Sequence
 

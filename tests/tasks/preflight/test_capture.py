@@ -132,7 +132,7 @@ def test_the_openai_sdk_fails_behind_a_wrapper_and_its_repair_is_recorded_beside
 
 
 def test_the_stack_in_the_docs_passes_with_fields_that_the_sdk_does_not_know(tmp_path):
-    stack = re.search(r"```python\n(.*?)```", (ROOT / "docs/contracts.md").read_text(), re.DOTALL)[1]
+    stack = re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/contracts.md").read_text(), re.DOTALL)[1]
     study(tmp_path, SPAN + 'formats = ["openai-responses", "openrouter"]\n', stack)
     assert [one["go"] for one in equipoise.preflight(tmp_path)["captures"]] == [True] * 3
 
