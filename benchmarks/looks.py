@@ -115,12 +115,13 @@ def clusters(gain: float, loss: float) -> Callable[[Random], pl.DataFrame]:
 
 
 RANGED = "100 grades of 0 to 10, a twentieth of which fall to 0, at the margin"
+REFUSED = "100 such grades with no range, which preflight refuses"
 OTHER_DATA: dict[str, tuple[Callable[[Random], pl.DataFrame], float]] = {
     "150 graded items, no effect": (lambda random: frame(random.integers(0, 11, (150, 2))), 0),
     "100 clusters of 5, no effect": (clusters(0.15, 0.15), 0),
     "60 graded clusters, an effect": (lambda random: clustered(random, 60, 0.6, graded=True), 0.6),
     "100 clusters of 5, at the margin": (clusters(0.05, 0.15), -0.1),
-    "100 grades with no range, a twentieth of which fall to 0, at the margin": (collapses, -0.45),
+    REFUSED: (collapses, -0.45),
     RANGED: (collapses, -0.45),
 }
 """How each study is drawn, and its true effect. A loss is tested as the claim "no-worse", with itself as the margin."""
@@ -139,6 +140,9 @@ def other_data(name: str, random: Random) -> None:
         at_stop = test.frame.filter(pl.col("wave") <= len(course.seen))
         low, high = replace(test, course=course, shares=FIFTHS).result(at_stop).interval
         covered += (low is None or low <= effect) and (high is None or effect <= high)
+    if name == REFUSED:
+        print(f"| Five looks, {name} | {shown / FEW:.1%} false passes, and {covered / FEW:.1%} coverage |")
+        return
     name, rate = f"Five looks, {name}", shown / FEW
     if keys:
         report(f"{name}: false passes at 2.5%", f"{rate:.1%}", "at most 2.5%", rate <= 0.025)

@@ -78,9 +78,7 @@ def test_every_command_is_in_the_guide():
 
 def test_links_lead_somewhere():
     links = [
-        (page, link)
-        for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)]+)", BLOCK.sub("", page.read_text()))
+        (page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)]+)", BLOCK.sub("", page.read_text()))
     ]
     assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
 

@@ -102,9 +102,9 @@ def _unbounded_margins(tests: Sequence[Comparison], waves: Waves) -> Iterator[Ch
         if test.contrast.margin and test.measure.range is None and len(waves.sizes) > 1:
             text = (
                 f"{test.name}: {test.measure.name} has no range, so an early look can pass the margin before a rare, "
-                "large loss has been seen. Give the measure a range, or take [stopping] out."
+                "large loss has been seen. Give the measure a range, or take [stopping] or the margin out."
             )
-            yield Check("looks", False, text, warning=True)
+            yield Check("looks", False, text)
 
 
 def _reach(tests: Sequence[Comparison], waves: Waves) -> Iterator[Check]:

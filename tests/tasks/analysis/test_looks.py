@@ -192,11 +192,11 @@ def test_preflight_weighs_the_looks_against_the_items(tmp_path, items, kind, tex
     assert text in "".join(equipoise.preflight(write_study(tmp_path, items=items, more=LOOKS))[kind])
 
 
-@pytest.mark.parametrize(("measure", "warned"), [("output_tokens", True), ("score", False)])
-def test_preflight_warns_of_looks_at_a_margin_with_no_range(tmp_path, measure, warned):
+@pytest.mark.parametrize(("measure", "refused"), [("output_tokens", True), ("score", False)])
+def test_preflight_refuses_looks_at_a_margin_with_no_range(tmp_path, measure, refused):
     more = f'claim = "no-worse"\nmargin = 0.5\nmeasure = "{measure}"\n[stopping]\nlooks = 2'
-    warnings = equipoise.preflight(write_study(tmp_path, items=20, more=more))["warnings"]
-    assert any("an early look can pass the margin" in line for line in warnings) == warned
+    problems = equipoise.preflight(write_study(tmp_path, items=20, more=more))["problems"]
+    assert any("an early look can pass the margin" in line for line in problems) == refused
 
 
 def test_an_adapter_whose_stage_needs_all_items_says_so(tmp_path, provider):
