@@ -5,6 +5,7 @@ ALL = (
     "startup",
     "exact_tests",
     "calibration",
+    "bills",
     "readers",
     "measures",
     "copying",

@@ -1,6 +1,20 @@
 """Large runs against one loopback provider: how near its limit they come, how they scale, and Inspect AI's time."""
 
+import time
+from pathlib import Path
+
 from benchmarks.harness import EQUIPOISE, Measured, laboratory, measure, middle, peer, provider, report, write_study
+from tests.servers import chromium
+
+
+def opening_times(path: Path) -> tuple[float, float]:
+    with chromium() as browser:
+        page, began = browser.new_page(), time.monotonic()
+        page.goto(path.as_uri())
+        page.locator("#found article").first.wait_for()
+        opened = time.monotonic() - began
+        page.get_by_text("200,000 units in 100,000 items").wait_for()
+        return opened, time.monotonic() - began
 
 
 def main() -> None:
@@ -17,7 +31,8 @@ def main() -> None:
         bases.append(ours("between", 20_000))
         large = ours("large", 200_000, 4_000)
         bases.append(ours("after", 20_000))
-        size = (scratch / "large/runs/1/report.html").stat().st_size / 1e6
+        page = scratch / "large/runs/1/report.html"
+        size, (opened, searched) = page.stat().st_size / 1e6, opening_times(page)
 
     (span, shown), limit = middle(base.span_s for base in bases), 20_000 * 0.05 / 64
     figure = f"{shown}, {limit / span:.0%} of the limit"
@@ -29,7 +44,8 @@ def main() -> None:
     figure = f"{large.seconds:.0f} s, {large.seconds / whole:.1f} times; {large.megabytes:.0f} MB"
     met = large.seconds <= 11 * whole and large.megabytes < 600
     report("200,000 calls with 4 kB prompts", figure, "11 times; 600 MB", met)
-    report("Its report", f"{size:.1f} MB", "10 MB", size < 10)
+    figure = f"{size:.1f} MB; its first items show in {opened:.1f} s, and all are counted in {searched:.1f} s"
+    report("Its report, in Chromium", figure, "opens in 3 s", opened < 3)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from equipoise.ledger.run import Run
 from equipoise.materials import Materials
 from equipoise.spec import Seat
 from equipoise.study import Study
+from equipoise.tasks.render.units import render_stage
 from equipoise.tasks.wire.replies import RawReply, parse
 
 # What decides who answers, and is not in the request's bytes. A seat's name, price, pace and batching do not.
@@ -34,6 +35,11 @@ class Earlier:
         for run in runs:
             for asked, answer in self._usable(run):
                 self._answers[asked].setdefault(answer.origin[:2], []).append((answer.origin, answer.dead))
+
+    def first_calls(self) -> list[UnitRequest]:
+        """Those of the study's first stage, before any is planned."""
+        rendered = render_stage(self._study, self._study.stages[0], {})
+        return [UnitRequest(one.id, one.unit.seat, one.unit.draw, sha256(one.body)) for one in rendered if one.body]
 
     def match(
         self, stage: Stage, calls: Sequence[UnitRequest], taken: Collection[tuple[int, str]] = ()

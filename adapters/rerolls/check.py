@@ -1,4 +1,4 @@
-"""Picks the cases of a rerolls study again, and recomputes its figures as docs/reference/adapters/rerolls.md defines them."""
+"""Picks a rerolls study's cases again, and recomputes its figures from docs/reference/adapters/rerolls.md."""
 
 import ast
 import json

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from equipoise.adapter import Check
 from equipoise.errors import EquipoiseError, InputError, counted, describe
@@ -19,11 +19,13 @@ from equipoise.tasks.preflight.reuse import plan_reuse
 from equipoise.tasks.preflight.slips import slip_checks
 from equipoise.tasks.preflight.trial import scorer_faults
 from equipoise.tasks.render.units import Rendered, layered, render_stage, stage_digest, treatment
-from equipoise.tasks.reuse import Earlier
 from equipoise.tasks.treatment.application import start_application
 from equipoise.tasks.wire.environment import environment_faults, network_faults
 from equipoise.tasks.wire.quirks import quirks, schema_checks
 from equipoise.tasks.wire.requests import output_cap
+
+if TYPE_CHECKING:
+    from equipoise.tasks.reuse import Earlier
 
 KEPT_BYTES = 64_000_000
 
@@ -35,7 +37,7 @@ class Preflight(NamedTuple):
 
 
 def preflight_study(
-    study: Study, *, pilot: bool = False, more: Sequence[Check] = (), earlier: Earlier | None = None
+    study: Study, *, pilot: bool = False, more: Sequence[Check] = (), earlier: "Earlier | None" = None
 ) -> Preflight:
     """Bad input is raised; a check that says no makes `go` false. What `earlier` can supply is not priced."""
     first, *later = study.stages
