@@ -23,7 +23,7 @@ def timed(folder: Path, *, released: bool) -> tuple[float, float]:
     equipoise.init("prompt", folder)
     env = {name: value for name, value in os.environ.items() if name != OWN_PROGRAM}
     if released:
-        env[OWN_PROGRAM] = PROGRAM
+        env |= {OWN_PROGRAM: PROGRAM, "GOMP_SPINCOUNT": "300000"}  # The release left OpenMP at its default.
         study = folder / "study.toml"
         study.write_text(study.read_text().replace('api = "local"', 'api = "local"\nweights = "f32"'))
     local_files("small", equipoise.load_study(folder).spec.seats["small"], folder)  # Converting is not timed.

@@ -65,7 +65,9 @@ def llama_server(
             json.dumps([str(files.model), alias, port, context, slots, loras]),
         ]
     # llama.cpp takes settings from these, such as a key that our calls would lack.
-    env = dict.fromkeys(name for name in os.environ if name.startswith("LLAMA_"))
+    env: dict[str, str | None] = dict.fromkeys(name for name in os.environ if name.startswith("LLAMA_"))
+    # By default its threads spin for so long that a busy machine makes each call some ten times slower.
+    env["GOMP_SPINCOUNT"] = os.environ.get("GOMP_SPINCOUNT", "1000")
     with ExitStack() as stack:
         log = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "llama.log"
         try:
