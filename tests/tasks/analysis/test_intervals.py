@@ -31,7 +31,7 @@ def test_five_gains_and_no_loss_are_not_said_to_exclude_zero(tmp_path, provider)
 def test_the_table_and_the_plot_show_the_interval_that_the_text_recommends(tmp_path, provider):
     provider.answer = changing(gains=range(4))
     result = run_plain(write_study(tmp_path, provider.url, 12, more='interval = "bootstrap"'))
-    [section], [contrast] = contrast_sections(result), result["contrasts"]
+    [section], [contrast] = contrast_sections(result, ""), result["contrasts"]
     assert contrast["interval"] != contrast["inverted_interval"]
     assert [section.plots[0].series[end][0] for end in ("low", "high")] == contrast["inverted_interval"]
     assert section.table[0]["interval"].replace(" (95%, inverted)", " allowing for few") in contrast["sentence"]
