@@ -9,7 +9,7 @@ from equipoise.measure import OF_THE_CALL, CallMeasure, Measure, category_of
 from equipoise.records import ArmMean, Category, CategoryContrast
 from equipoise.study import Study
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons
-from equipoise.tasks.analysis.frames import frame_of
+from equipoise.tasks.analysis.frames import frame_of, rows_of_arms
 from equipoise.tasks.stats.means import mean_interval
 from equipoise.units import Rows
 
@@ -23,9 +23,9 @@ def measure_frames(study: Study, rows: Rows) -> Frames:
     tested = [one.measure for one in study.spec.contrasts if study.stage(one.stage) is stage]
     names = sorted(dict.fromkeys([*study.measures(stage), *tested]), key=OF_THE_CALL.__contains__)
     measures = [study.measure(stage, name) for name in names]
-    places = frame_of(rows[stage.name]).select("item", "cluster", "arm")
+    places = frame_of(counted := rows_of_arms(study, rows)).select("item", "cluster", "arm")
     return {
-        one: places.with_columns(score=pl.Series(list(map(one.of, rows[stage.name])), dtype=pl.Float64))
+        one: places.with_columns(score=pl.Series(list(map(one.of, counted)), dtype=pl.Float64))
         for one in measures
     }
 

@@ -40,6 +40,12 @@ def _failed_earlier(row: Row, stage: Stage) -> Row:
     return replace(row, outcome=Outcome.FAILED, score=stage.worst) if broken_off else row
 
 
+def rows_of_arms(study: Study, rows: Rows) -> Sequence[Row]:
+    """Those on which the arms' means and ranks rest: the main stage's, less a seat that the contrasts leave out."""
+    gone = given_up_seats(study, found := rows[study.stage().name])
+    return [row for row in found if row.stratum not in gone] if gone else found
+
+
 def frame_of(rows: Sequence[Row], measure: Measure = SCORE) -> pl.DataFrame:
     """A frame for the tests: by intention to treat, so a model failure has its worst score."""
     text = {"item": "item", "cluster": "cluster", "arm": "arm", "variant": "variant", "seat": "stratum"}

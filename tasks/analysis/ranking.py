@@ -12,7 +12,7 @@ from equipoise.stopping import Ranking
 from equipoise.study import Study
 from equipoise.tasks.analysis.claims import at_most
 from equipoise.tasks.analysis.contrasts import is_staged
-from equipoise.tasks.analysis.frames import frame_of, with_waves
+from equipoise.tasks.analysis.frames import frame_of, rows_of_arms, with_waves
 from equipoise.tasks.analysis.wording import number
 from equipoise.tasks.stats import sign_flip
 from equipoise.tasks.stats.boundaries import Shares, thresholds
@@ -34,7 +34,7 @@ class Contest:
     def of(cls, study: Study, rows: Rows) -> Self:
         stage = study.stage()
         measure = study.measure(stage, (study.spec.ranking or Ranking()).measure)
-        return cls(with_waves(frame_of(rows[stage.name], measure), study.waves), measure, study.spec.seed)
+        return cls(with_waves(frame_of(rows_of_arms(study, rows), measure), study.waves), measure, study.spec.seed)
 
     @property
     def sign(self) -> int:

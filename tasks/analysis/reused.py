@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.ledger.reuse import reused_replies
@@ -35,7 +36,7 @@ def reuse_flags(run: Run, served: Sequence[Json], contrasts: Sequence[ContrastRe
                 "new ones. That change may pass for a difference between arms."
             )
     for contrast in contrasts:
-        compared = {*contrast["treatment"], *contrast["control"]}
+        compared = {*contrast["treatment"], *contrast["control"], *chain(*contrast["minus"] or ())}
         if contrast["measure"] == "latency_s" and any(
             one["stage"] == contrast["stage"] and one["arm"] in compared for one in reused
         ):

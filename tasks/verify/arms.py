@@ -18,8 +18,8 @@ def recompute_arms(stored: Stored, rows: Sequence[Row]) -> Iterator[dict[str, An
     """`rows` are the main stage's, or those of one category."""
     stage = stored.main_stage
     tested = [one["measure"] for one in stored.design["contrasts"] if one["stage"] in (None, stage)]
-    by_arm = defaultdict(list)
-    for row in rows:
+    by_arm, gone = defaultdict(list), stored.given_up(stage)
+    for row in (row for row in rows if row.stratum not in gone):
         by_arm[row.arm].append(row)
     judges = [one for one in stored.stages.values() if one["grades"] == stage and "against" in one]
     for name in sorted(dict.fromkeys([*stored.measures(stage), *tested]), key=OF_THE_CALL.__contains__):

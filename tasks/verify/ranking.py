@@ -20,6 +20,8 @@ class _Scores:
     def __init__(self, stored: Stored, look: float = math.inf) -> None:
         measure = stored.measure(stored.main_stage, stored.design["ranking"]["measure"])
         rows = [row for row in stored.rows[stored.main_stage] if stored.waves.get(row.cluster, 1) <= look]
+        gone = stored.given_up(stored.main_stage)
+        rows = [row for row in rows if row.stratum not in gone]
         self.sign, self._seed = 1 if measure.better == "higher" else -1, stored.seed
         self.calls: dict[str, list[Call]] = defaultdict(list)
         for call in statistics.calls_of(rows, measure.name):

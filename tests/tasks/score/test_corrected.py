@@ -120,7 +120,7 @@ def test_labels_for_one_criterion_never_pass_for_another_s(tmp_path, provider):
     assert equipoise.agreement(folder, sheet, measure="rude")["agreement"] == 1
 
 
-def test_a_correction_leaves_out_a_given_up_seat_as_its_contrast_does(tmp_path, provider):
+def test_the_means_and_a_correction_leave_out_a_given_up_seat_as_the_contrast_does(tmp_path, provider):
     parts = {"seat": DECLARED, "rules": 'give_up = ["other"]', "more": second_seat(provider, DECLARED)}
     folder = judged_study(
         tmp_path / "s", provider, JUDGE, None, items=32, dispatch=f"ceiling_usd = {80.5 * WORST}", **parts
@@ -133,7 +133,10 @@ def test_a_correction_leaves_out_a_given_up_seat_as_its_contrast_does(tmp_path, 
         return Say("oui" if ("HINT" in call.text) == (call.body["model"] == "other") else "non", usage=(10, 20))
 
     provider.answer = answer
-    assert run_plain(folder)["contrasts"][0]["estimate"] == -1
+    edit(folder, "[rules]", "[ranking]\n[rules]")
+    results = run_plain(folder)
+    assert results["contrasts"][0]["estimate"] == -1
+    assert [(one["arm"], one["mean"]) for one in results["ranking"]] == [("plain", 1), ("hinted", 0)]
     sheet, _ = label(folder, lambda number, reply: int(reply == "oui"), items=32)
     assert equipoise.agreement(folder, sheet)["corrected"][0]["estimate"] == pytest.approx(-1)
     assert equipoise.verify(folder)["mismatches"] == []
