@@ -127,7 +127,9 @@ def erratum(
             figures = {
                 one["figure"]: one["now"]
                 for one in found_now
-                if re.match(r"contrasts|arms|breakdown|pairwise|guesses|rules|cells|units|adapter|status", one["figure"])
+                if re.match(
+                    r"contrasts|arms|breakdown|pairwise|guesses|rules|cells|units|adapter|status", one["figure"]
+                )
                 # Here None is an answer, such as "beaten by no arm", and not a figure withdrawn.
                 or (re.match(r"ranking|stopping", one["figure"]) and one["now"] is not None)
             } | figures

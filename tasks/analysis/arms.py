@@ -24,10 +24,7 @@ def measure_frames(study: Study, rows: Rows) -> Frames:
     names = sorted(dict.fromkeys([*study.measures(stage), *tested]), key=OF_THE_CALL.__contains__)
     measures = [study.measure(stage, name) for name in names]
     places = frame_of(counted := rows_of_arms(study, rows)).select("item", "cluster", "arm")
-    return {
-        one: places.with_columns(score=pl.Series(list(map(one.of, counted)), dtype=pl.Float64))
-        for one in measures
-    }
+    return {one: places.with_columns(score=pl.Series(list(map(one.of, counted)), dtype=pl.Float64)) for one in measures}
 
 
 def arm_means(study: Study, frames: Frames) -> Iterator[ArmMean]:
