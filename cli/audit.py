@@ -24,7 +24,7 @@ def audit(records: str, arms: str, **columns: Any) -> Shown:
     """
     from equipoise.adapter import Section
     from equipoise.flows.api import audit as steps
-    from equipoise.tasks.report.sections import check_word
+    from equipoise.tasks.report.preflight import check_word
 
     result = steps.audit(records, arms, **columns)
     arms_table = [

@@ -45,7 +45,7 @@ def init(template: str, folder: str) -> Shown:
 @click.option("--reuse", is_flag=True, help="Price only what earlier runs have no reply to.")
 def preflight(folder: str, flow: bool, reuse: bool) -> Shown:
     """Check and price a study. Nothing is sent."""
-    from equipoise.tasks.report.sections import preflight_sections
+    from equipoise.tasks.report.preflight import preflight_sections
 
     verdict = running.preflight(folder, flow=flow, reuse=reuse)
     return verdict, preflight_sections(verdict)

@@ -21,7 +21,8 @@ from equipoise.tasks.analysis.stored import attrition_log
 from equipoise.tasks.job import Progress
 from equipoise.tasks.report.history import history_sections, write_history
 from equipoise.tasks.report.markdown import escape, markdown_of, printable
-from equipoise.tasks.report.sections import preflight_sections, summary_sections, verification_text
+from equipoise.tasks.report.preflight import preflight_sections
+from equipoise.tasks.report.sections import summary_sections, verification_text
 
 MOST_ROWS = 2000
 

@@ -20,6 +20,7 @@ from equipoise.tasks.report.markdown import markdown_of
 from equipoise.tasks.report.measures import arms_section, breakdown_sections, guesses_section, pairwise_section
 from equipoise.tasks.report.page import page_of
 from equipoise.tasks.report.pointers import pointed
+from equipoise.tasks.report.preflight import check_word, diff_text
 
 MOST_ROWS = 300
 NOT_VERIFIED = "Verification failed, so these figures must not be used. The end of this report says why."
@@ -64,9 +65,7 @@ class Report:
     def markdown(self) -> str:
         shown = markdown_striker(self._dossier.errata)
         cautions = [Section(parts.CAUTIONS, "\n".join(self._cautions))] if self._cautions else []
-        diffs = [
-            Section(f"Requests: {one['control']} → {one['treatment']}", parts.diff_text(one)) for one in self._diffs
-        ]
+        diffs = [Section(f"Requests: {one['control']} → {one['treatment']}", diff_text(one)) for one in self._diffs]
         sections = [Section("", self._finding), self._means, *cautions, *self._details, *diffs, *self._record]
         return f"# {shown(self._title)}\n\n" + markdown_of((one for one in sections if one.text or one.table), shown)
 
@@ -113,7 +112,7 @@ def _record(dossier: Dossier) -> Iterator[Section]:
     yield Section(
         "The study's own rules",
         table=[
-            {"rule": one["rule"], "result": parts.check_word(one["passed"]), "detail": one["detail"]}
+            {"rule": one["rule"], "result": check_word(one["passed"]), "detail": one["detail"]}
             for one in results["rules"]
         ],
     )

@@ -17,7 +17,8 @@ from equipoise.ledger.run import Run, get_run
 from equipoise.tasks.dispatch.seats import ready_seats
 from equipoise.tasks.dispatch.slices import send_stage
 from equipoise.tasks.job import Control, Job
-from equipoise.tasks.report.sections import frozen_sections, preflight_sections, summary_sections
+from equipoise.tasks.report.preflight import preflight_sections
+from equipoise.tasks.report.sections import frozen_sections, summary_sections
 from equipoise.tasks.stats.sequential import Looks
 from tests.provider import error
 from tests.support import edit, events, point_at, run_plain, write_study
