@@ -19,6 +19,7 @@ import sqlalchemy  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 from equipoise.flows.runtime.server import own_server  # noqa: E402
+from equipoise.tasks.report import plots  # noqa: E402
 from tests import servers  # noqa: E402
 from tests.provider import Provider  # noqa: E402
 
@@ -44,6 +45,15 @@ def loopback_alone(monkeypatch):
         return resolve(host, *rest, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def equal_plots_drawn_once():
+    """Drawing takes a third of a small run's time, and many runs come to the same figures."""
+    drawn, draw = {}, plots.draw
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "draw", lambda plot: drawn.get(repr(plot)) or drawn.setdefault(repr(plot), draw(plot)))
+        yield
 
 
 @pytest.fixture

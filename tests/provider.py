@@ -124,6 +124,10 @@ class Provider:
         try:
             answer = self.answer(call)
             call.answer = await answer if inspect.isawaitable(answer) else answer
+        except Exception:
+            if not call.probe:
+                raise
+            call.answer = "OK"  # Whether a probe is sent depends on timing, and a script of units cannot read one.
         finally:
             self.open -= 1
             call.ended = time.monotonic()

@@ -112,6 +112,10 @@ def serving(home, *folders):
     """`equipoise serve`, with homes of its own. Gives a client of its API, and checks that it stops cleanly."""
     port, log = free_port(), home / "serve.log"
     env = os.environ | {name: str(home / name) for name in ("PREFECT_HOME", "EQUIPOISE_HOME")}
+    env |= {
+        f"PREFECT_SERVER_{wait}_SECONDS": "5"
+        for wait in ("SERVICES_SCHEDULER_LOOP", "DEPLOYMENTS_CONCURRENCY_SLOT_WAIT")
+    }
     skip_migrations(home / "PREFECT_HOME")
     with log.open("a") as errors, start("serve", *folders, "--port", port, stderr=errors, env=env) as process:
         try:

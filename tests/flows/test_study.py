@@ -126,10 +126,14 @@ def test_a_blocking_finding_stops_the_freeze_until_it_is_answered(tmp_path, prov
     assert [(one["finding"], one["blocking"]) for one in found["findings"]] == [
         ("1.small.1", True),
         ("1.small.2", False),
+        ("1.small.3", True),
     ]
     with pytest.raises(CheckFailed, match="the hint leaks"):
         equipoise.freeze(folder)
     equipoise.critique(folder, answers={"1.small.1": "It is meant to."})
+    with pytest.raises(CheckFailed, match="was cut off"):
+        equipoise.freeze(folder)
+    equipoise.critique(folder, answers={"1.small.3": "It had said enough."})
     assert "It is meant to." in (folder / equipoise.freeze(folder)["lock"]).read_text()
 
 

@@ -13,8 +13,8 @@ from tests.provider import Say, error
 from tests.support import edit, exported, point_at, run_plain
 
 
-def figures_of(folder):
-    assert run_plain(folder)["status"] == "complete"
+def figures_of(folder, status="complete"):
+    assert run_plain(folder)["status"] == status
     verdict = equipoise.verify(folder)
     assert verdict["mismatches"] == []
     assert set(verdict["unchecked"]) <= {"adapter.sections"}
@@ -153,10 +153,10 @@ def test_a_lost_call_is_missing_and_an_unreadable_answer_is_wrong(tmp_path, prov
     assert figures["picks"]["c0"] == {"hurt": ["i1"], "helped": [], "random": []}
 
 
-@pytest.mark.parametrize(("fails", "accuracy"), [("true", 0), ("false", 1)])
-def test_a_readers_reply_may_be_cut_off_and_a_rewrite_may_not(tmp_path, provider, fails, accuracy):
+@pytest.mark.parametrize(("fails", "accuracy", "status"), [("true", 0, "void"), ("false", 1, "complete")])
+def test_a_readers_reply_may_be_cut_off_and_a_rewrite_may_not(tmp_path, provider, fails, accuracy, status):
     provider.answer = script(lambda *_: [Say("Ann, because", finish="length")], lambda *_: CUT_OFF)
-    figures = figures_of(write(tmp_path, provider.url, items=1, readers=1, options=f"cut_off_fails = {fails}"))
+    figures = figures_of(write(tmp_path, provider.url, items=1, readers=1, options=f"cut_off_fails = {fails}"), status)
     assert (figures["originals"], figures["picks"]["c0"]["random"]) == ({"r0": accuracy}, [])
 
 
