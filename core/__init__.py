@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from equipoise.tasks.verify.check import Expected, IndependentCheck
     from equipoise.units import Item, Message, Outcome, Prompt, Record, Reply, Row, Rows, Tool, Unit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Adapter",

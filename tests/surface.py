@@ -202,7 +202,7 @@ def study_keys():
         if not isinstance(node, dict):
             return
         words = [*node.get("enum", ()), *([node["const"]] if "const" in node else [])]
-        found.setdefault(place, {}).update({word: {} for word in words})
+        found.setdefault(place, {}).update({str(word): {} for word in words})
         same = [one for key in ("anyOf", "oneOf", "allOf") for one in node.get(key, ())]
         for one in [*same, *([attribute(schema, node["$ref"].split("/")[1:])] if "$ref" in node else [])]:
             walk(schema, one, place, found)
@@ -226,7 +226,9 @@ def record(release, scratch):
         "study": study_attributes(scratch / "study"),
         "commands": commands(),
         "study keys": study_keys(),
-        "sessions": {name: session(release / f"{name}.tar.xz", scratch / name) for name in SESSIONS},
+        "sessions": {
+            name: session(path, scratch / name) for name in SESSIONS if (path := release / f"{name}.tar.xz").exists()
+        },
     }
 
 

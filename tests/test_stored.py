@@ -127,8 +127,10 @@ def test_a_stopped_run_resumes_under_its_own_rules_and_sends_nothing_twice(archi
     before, after = logged(given["calls"]), received(provider)
     assert before and after and len({*before, *after}) == len(before) + len(after)
     assert sorted(after) == sorted(owed)
-    differing = [*WORDING, "seal", "sent_at", "ended_at", "checked"]
-    assert changes(old, tables_and_status(folder), ignore=differing) == []
+    differing, now = [*WORDING, "seal", "sent_at", "ended_at", "latency_s", "checked"], tables_and_status(folder)
+    for arms in (old["status"].get("arms", []), now["status"]["arms"]):
+        arms[:] = [one for one in arms if one["measure"] != "latency_s"]
+    assert changes(old, now, ignore=differing) == []
 
 
 # The other scorers' requests are among those of "number". A new run need not misread Windows-1251.

@@ -159,12 +159,15 @@ def test_the_schema_offers_every_key_and_word(release):
     assert surface.breaks(recorded(release)["study keys"], surface.study_keys()) == []
 
 
-@pytest.mark.parametrize("name", surface.SESSIONS)
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [pytest.param(one, name, id=f"{one.name}-{name}") for one in RELEASES for name in recorded(one)["sessions"]],
+)
 def test_exit_codes_and_json_keys_hold(release, name, tmp_path):
     if name == "template-chess":
         program("stockfish")
     now = surface.session(release / f"{name}.tar.xz", tmp_path)
-    for line, old in recorded(release)["sessions"].get(name, {}).items():
+    for line, old in recorded(release)["sessions"][name].items():
         assert (line, now[line]["exit code"], lost_keys(old["keys"], now[line]["keys"])) == (line, old["exit code"], [])
 
 
