@@ -87,7 +87,8 @@ class Slice:
         for block, group in groupby(owed, lambda one: one.block):
             members = list(group)
             needs = [(one.unit.seat, one.prompt_bound, one.output_cap) for one in members]
-            if self.only and sender.recorder.room and not sender.job.study.spec.dispatch.work_pool:
+            needs_money = sender.recorder.room and not sender.budget.has_earmark(block)
+            if self.only and needs_money and not sender.job.study.spec.dispatch.work_pool:
                 needs += rest_of_block(sender.job.run, sender.stage.name, self.only, self.number)
             if self.lane.closed or not await sender.budget.admit(block, needs):
                 self.lane.closed = True

@@ -1,6 +1,7 @@
 """Puts the report together: one HTML file, and its Markdown twin."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,19 +73,20 @@ class Report:
     def page(self, budget: float = BUDGET_BYTES) -> str:
         """`budget` is the most bytes that its items may take."""
         dossier = self._dossier
-        return page_of(
-            self._title,
-            self._details,
-            dossier.errata,
-            results=dossier.results,
-            verification=dossier.verification,
-            finding=self._finding,
-            means=replace(self._means, table=()),
-            cautions=self._cautions,
-            diffs=self._diffs,
-            items=pack_items(dossier, budget),
-            record=self._record,
-        )
+        with ThreadPoolExecutor(1) as beside_the_plots:
+            return page_of(
+                self._title,
+                self._details,
+                dossier.errata,
+                results=dossier.results,
+                verification=dossier.verification,
+                finding=self._finding,
+                means=replace(self._means, table=()),
+                cautions=self._cautions,
+                diffs=self._diffs,
+                packing=beside_the_plots.submit(pack_items, dossier, budget),
+                record=self._record,
+            )
 
 
 def _details(results: Json, corrections: Section, said: str) -> Iterator[Section]:

@@ -1,8 +1,10 @@
 """The effect that a design finds four times in five."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 POWER = 0.8
 
@@ -13,16 +15,24 @@ def sign_test_power(count: int, gain_rate: float, loss_rate: float, tail: float)
 
     rate = min(gain_rate + loss_rate, 1)
     reach = 8 * math.sqrt(count * rate * (1 - rate)) + 20
-    changed = np.arange(max(1, int(count * rate - reach)), min(count, int(count * rate + reach)) + 1)
+    changed, most = _most_losses(max(1, int(count * rate - reach)), min(count, int(count * rate + reach)), tail)
     ways = gammaln(count + 1) - gammaln(changed + 1) - gammaln(count - changed + 1)
     chance = np.exp(ways + xlogy(changed, rate) + xlog1py(count - changed, -rate))
-    # For each number of changes, the most losses that are still significant. -1 stands for none.
+    return float(chance @ np.where(most < 0, 0, bdtr(np.maximum(most, 0), changed, loss_rate / rate)))
+
+
+@lru_cache(64)  # A search for an effect soon asks for the same numbers each time.
+def _most_losses(first: int, last: int, tail: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each number of changes in the range, and the most losses among them that are significant. -1 stands for none."""
+    from scipy.special import bdtr
+
+    changed = np.arange(first, last + 1)
     most, too_many = np.full(len(changed), -1), changed
     while (too_many - most > 1).any():
         middle = np.maximum((most + too_many) // 2, 0)
         significant = bdtr(middle, changed, 0.5) <= tail * (1 + 1e-9)
         most, too_many = np.where(significant, middle, most), np.where(significant, too_many, middle)
-    return float(chance @ np.where(most < 0, 0, bdtr(np.maximum(most, 0), changed, loss_rate / rate)))
+    return changed, most
 
 
 def detectable_share(count: int, discordance: float, tail: float, growth: float = 0.0) -> float | None:

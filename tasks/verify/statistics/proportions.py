@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from equipoise.tasks.verify.tally import About
 
@@ -68,18 +70,28 @@ def score_interval(table: Table, level: float, correction: float = 0.5) -> list[
     return [About(end, 1e-8 * table.size) for end in ends]
 
 
+@lru_cache(64)
+def _too_few_gains(pairs: int, span: range, tail: float) -> NDArray[np.int64]:
+    """For each number of losses, the most gains that are not significant."""
+    from scipy.special import betainc
+
+    losses, short, stride = np.array(span), np.zeros(len(span), np.int64), 1 << pairs.bit_length()
+    while stride:
+        short += stride * (betainc(short + stride, losses + 1, 0.5) > tail * (1 + 1e-9))
+        stride //= 2
+    return short
+
+
 def sign_power(pairs: int, up: float, down: float, tail: float) -> float:
     """For each number of losses: its chance, times that of enough gains among the other pairs."""
     from scipy.special import betainc
 
     around = 9 * math.sqrt(pairs * down) + 25
-    losses = np.arange(max(int(pairs * down - around), 0), min(int(pairs * down + around), pairs - 1) + 1)
+    span = range(max(int(pairs * down - around), 0), min(int(pairs * down + around), pairs - 1) + 1)
+    losses = np.array(span)
     at_least = np.where(losses > 0, betainc(np.maximum(losses, 1), pairs - losses + 1, down), 1)
     chance = at_least - betainc(losses + 1, pairs - losses, down)
-    short, stride = np.zeros(len(losses), np.int64), 1 << pairs.bit_length()
-    while stride:
-        short += stride * (betainc(short + stride, losses + 1, 0.5) > tail * (1 + 1e-9))
-        stride //= 2
+    short = _too_few_gains(pairs, span, tail)
     possible = short < pairs - losses
     enough = betainc(short[possible] + 1, (pairs - losses - short)[possible], min(up / (1 - down), 1))
     return float(chance[possible] @ enough)
