@@ -201,9 +201,10 @@ def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | N
     from equipoise.flows.runs import stopped_summary
     from equipoise.tasks.report.painter import painting_apart
 
+    is_large = study.materials.item_table or len(study.items) > 20_000
     try:
-        # A study with a large table has more need of the memory than of half a second.
-        with nullcontext() if study.materials.item_table else painting_apart():
+        # A large study has more need of the memory than of half a second.
+        with nullcontext() if is_large else painting_apart():
             return Result(_drive(kind, study, work, control, **parameters), study.folder)
     except Stopped as stop:
         return Result(stopped_summary(study.folder, kind, stop), study.folder)
