@@ -59,6 +59,7 @@ class LoraGate(Options):
             plan=plan,
             read=self._read,
             seats=study.seats,
+            score_name="share in band",
             cut_off_fails=False,  # Running on is one of the measures.
             on_model_failure="worst",  # A second try would hide the damage.
             rehearse=rehearse,

@@ -76,7 +76,12 @@ class Design:
             gate(name="gate", plan=partial(self._plan_gate, "make")),
             maker(name="remake", plan=self._plan_remake, needs=remakes),
             gate(name="regate", plan=partial(self._plan_gate, "remake")),
-            Stage(read=partial(_read_choice, study.rulebook), rehearse=_rehearse_choice, **attack("choose")),
+            Stage(
+                read=partial(_read_choice, study.rulebook),
+                rehearse=_rehearse_choice,
+                score_name="accuracy",
+                **attack("choose"),
+            ),
         ]
         if study.spec.score or "describe" in options.model_fields_set:
             stages += scored_stages(study, units=each * len(makers) * len(options.attackers), **attack("describe"))

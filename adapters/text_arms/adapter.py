@@ -100,7 +100,17 @@ class TextArms(Adapter):
         own = {arm.seat for arm in study.arms.values()}
         seats = [seat for seat in study.spec.seats if seat in own or (None in own and seat in study.seats)]
         best = sum(locus.kind == "targeted" for locus in self.loci)
-        return [Stage(name=STAGE, plan=plan, read=read, rehearse=rehearse, seats=seats, score_range=(0, best))]
+        return [
+            Stage(
+                name=STAGE,
+                plan=plan,
+                read=read,
+                rehearse=rehearse,
+                seats=seats,
+                score_range=(0, best),
+                score_name="hit count",
+            )
+        ]
 
     def contract(self, study: Study) -> Contract:
         registered = study.spec.contract

@@ -24,6 +24,8 @@ def measure_frames(study: Study, rows: Rows) -> Frames:
     names = sorted(dict.fromkeys([*study.measures(stage), *tested]), key=OF_THE_CALL.__contains__)
     measures = [study.measure(stage, name) for name in names]
     places = frame_of(counted := rows_of_arms(study, rows)).select("item", "cluster", "arm")
+    if places["item"].n_unique() == 1:  # A study of one item speaks of that item alone, and its calls are the sample.
+        places = places.with_columns(cluster=pl.int_range(pl.len()))
     return {one: places.with_columns(score=pl.Series(list(map(one.of, counted)), dtype=pl.Float64)) for one in measures}
 
 

@@ -2,22 +2,30 @@
 
 from collections.abc import Iterator
 
-from equipoise.measure import OF_THE_CALL
+from equipoise.measure import OF_THE_CALL, Measure
 from equipoise.records import MeasureWords
-from equipoise.scorers import Judge
+from equipoise.scorers import Judge, Scorer
 from equipoise.study import Study
 from equipoise.tasks.analysis.arms import Frames
 
 
 def measure_words(study: Study, frames: Frames) -> Iterator[MeasureWords]:
-    """For the main stage's measures that the study file defines, and those of the call."""
+    """For the main stage's measures that the study file or the adapter names, and those of the call."""
     scorers = study.spec.scorers
     defined = {one.name: scorer for table, scorer in scorers.items() for one in scorer.measures(table)}
     for measure, frame in frames.items():
-        if (scorer := defined.get(name := measure.name)) or name in OF_THE_CALL:
-            is_rate = measure.range == (0, 1) and bool(frame["score"].drop_nulls().is_in([0.0, 1.0]).all())
-            words = name
-            if name == "score" and scorer:
-                is_accuracy = is_rate and scorer.target and not scorer.graded and measure.better == "higher"
-                words = "accuracy" if is_accuracy else "the judge's score" if isinstance(scorer, Judge) else "the score"
+        is_rate = measure.range == (0, 1) and bool(frame["score"].drop_nulls().is_in([0.0, 1.0]).all())
+        if (name := measure.name) == "score":
+            words = study.stage().score_name or _score_words(study, defined.get(name), measure, is_rate=is_rate)
+        else:
+            words = name if name in defined or name in OF_THE_CALL else None
+        if words:
             yield {"measure": name, "words": words, "is_rate": is_rate, "better": measure.better}
+
+
+def _score_words(study: Study, scorer: Scorer | None, measure: Measure, *, is_rate: bool) -> str | None:
+    if isinstance(scorer, Judge):  # An adapter may have it grade another stage.
+        return "the judge's score" if any(one.grades == study.stage().name for one in study.stages) else None
+    if scorer is None:
+        return None
+    return "accuracy" if is_rate and scorer.target and not scorer.graded and measure.better == "higher" else "the score"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from equipoise.adapter import Plot, Section
-from equipoise.errors import listed_in_words
+from equipoise.errors import counted, listed_in_words
 from equipoise.measure import OF_THE_CALL
 from equipoise.tasks.analysis.wording import has_stages, look_phrase, number, recommended_interval
 from equipoise.tasks.errata import statement_pattern
@@ -37,7 +37,8 @@ class Scale:
             return number(value * self.factor, signed=bool(sign))
         least = min(gap for gap in (abs(near) / 3, abs(value), 1 - abs(value)) if gap > 1e-12)
         places = 0 if least >= 0.01 else 1 if least > 0.0005 else 3
-        return format(value * 100, f"{sign if value else ''}.{places}f").replace("-", "−")
+        percent = round(value * 100, 9)  # Or two equal means, summed in different orders, could round apart.
+        return format(percent, f"{sign if value else ''}.{places}f").replace("-", "−")
 
     @property
     def axis(self) -> str:
@@ -134,7 +135,25 @@ def _gain(contrast: Json) -> float:
 
 
 def _side(contrast: Json, side: str) -> str:
-    return listed_in_words(contrast[side])
+    """Arms that are pooled for one level of a factor go by that level."""
+    arms = contrast[side]
+    shared = set.intersection(*(set(arm.split("+")) for arm in arms))
+    if contrast.get("factor") and len(arms) > 1 and len(shared) == 1:
+        return f"{contrast['factor']} {shared.pop()}"
+    return listed_in_words(arms)
+
+
+def _scope(results: Json, contrast: Json) -> str:
+    """Where a contrast rests on less than the chart does, so that the two give different means."""
+    if contrast["seat"]:
+        return f"On the seat {contrast['seat']}, against"
+    scale, own = scale_of(results, contrast["measure"]), _best_first(results, contrast["measure"])
+    charted = {(one["arm"],): scale.value(one["mean"], contrast["estimate"]) for one in own}
+    said = zip((contrast["treatment"], contrast["control"]), _means(results, contrast), strict=True)
+    fewer = any(contrast["items"] < one["items"] for one in own)
+    if fewer and any(charted.get(tuple(arms), mean) != mean for arms, mean in said):
+        return f"On the {counted(contrast['items'], 'item')} that the test compared, against"
+    return "Against"
 
 
 def _means(results: Json, contrast: Json) -> list[str]:
@@ -145,8 +164,7 @@ def _means(results: Json, contrast: Json) -> list[str]:
 def _sentence(results: Json, contrast: Json) -> str:
     scale, estimate = scale_of(results, contrast["measure"]), contrast["estimate"]
     (after, before), arm = _means(results, contrast), _side(contrast, "treatment")
-    opening = f"On the seat {contrast['seat']}, against" if contrast["seat"] else "Against"
-    opening += f" {_side(contrast, 'control')}, {arm}"
+    opening = f"{_scope(results, contrast)} {_side(contrast, 'control')}, {arm}"
     what = scale.words + f" in the stage {contrast['stage']}" * has_stages(results)
     change = f"{scale.change_form.format(scale.digits(estimate, estimate, '+'))}{_interval(scale, contrast)}"
     if not contrast["significant"]:

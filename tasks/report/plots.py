@@ -87,10 +87,15 @@ def _lines(axes: Axes, x: Sequence[str | float], series: Series) -> None:
 
 def _points(axes: Axes, labels: Sequence[str], series: Series) -> None:
     axes.plot(series["x"], series["y"], "o", color=COLOURS[0], markeredgecolor="white", markersize=9)
-    for label, x, y in zip(labels, series["x"], series["y"], strict=True):
-        axes.annotate(label, (x, y), xytext=(7, 0), textcoords="offset points", va="center", fontsize=9)
     axes.margins(0.15)
     axes.set_xlim(left=0, right=1.2 * np.nanmax(series["x"]))  # From 0, so that a small gap looks small.
+    low, high = axes.get_ylim()
+    free = high
+    for y, x, label in sorted(zip(series["y"], series["x"], labels, strict=True), reverse=True):
+        height = min(y, free)  # Each label has a line of its own, and is tied to its point.
+        free = height - (high - low) * 0.065 * (1 + label.count("\n"))
+        tie = {"arrowstyle": "-", "color": "#8a8d91", "linewidth": 0.6, "relpos": (0, 0.5), "shrinkB": 4}
+        axes.annotate(label, (x, y), (x + 0.04 * axes.get_xlim()[1], height), arrowprops=tie, va="center", fontsize=9)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.grid(alpha=0.25)
 

@@ -30,9 +30,10 @@ def mean_interval(frame: pl.DataFrame, score_range: tuple[float, float] | None, 
     sums = items.group_by("cluster", maintain_order=True).agg((pl.col("score") - mean).sum())["score"].to_numpy()
     clusters, tail = len(sums), (1 - level) / 2
     error = sqrt((sums**2).sum() * clusters / max(clusters - 1, 1)) / count
+    sizes = items["item"].n_unique(), scored.height
     if score_range is None:
         reach = float(stdtrit(clusters - 1, 1 - tail)) * error
-        return Mean(mean, (mean - reach, mean + reach) if clusters > 1 else (None, None), count, scored.height)
+        return Mean(mean, (mean - reach, mean + reach) if clusters > 1 else (None, None), *sizes)
     low, high = score_range
     share, error = (mean - low) / (high - low), error / (high - low)
     effective = float(clusters)
@@ -42,7 +43,7 @@ def mean_interval(frame: pl.DataFrame, score_range: tuple[float, float] | None, 
         if set(values) <= {low, high}:  # Clusters never make right-or-wrong items count for more than they are.
             effective = min(effective, count)
     lower, upper = _clopper_pearson(share * effective, (1 - share) * effective, tail)
-    return Mean(mean, (low + lower * (high - low), low + upper * (high - low)), count, scored.height)
+    return Mean(mean, (low + lower * (high - low), low + upper * (high - low)), *sizes)
 
 
 def _clopper_pearson(right: float, wrong: float, tail: float) -> tuple[float, float]:

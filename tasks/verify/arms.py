@@ -21,10 +21,12 @@ def recompute_arms(stored: Stored, rows: Sequence[Row]) -> Iterator[dict[str, An
     by_arm, gone = defaultdict(list), stored.given_up(stage)
     for row in (row for row in rows if row.stratum not in gone):
         by_arm[row.arm].append(row)
+    first = next((row.item for row in stored.rows[stage] if row.stratum not in gone), None)
+    one_item = all(row.item == first for row in stored.rows[stage] if row.stratum not in gone)
     judges = [one for one in stored.stages.values() if one["grades"] == stage and "against" in one]
     for name in sorted(dict.fromkeys([*stored.measures(stage), *tested]), key=OF_THE_CALL.__contains__):
         for arm in sorted(by_arm):
-            found = _mean(by_arm[arm], name, stored.measure(stage, name).range)
+            found = _mean(by_arm[arm], name, stored.measure(stage, name).range, by_call=one_item)
             low, high = found["interval"]
             if any((judge["supplies"][0], judge["against"]) == (name, arm) for judge in judges):
                 found["interval"] = [found["mean"]] * 2
@@ -33,14 +35,14 @@ def recompute_arms(stored: Stored, rows: Sequence[Row]) -> Iterator[dict[str, An
             yield {"arm": arm, "measure": name, "level": LEVEL, "stage": stage} | found
 
 
-def _mean(rows: Sequence[Row], measure: str, ends: Sequence[float] | None) -> dict[str, Any]:
+def _mean(rows: Sequence[Row], measure: str, ends: Sequence[float] | None, *, by_call: bool) -> dict[str, Any]:
     from scipy.special import stdtrit
 
     by_item = defaultdict(list)
     for row in rows:
         if (value := row.measure(measure)) is not None:
-            by_item[row.cluster, row.item].append(value)
-    sizes = {"items": len(by_item), "units": sum(map(len, by_item.values()))}
+            by_item[row.unit if by_call else row.cluster, row.item].append(value)
+    sizes = {"items": len({item for _, item in by_item}), "units": sum(map(len, by_item.values()))}
     if not by_item:
         return {"mean": None, "interval": [None, None]} | sizes
     values = [math.fsum(own) / len(own) for own in by_item.values()]

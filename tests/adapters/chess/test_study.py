@@ -12,6 +12,7 @@ import equipoise
 from equipoise.adapters import chess as adapter
 from equipoise.errors import InputError
 from equipoise.tasks.render import chess as render
+from equipoise.tasks.report.finding import finding
 from equipoise.units import Reply, ToolCall
 from tests.adapters.chess.simulated import helped_by_the_list, rewrite, scores_by_fen, seen, submit, template
 from tests.provider import Say, error
@@ -87,6 +88,7 @@ def test_a_planted_effect_of_the_list_is_found_and_verified(tmp_path, provider):
     lines = summary["headline"].splitlines()[-4:]
     assert all(f"moves listed had {fmean(lost):.3f} lower regret than moves unlisted" in line for line in lines[:2])
     assert all("board shown differs from board masked in regret" in line for line in lines[2:])
+    assert "against moves unlisted, moves listed cut regret from" in finding(summary)
     cell = next(one for one in results(folder)["adapter"]["figures"]["cells"] if one["arm"] == "shown+unlisted")
     assert (cell["illegal"], cell["legal_rate"]) == (2 * lost.count(1), 1 - lost.count(1) / 16)
     verification = equipoise.verify(folder)

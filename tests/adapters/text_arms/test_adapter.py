@@ -135,7 +135,7 @@ def test_a_planted_gain_is_found_where_it_was_planted_and_verifies(folder, provi
     assert figures["on_controls"][0]["p"] > 0.05 > figures["with_good_controls"][0]["p"]
     assert figures["widest_gap"]["locus"] > 8 and figures["widest_gap"]["arms"][0] == "A2"
     assert all(locus["commonest_wrong"] == [locus["predicted_wrong"]] for locus in figures["loci"][8:])
-    assert not figures["ceiling"]["reached"] and results["headline"].startswith("A2 scored")
+    assert not figures["ceiling"]["reached"] and results["headline"].startswith("A2 had 3.167 higher hit count")
     assert set(equipoise.verify(folder)["unchecked"]) <= {"adapter.sections"}
 
 

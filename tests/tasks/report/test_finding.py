@@ -6,6 +6,7 @@ import pytest
 
 import equipoise
 from equipoise.tasks.report.finding import Scale, finding, means_section
+from tests.provider import error
 from tests.support import edit, run_plain, write_study
 
 
@@ -58,3 +59,31 @@ def test_of_many_arms_the_best_stands_first_and_the_rest_are_brief(tmp_path, pro
 )
 def test_a_rate_is_never_rounded_into_something_else(value, near, said):
     assert Scale("accuracy", 100, "{}%", is_rate=True).value(value, near) == said
+
+
+def test_equal_means_are_said_alike():
+    scale = Scale("accuracy", 100, "{}%", is_rate=True)
+    assert scale.value(0.375) == scale.value(0.37499999999999994)
+
+
+def test_a_finding_on_fewer_items_than_the_chart_has_says_so(tmp_path, provider):
+    def answer(call):
+        number = int(re.search(r"\d+", call.text)[0]) if not call.probe else 9
+        return error(500) if "HINT" in call.text and number < 2 else "yes" if number < 5 else "no"
+
+    provider.answer = answer
+    results = run_plain(write_study(tmp_path / "s", provider.url, items=10))
+    assert finding(results).split("\n")[-1].startswith("On the 8 items that the test compared, against plain, hinted")
+    assert [row["accuracy"] for row in means_section(results).table] == ["50%", "38%"]
+
+
+def test_a_study_of_one_item_takes_its_calls_for_the_sample(tmp_path, provider):
+    provider.answer = lambda call: "yes" if call.nth <= 15 else "no"
+    folder = write_study(tmp_path / "s", provider.url, items=1, more='test = "stratified_permutation"')
+    edit(folder, "seed = 7", "seed = 7\ndraws = 20")
+    results = run_plain(folder)
+    assert results["verification"]["verified"]
+    # Clopper and Pearson's interval for 15 of 20.
+    assert [(one["interval"], one["items"]) for one in results["arms"][:2]] == 2 * [
+        (pytest.approx([0.50895, 0.91343], abs=1e-5), 1)
+    ]
