@@ -194,6 +194,8 @@ class MeasureWords(TypedDict):
     is_rate: bool
     """Each unit has 0 or 1, so a mean reads as a percentage."""
     better: str
+    stage: NotRequired[str]
+    """Given where several stages have scores."""
 
 
 class CategoryContrast(TypedDict):

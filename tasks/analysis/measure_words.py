@@ -7,6 +7,7 @@ from equipoise.records import MeasureWords
 from equipoise.scorers import Judge, Scorer
 from equipoise.study import Study
 from equipoise.tasks.analysis.arms import Frames
+from equipoise.tasks.analysis.contrasts import is_staged
 
 
 def measure_words(study: Study, frames: Frames) -> Iterator[MeasureWords]:
@@ -20,7 +21,8 @@ def measure_words(study: Study, frames: Frames) -> Iterator[MeasureWords]:
         else:
             words = name if name in defined or name in OF_THE_CALL else None
         if words:
-            yield {"measure": name, "words": words, "is_rate": is_rate, "better": measure.better}
+            said: MeasureWords = {"measure": name, "words": words, "is_rate": is_rate, "better": measure.better}
+            yield said | {"stage": study.stage().name} if is_staged(study) else said
 
 
 def _score_words(study: Study, scorer: Scorer | None, measure: Measure, *, is_rate: bool) -> str | None:

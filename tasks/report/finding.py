@@ -56,6 +56,12 @@ def _described(results: Json, measure: str) -> Json:
     return next((one for one in results.get("measure_words", ()) if one["measure"] == measure), {})
 
 
+def _in_stage(results: Json, measure: str, stage: str) -> str:
+    """A judge's stage supplies another's scores, so it alone is no reason to name one."""
+    described = _described(results, measure)
+    return f" in the stage {stage}" * ("stage" in described if described else has_stages(results))
+
+
 def scale_of(results: Json, measure: str) -> Scale:
     described = _described(results, measure)
     if described.get("is_rate"):
@@ -165,7 +171,8 @@ def _sentence(results: Json, contrast: Json) -> str:
     scale, estimate = scale_of(results, contrast["measure"]), contrast["estimate"]
     (after, before), arm = _means(results, contrast), _side(contrast, "treatment")
     opening = f"{_scope(results, contrast)} {_side(contrast, 'control')}, {arm}"
-    what = scale.words + f" in the stage {contrast['stage']}" * has_stages(results)
+    what = f'"{scale.words}"' if scale.words == contrast["measure"] else scale.words
+    what += _in_stage(results, contrast["measure"], contrast["stage"])
     change = f"{scale.change_form.format(scale.digits(estimate, estimate, '+'))}{_interval(scale, contrast)}"
     if not contrast["significant"]:
         verb = {"two-sided": "change", "greater": "raise", "less": "cut"}[contrast["alternative"]]
@@ -205,7 +212,7 @@ def means_section(results: Json) -> Section:
     scale, arms = scale_of(results, measure), _best_first(results, measure)
     gaps = (one["estimate"] for one in results["contrasts"] if one["measure"] == measure)
     near = min(map(abs, filter(None, gaps)), default=1)
-    level, stage = f"{arms[0]['level']:.0%} interval", f" in the stage {arms[0]['stage']}" * has_stages(results)
+    level, stage = f"{arms[0]['level']:.0%} interval", _in_stage(results, measure, arms[0]["stage"])
     table = [
         {"arm": one["arm"], scale.words + stage: scale.value(one["mean"], near)}
         | {level: " to ".join(scale.value(end, near) for end in one["interval"]), "items": one["items"]}
