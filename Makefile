@@ -15,7 +15,7 @@ demo: $(UV)
 	.venv/bin/equipoise run demo
 
 test: programs lint
-	.venv/bin/pytest -n 2 --dist loadfile
+	.venv/bin/pytest -n 3 --dist loadfile
 
 lint: $(UV)
 	$(SYNC) --all-extras
