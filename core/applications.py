@@ -43,7 +43,8 @@ class ApplicationKeys(Strict):
         api = str(table.get("api"))
         given = {key for key, value in table.items() if value not in (None, [], False)}
         for key in sorted(given & ApplicationKeys.model_fields.keys() - _KEYS.get(api, set())):
-            raise ValueError(f'"{key}" needs api = "{next(name for name, keys in _KEYS.items() if key in keys)}"')
+            apis = " or ".join(f'"{name}"' for name, keys in _KEYS.items() if key in keys)
+            raise ValueError(f'"{key}" needs api = {apis}')
         if api not in _KEYS:
             return table
         for key in sorted(given & _OF_MODELS):

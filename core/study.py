@@ -1,6 +1,5 @@
 """Loads a study's folder, and reports all of its faults at once."""
 
-import json
 import math
 import re
 import tomllib
@@ -30,7 +29,7 @@ from equipoise.stopping import Waves, stopping_faults
 from equipoise.tables import read_item_table
 from equipoise.template_files import values_from_files
 from equipoise.units import Item, Unit
-from equipoise.validation import salvage
+from equipoise.validation import not_json, salvage
 
 STUDY_FILE = "study.toml"
 MAX_UNITS = 2_000_000
@@ -231,13 +230,14 @@ def read_study_file(materials: Materials) -> dict[str, Any]:
     try:
         raw = tomllib.loads(materials.text(STUDY_FILE))
         check_nesting(raw, STUDY_FILE)
-        json.dumps(raw, allow_nan=False)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{STUDY_FILE}: this is not valid TOML: {error}. Mend it there.") from None
     except RecursionError:
         raise InputError(f"{STUDY_FILE}: nested too deeply. Flatten it.") from None
-    except (TypeError, ValueError):
-        raise InputError(f"{STUDY_FILE}: a value is a date, nan or inf. Put it in quotes, or use a number.") from None
+    except ValueError:
+        raise InputError(f"{STUDY_FILE}: a number has too many digits. Put it in quotes.") from None
+    if faults := [f"{STUDY_FILE}: {fault}" for fault in not_json(raw)]:
+        raise InputError(*faults)
     return {"name": re.sub(r"[^\w.-]+", "-", materials.folder.name).strip(".-")[:100] or "study", **raw}
 
 

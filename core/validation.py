@@ -1,15 +1,18 @@
 """Checks a table of settings, words pydantic's errors as ours, and keeps what is sound for later checks."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from datetime import date, time
+from difflib import get_close_matches
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
-from equipoise.differences import place
+from equipoise.differences import pairs, place
 from equipoise.errors import suggest
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -46,7 +49,7 @@ def salvage(
     """The faults of `raw`, and the model made from what is left without the faulty keys.
 
     A list is cut at its first faulty entry, so that the places of what remains keep their numbers. `beside` are
-    the keys of the same table that another model reads.
+    the keys of the same table that another model reads, and are given only for a whole study file.
     """
     raw = deepcopy(raw)
     faults: dict[str, str] = {}
@@ -58,8 +61,8 @@ def salvage(
         paths = [_path_in(raw, error) for error in errors]
         for error, path in zip(errors, paths, strict=True):
             if round_ == 0:
-                where = place((*prefix, *path))
-                faults.setdefault(where, f"{file}: {where + ': ' if where else ''}{_cause(model, error, path, beside)}")
+                where, cause = place((*prefix, *path)), _cause(model, error, path, beside)
+                faults.setdefault(where, f"{file}: {where + ': ' if where else ''}{cause}")
         doomed = [path[:-1] if error["type"] == "missing" else path for error, path in zip(errors, paths, strict=True)]
         if not all(doomed):
             break
@@ -92,6 +95,8 @@ def _cause(model: type[BaseModel], error: ErrorDetails, path: Path, beside: Sequ
     match error["type"]:
         case "extra_forbidden" if path[-1] in ("api_key", "key", "token"):
             return 'a key is never in the file. Put it in an environment variable, and name that in "api_key_env".'
+        case "extra_forbidden" if beside and (home := _home_of(model, str(path[-1]), path[:-1])):
+            return f"this key belongs {home}. Move it there."
         case "extra_forbidden":
             known = _keys_at(model, path[:-1]) if path[:-1] else [*beside, *_keys_at(model, ())]
             return f"unknown key. {suggest(str(path[-1]), known)}"
@@ -110,6 +115,16 @@ def _cause(model: type[BaseModel], error: ErrorDetails, path: Path, beside: Sequ
     return cause if cause.endswith((".", "?")) else f"{cause}."
 
 
+def _home_of(model: type[BaseModel], key: str, table: Path) -> str | None:
+    """The one other place that has this key. In TOML, a line added at the end falls into the last table."""
+    if get_close_matches(key, _keys_at(model, table), cutoff=0.75):
+        return None
+    homes = [f"under [{name}]" for name in _keys_at(model, ()) if key in _keys_at(model, [name])]
+    if key in _keys_at(model, ()) and not _keys_at(model, [key]) and not _keys_at(model, [key, 0]):
+        homes.append("at the top of the file, above the first table")
+    return homes[0] if len(homes) == 1 else None
+
+
 def _keys_at(kind: Any, path: Path) -> list[str]:
     origin = get_origin(kind)
     if origin in (Union, UnionType, Annotated):
@@ -123,3 +138,10 @@ def _keys_at(kind: Any, path: Path) -> list[str]:
     if not path:
         return list(fields)
     return _keys_at(fields[str(path[0])].annotation, path[1:]) if path[0] in fields else []
+
+
+def not_json(raw: Any) -> Iterator[str]:
+    """The faults of the values that TOML has and JSON lacks."""
+    for path, value, _ in pairs(raw, raw):
+        if isinstance(value, date | time) or (isinstance(value, float) and not math.isfinite(value)):
+            yield f"{place(path)}: this is a date, nan or inf. Put it in quotes, or use a number."

@@ -69,7 +69,8 @@ def compare(
     arms = by_arm(sources)
     names = [str(one) if isinstance(one, str | Path) else f"frame {number}" for number, one in enumerate(files, 1)]
     by_file = dict(zip(names, arms, strict=True)) if len(files) == len(arms) else {}
-    control = next(iter(arms)) if control is None else control if control in arms else by_file.get(control, control)
+    control = next(iter(arms)) if control is None else str(control)  # A frame's arms may be numbers.
+    control = control if control in arms else by_file.get(control, control)
     if control not in arms:
         raise InputError(f'--control: there is no arm "{control}". {suggest(control, arms)}')
     if apart := [name for name, samples in arms.items() if not samples.keys() & arms[control].keys()]:

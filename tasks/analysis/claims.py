@@ -1,15 +1,16 @@
 """The decision on a contrast's claim: pass, fail or inconclusive."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from equipoise.records import ContrastResult
-from equipoise.tasks.analysis.wording import difference_clause, look_phrase, p_clause, side_names, span
+from equipoise.tasks.analysis.wording import difference_clause, look_phrase, number, p_clause, side_names, span
 from equipoise.tasks.stats import TestResult, attrition_bounds
+from equipoise.tasks.stats.assumptions import FEW_CLUSTERS
 from equipoise.tasks.stats.claims import Claim, Support, support_for
 
 if TYPE_CHECKING:
@@ -66,8 +67,20 @@ def decided(
         times = claim.growth(changes, alpha / family)
         size = result.items if test.method.strata is None else result.units
         added["more_items"] = None if times is None else max(math.ceil(size * (times - 1)), 1)
+    if added["decision"] == "pass" and claim.margin:
+        added["flags"] = [*entry["flags"], *_range_flags(test, claim, result)]
     added["sentence"] = _sentence(test, claim, {**entry, **added}, status)
     return added
+
+
+def _range_flags(test: "Comparison", claim: Claim, result: TestResult) -> Iterator[str]:
+    """With no range, the scores that were seen stand in for it, and few or equal scores say little of it."""
+    seen, changes = result.evidence, claim.changes(result)
+    if seen and changes and not seen.bounded and (seen.constant or seen.effective_clusters < FEW_CLUSTERS):
+        yield (
+            f"{test.name}: {test.measure.name} has no known range, and these scores show little of it. The pass "
+            f"holds only if no item changes by more than {number(changes.step)}."
+        )
 
 
 def _sentence(test: "Comparison", claim: Claim, entry: Mapping[str, Any], status: str) -> str:

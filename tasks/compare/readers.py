@@ -31,7 +31,8 @@ def read_sources(given: Sequence[str | Path | Frame], columns: Columns) -> list[
             sources.append(_frame(one, f"frame {number}", columns))
         elif not isinstance(one, str | Path):
             raise InputError(
-                f"compare takes paths, and DataFrames of polars or pandas. This is a {type(one).__name__}."
+                f"compare takes paths, and DataFrames of polars or pandas. This is a {type(one).__name__}. "
+                "Give each as an argument of its own, as in compare(old, new)."
             )
         else:
             try:
@@ -84,16 +85,24 @@ def _frame(frame: object, name: str, columns: Columns) -> Source:
     return _table(Table(name, list(rows[0]), rows, list(range(1, len(rows) + 1))), columns)
 
 
-def _with_nested(table: Table) -> Table:
-    """The table, with a column for each nested field too."""
-    if not any(isinstance(cell, dict) for row in table.rows for cell in row.values()):
+def _with_nested(table: Table, metric: str) -> Table:
+    """The table, with a column for each nested field too. The metric may lie in a cell of JSON, as in an export."""
+    rows, holder = table.rows, metric.partition(".")[0]
+    if not table.has(metric) and table.has(holder):
+        rows = [
+            Fields({**row, holder: _object_in(cell.encode(errors="replace"), table.name)})
+            if isinstance(cell := row.get(holder), str)
+            else row
+            for row in rows
+        ]
+    if not any(isinstance(cell, dict) for row in rows for cell in row.values()):
         return table
-    rows = [Fields(dict(flattened(row)) | row) for row in table.rows]
+    rows = [Fields(dict(flattened(row)) | row) for row in rows]
     return Table(table.name, list(dict.fromkeys(name for row in rows for name in row)), rows, table.lines)
 
 
 def _table(table: Table, columns: Columns) -> Source:
-    table, metric = _with_nested(table), columns.score or "score"
+    table = _with_nested(table, metric := columns.score or "score")
     flags = {"--item": columns.item, "--score": metric, "--cluster": columns.cluster}
     flags |= {"--arm": columns.arm} if columns.arm != Columns.arm else {}
     if missing := {flag: column for flag, column in flags.items() if column and not table.has(column)}:

@@ -9,8 +9,8 @@ from equipoise.differences import value_at
 from equipoise.errors import InputError
 from equipoise.tasks.dispatch.channel import Channel
 from equipoise.tasks.job import Job
-from equipoise.tasks.treatment.application import start_application
-from equipoise.tasks.wire.application import envelope, failure
+from equipoise.tasks.treatment.application import answered, start_application
+from equipoise.tasks.wire.application import failure
 from equipoise.tasks.wire.client import SHORTEST_SECRET
 from equipoise.tasks.wire.replies import RawReply
 from equipoise.tasks.wire.values import loads, table
@@ -67,7 +67,7 @@ class ServiceChannel(Channel):
         elif (answer := _at(data, path := keys.text_path or "text")) is None:
             reply = failure(f'its reply has no text at "{path}". Set text_path', received=text)
         else:
-            reply = envelope(answer, _at(data, keys.cost_path or "cost_usd"), table(data).get("fields"), received=text)
+            reply = answered(answer, _at(data, keys.cost_path or "cost_usd"), table(data).get("fields"), received=text)
         return RawReply(200, {}, reply, latency_s=raw.latency_s or round(asyncio.get_running_loop().time() - began, 6))
 
     async def aclose(self) -> None:

@@ -102,17 +102,23 @@ def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
         elif measure in _reported_fields(study, stage):
             text = f'{test.name}: "{measure}" is no measure, so the application must give it among its fields. {near}'
             yield Check("measure", False, text, warning=True)
-        for seat in stage.seats if measure == "cost_usd" else ():
-            if Tariff.of(study.spec.seats[seat]).worst(1, 1) is None:
-                text = f"{test.name}: the seat {seat} has no price, so a cost is known only where its reply states one."
-                yield Check("measure", False, text, warning=True)
-        timed = {row.seat for row in rows[stage.name] if row.arm in test.arms} if measure == "latency_s" else ()
-        for seat in sorted(name for name in timed if study.spec.seats[name].batch):
-            text = f'{test.name}: a batched call\'s latency is unknown. Take "batch" out of seats.{seat}.'
-            yield Check("measure", False, text)
+        yield from _measurable(study, test.name, measure, [row for row in rows[stage.name] if row.arm in test.arms])
         for name, members in test.subsets.items():
             if not members:
                 yield Check("subsets", False, f'{test.name}: no item is in the subset "{name}". Check its fields.')
+    if study.spec.ranking:
+        yield from _measurable(study, "ranking", study.spec.ranking.measure, rows[study.stage().name])
+
+
+def _measurable(study: Study, name: str, measure: str, rows: Sequence[Row]) -> Iterator[Check]:
+    """Whether the seats of these rows can give a measure of the call."""
+    for seat in sorted({row.seat for row in rows} & study.spec.seats.keys()):
+        if measure == "cost_usd" and Tariff.of(study.spec.seats[seat]).worst(1, 1) is None:
+            text = f"{name}: the seat {seat} has no price, so a cost is known only where its reply states one."
+            yield Check("measure", False, text, warning=True)
+        if measure == "latency_s" and study.spec.seats[seat].batch:
+            text = f'{name}: a batched call\'s latency is unknown. Take "batch" out of seats.{seat}.'
+            yield Check("measure", False, text)
 
 
 def _reach(study: Study, rows: Rows) -> Iterator[Check]:

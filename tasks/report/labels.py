@@ -6,11 +6,12 @@ from equipoise.errors import counted
 from equipoise.tasks.analysis.corrected import FEWEST_LABELLED
 from equipoise.tasks.analysis.wording import number, p_text, span
 from equipoise.tasks.report import Json
+from equipoise.tasks.stats.claims import Claim
 
 POOR_KAPPA = 0.6
 
 
-def label_notes(events: Sequence[Json]) -> Iterator[str]:
+def label_notes(events: Sequence[Json], contrasts: Sequence[Json]) -> Iterator[str]:
     """From the latest labels of each labeller for each judged measure."""
     latest = {
         (one["stage"], one.get("measure", "score"), one["labeller"]): one
@@ -18,7 +19,17 @@ def label_notes(events: Sequence[Json]) -> Iterator[str]:
         if one["event"] == "agreement"
     }
     for labels in latest.values():
+        yield from _doubted_passes(labels, contrasts)
         yield from notes_on(labels)
+
+
+def _doubted_passes(labels: Json, contrasts: Sequence[Json]) -> Iterator[str]:
+    passes = {one["name"]: one for one in contrasts if one.get("decision") == "pass"}
+    for one in labels.get("corrected", ()):
+        if one["estimate"] is None or not (entry := passes.get(one["contrast"])):
+            continue
+        if not Claim(entry["claim"], entry["margin"], entry["better"]).holds_for(*one["interval"]):
+            yield f"{one['contrast']}: the pass is the judge's alone. The corrected interval does not bear it out."
 
 
 def notes_on(labels: Json) -> Iterator[str]:

@@ -54,7 +54,7 @@ class Report:
         self._cautions = [
             *results["reasons"],
             *(f"Erratum {one['number']}: {one['fault']} {one['effect']}" for one in dossier.errata),
-            *(label_notes(dossier.events) if results["label"] != "exploratory" else ()),
+            *(label_notes(dossier.events, results["contrasts"]) if results["label"] != "exploratory" else ()),
             *results["flags"],
         ]
         self._details, self._record = (

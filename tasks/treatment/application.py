@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path, PurePosixPath
@@ -49,9 +50,24 @@ def _load(folder: Path, reference: str, digests: Mapping[str, str]) -> Callable[
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             return failure(f"{reference} raised {describe(error)}", ran_under=ran_under), time.perf_counter() - began
         seconds, parts = time.perf_counter() - began, answer if isinstance(answer, Mapping) else {"text": answer}
-        return envelope(parts.get("text"), parts.get("cost_usd"), parts.get("fields"), ran_under=ran_under), seconds
+        return answered(parts.get("text"), parts.get("cost_usd"), parts.get("fields"), ran_under=ran_under), seconds
 
     return call
+
+
+def answered(text: Any, cost_usd: Any, fields: Any, **kept: Any) -> bytes:
+    """The envelope of an answer. A reply must not score as a failure for a Decimal or a NumPy number beside it."""
+    with suppress(TypeError, ValueError):  # What is still no JSON, or no amount, the envelope names.
+        fields = json.loads(json.dumps(fields, default=_as_json), parse_constant=lambda _: None)
+    with suppress(ValueError):
+        cost_usd = float(str(cost_usd))
+    return envelope(text, cost_usd, fields, **kept)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _import(folder: Path, reference: str) -> Any:
@@ -72,4 +88,9 @@ def _import(folder: Path, reference: str) -> Any:
     functions = {name: value for name, value in vars(module).items() if callable(value)}
     if attribute not in functions:
         raise InputError(f'{file}: there is no "{attribute}". {suggest(attribute, functions)}')
+    try:
+        with suppress(ValueError):  # Compiled code may not say what it takes.
+            inspect.signature(functions[attribute], follow_wrapped=False).bind([], {})
+    except TypeError:
+        raise InputError(f"{reference}: it must take two arguments. Write {attribute}(messages, params).") from None
     return functions[attribute]

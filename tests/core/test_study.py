@@ -127,3 +127,23 @@ def test_a_mangled_study_gives_a_verdict_or_our_own_error(tmp_path, data):
     file.write_text("\n".join(lines))
     with suppress(InputError):
         assert "go" in equipoise.preflight(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [
+        ({"more": 'breakdown = ["topic"]'}, "contrasts[0].breakdown: this key belongs at the top of the file"),
+        ({"top": "looks = 5"}, "looks: this key belongs under [stopping]."),
+        ({"seat": "poll_s = 5"}, "seats.small.poll_s: this key belongs under [dispatch]."),
+        ({"seat": "query = { api-version = 2024-10-21 }"}, "seats.small.query.api-version: this is a date"),
+        ({"more": "margin = nan"}, "contrasts[0].margin: this is a date, nan or inf"),
+    ],
+)
+def test_a_key_in_the_wrong_table_and_a_bare_date_are_told_by_their_place(tmp_path, parts, said):
+    [problem] = problems(write_study(tmp_path, **parts))
+    assert said in problem
+
+
+def test_latency_in_a_batch_cannot_rank_the_arms(tmp_path):
+    folder = write_study(tmp_path, seat="batch = true", more='[ranking]\nmeasure = "latency_s"')
+    assert "ranking: a batched call's latency is unknown" in equipoise.preflight(folder)["problems"][0]

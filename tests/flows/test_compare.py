@@ -1,6 +1,7 @@
 import json
 from contextlib import suppress
 
+import polars as pl
 import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
@@ -131,3 +132,18 @@ def test_an_arm_that_lacks_many_scores_may_be_worse(tmp_path, old, new, gap, kep
     assert json.loads(ran.stdout)["may_be_worse"] == may_be_worse
     assert ran.exit_code == 3 * bool(may_be_worse)
     assert json.loads(ran.stdout)["headline"].startswith(f"90% of {gap} has no score") == bool(may_be_worse)
+
+
+def test_arms_may_be_numbers_and_the_score_may_lie_in_a_cell_of_json():
+    fields = [json.dumps({"valid": arm}) if item else None for arm in (1, 0) for item in range(5)]
+    frame = pl.DataFrame({"item": [*range(5)] * 2, "arm": [0.7] * 5 + [0.0] * 5, "fields": fields})
+    [found] = equipoise.compare(frame, control=0.0, score="fields.valid")["contrasts"]
+    assert (found["control"], found["estimate"], found["items"]) == (["0.0"], 1, 4)
+
+
+@pytest.mark.parametrize(("grade", "items", "flagged"), [(5, 6, True), (5, 100, True), (1, 100, False)])
+def test_a_pass_on_scores_that_show_nothing_of_their_range_is_flagged(grade, items, flagged):
+    frame = pl.DataFrame({"item": [*range(items)] * 2, "arm": ["old"] * items + ["new"] * items, "score": grade})
+    result = equipoise.compare(frame, claim="no-worse", margin=0.05)
+    assert result["contrasts"][0]["decision"] == "pass"
+    assert any("changes by more than 0.100" in flag for flag in result["flags"]) == flagged

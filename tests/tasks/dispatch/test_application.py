@@ -2,11 +2,15 @@
 
 import json
 import re
+from datetime import date
+from decimal import Decimal
 
+import numpy as np
 import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed, InputError
+from equipoise.tasks.treatment.application import answered
 from tests.provider import HANG_UP, Raw, error
 from tests.support import command, edit, exported, run_plain, start, until, write_study
 
@@ -148,3 +152,23 @@ def test_a_service_that_is_not_up_costs_nothing(tmp_path):
     folder = write_study(tmp_path, dispatch="max_outage_s = 0.3")
     result = run_plain(as_application(folder, 'api = "http"\nurl = "http://127.0.0.1:9/ask"'))
     assert (result["units"]["pending"], "cannot connect" in result["reasons"][0]) == (20, True)
+
+
+@pytest.mark.parametrize("cost", [Decimal("0.001"), np.float64(0.001), np.float32(0.001), "0.001"])
+def test_a_reply_is_not_failed_for_the_types_of_its_cost_and_fields(cost):
+    fields = {"near": np.float32(0.5), "ids": np.arange(2), "on": date(2026, 1, 2), "gap": float("nan")}
+    assert json.loads(answered("yes", cost, fields)) == {
+        "text": "yes",
+        "usage": {"cost": 0.001},
+        "fields": {"near": 0.5, "ids": [0, 1], "on": "2026-01-02", "gap": None},
+    }
+
+
+@pytest.mark.parametrize("cost", [True, "free", "nan", -1, [1]])
+def test_a_cost_that_is_no_amount_is_the_application_s_failure(cost):
+    assert "no amount of USD" in json.loads(answered("yes", cost, None))["failure"]
+
+
+def test_preflight_says_no_to_a_function_with_the_wrong_arguments(tmp_path):
+    edit(python_study(tmp_path) / "app.py", "def answer(messages, params)", "def answer(question)")
+    assert "Write answer(messages, params)." in equipoise.preflight(tmp_path)["problems"][0]

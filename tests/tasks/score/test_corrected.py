@@ -10,6 +10,7 @@ import equipoise
 from benchmarks.measures import corrected_coverage, refusals
 from equipoise.errors import InputError
 from equipoise.tasks.analysis import corrected
+from equipoise.tasks.report.labels import label_notes
 from equipoise.tasks.stats.ppi import corrected_difference
 from tests.provider import Say
 from tests.support import edit, run_plain, shared
@@ -140,3 +141,12 @@ def test_the_means_and_a_correction_leave_out_a_given_up_seat_as_the_contrast_do
     sheet, _ = label(folder, lambda number, reply: int(reply == "oui"), items=32)
     assert equipoise.agreement(folder, sheet)["corrected"][0]["estimate"] == pytest.approx(-1)
     assert equipoise.verify(folder)["mismatches"] == []
+
+
+@pytest.mark.parametrize(("better", "margin", "doubted"), [("higher", 0.2, 1), ("higher", 0.05, 0), ("lower", 0, 1)])
+def test_a_pass_that_the_labels_do_not_bear_out_is_said_to_be_the_judge_s(better, margin, doubted):
+    found = {"contrast": "c", "measure": "score", "labelled": 60, "passed_over": 0, "judge_estimate": 0.32}
+    found |= {"level": 0.9, "estimate": 0.17, "interval": [0.07, 0.26], "p": 0.004}
+    labels = {"event": "agreement", "stage": "answer_judge", "labeller": "", "kappa": 0.8, "corrected": [found]}
+    contrast = {"name": "c", "decision": "pass", "claim": "better", "margin": margin, "better": better}
+    assert sum("the pass is the judge's alone" in note for note in label_notes([labels], [contrast])) == doubted
