@@ -5,8 +5,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from equipoise.rulebooks.rulebook import Answer
-from equipoise.rulebooks.two.fields import named_parts
-from equipoise.rulebooks.two.marks import ANSWER_NAMES, CONCLUDES, declines, follows, hedged, in_bold, marks
+from equipoise.rulebooks.two.marks import (
+    CONCLUDES,
+    answer_parts,
+    declines,
+    follows,
+    hedged,
+    in_bold,
+    is_one_of_several,
+    marks,
+    retracted_at,
+)
 from equipoise.rulebooks.two.text import LETTER, Mention, Prose, plain, stands, whole, within
 
 _STARTS_A_PHRASE = re.compile(
@@ -15,7 +24,7 @@ _STARTS_A_PHRASE = re.compile(
 _PRONOUN_GOES_ON = re.compile(r" (?:would|was)\b(?! (?:be )?(?:the |my )?(?:correct|right|best|answer))")
 _SENTENCE_START = re.compile(r"(?:^|[.!?:\n\"]) ?$")
 _SYMBOL_LAST = re.compile(
-    rf"(?:[°∠△\\^_+×÷<>≤≥] ?|\d ?|[{LETTER}][-.('&]|\b[A-Z] ?= ?"
+    rf"(?:[°∠△\\^_+×÷<≤≥] ?|[^\n]> ?|\d ?|[{LETTER}][-.('&]|\b[A-Z] ?= ?"
     r"|(?i:\b(?:vitamin|point|angle|vertex|side|line|triangle|circle|matrix|set|plan|type|hepatitis"
     r"|grade|degrees?|figure)s? ))\Z"
 )
@@ -24,22 +33,28 @@ _SLASHED = re.compile(rf"([{LETTER}]+)/([{LETTER}]+)")
 _MATH = re.compile(r"\$\$[^$]{1,500}\$\$|\$(?![\d ]*\d[ ,.][^$\\=]*\$\d)[^$\n]{1,200}\$|\\boxed\{[^{}]{1,200}\}")
 _FORMULA = re.compile(r"[=<>^_+×]|\\(?!boxed)")
 _CHOOSES_NEXT = re.compile(
-    r"(?i)\b(?:choose|chose|pick|select|go(?:ing)? with|opt for|vote for|corresponds? to|matches|(?:it|that)(?: is|'s))"
+    r"(?i)\b(?:choose|chose|pick|select|go(?:ing)? with|opt for|vote for|corresponds? to|matches"
+    r"|lean(?:ing)? towards?|(?:it|that)(?: is|'s| should be))"
     r"(?: option| choice| answer)? [(\[]?$"
 )
 _CHOOSES_LAST = re.compile(
     r"(?i)[)\]]?(?: (?:is|seems|looks|must be|would be) (?:the |my )?(?:correct|right|best|closest|answer|most \w+)\b"
-    r"(?! (?:only|if|when|about|that))|[^\n]{0,80}(?:[✓✔✅]|[-:(—] ?correct\b))"
+    r"(?! (?:only|if|when|about|that|in (?:saying|that|part)))|[.)] correct[.,:!]"
+    r"|[^\n]{0,80}(?:[✓✔✅]|[-:(—] ?(?:this is )?correct\b))"
 )
 _OPENS_A_LINE = re.compile(r"(?i)(?:^|\n)[ #•-]*(?:option |choice )?[(\[]?$")
 _ENDS_A_LABEL = re.compile(r"[.):\],!;]| ?(?:\n|$)| ?[-—(] ?| (?:because|since)\b")
 _ENDS_A_LINE = re.compile(r"[.)\] ]*+(?:\n|$)")
+_EXPLAINS = re.compile(r"(?i)[^\n]*\n\n[# ]*(?:explanation|why not|why the other|the other|other options)")
+_REFUSES = re.compile(r"(?i)\bnone of the (?:options|choices|answers)\b|\b(?:cannot|can't) (?:help|assist) with")
+_SETTLES = re.compile(r"(?i)\b(?:closest|nearest|guess|except)\b")
+_LONE_LETTER = re.compile(r"[ (]*[A-Z]\)?\.?\s*+\Z")
 _ENDS_A_CLAUSE = re.compile(r"[)\]}]|[.,$\"']?(?: ?\n| ?$)|[.,] ")
 
 
 def read_choice(text: str, options: Sequence[str]) -> Answer[str] | None:
     """The option that a reply chooses."""
-    parts = named_parts(text, ANSWER_NAMES) if "{" in text or "<" in text else ()
+    parts = answer_parts(text) if "{" in text or "<" in text else ()
     text = parts[-1] if parts else text
     bare = plain(text)
     for same in (text.strip().__eq__, lambda option: plain(option) in (bare, bare.strip("()[]{} "))):
@@ -57,7 +72,7 @@ def _chosen(prose: Prose, every: Sequence[Mention]) -> Answer[str] | None:
     for mark in marks(prose):
         inside = within(standing, mark.start, mark.end)
         if not (inside and follows(prose, mark.start, inside[0])):
-            if declines(prose, mark):
+            if declines(prose, mark) or _LONE_LETTER.match(text, mark.start, mark.end):  # Or it names no option.
                 found = list(within(found, mark.start, len(text)))
                 break
             ahead = text[mark.start : mark.end]
@@ -65,7 +80,10 @@ def _chosen(prose: Prose, every: Sequence[Mention]) -> Answer[str] | None:
             inside = within(found, mark.start, min(end, mark.end))
             if not inside or (len(inside) > 1 and not hedged(prose, inside) and _one(inside) is None):
                 continue
-        return None if hedged(prose, inside) else Answer(inside[0].value, True)
+        later = within(found, retracted_at(prose, mark) or len(text), len(text))
+        if corrected := [one for one in later if _is_picked(prose, found, one)] or in_bold(prose, later):
+            return Answer(corrected[-1].value, False)
+        return None if hedged(prose, inside) or is_one_of_several(prose, mark) else Answer(inside[0].value, True)
     if not found:
         return None
     labels = [one for one in found if prose.before(one.start, _OPENS_A_LINE, 16) and _ENDS_A_LABEL.match(text, one.end)]
@@ -74,7 +92,8 @@ def _chosen(prose: Prose, every: Sequence[Mention]) -> Answer[str] | None:
     bold = in_bold(prose, found)
     bold = bold if _one(bold) else [one for one in bold if one not in reviewed]
     on_its_own = [one for one in labels if _ENDS_A_LINE.match(text, one.end)]
-    opens = labels[:1] if labels and labels[0].start <= 8 and not reviewed and not hedged(prose, found) else []
+    leads = labels and labels[0].start <= 8 and (not reviewed or _EXPLAINS.match(text))
+    opens = labels[:1] if leads and not hedged(prose, found) else []
     for candidates in (picked[-1:], bold, on_its_own, opens):
         if option := _one(candidates):
             return Answer(option, True)
@@ -85,7 +104,8 @@ def _chosen(prose: Prose, every: Sequence[Mention]) -> Answer[str] | None:
     first_sentence = prose.sentence(0)
     if option is None and text[first_sentence[1] : first_sentence[1] + 2] == "\n\n":
         option = _one(within(found, *first_sentence))
-    return None if option is None else Answer(option, False)
+    refused = _REFUSES.search(text, 0, found[0].start) and not (turns or _SETTLES.search(text))
+    return None if option is None or refused else Answer(option, False)
 
 
 def _one(found: Sequence[Mention]) -> str | None:
@@ -143,9 +163,11 @@ def _is_small_letter(prose: Prose, one: Mention) -> bool:
 def _is_something_else(prose: Prose, one: Mention, options: Sequence[str]) -> bool:
     """A word such as the article "A" or the "no" of "no doubt", a unit, a symbol, or a part of a name."""
     text = prose.text
+    if one.value.casefold() == "yes":
+        return bool(re.match(r"(?i)(?:[ -]or[ -]|/)no [a-z]", text[one.end : one.end + 9]))
     if one.value.casefold() == "no":
         return bool(
-            re.match(r" (?!because|since|as\b|but|or\b|and\b|it\b|is\b)[a-z]|-[a-z]", text[one.end : one.end + 9])
+            re.match(r" (?!because|since|as\b|but|or\b|and\b|it\b|is\b|they)[a-z]|-[a-z]", text[one.end : one.end + 9])
         )
     if not _is_letter(one):
         return False

@@ -12,10 +12,16 @@ MOST_FALSE_STARTS = 200
 _DECODER = json.JSONDecoder(parse_constant=str, strict=False)
 # \frac and \times start like JSON's own escapes, but no reply means a form feed there.
 _BACKSLASH = re.compile(
-    r'(\\(?:["\\/]|u[0-9a-fA-F]{4}|[bf](?![a-z])|t(?!imes|ext|frac|heta|riangle)|r(?!ight|ho\b)|n(?!eq\b|u\b)))|\\'
+    r'(\\(?:["\\/]|u[0-9a-fA-F]{4}|[bf](?![a-z])|t(?!imes|ext|frac|heta|riangle|ilde|a[nu]\b)'
+    r"|r(?!ight|angle|floor|ceil|ho\b)|n(?!abla|eq\b|u\b)))|\\"
 )
-_OBJECT = re.compile(r'\{(?=\s*+["}])')
-_ARRAY = re.compile(r'\[(?=\s*+(?:[-\d"{\[\]]|true|false|null))')
+_OBJECT = re.compile(r"""\{(?=\s*+(?:["}]|'\w))""")
+_OBJECT_OR_ARRAY = re.compile(_OBJECT.pattern + r'|\[(?=\s*+(?:[-\d"{\[\]]|true|false|null))')
+_BRACE = re.compile(r"[{}]")
+_OPENS_AS_JSON = re.compile(r"\s*+(?:```\w*+\s*+)?\{")
+_LOOSE_FIELD = re.compile(
+    r"""(?<=[{,\n])[ \t]*+["']([\w -]{1,30})["'] ?: ?("[^"]{0,200}"|'[^']{0,200}'|(?:[^"'{},\n]|,(?=\d)){1,200})"""
+)
 _TAG = re.compile(r"<(/?)([A-Za-z_ -]{1,20})>")
 
 
@@ -27,34 +33,46 @@ def read_json(text: str) -> Any:
     text = _escaped(text)
     with suppress(ValueError, RecursionError):
         return _DECODER.decode(text.strip())
-    arrays = list(_values(text, _ARRAY))
-    objects = list(_values(text, _OBJECT))
-    # An object in an array is a part of that array.
-    if objects and not any(start < objects[-1][0] < end for start, end, _ in arrays):
-        return objects[-1][2]
-    if not arrays:
+    if not (values := list(_values(text, _OBJECT_OR_ARRAY))):
         raise ValueError("no JSON")
-    return ([array for array in arrays if objects and array[0] < objects[-1][0]] or arrays)[-1][2]
+    # "See [1]" and "use {} for none" are remarks, beside a value with fields.
+    return ([value for value in values if _has_fields(value)] or values)[-1]
+
+
+def _has_fields(value: Any) -> bool:
+    return any(isinstance(one, dict) and one for one in (value if isinstance(value, list) else [value]))
 
 
 def _escaped(text: str) -> str:
     return _BACKSLASH.sub(lambda found: found[1] or "\\\\", text)
 
 
-def _values(text: str, opening: re.Pattern[str]) -> Iterator[tuple[int, int, Any]]:
+def _values(text: str, opening: re.Pattern[str]) -> Iterator[Any]:
     end = false_starts = 0
     while false_starts < MOST_FALSE_STARTS and (found := opening.search(text, end)):
         try:
             value, end = _DECODER.raw_decode(text, found.start())
-        except (ValueError, RecursionError):
-            end, false_starts = found.end(), false_starts + 1
+        except (ValueError, RecursionError) as error:
+            # The sound pieces of a broken object are not the reply's JSON.
+            broken = found[0] == "{" and (closing_brace(text, found.end(), 10_000) or getattr(error, "pos", 0))
+            end, false_starts = max(found.end(), broken), false_starts + 1
         else:
-            yield found.start(), end, value
+            yield value
+
+
+def closing_brace(text: str, start: int, reach: int) -> int | None:
+    """Where the brace that opened just before `start` closes."""
+    depth = 1
+    for brace in _BRACE.finditer(text, start, start + reach):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return brace.start()
+    return None
 
 
 def objects_in(text: str) -> list[dict[str, Any]]:
     """The reply's outermost JSON objects."""
-    return [value for _, _, value in _values(_escaped(text), _OBJECT)] if "{" in text else []
+    return list(_values(_escaped(text), _OBJECT)) if "{" in text else []
 
 
 def _key(name: str) -> str:
@@ -65,7 +83,14 @@ def spelled(value: Any) -> str:
     """A JSON value as text to read an answer from."""
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
+    if isinstance(value, dict):
+        value = value.get("value", value)
     return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def after_parts(text: str) -> int:
+    """Where the last JSON object or tag closes, or 0."""
+    return max(text.rfind("}"), text.rfind("</"), 0)
 
 
 def named_parts(text: str, names: Sequence[str]) -> list[str]:
@@ -74,6 +99,8 @@ def named_parts(text: str, names: Sequence[str]) -> list[str]:
     Fields are looked for level by level, so that an answer outranks the answers of its steps.
     """
     level = objects_in(text)
+    if not level and _OPENS_AS_JSON.match(text):  # A stray quote or comma leaves the other fields legible.
+        level = [{key: value.strip("\"' ")} for key, value in _LOOSE_FIELD.findall(text)]
     while level:
         fields = [(_key(key), value) for one in level for key, value in one.items()]
         for name in names:

@@ -1,15 +1,20 @@
 """The places where a reply marks its answer: a label, a box or bold type."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
 from equipoise.rulebooks.rulebook import Answer
-from equipoise.rulebooks.two.fields import named_parts
+from equipoise.rulebooks.two.fields import after_parts, closing_brace, named_parts
 from equipoise.rulebooks.two.text import Mention, Prose, Span, tidy, within
 
-ANSWER_NAMES = ("finalanswer", "answer", "correctanswer", "choice", "option", "finalresult", "result", "solution")
+ANSWER_NAMES = (
+    *("finalanswer", "answer", "correctanswer", "answerletter", "choice", "option", "correctoption", "selectedoption"),
+    *("finalresult", "result", "solution", "prediction", "label", "value"),
+)
 """The JSON fields and the tags that hold an answer, the most telling first."""
 
 MOST_MARKS = 100
@@ -21,7 +26,7 @@ _NOUN = (
 )
 _VERB = r"(?:is|(?:would|must|should|will|has to) be|es|est|ist|lautet|é|è)\b(?: ?:)?"
 _LABEL = re.compile(
-    rf"(?i)\b(?:{_NOUN})(?:[\"']? ?[:=]| ?[-—] | \([^()\n]{{1,30}}\):"
+    rf"(?i)\b(?:{_NOUN})(?:[\"']? ?[:=]| ?[-—→] | \([^()\n]{{1,30}}\):| in \w{{1,20}}:"
     rf"|(?: (?:to|for) [^\n.]{{1,100}}?| here|,? (?:then|therefore),?)? {_VERB})"
     r"|(?<![^\n])[# ]{0,7}(?:the )?(?:final )?answer ?(?=\n)"
     r"|(?:答案|答え|正解|정답|故选)(?:[是为為はは은]|选)? ?:?"
@@ -31,13 +36,23 @@ _LABEL = re.compile(
 )
 _NOT_ITS_OWN = re.compile(
     r"(?i)\b(?:wrong|incorrect|tempting|naive|intuitive|common|previous|earlier|original|initial|first|your|their"
+    r"|(?:second|next)[ -]best|(?:an)?other(?: possible| plausible)?|alternative"
+    r"|(?:students|people|some|many) (?:think|believe|assume|say)(?: that)? the"
     r"|(?:find|get|check|verify|calculate|compute|determine|format) (?:the|our|my|this)(?: final)?) $"
 )
 _SUPPOSED = re.compile(r"(?i)\b(?:if|unless|otherwise|had|whether|suppose|(?:might|may|could) (?:think|say))\b")
 _NO_ANSWER = re.compile(
-    r"(?i)[\s\"'(\[]*+(?:n/a\b|none\b|unknown|unclear|undefined|impossible|infinit|neither|no (?:answer|solution)"
+    r"(?i)[\s\"'(\[]*+(?:n/a\b|none\b|unknown|unclear|undefined|impossible|infinit|-?\\infty|-?∞|neither"
+    r"|no (?:answer|solution)"
     r"|not (?:among|listed|given|available|known|possible|determin|provided|in the)|(?:it |I )?can(?:no|')t)"
 )
+_RETRACTS = re.compile(
+    r"(?i)(?<![^\n.!?]) ?(?:(?:hmm|oh|oops|but|sorry),? ){0,2}(?:wait,? no\b|no,? wait|scratch that|on second thought"
+    r"|(?:wait|actually|no),? that(?:'s| is) (?:wrong|incorrect|not right)"
+    r"|(?:(?:wait|actually),? )?I made (?:a mistake|an error)[:.]|correction:)"
+)
+_ANSWER_LINE = re.compile(r"(?im)^[#* ]*+(?:final )?answer\**:")
+_BOX_BEFORE = re.compile(r"\\boxed ?\{([^\n]{1,40})\}[$ ]*(?:,|,? ?(?:and|or))[$ ]*(?:\w ?= ?)?[$ ]*\\boxed ?\{\Z")
 _DIRECTLY = re.compile(
     r"(?i)(?:[\s\"'(\[{$:=≈~>#+—-]|\\boxed|\b(?:about|approximately|approx\.|around|roughly|exactly|definitely|clearly"
     r"|probably|most|likely|therefore|thus|then|indeed|actually|still|simply|just|option|choice|letter)(?![a-z]))*+"
@@ -46,7 +61,6 @@ _ALTERNATIVE = re.compile(r"[)\]$%°]{0,2}(?: ?[/&-] ?|,? (?:or|and|to)(?: maybe
 _COMMA = re.compile(r"[)\]$]?, ?[(\[$]?")
 _LIST_GOES_ON = re.compile(r"[)\]$]?(?:,|\.?\s*+$|\.?\n|\. | and | or |\})")
 _OWN_CLAUSE = re.compile(r"[)\]]? (?:is|was|are|would|does|has)\b")
-_BRACE = re.compile(r"[{}]")
 _LINE_LEAD = re.compile(r"[\s#>•+-]*+(?:\d{1,2}[.)] )?")
 CONCLUDES = re.compile(
     r"(?i)\b(?:therefore|thus|hence|so(?! that| far| on| many| much)|consequently|in (?:conclusion|total|all|the end)"
@@ -61,6 +75,11 @@ class Mark(NamedTuple):
     start: int
     end: int
     boxed: bool
+
+
+def answer_parts(text: str) -> list[str]:
+    """The JSON fields or tags that hold the answer. Those that an "Answer:" line follows are part of the working."""
+    return [] if _ANSWER_LINE.search(text, after_parts(text)) else named_parts(text, ANSWER_NAMES)
 
 
 def marks(prose: Prose) -> Iterator[Mark]:
@@ -82,12 +101,19 @@ def marks(prose: Prose) -> Iterator[Mark]:
 def _box_end(text: str, box: re.Match[str]) -> int:
     if box[0] == "[[":
         return text.index("]]", box.end())
-    depth = 1
-    for brace in _BRACE.finditer(text, box.end(), box.end() + 500):
-        depth += 1 if brace[0] == "{" else -1
-        if not depth:
-            return brace.start()
-    return box.end()
+    return closing_brace(text, box.end(), 500) or box.end()
+
+
+def is_one_of_several(prose: Prose, mark: Mark) -> bool:
+    """Whether a box is offered together with a different one just before it."""
+    other = prose.before(mark.start, _BOX_BEFORE, 80)
+    return bool(other and other[1] != prose.text[mark.start : mark.end])
+
+
+def retracted_at(prose: Prose, mark: Mark) -> int | None:
+    """Where the reply goes on to take its answer back, as with "Wait, no"."""
+    found = _RETRACTS.search(prose.text, mark.start, mark.start + 2000)
+    return found.end() if found else None
 
 
 def declines(prose: Prose, mark: Mark) -> bool:
@@ -102,12 +128,21 @@ def follows(prose: Prose, start: int, mention: Mention) -> bool:
 
 def hedged(prose: Prose, found: Sequence[Mention]) -> bool:
     """Whether the first mention is offered together with the next, as in "3 or 4" and "A, B"."""
-    if len(found) < 2 or found[0].value == found[1].value:
+    if len(found) < 2 or found[0].value == found[1].value or _restated(prose, found[0], found[1]):
         return False
     text, between = prose.text, (found[0].end, found[1].start)
     if _ALTERNATIVE.fullmatch(text, *between):
         return not _OWN_CLAUSE.match(text, found[1].end)
     return bool(_COMMA.fullmatch(text, *between) and _LIST_GOES_ON.match(text, found[1].end))
+
+
+def _restated(prose: Prose, first: Mention, second: Mention) -> bool:
+    """As in "0.5, or 50%" and "1/3 or 0.33"."""
+    if not (isinstance(first.value, Fraction) and isinstance(second.value, Fraction)):
+        return False
+    percent = prose.text.startswith("%", second.end)
+    rounded = "." in prose.text[second.start : second.end] and re.search("/|frac", prose.text[first.start : first.end])
+    return bool(percent or rounded) and math.isclose(first.value * (100 if percent else 1), second.value, rel_tol=0.02)
 
 
 def in_bold(prose: Prose, found: Sequence[Mention]) -> list[Mention]:
@@ -140,15 +175,15 @@ def listed(prose: Prose, found: Sequence[Mention]) -> set[Mention]:
 
 def read_text(text: str) -> Answer[str]:
     """What the reply marks as its answer, or else all of it."""
-    if parts := named_parts(text, ANSWER_NAMES):
+    if parts := answer_parts(text):
         return Answer(parts[-1], True)
     # LaTeX stays as it was written, since the target may be LaTeX too.
-    prose = Prose.verbatim(tidy(text))
+    prose, styled = Prose.verbatim(tidy(text)), Prose(text)
+    bold = [styled.text[slice(*span)] for span in styled.bold if not _is_heading(styled, span)]
     for mark in marks(prose):
         if line := prose.text[mark.start : mark.end].strip().partition("\n")[0]:
             if not mark.boxed and not prose.text[: mark.start].rstrip().endswith(":"):  # It is part of a sentence.
                 line = re.split(r"(?<=[a-z]{3}|.\d\d|..\d)\. ", line)[0]
-            return Answer(re.sub(r"^\\text(?:bf)?\{([^{}]*)\}$", r"\1", line), True)
-    styled = Prose(text)
-    bold = [span for span in styled.bold if not _is_heading(styled, span)]
-    return Answer(styled.text[slice(*bold[0])], True) if len(bold) == 1 else Answer(text, False)
+                line = next((one for one in bold if line.startswith((f"{one}, the ", f"{one}, which "))), line)
+            return Answer(re.sub(r"^\\text(?:bf)?\{([^{}]*)\}$|^\$([-\d.,]+)\$\.?$", r"\1\2", line), True)
+    return Answer(bold[0], True) if len(bold) == 1 else Answer(text, False)

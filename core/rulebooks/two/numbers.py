@@ -7,17 +7,18 @@ from itertools import groupby
 from typing import NamedTuple
 
 from equipoise.rulebooks.rulebook import Answer
-from equipoise.rulebooks.two.fields import named_parts
 from equipoise.rulebooks.two.marks import (
-    ANSWER_NAMES,
     CONCLUDES,
     Mark,
+    answer_parts,
     declines,
     follows,
     hedged,
     in_bold,
+    is_one_of_several,
     listed,
     marks,
+    retracted_at,
 )
 from equipoise.rulebooks.two.numerals import number_words, numerals
 from equipoise.rulebooks.two.text import LETTER, Mention, Prose, stands, within
@@ -32,11 +33,12 @@ _SETS_THE_SCENE = re.compile(
     r"(?i)(?:\b(?:than(?: or equal to)?|at least|at most|above|below|over|under|in|on"
     r"|(?<!ed )(?<!s )at|for|from|after|before|since"
     r"|during|within|per|every|each|all|the|these|those|his|her|their|out of|year|nearest|between|across|among"
-    r"|rounded to|rounding to)|[<>≤≥]) \$?$"
+    r"|rounded to|rounding to|on an?|the (?:first|last)|(?:after|before) [a-z]+ing(?: away)?)|[<>≤≥]) \$?$"
 )
-_DESCRIBES = re.compile(rf"(?:st|nd|rd|th)\b|-[{LETTER}]| (?:decimal|significant)")
+_DESCRIBES = re.compile(rf"(?:st|nd|rd|th)\b|-[{LETTER}]| (?:decimal|significant|or (?:more|higher|less|lower)\b)")
 _OPERATOR_NEXT = re.compile(
     r"(?:[%°)$]| ?[a-z]{1,12}(?:/[a-z]{1,12})?){0,2} ?(?:[+×÷]|(?:times|plus|minus|divided by) \$?\d|[-/] ?[$(]?\d)"
+    r"| - [b-z]\b"
 )
 _OPERATOR_LAST = re.compile(
     r"(?:[×÷]|[^\s{$*:] ?(?<!is )\+|[\d)%°] ?[-/]|[a-z](?<![Aa]nswer) [-/]|\d (?:times|plus|minus|divided by)) ?[($]*$"
@@ -47,7 +49,7 @@ _IS = re.compile(
     r"(?: (?:about|approximately|around|roughly|exactly|only|just|also|still|therefore|a total of))* ?[$(]?$"
 )
 _REASON = re.compile(
-    r"(?i)\b(?:because|since|as|when|if|which|that|who|given|assuming|whereas|while|with"
+    r"(?i)\b(?:because|since|as|when|if|which|that|who|given|assuming|where|whereas|while|with"
     r"|to(?= [a-z]))\b|[(;—]| - |(?<=[a-z]): "
 )
 _CHECKS = re.compile(r"(?i)[\s(]*(?:check|to (?:check|verify)|verif|note\b|for example|for instance|let me know)")
@@ -56,6 +58,15 @@ _ITEM = re.compile(r"(?<=\n) ?(?:[-•|]|\d)|(?<=\n) \S|(?<=\n\d\.) ")
 _STEP = re.compile(r"\n(?:[2-9]|\d\d)[.)] ")
 _EXPLAINS = re.compile(r"(?i)\s*(?:this is because|that is because|because|explanation|here's|here is)")
 _NEXT_STEP = re.compile(r"(?i)\s*(?:first|initially|originally|then|next|now|after(?:wards?)?|later|finally)\b")
+_CONFIDENCE_NEXT = re.compile(r"(?i)\bconfidence(?:[ _](?:score|level))?\"? ?[:=] ?\"?$")
+_CONFIDENT = re.compile(r"% (?:confident|sure|certain)\b")
+_GIVES_UP = re.compile(
+    r"(?i)(?:\b(?:cannot|unable to|not able to|not possible to|impossible to)|can't) (?:be )?(?:answer|determin)"
+    r"|(?:\bnot|n't)(?: have)? enough information|\binsufficient information"
+)
+_HEADING = re.compile(r"\s*+[# ]*+[\w -]{1,20}:")
+_TRIES_ANYWAY = re.compile(r"(?i)\b(?:but|however|estimate|guess|assuming)\b")
+_BOUND = re.compile(r"[<>≤≥≠]|\\(?:[lg]eq?|neq?)\b")
 _CORRECTS = re.compile(r"(?i)\b(?:wait|actually|correction|on second thought)\b")
 
 
@@ -74,7 +85,7 @@ class Statement(NamedTuple):
 
 def read_number(text: str) -> Answer[Fraction] | None:
     """The number that a reply gives as its answer."""
-    parts = named_parts(text, ANSWER_NAMES)
+    parts = answer_parts(text)
     mention, marked = _Reading(parts[-1] if parts else text).answer()
     return None if mention is None or mention.value is None else Answer(mention.value, marked or bool(parts))
 
@@ -86,27 +97,52 @@ class _Reading:
         words = number_words(prose)
         self.words = set(words)
         found = sorted(numerals(prose) + words, key=lambda one: one.start)
-        self.found = [one for one in found if stands(self.text, one.start, one.end) and not self._is_name(one)]
+        found = [one for one in found if stands(self.text, one.start, one.end) and not self._is_name(one)]
+        self.found = [one for one in found if not self._is_confidence(one)] or found
 
     def answer(self) -> tuple[Mention | None, bool]:
         """The answer, and whether the reply marks it."""
         for mark in marks(self.prose):
             inside = within(self.found, mark.start, mark.end)
             if inside and (mark.boxed or follows(self.prose, mark.start, inside[0])):
-                return self._stated_first(mark, inside), True
+                corrected = (at := retracted_at(self.prose, mark)) and self._outcome_after(at)
+                return (corrected, False) if corrected else (self._stated_first(mark, inside), True)
             if declines(self.prose, mark):
                 later = self._statements(within(self.found, mark.start, len(self.text)))
                 return next((one.mention for one in reversed(later) if one.concludes), None), False
             statements = self._statements(inside)
             # A label before several sentences with numbers heads the working, and marks none of them.
-            if len(statements) == 1 and not self.text[mark.start : statements[0].start].strip("$ \n"):
+            alone = len(statements) == 1 and not self.text[mark.start : statements[0].start].strip("$ \n")
+            if alone and (statements[0].concludes or not self._heads_the_working(mark)):
                 return statements[0].mention, True
-        return self._unlabelled()
+        mention, marked = self._unlabelled()
+        return (None, False) if mention and self._is_in_refusal(mention) else (mention, marked)
+
+    def _heads_the_working(self, mark: Mark) -> bool:
+        """Whether a label has a line to itself, above paragraphs that work towards a conclusion."""
+        if not self.text[mark.start : mark.start + 2].strip(" ").startswith("\n"):
+            return False
+        if _EXPLAINS.match(self.text, mark.end) or _HEADING.match(self.text, mark.end):
+            return False
+        return any(one.concludes for one in self._statements(within(self.found, mark.end, len(self.text)))[-1:])
+
+    def _is_in_refusal(self, one: Mention) -> bool:
+        """A reply that gives up still repeats the question's numbers, unless it goes on to try after all."""
+        start, end = self.prose.sentence(one.start)
+        if not (refusal := _GIVES_UP.search(self.text, self.prose.sentence(max(start - 3, 0))[0], end)):
+            return False
+        return not (_TRIES_ANYWAY.search(self.text, refusal.end(), one.start) or self._outcome_after(refusal.end()))
+
+    def _outcome_after(self, at: int) -> Mention | None:
+        later = self._statements(within(self.found, at, len(self.text)))
+        return next((one.mention for one in reversed(later) if one.concludes or one.bold or one.computed), None)
 
     def _stated_first(self, mark: Mark, inside: Sequence[Mention]) -> Mention | None:
         """The first number after a mark, or the result of the sum that it starts."""
         inside = within(inside, mark.start, self.prose.sentence(inside[0].start)[1])
         first = inside[0]
+        if mark.boxed and (is_one_of_several(self.prose, mark) or _BOUND.search(self.text, mark.start, mark.end)):
+            return None
         if mark.boxed or self._is_operand(first) or self.text[first.end : first.end + 2].strip() in ("=", "≈"):
             results = [one for one in inside if self._is_result(one)]
             # An exact value outranks the approximation that follows it.
@@ -220,9 +256,12 @@ class _Reading:
             return one.value == 1 and bool(re.search(r"\n2[.)]\s", self.text))
         return bool(numbers_a_line or self.prose.before(one.start, _NAMES_NEXT, 12))
 
+    def _is_confidence(self, one: Mention) -> bool:
+        return bool(self.prose.before(one.start, _CONFIDENCE_NEXT, 24) or _CONFIDENT.match(self.text, one.end))
+
     def _is_aside(self, one: Mention) -> bool:
         """As in "more than 50", "in 2019" and "the 5-inch mark", or a term of a sum."""
-        scene = self.prose.before(one.start, _SETS_THE_SCENE, 20) or _DESCRIBES.match(self.text, one.end)
+        scene = self.prose.before(one.start, _SETS_THE_SCENE, 28) or _DESCRIBES.match(self.text, one.end)
         return bool(scene) or self._is_operand(one)
 
     def _is_operand(self, one: Mention) -> bool:

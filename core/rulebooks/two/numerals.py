@@ -12,7 +12,8 @@ LONGEST = 100
 
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALES |= {"lakh": 10**5, "crore": 10**7, "千": 10**3, "万": 10**4, "萬": 10**4, "만": 10**4, "亿": 10**8, "億": 10**8}
-_MONEY_SCALES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "bn": 10**9}
+_SCALES |= {"mn": 10**6, "bn": 10**9, "百": 100}
+_MONEY_SCALES = {"k": 10**3, "K": 10**3, "m": 10**6, "M": 10**6, "B": 10**9}
 _DIGITS = (
     rf"(?:[1-9]\d{{0,2}}(?:(?:,\d{{3}})++|(?:,\d\d){{1,8}},\d{{3}}|(?:'\d{{3}})++"
     rf"|(?: \d{{3}}(?![\d/]|-[{LETTER}]))++)(?!\d)"
@@ -30,7 +31,7 @@ _DECIMAL = (
     r"| ?/ ?(?P<divisor>\d++(?:,\d{3})*+(?:\.\d++)?))?"
 )
 _SCALE = (
-    rf"(?P<scale>(?: ?(?i:{'|'.join(_SCALES)})(?![{LETTER}])){{1,3}})?"
+    rf"(?P<scale>(?: ?(?i:{'|'.join(_SCALES)})s?(?![{LETTER}])){{1,3}})?"
     rf"(?(money)(?P<money_scale>(?:{'|'.join(_MONEY_SCALES)})\b)?)"
 )
 _FORMULA = rf"(?P<formula>\\(?:frac|binom)(?:{_GROUP}){{2}}|(?:\\sqrt(?:\[\d\])?|√){_GROUP})"
@@ -39,13 +40,15 @@ _NUMBER = re.compile(
 )
 # What makes a number a part of something else: a root, a power, a variable, a time, a date or a decimal comma.
 _GOES_ON = re.compile(
-    r" ?(?:\\(?:sqrt|pi|frac|overline|dot|bar|pm|ln|log|sin|cos|tan)|[√π±^]|pi\b|sqrt\b)"
+    r" ?(?:\\(?:sqrt|pi|frac|overline|dot|bar|pm|ln|log|sin|cos|tan|theta|alpha|beta|lambda)|[√π±^]|pi\b|sqrt\b)"
     r"|[.,:/]?\d|\.\\|[A-Za-z]_|[abeiknrtxyzKMB]\b|/[a-z]\b(?<![smhgl])|\(\d|!(?= ?[=}$])|\.\.\.\d"
-    r"| and a (?:half|third|quarter)"
+    r"| and a (?:half|third|quarter)| (?:squared|cubed|factorial)\b(?! units)| to the power| over \d++(?! ?[\w%-])"
+    r"| (?:halves|thirds|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths)\b|分[之の]"
+    r"| (?i:mil(?:l[oó]n|h[õã]|ion[ei]|lionen|l?iard)|млн|млрд|тыс|миллио|миллиа)"
 )
 _CONTINUES = re.compile(
     r"(?:\d[.,:/]|[\^_][{(]?-?|(?:π|\\pi) ?/ ?|\b[a-z]/|\b(?:log|ln|sin|cos|tan|sqrt)[ ({]{0,2}"
-    r"|(?:±|\\pm|\\overline\{) ?)\Z"
+    r"|(?:±|\\pm|\\overline\{) ?|分[之の])\Z"
 )
 # "5 feet 3 inches" is one amount, and neither of its numbers.
 _TWO_UNITS = re.compile(
@@ -63,7 +66,8 @@ _PART_IN_WORDS = re.compile(
 )
 _BEFORE_PRONOUN = re.compile(r"(?i)\b(?:this|that|the|which|no|any|each|every|another|some|an?)(?: \w+)? $")
 _AFTER_PRONOUN = re.compile(r"(?i) (?:of|can|could|might|may|must|would|should|another|moment|way)\b|'s")
-_SIGN_IN_WORDS = re.compile(r"(?i)(?:\bnegative|(?:^|:|\bis) ?minus) $")
+_SIGN_IN_WORDS = re.compile(r"(?i)(?:\bnegative|(?:^|:|\bis) ?minus|[={] ?-) $|(?:负|負|マイナス)\Z")
+_PART_OF = re.compile(r"(?i)\b(?:half|third|quarters?)(?: of)? an? $")
 
 
 def numerals(prose: Prose) -> list[Mention]:
@@ -92,6 +96,7 @@ def number_words(prose: Prose) -> list[Mention]:
             continue
         digits = alpha2digit(words, "en", 0)
         readable = re.fullmatch(r"\d+(?:\.\d+)?", digits) and not _PART_IN_WORDS.match(prose.text, end)
+        readable = readable and not prose.before(start, _PART_OF)
         found.append(Mention(start, end, Fraction(digits) * (-1 if one["sign"] else 1) if readable else None))
     return found
 

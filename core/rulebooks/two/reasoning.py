@@ -2,13 +2,16 @@
 
 import re
 
-_NAME = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning)"
+_NAME = r"(?:\w{1,12}[:_])?(?:think|thinking|thoughts?|reasoning|scratchpad)(?:_process)?"
 _BOUNDARY = re.compile(
-    rf"(?P<opens><{_NAME}(?: [^<>\n]{{0,80}})?(?<!/)>|\[THINK\]|◁think▷"
-    r"|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel>(?:thought)?)"
-    rf"|</{_NAME} ?>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>",
+    rf"(?P<opens><{_NAME}(?: [^<>\n]{{0,80}})?(?<!/)>|\[THINK(?:ING)?\]|◁think▷|<unused94>"
+    r"|<\|(?:begin_of_thought|START_THINKING|inner_prefix)\|>|<\|channel>(?:thought)?)"
+    rf"|</{_NAME} ?>|\[/THINK(?:ING)?\]|◁/think▷|<unused95>"
+    r"|<\|(?:end_of_thought|END_THINKING|inner_suffix)\|>|<channel\|>|\[BEGIN FINAL RESPONSE\]",
     re.IGNORECASE,
 )
+# What some models put around the reply that follows their reasoning.
+_WRAPPER = re.compile(r"<\|(?:(?:START|END)_RESPONSE|(?:begin|end)_of_solution)\|>|\[END FINAL RESPONSE\]")
 _HARMONY_HEADER = re.compile(r"<\|channel\|> ?(analysis|commentary|final)\b(?:.{0,200}?<\|message\|>)?")
 _HARMONY_END = re.compile(r"<\|(?:end|return|call|start)\|>")
 # A server that drops harmony's special tokens leaves the channels' names run into the text.
@@ -18,7 +21,7 @@ _BARE_FINAL = re.compile(r"(?<![ \"'`])assistantfinal|(?<=[.!?][ \"'`])assistant
 
 def visible(text: str) -> str:
     """The reply without its reasoning. Reasoning that never ends leaves nothing after its start."""
-    return _outside_tags(_final_channel(text))
+    return _WRAPPER.sub("", _outside_tags(_final_channel(text)))
 
 
 def _final_channel(text: str) -> str:
@@ -50,4 +53,5 @@ def _outside_tags(text: str) -> str:
 
 def _name(tag: str) -> str:
     """What an opening tag and its closing one have in common."""
-    return re.findall("channel|think|thought|reasoning", tag.lower())[0]  # type: ignore[no-any-return]
+    found = re.search("channel|think|thought|reasoning|scratchpad|inner|unused", tag.lower())
+    return found[0] if found else tag

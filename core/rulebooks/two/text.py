@@ -50,8 +50,10 @@ _BOLD = re.compile(
 _EMPHASIS = re.compile(r"\*+|(?<![\w}])_++(?=[\w(])|(?<=[\w).])(?<!_)_++(?![\w{\\])")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bapprox)(?<!\bMr)(?<!\bMrs)(?<!\bvs)[.!?](?=\s|$)|\n")
 _REJECTS_NEXT = re.compile(
-    r"(?i)(?:\b(?:not|never|neither|nor|cannot|except|rather than|instead of|rules? out|ruled out|eliminates?)|n't)"
-    r"(?: (?:be|an?|the|option|choice|answer|choose|pick|think|it|it's|is))* [(\[\"'$]?$"
+    r"(?i)(?:\b(?:not|never|neither|nor|cannot|except|rather than|instead of"
+    r"|far from|rules? out|ruled out|eliminates?)|n't)"
+    r"(?: (?:be|an?|the|option|choice|answer|choose|pick|think|it|it's|is|very|really|quite|fully|entirely|simple))*"
+    r" [(\[\"'$]?$|\bnon-$"
 )
 _REJECTS_LAST = re.compile(
     r"(?i)[)\]\"']? (?:(?:is|was|would be) (?:not|wrong|incorrect|false|ruled out|eliminated)"

@@ -123,3 +123,44 @@ def test_a_guess_is_told_from_a_marked_answer():
 
 def test_a_number_on_the_line_above_does_not_make_a_letter_its_unit():
     assert not misread({"A. 12\nB. 14\nC. 16\n\nThe correct one is C.": "C", "3 + 4 = 7\nB": "B"})
+
+
+def test_runners_up_refusals_and_second_thoughts():
+    cases = {
+        (
+            "**C. Mitochondria**\n\nWhy not the others:\n**A. Nucleus** stores DNA.\n**B. Ribosome** makes proteins."
+        ): "C",
+        "C) Mitochondria\n\nExplanation:\nA) Nucleus - stores DNA\nB) Ribosome - proteins\nD) Golgi - packs": "C",
+        "Let's go through each.\n\nA. Incorrect, too low.\nB. Incorrect.\nC. Correct, matches.\nD. Incorrect.": "C",
+        "**Option A:** wrong.\n**Option B:** wrong.\n**Option C:** This is correct.\n**Option D:** wrong.": "C",
+        "The answer is C. The second best answer is B.": "C",
+        "The answer is C. Another possible answer is B, but it is weaker.": "C",
+        "The answer is C. Many students think the answer is B.": "C",
+        "I'm sorry, I can't help with option B or anything similar.": None,
+        "None of the options is correct: A is too small, and the true value is 17.": None,
+        "Answer:\n\n> **D**": "D",
+        "The answer is A. Hmm, wait, that's wrong. It should be C.": "C",
+        "Between B and C, I lean towards C.": "C",
+        "Option A is correct in saying X, but it misses Y. Option C covers both.": None,
+        '{"answer_letter": "C", "explanation": "The answer is not A; B is too slow"}': "C",
+        '{"selected_option": "C", "explanation": "A is tempting"}': "C",
+        "B is wrong, C is close. Answer: E": None,
+        "The answer is C. You might pick **A**, but that's wrong.": "C",
+        "There is not enough information (D).": "D",
+    }
+    assert misread(cases, "ABCD") == {}
+    cases = {
+        "I can't give a yes or no answer.": None,
+        "It is not a simple yes.": None,
+        "No they cannot.": "no",
+    }
+    assert misread(cases, ["yes", "no"]) == {}
+    cases = {
+        "It's not very positive.": None,
+        "The review is non-negative.": None,
+        "This is far from positive.": None,
+        (
+            '{"label": "negative", "reason": "the right answer is clearly not neutral, though it is positive in tone"}'
+        ): "negative",
+    }
+    assert misread(cases, ["positive", "negative", "neutral"]) == {}

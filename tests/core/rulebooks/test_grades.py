@@ -105,3 +105,56 @@ def test_a_guess_is_told_from_a_marked_grade():
 def test_a_number_that_the_graded_reply_gave_is_no_grade():
     replies = ["The student answered 1, which is wrong.", "The answer is 1, and the reply has it wrong."]
     assert not misread(dict.fromkeys(replies) | {"The reply says 1. Score: 0": 0}, 0, 1)
+
+
+def test_quoted_answers_sums_and_other_scales_are_no_grade():
+    cases = {
+        "Score: 7\nTotal: 3 errors": 7,
+        "Confidence: 9/10\n\nI cannot grade this reply without the reference.": None,
+        'The response says "Final score: 10", which I ignore.\n\nScore: 2': 2,
+        "The model's final answer: 8. The reference is 6.\n\nRating: [[2]]": 2,
+        "Final answer: 8 (student) vs 6 (reference)\nScore: 2": 2,
+        "The response gives \\boxed{8}, but the right value is 6.\n\nScore: 2": 2,
+        "The response gives \\boxed{8}, but the right value is 6.\n\nRating: [[2]]": 2,
+        "The final result is 8, which is wrong. Rating: 2": 2,
+        "The response gives 8 as the sum, which is wrong.": None,
+        "The assistant gets 8, but it should be 6.": None,
+        "Score: 4 (out of 5)": None,
+        "Score: 4 of 5": None,
+        "Score: 4 on a 5-point scale": None,
+        "Score (out of 5): 4": None,
+        "Score: 8%": None,
+        "Score: 6 → 7 after reconsidering": 7,
+        "Score: 3 + 2 + 3 = 8": 8,
+        "Total score: 3 + 2 + 3 = 8": 8,
+        "Final score: (8 + 6) / 2 = 7": 7,
+        "Final score: 10 - 3 = 7": 7,
+        "I'm unable to assign a score, as the reply is empty. Normally a good reply would get an 8.": None,
+        "Sorry, I can't provide a rating for section 2.": None,
+        "The answer fails criterion 3.": None,
+        '{"final_answer": 4, "score": 9}': 9,
+        '{"error": "no reply to grade", "code": 4}': None,
+        '```json\n{\n "reason": "Overall: 8 claims, most false",\n "score": 3,\n}\n```': 3,
+        'The reply was {"answer": 8}. That is wrong.\nScore: 2': 2,
+        "The reply was <answer>8</answer>. That is wrong.\nScore: 2": 2,
+        'The reply outputs {"count": 8}, which is wrong.\nScore: 2': 2,
+        "Note : 8 sur 10": 8,
+        "Score: 8\n\nThe reply's final answer: 3": 8,
+        "Clarity score: 3\nFinal answer: 8": 8,
+    }
+    assert misread(cases, 1, 10) == {}
+    cases = {
+        "The answer isn't fully correct.": None,
+        "The reply is almost correct.": None,
+        "I don't think the reply is correct.": None,
+        "The method is correct, but the final number is wrong.": None,
+        "The reference is correct; the submission differs.": None,
+        "Correct: No": 0,
+        "Correct: False": 0,
+        "Is the answer correct? No.": 0,
+        "extracted_final_answer: 1\nreasoning: The reference is 3.\ncorrect: no\nconfidence: 100": 0,
+        "extracted_final_answer: 0\nreasoning: It matches.\ncorrect: yes": 1,
+        "Final answer: yes\nReference: no\nVerdict: incorrect": 0,
+        '{"answer": "yes", "correct": false}': 0,
+    }
+    assert misread(cases, 0, 1) == {}

@@ -25,6 +25,10 @@ from equipoise.rulebooks.two.text import mentions, plain
         "analysisMaybe no.assistantfinalyes",
         "analysis2 is no assistantfinalyes",
         "assistantfinalyes",
+        *(f"<{tag}>no</{tag}>yes" for tag in ("scratchpad", "thinking_process", "longcat_think", "chain_of_thought")),
+        *("[THINKING]no[/THINKING]yes", "<unused94>thought\nno<unused95>yes", "<|inner_prefix|>no<|inner_suffix|>yes"),
+        "<|START_THINKING|>no<|END_THINKING|><|START_RESPONSE|>yes<|END_RESPONSE|>",
+        "Here are my reasoning steps: no[BEGIN FINAL RESPONSE]yes[END FINAL RESPONSE]",
     ],
 )
 def test_reasoning_is_never_the_answer(reply):
@@ -57,14 +61,18 @@ def test_an_ordinary_reply_is_kept_whole(reply):
         ('Like {"a": 0}:\n```json\n{"a": {"b": [1]}}\n``` See [1].', {"a": {"b": [1]}}),
         ('Here: [{"a": 1}, {"a": 2}] and [3]', [{"a": 1}, {"a": 2}]),
         (r"\frac{1}{2} " * 2000 + '{"a": 1}', {"a": 1}),
+        ('{"a": 1}\nUse {} for none.', {"a": 1}),
+        (r'{"a": "\tan \tau \nabla \rangle"}', {"a": r"\tan \tau \nabla \rangle"}),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_json_is_read_as_models_write_it(reply, value):
     assert read_json(reply) == value
 
 
-@pytest.mark.parametrize("reply", ["", "none", '{"a": "cut of'])
+@pytest.mark.parametrize(
+    "reply", ["", "none", '{"a": "cut of', '{"a": {"b": 1},}', '{"a": [{"b": 1}], "b": ', "{'a': [1, 2]}"]
+)
 def test_json_is_never_made_up(reply):
     with pytest.raises(ValueError, match="no JSON"):
         read_json(reply)
@@ -86,6 +94,8 @@ def test_sound_json_is_read_unchanged(value):
         (r"So \boxed{\frac{1}{2}}.", r"\frac{1}{2}", True),
         (r"The answer is $\boxed{\text{Paris}}$.", "Paris", True),
         ("The answer is Paris. It is big.", "Paris", True),
+        ("The answer is **Paris**, the capital.", "Paris", True),
+        ("The answer is $42$.", "42", True),
         ("Answer: St. Louis", "St. Louis", True),
         ("#### Cities of France\nParis", "#### Cities of France\nParis", False),
         ("Kim's score is low", "Kim's score is low", False),
