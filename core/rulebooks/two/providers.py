@@ -16,12 +16,13 @@ OPENAI_ADDRESS = (
 _REASONS = {
     "ok": "stop stop_sequence end end_turn eos eos_token complete completed "
     "tool_call tool_calls tool_use function_call",
-    "cut_off": "length model_length max_tokens max_output_tokens model_context_window_exceeded pause_turn incomplete",
+    "cut_off": "length model_length max_tokens max_output_tokens max_completion_tokens token_limit "
+    "model_context_window_exceeded context_length_exceeded pause_turn incomplete",
     "refusal": "content_filter content_filtered refusal safety sensitive recitation blocklist prohibited_content spii "
     "guardrail_intervened",
     "malformed": "function_call_filter malformed_function_call malformed_tool_use malformed_model_output "
     "unexpected_tool_call schema_enforcement_failed repetition",
-    "unfinished": "insufficient_system_resource network_error abort",
+    "unfinished": "insufficient_system_resource network_error abort error",
 }
 _FINISHES = {reason: finish for finish, reasons in _REASONS.items() for reason in reasons.split()}
 
@@ -43,7 +44,16 @@ _AFTER_GENERATION = {
 }
 _TOO_LARGE = re.compile(r"request too large")
 _NO_ALLOWANCE = re.compile(r"\blimit:? 0\b(?![.,]\d)")
-_FILTERED = re.compile(r"content (filtering|management) policy|data_inspection_failed|content exists risk")
+# Each of these is one prompt's doing. As a bad request, it would stop the run at that prompt on every resume.
+_OF_THE_PROMPT = {
+    "too_long": r"(input|prompt|string|messages?|request)( is| was)? too long|maximum (prompt|model|input) length"
+    r"|longer than the (model|maximum)|reduce the length of|exceeded model token limit|range of input length"
+    r"|`inputs`.{0,40} must (be <=|have less than)|too many (input )?tokens",
+    "moderated": r"content (filtering|management) policy|data_inspection_failed|content exists risk|safety.system"
+    r'|safety_check|violates usage guidelines|censorship_blocked|"code":"1301"',
+}
+_NO_BALANCE = re.compile(r"insufficient.(account.)?(balance|funds)|budget.(has been )?exceeded|exceeded_current_quota")
+_UNKNOWN_PARAMETER = re.compile(r"unknown_parameter|unsupported_parameter")
 _OVERLOADED = re.compile(r"overload|(over|at) capacity|capacity.exceeded|high demand|(server|is) busy|queue is full")
 
 
@@ -65,9 +75,15 @@ def classify(error: Any, status: int, hinted: bool) -> str:
         return "no_credit"
     if _TOO_LARGE.search(text):
         return "too_long"
+    if _UNKNOWN_PARAMETER.search(text):  # The parameter's name may be any sign's word.
+        return "bad_request"
+    if _NO_BALANCE.search(text) and not (status == 402 and hinted):
+        return "no_credit"
     cause = one.classify(error, status, hinted)
-    if cause in ("bad_request", "error_body") and _FILTERED.search(text):
-        return "moderated"
+    if cause in ("bad_request", "error_body") or (cause == "bad_key" and status == 403):
+        cause = next((name for name, sign in _OF_THE_PROMPT.items() if re.search(sign, text)), cause)
+    if cause == "bad_request" and status in (424, 425, 499):
+        cause = "server_error"
     if cause in ("server_error", "error_body", "bad_request") and (status in (498, 529) or _OVERLOADED.search(text)):
         return "throttled"
     return cause
@@ -77,7 +93,7 @@ def unbilled(error: Any, status: int) -> bool:
     """Whether the request was refused before a model ran. A timeout or a server's fault may have come after."""
     error = _own_words(error)
     status = _status(error, status)
-    refused = (300 <= status < 500 and status not in (408, 499)) or status in (501, 503, 529)
+    refused = (300 <= status < 500 and status not in (408, 424, 499)) or status in (501, 503, 529)
     return refused and not _after_generation(canonical(error).lower())
 
 
@@ -87,8 +103,8 @@ def _after_generation(text: str) -> str | None:
 
 def _status(error: Any, status: int) -> int:
     """An error inside a 200 has its true status as its code."""
-    code = error.get("code") if isinstance(error, dict) else None
-    return code if status == 200 and type(code) is int and 400 <= code < 600 else status
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    return int(code) if status == 200 and re.fullmatch("[45][0-9][0-9]", code) else status
 
 
 def _own_words(value: Any, depth: int = 0) -> Any:
