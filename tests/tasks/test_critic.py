@@ -33,6 +33,15 @@ def blocking(text):
         "BLOCKING: no control for length, and the hint leaks.",
         "VERDICT: NEEDS-REDESIGN, since the hint leaks",
         "**Verdict:** do not run it while the hint leaks",
+        "### Verdict\nRedesign it, since the hint leaks",
+        "NOTE: one seat. BLOCKING: the hint leaks.",
+        "CRITICAL: the hint leaks.",
+        "__BLOCKING__: the hint leaks.",
+        "**Must fix before running:** the hint leaks.",
+        "2. Blocking. The hint leaks.",
+        "The hint leaks. This is a blocking issue.",
+        "The hint leaks.\nSeverity: High",
+        "The study should not run while the hint leaks.",
     ],
 )
 def test_a_blocking_finding_is_seen_beside_a_note(text):
@@ -46,6 +55,9 @@ def test_a_blocking_finding_is_seen_beside_a_note(text):
         "NO FINDINGS",
         "**No findings.**",
         "NOTE: this is not BLOCKING.",
+        "After review: NO FINDINGS",
+        "## Blocking\nNone.\n\n## Notes\nNOTE: few items.\nVerdict: ready to run.",
+        "NOTE: few items.\nBLOCKING: None found.\nNone of these is blocking.",
         "NOTE: few items.\nBLOCKING: none\nVERDICT: GO",
         "NOTE: few items.\nFinding 2 (NON-BLOCKING): blocking by item is sound.\nThere are no BLOCKING findings.",
     ],
@@ -58,6 +70,7 @@ def test_a_clean_review_blocks_nothing(text):
     ("reply", "words"),
     [
         ("I have grave doubts about <the hint>.", "could not be read"),
+        (Say("The comparison is meaningless.\nNote: I saw one block."), "could not be read"),
         (Say("NOTE: few items. But worse,", finish="length"), "was cut off"),
         (error(500), "gave no review"),
     ],
