@@ -25,6 +25,7 @@ DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 EITHER_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 THOUSANDS_POINT = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+")
+AROUND_A_NUMBER = "−$€£¥₹% \u00a0"
 
 Lines = list[tuple[int, list[str]]]
 
@@ -87,7 +88,7 @@ def read_table(
     elif suffix in (".xlsx", ".xlsm") or content.startswith(b"PK\x03\x04"):
         table = _from_lines(name, _workbook(content, name, expect), expect)
     elif suffix in (".json", ".jsonl", ".ndjson"):
-        table = _from_records(name, _json_records(decode(content, name, frozen=frozen), name))
+        table = _from_records(name, _json_records(decode(content, name, frozen=frozen), name, frozen=frozen))
     elif suffix in (".csv", ".tsv", ".txt", ".tab"):
         table = _delimited(decode(content, name, frozen=frozen), name, expect, as_typed, frozen=frozen)
     else:
@@ -135,7 +136,7 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
-def _json_records(text: str, name: str) -> Iterator[tuple[int, object]]:
+def _json_records(text: str, name: str, *, frozen: bool) -> Iterator[tuple[int, object]]:
     rest = ((number, line.removesuffix("\n")) for number, line in enumerate(_lines(text), 1) if line.strip())
     lines = list(islice(rest, 2))
     if lines and not lines[0][1].lstrip().startswith(("{", "[")):
@@ -147,6 +148,8 @@ def _json_records(text: str, name: str) -> Iterator[tuple[int, object]]:
     whole = parse_json(text, name, numbers_as_typed=True) if lines else []
     if isinstance(whole, dict) and ".jsonl" not in name.lower():
         held = [one for one in whole.values() if isinstance(one, list) and one and isinstance(one[0], dict)]
+        if not (held or frozen) and len(whole) > 1 and all(isinstance(one, dict | list) for one in whole.values()):
+            raise InputError(f'{name}: this is no list of rows. Save it as one, as pandas does with orient="records".')
         whole = held[0] if len(held) == 1 else whole
     yield from enumerate(whole if isinstance(whole, list) else [whole], 1)
 
@@ -238,20 +241,40 @@ def _delimited(text: str, name: str, expect: Sequence[str], as_typed: Sequence[s
     else:
         delimiter = max("\t" + DELIMITERS if name.lower().endswith(".tsv") else DELIMITERS, key=fit)
     table = _from_lines(name, _split(text, delimiter, name), expect)
+    columns = [column for column in table.columns if fold(column) not in map(fold, as_typed)]
     if delimiter == ";":
-        columns = [column for column in table.columns if fold(column) not in map(fold, as_typed)]
         if not frozen:
             _doubt_points(table, columns)
         for column in columns:
             _point_decimals(table, column)
+    if not frozen:
+        for column in columns:
+            _doubt_beside_commas(table, column, semicolons=delimiter == ";")
+        if delimiter == "|" and table.rows and all(re.fullmatch(":?-+:?", cell) for cell in table.rows[0].values()):
+            raise InputError(f"{name}, row {table.lines[0]}: this is the rule of a Markdown table. Take the row out.")
     return table
+
+
+def _doubt_beside_commas(table: Table, column: str, *, semicolons: bool) -> None:
+    """Where commas may be decimal and were left as typed, 1,250 would be read as over a thousand, and 1.250 as not."""
+    short = [(row[column], line) for row, line in zip(table.rows, table.lines, strict=True) if len(row[column]) < 20]
+    commas = [cell.strip(AROUND_A_NUMBER) for cell, _ in short if "," in cell]
+    if not (semicolons or any(DECIMAL_COMMA.fullmatch(one) and not EITHER_COMMA.fullmatch(one) for one in commas)):
+        return
+    for cell, line in short:
+        bare = cell.strip(AROUND_A_NUMBER)
+        if EITHER_COMMA.fullmatch(bare) or (not semicolons and THOUSANDS_POINT.fullmatch(bare)):
+            raise InputError(
+                f'{table.name}, row {line}: "{cell}" in the column "{column}" could have decimals or a thousands '
+                "separator. Write the column's numbers with decimal points, and with no separator."
+            )
 
 
 def _doubt_points(table: Table, columns: Sequence[str]) -> None:
     """Between semicolons, 10.080 may be ten thousand and eighty, unless other numbers show that points are decimal."""
 
     def cells(within: Sequence[str]) -> Iterator[str]:
-        return (row[column] for row in table.rows for column in within)
+        return (row[column].strip(AROUND_A_NUMBER) for row in table.rows for column in within)
 
     def has_decimal_points(within: Sequence[str]) -> bool:
         plain = any(DECIMAL_POINT.fullmatch(cell) and not THOUSANDS_POINT.fullmatch(cell) for cell in cells(within))
@@ -260,7 +283,7 @@ def _doubt_points(table: Table, columns: Sequence[str]) -> None:
     for column in columns:
         at = next((at for at, cell in enumerate(cells([column])) if THOUSANDS_POINT.fullmatch(cell)), None)
         if at is not None and not (has_decimal_points([column]) or has_decimal_points(columns)):
-            cell = table.rows[at][column]
+            cell = table.rows[at][column].strip(AROUND_A_NUMBER)
             raise InputError(
                 f'{table.name}, row {table.lines[at]}: "{cell}" in the column "{column}" could have a thousands '
                 f"separator or a decimal point. Write {cell.replace('.', '')} for the one, or {cell}0 for the other."

@@ -123,3 +123,20 @@ def test_a_point_that_may_part_thousands_is_named_but_a_frozen_file_reads_as_it_
 
 def test_a_point_is_decimal_where_other_numbers_show_it():
     assert read_table(b"id;answer\n1;3.142\n2;0.5\n", "items.csv").rows[0]["answer"] == "3.142"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("items.csv", "id;answer\n1;€10.080\n2;3,5\n", "Write 10080"),
+        ("items.csv", "id;answer\n1;12,500%\n2;3,5%\n", 'row 2: "12,500%"'),
+        ("items.tsv", "id\tanswer\n1\t1,250\n2\t3,5\n", 'row 2: "1,250"'),
+        ("items.csv", 'id,answer\n1,10.080\n2,"3,5"\n', 'row 2: "10.080"'),
+        ("items.txt", "| id | answer |\n|---|---|\n| 1 | 7 |\n", "Markdown table"),
+        ("items.json", '{"id": {"0": 1, "1": 2}, "answer": {"0": 7, "1": 8}}', 'orient="records"'),
+    ],
+)
+def test_a_file_that_would_be_misread_is_named_unless_it_is_frozen(name, text, words):
+    with pytest.raises(InputError, match=words):
+        read_table(text.encode(), name)
+    assert read_table(text.encode(), name, frozen=True).rows
