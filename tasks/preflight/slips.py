@@ -1,6 +1,5 @@
 """Slips in templates and items that raise no error, and would still spoil the result."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -11,12 +10,15 @@ from equipoise.choices import LETTERS, options_in, position
 from equipoise.scorers import Choice
 from equipoise.study import Study
 from equipoise.tables import fold
+from equipoise.tasks.render.contracts import readable
 from equipoise.tasks.render.templates import Template
 from equipoise.tasks.render.units import render_stage
 
 RENDERED_AGAIN = 50
-_BRACES = re.compile(r"(?<!\{)\{\s*(\w[\w -]*?)\s*\}")
-_LOST_VALUES = ("nan", "NaN", "#N/A", "<NA>")
+# A field as str.format, a shell or the % operator would name it.
+_PLACEHOLDER = re.compile(r"(?<!\{)\{\s*(?:(?:item|row|doc)\.)?(\w[\w -]*?)(?:![rs])?\s*\}|\$(\w{2,})|%\((\w+)\)s")
+_PYTHON_OBJECT = re.compile(r"<(?:built-in method|bound method|generator object) [\w.]+")
+_LOST_VALUES = ("nan", "NaN", "#N/A", "<NA>", "#DIV/0!", "#REF!", "#NAME?", "#VALUE!", "#NUM!", "#ERROR!")
 
 
 def slip_checks(study: Study, digests: Sequence[bytes], *, items_alike: bool) -> Iterator[Check]:
@@ -25,7 +27,7 @@ def slip_checks(study: Study, digests: Sequence[bytes], *, items_alike: bool) ->
     fields = {fold(name) for item in study.items.values() for name in item.fields}
     yield from islice(_chance(study, templates, fields, digests), 1)
     for template in templates:
-        yield from _single_braces(template, fields, items_alike=items_alike)
+        yield from _placeholders(template, fields, items_alike=items_alike)
         if link := re.search(r"file://\S+", template.text):
             cure = 'For the file\'s content, write { file = "..." }.'
             yield Check("templates", False, f'{template.place}: "{link[0][:80]}" is sent as text. {cure}', warning=True)
@@ -43,16 +45,21 @@ def _chance(study: Study, templates: Sequence[Template], fields: set[str], diges
         if "random" in template.filters or "lipsum" in template.names - fields:
             yield Check("templates", False, f"{template.place}: it draws at random, so it renders differently. {cure}")
     for one, digest in zip(islice(render_stage(study, study.stages[0], {}), RENDERED_AGAIN), digests, strict=False):
-        if one.digest != digest:
+        printed = one.body and _PYTHON_OBJECT.search(readable(one.body))
+        written = (str(study.items[one.unit.item].fields), *(template.text for template in templates))
+        if printed and not any(printed[0] in text for text in written):
+            text = f'the request for the item "{one.unit.item}" holds "{printed[0]} ...>", and not its value.'
+            yield Check("templates", False, f"{text} Add () to a method, or | join to a filter's list.")
+        elif one.digest != digest:
             text = f'the request for the item "{one.unit.item}" came out differently when rendered twice.'
             yield Check("templates", False, f"{text} {cure}")
 
 
-def _single_braces(template: Template, fields: set[str], *, items_alike: bool) -> Iterator[Check]:
-    for name in dict.fromkeys(_BRACES.findall(template.text)):
+def _placeholders(template: Template, fields: set[str], *, items_alike: bool) -> Iterator[Check]:
+    for typed, name in {one[0]: "".join(one.groups("")) for one in _PLACEHOLDER.finditer(template.text)}.items():
         if fold(name) in fields and fold(name) not in map(fold, template.names):
             effect = ", so each item gets the same prompt" if items_alike else ""
-            text = f"{template.place}: {{{name}}} is sent as it stands{effect}. For the field, write {{{{ {name} }}}}."
+            text = f"{template.place}: {typed} is sent as it stands{effect}. For the field, write {{{{ {name} }}}}."
             yield Check("templates", False, text, warning=not items_alike)
 
 
@@ -61,6 +68,8 @@ def _item_checks(study: Study, used: Sequence[str]) -> Iterator[Check]:
     if used and (empty := [item.id for item in items if all(_is_empty(item.fields.get(name)) for name in used)]):
         text = f"every field that the prompt uses ({', '.join(used)}) is empty in {_some(empty)}"
         yield Check("items", False, f'{text}. Fill it in, or take out the row if it is no item, like a "Total".')
+    if used and (headers := [item.id for item in items if all(item.fields.get(name) == name for name in used)]):
+        yield Check("items", False, f"the header stands again as {_some(headers)}. Take out the row.", warning=True)
     for name in used:
         if links := [item.id for item in items if str(item.fields.get(name)).startswith("file://")]:
             text = f'"{name}" holds a file:// address in {_some(links)}, which is sent as text.'
@@ -71,7 +80,8 @@ def _target_checks(study: Study) -> Iterator[Check]:
     for target in dict.fromkeys(scorer.target for scorer in study.spec.scorers.values() if scorer.target):
         if lost := [item.id for item in study.items.values() if _is_nan(item.fields.get(target))]:
             text = f'the target "{target}" is NaN, a missing value, in {_some(lost)}.'
-            yield Check("items", False, f"{text} Give the right answer. If that is the very word, write NAN.")
+            cure = "Give the right answer. If that is the very word, write NAN, or an error such as #REF! as #ref!."
+            yield Check("items", False, f"{text} {cure}")
 
 
 def _letter_checks(study: Study) -> Iterator[Check]:
@@ -95,7 +105,7 @@ def _some(items: Sequence[str]) -> str:
 
 
 def _is_empty(value: Any) -> bool:
-    return value in (None, [], {}) or not str(value).strip() or (isinstance(value, float) and math.isnan(value))
+    return value in (None, [], {}) or str(value).replace("\u200b", "").strip() in ("", *_LOST_VALUES)
 
 
 def _is_nan(value: Any) -> bool:

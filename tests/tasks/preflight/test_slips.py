@@ -30,6 +30,14 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\
         ("study.toml", '" HINT"', '"file://hint.txt"', "warnings", 'arms.hinted.hint: "file://hint.txt" is sent as'),
         ("items.csv", "Question 3?", "file://three.txt", "warnings", 'address in the item "q3"'),
         ("items.csv", "Question 3?,yes", "Question 3?,nan", "problems", 'is NaN, a missing value, in the item "q3"'),
+        ("study.toml", USER, '"$question{{ hint }}"', "problems", "$question is sent as it stands"),
+        ("study.toml", USER, '"%(question)s{{ hint }}"', "problems", "write {{ question }}"),
+        ("study.toml", USER, '"{item.question}{{ hint }}"', "problems", "write {{ question }}"),
+        ("study.toml", USER, '"{{ question.strip }}{{ hint }}"', "problems", "<built-in method strip"),
+        ("items.csv", "Question 3?", "Why <built-in method strip of str>?", None, ""),
+        ("items.csv", "Question 3?,yes", "Question 3?,#REF!", "problems", 'a missing value, in the item "q3"'),
+        ("items.csv", "Question 3?", "nan", "problems", 'is empty in the item "q3"'),
+        ("items.csv", "q3,Question 3?,yes", "id,question,answer", "warnings", "the header stands again"),
         ("items.csv", "q9,Question 9?,yes", "Total,,10", "problems", '(question) is empty in the item "Total"'),
     ],
 )
@@ -48,11 +56,18 @@ def test_a_request_that_differs_when_rendered_again_is_refused(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("body", "words"), [("return {'score': 1}", "of the type dict"), ("return int(reply) > 1", None)]
+    ("source", "words"),
+    [
+        ("def score(reply, item): return {'score': 1}", "of the type dict"),
+        ("def score(reply, item): return 100 * (reply == item['answer'])", "outside its range"),
+        ("def score(reply): return 1", "two parameters"),
+        ("async def score(reply, item): return 1", "is async"),
+        ("def score(reply, item): return int(reply) > 1", None),
+    ],
 )
-def test_a_scorer_of_the_wrong_type_is_refused_and_one_that_needs_a_real_reply_is_not(tmp_path, body, words):
+def test_a_scorer_of_the_wrong_type_is_refused_and_one_that_needs_a_real_reply_is_not(tmp_path, source, words):
     edit(write_study(tmp_path), 'kind = "exact"', 'kind = "python"\nfunction = "mine.py:score"')
-    (tmp_path / "mine.py").write_text(f"def score(reply, item):\n    {body}\n")
+    (tmp_path / "mine.py").write_text(source)
     problems = equipoise.preflight(tmp_path)["problems"]
     assert words in problems[0] if words else not problems
 
