@@ -60,16 +60,14 @@ def report(folder: str, run: str | None) -> Shown:
 @_unblind
 def export(folder: str, table: Any, format: Any, output: str | None, run: str | None, unblind: bool) -> Shown:
     """Write a run's units or attempts as a table."""
-    from equipoise.flows.api import review, running
+    from equipoise.flows.api import running
 
     if output is None and (format == "folder" or click.get_current_context().params["as_json"]):
         raise click.UsageError("--json and --format folder need --output.")
-    if output and format == "folder":
-        return review.export_run(folder, output, run=run), said(
-            f"Wrote {output}. Check it with: equipoise verify {output}"
-        )
     format = format or next((kind for kind in ("jsonl", "parquet") if (output or "").endswith(f".{kind}")), "csv")
     written = running.export(folder, table=table, format=format, output=output, run=run, unblind=unblind)
+    if format == "folder":
+        return written, said(f"Wrote {output}. Check it with: equipoise verify {output}")
     if written["blind"]:
         click.echo(
             "The run has not finished, so scores and replies are withheld. --unblind shows them, on the record.",

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,7 +51,8 @@ def view(folder: str, port: int) -> Shown:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with viewing(folder, port) as link, suppress(KeyboardInterrupt):
         print(f"Open {link}\nCtrl-C stops it.", flush=True)
-        threading.Event().wait()
+        while True:  # Polars has an untimed wait begin again after Ctrl-C, and a sleep is always broken.
+            time.sleep(60)
     return {"url": link}, []
 
 

@@ -1,6 +1,7 @@
 """Sections and progress on a terminal. Text is never read as markup."""
 
 import gc
+import select
 import signal
 import sys
 import time
@@ -109,7 +110,13 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
     def ask(verdict: Mapping[str, Any]) -> bool:
         price = money(verdict["worst_case_usd"])
         question = f"Send {counted(verdict['units'], 'unit')}, at worst {price} before retries? [y/N] "
-        return approve or console.input(Text(question)).strip().lower() in ("y", "yes")
+        if approve:
+            return True
+        console.print(Text(question), end="")
+        while not select.select([sys.stdin], [], [], 0.1)[0]:  # Ctrl-C would not end a read in this thread.
+            if control.stop.is_set():
+                return False
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def say(text: str) -> None:
         _collect_again()
@@ -118,8 +125,9 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
     # A polite kill is a first Ctrl-C. A job that a shell put in the background has Ctrl-C ignored, unless set.
     before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     gc.disable()  # Until the run first reports, it imports and plans, and nearly all that it makes stays.
+    control = Control(update, say, ask if approve or sys.stdin.isatty() else None)
     try:
-        yield Control(update, say, ask if approve or sys.stdin.isatty() else None)
+        yield control
     finally:
         _collect_again()
         if stages and console.is_terminal:

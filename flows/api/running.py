@@ -222,18 +222,25 @@ def export(
     folder: str | Path,
     *,
     table: Literal["units", "attempts"] = "units",
-    format: Literal["csv", "jsonl", "parquet"] = "csv",
+    format: Literal["csv", "jsonl", "parquet", "folder"] = "csv",
     output: str | Path | None = None,
     run: int | str | None = None,
     unblind: bool = False,
 ) -> Mapping[str, Any]:
-    """Write a table to `output`, or to standard output. An unfinished run's scores are withheld unless `unblind`."""
-    from equipoise.flows.api.review import look_early
+    """Write a table to `output`, or to standard output. An unfinished run's scores are withheld unless `unblind`.
+
+    The format "folder" copies a whole finished run to `output`, for `verify`.
+    """
+    from equipoise.flows.api.review import export_run, look_early
     from equipoise.flows.runs import stored_run
     from equipoise.tasks.report.export import COLUMNS, table_records, write_table
 
+    if format == "folder":
+        if output is None:
+            raise InputError('The format "folder" needs a place. Give `output` a path.')
+        return export_run(folder, output, run=run)
     if table not in COLUMNS or format not in ("csv", "jsonl", "parquet"):
-        raise InputError('The table must be "units" or "attempts", and the format "csv", "jsonl" or "parquet".')
+        raise InputError('The table must be "units" or "attempts", and the format csv, jsonl, parquet or folder.')
     with stored_run(folder, run) as (found, _):
         blind = not look_early(found, "export", unblind)
         records = table_records(found, table, blind=blind)

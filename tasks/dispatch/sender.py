@@ -45,7 +45,7 @@ class Sender:
         self._counts = Counter({name: sum(cell[name] for cell in cells) for name in ("planned", "pending", "dropped")})
         self._counts["retried"], self._priced = totals["retried"] or 0, totals["spend_usd"] is not None
         self._first_replies = FirstReplies(job, stage.name, cells, signals)
-        self.rejections = Rejections(cells, signals)
+        self.rejections = Rejections(job, stage.name, cells, signals)
         async with AsyncExitStack() as stack:
             self.recorder = await stack.enter_async_context(Recorder(job.run, self._rules, signals))
             self.budget = Budget(job, stage.name, self.recorder, signals)

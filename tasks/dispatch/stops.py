@@ -9,6 +9,7 @@ from typing import Any
 from equipoise.errors import spelled_out
 from equipoise.ledger import events
 from equipoise.ledger.journal import Owed, ReplyRow
+from equipoise.ledger.reuse import reused_replies
 from equipoise.ledger.run import list_runs
 from equipoise.tasks.dispatch.signals import Halted, Signals
 from equipoise.tasks.job import Job
@@ -101,10 +102,12 @@ class Patience:
 class Rejections:
     """Tells a seat that rejects every request from a few prompts that it will not take."""
 
-    def __init__(self, cells: Sequence[Mapping[str, Any]], signals: Signals) -> None:
+    def __init__(self, job: Job, stage: str, cells: Sequence[Mapping[str, Any]], signals: Signals) -> None:
         self.last: Halted | None = None
         self._signals = signals
         self._accepted = {(cell["arm"], cell["seat"]) for cell in cells if cell["scored"] or cell["failed"]}
+        if job.run.lock["preflight"].get("reuse"):  # What is left to send may be only the prompts that it refused.
+            self._accepted |= {(one["arm"], one["seat"]) for one in reused_replies(job.run) if one["stage"] == stage}
         self._bad_requests: Counter[tuple[str, str]] = Counter()
 
     def kind_of(self, owed: Owed, reply: ParsedReply) -> Kind:

@@ -120,7 +120,8 @@ def _sentences(results: Json, contrasts: Sequence[Json]) -> Iterator[str]:
             words = scale_of(results, one["measure"]).words
             treatment, control = _means(results, one)
             arms = f"{treatment} with {_side(one, 'treatment')}, and {control} with {_side(one, 'control')}"
-            yield f"{one['sentence']} {words[0].upper() + words[1:] if words != one['measure'] else words} was {arms}."
+            opening = words[0].upper() + words[1:] if words != one["measure"] else words
+            yield f"{one['sentence']} {opening} {'were' if one['measure'] == 'output_tokens' else 'was'} {arms}."
     undecided = sorted((one for one in contrasts if not one.get("decision")), key=lambda one: -_gain(one))
     found, unfound = ([one for one in undecided if one["significant"] == shown] for shown in (True, False))
     in_full = undecided if len(undecided) <= MOST_SENTENCES else found if len(found) <= MOST_SENTENCES else found[:1]

@@ -1,17 +1,22 @@
 """The command's contract: JSON on standard output, exit codes, and no traceback."""
 
 import json
+import os
+import pty
 import shutil
+import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 from click.testing import CliRunner
 
 import equipoise
 from equipoise.cli.main import equipoise as group
+from equipoise.cli.terminal import watching
 from tests.provider import error
-from tests.support import edit, run_plain, write_study
+from tests.support import edit, run_plain, start, write_study
 
 
 def call(*words):
@@ -97,3 +102,32 @@ def test_quick_commands_load_nothing_heavy(tmp_path, words, heavy):
 
 def test_every_public_name_exists():
     assert all(getattr(equipoise, name).__doc__ for name in equipoise.__all__)
+
+
+def test_ctrl_c_ends_view(tmp_path, provider):
+    run_plain(write_study(tmp_path, provider.url))
+    with start("view", tmp_path) as process:
+        try:
+            assert httpx.get(process.stdout.readline().split()[1], timeout=60).status_code == 200
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 0
+        finally:
+            process.kill()
+
+
+def test_ctrl_c_at_the_question_of_price_is_a_no(monkeypatch):
+    keyboard, terminal = pty.openpty()
+    verdict = {"units": 2, "worst_case_usd": 1}
+    with os.fdopen(keyboard, "w") as keys, os.fdopen(terminal) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        with watching() as control:
+            print("y", file=keys, flush=True)
+            assert control.approve(verdict)
+            control.stop.set()
+            assert not control.approve(verdict)
+
+
+def test_python_exports_a_folder_as_the_command_does(tmp_path, provider):
+    run_plain(folder := write_study(tmp_path / "study", provider.url))
+    equipoise.export(folder, format="folder", output=tmp_path / "copy")
+    assert equipoise.verify(tmp_path / "copy")["verified"]

@@ -238,3 +238,10 @@ def test_labels_of_a_pair_carry_over_only_if_the_baseline_s_reply_does_too(tmp_p
     edit(folder, 'hint = ""', "hint = \"{{ '!' if id == 'q0' else '' }}\"")
     reusing(folder)
     assert equipoise.agreement(folder, sheet)["labelled"] == 9
+
+
+def test_a_prompt_that_is_always_refused_does_not_stop_a_run_that_reuses_the_rest(tmp_path, provider):
+    provider.answer = lambda call: error(400, "against our policy") if "Question 3?" in call.text else "yes"
+    before = run_plain(folder := write_study(tmp_path / "s", provider.url))
+    results, sent = reusing(folder, provider)
+    assert (results["status"], results["units"], len(sent)) == ("complete", before["units"], 4)
