@@ -264,6 +264,8 @@ class Contrast(Difference):
             raise ValueError('a "margin" needs a "claim": "better", "no-worse" or "equivalent"')
         if self.claim not in (None, "better") and not self.margin:
             raise ValueError(f'the claim "{self.claim}" needs a "margin" over 0, such as 0.02')
+        if self.claim and self.alpha >= 0.5:
+            raise ValueError('"alpha" is the chance of a false pass, so a claim needs one under 0.5, such as 0.05')
         if self.margin and self.interval == "bootstrap":
             raise ValueError('a bootstrap passes a margin too often, so take "interval" out')
         return self

@@ -79,7 +79,8 @@ class Claim:
         if seen is None or result.estimate is None or result.standard_error is None:
             return None
         # With no known range, scores that hardly varied must not rule out a change as large as the margin.
-        reach = seen.reach if seen.bounded else max(seen.reach, 2 * self.margin)
+        # Scores that are all equal could each have fallen to 0.
+        reach = seen.reach if seen.bounded else max(seen.reach or abs(result.control_mean or 0), 2 * self.margin)
         if seen.right_or_wrong_pairs and math.isclose(seen.changes.step, reach):
             return seen.changes
         return changes_like(result.estimate, result.standard_error, seen.effective_clusters, reach) if reach else None

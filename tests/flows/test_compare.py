@@ -141,9 +141,12 @@ def test_arms_may_be_numbers_and_the_score_may_lie_in_a_cell_of_json():
     assert (found["control"], found["estimate"], found["items"]) == (["0.0"], 1, 4)
 
 
-@pytest.mark.parametrize(("grade", "items", "flagged"), [(5, 6, True), (5, 100, True), (1, 100, False)])
-def test_a_pass_on_scores_that_show_nothing_of_their_range_is_flagged(grade, items, flagged):
+@pytest.mark.parametrize(
+    ("grade", "items", "decision", "flagged"),
+    [(5, 6, "inconclusive", False), (5, 100, "inconclusive", False), (5, 600, "pass", True), (1, 100, "pass", False)],
+)
+def test_scores_that_show_nothing_of_their_range_pass_late_and_with_a_flag(grade, items, decision, flagged):
     frame = pl.DataFrame({"item": [*range(items)] * 2, "arm": ["old"] * items + ["new"] * items, "score": grade})
     result = equipoise.compare(frame, claim="no-worse", margin=0.05)
-    assert result["contrasts"][0]["decision"] == "pass"
-    assert any("changes by more than 0.100" in flag for flag in result["flags"]) == flagged
+    assert result["contrasts"][0]["decision"] == decision
+    assert any("changes by more than 5.000" in flag for flag in result["flags"]) == flagged

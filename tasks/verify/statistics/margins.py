@@ -25,7 +25,7 @@ class Margin(NamedTuple):
         seen, error = result.seen, result.get("standard_error")
         if seen is None or error is None:
             return None
-        step = seen.widest if seen.scale.closed else max(seen.widest, 2 * self.size)
+        step = seen.widest if seen.scale.closed else max(seen.widest or abs(result["control_mean"] or 0), 2 * self.size)
         if not step:
             return None
         if seen.plain and math.isclose(seen.table.size, step):

@@ -101,6 +101,11 @@ def test_a_claim_and_a_margin_that_do_not_fit_are_refused(tmp_path, keys):
         equipoise.load_study(write_study(tmp_path, more=keys))
 
 
+def test_a_claim_that_would_pass_by_chance_half_the_time_is_refused(tmp_path):
+    with pytest.raises(equipoise.InputError, match="chance of a false pass"):
+        equipoise.load_study(write_study(tmp_path, more=NO_WORSE + "alpha = 0.95"))
+
+
 @pytest.mark.parametrize(
     ("keys", "kind", "text"),
     [
