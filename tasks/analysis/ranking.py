@@ -6,6 +6,7 @@ from typing import Self
 
 import polars as pl
 
+from equipoise.errors import listed_in_words
 from equipoise.measure import Measure
 from equipoise.records import ArmMean, Ranked
 from equipoise.stopping import Ranking
@@ -104,8 +105,8 @@ def ranking_sentence(study: Study, ranking: Sequence[Ranked]) -> str:
     opening += f" in the stage {study.stage().name}" * is_staged(study)
     risk = f"at an error rate of {first['alpha'] * 100:g}%"
     if rivals := [one["arm"] for one in others if one["could_be_best"]]:
-        named = ", ".join(rivals) if len(rivals) <= 10 else f"{len(rivals):,} others"
-        return f"{opening}; {named} could still be the best, {risk}."
+        named = listed_in_words(rivals) if len(rivals) <= 10 else f"{len(rivals):,} others"
+        return f"{opening}; {named} could still be the best instead, {risk}."
     return f"{opening}; every other arm is ruled out as the best, {risk}."
 
 

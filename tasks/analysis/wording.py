@@ -33,7 +33,9 @@ def spend_text(totals: Mapping[str, Any]) -> str:
     spend, assumed = totals["spend_usd"], totals.get("assumed_usd")
     if not assumed:
         return money(spend)
-    return f"{money(round(spend - assumed, 12))} billed, and {money(assumed)} assumed for calls that gave no usage"
+    return (
+        f"{money(round(spend - assumed, 12))} billed, and {money(assumed)} assumed for calls whose usage is not known"
+    )
 
 
 def range_text(ends: Sequence[float | None], *, signed: bool = False) -> str:

@@ -28,7 +28,7 @@ def slip_checks(study: Study, digests: Sequence[bytes], *, items_alike: bool) ->
     yield from islice(_chance(study, templates, fields, digests), 1)
     for template in templates:
         yield from _placeholders(template, fields, items_alike=items_alike)
-        if link := re.search(r"file://\S+", template.text):
+        if link := re.search(r"file://\S+|\A[\w./-]+\.(?:j2|jinja2?|txt|md)\Z", template.text):
             cure = 'For the file\'s content, write { file = "..." }.'
             yield Check("templates", False, f'{template.place}: "{link[0][:80]}" is sent as text. {cure}', warning=True)
     # A template that sees a reply belongs to a later stage.

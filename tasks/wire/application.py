@@ -44,6 +44,8 @@ def envelope(text: Any, cost_usd: Any = None, fields: Any = None, **kept: Any) -
     """What an application answered. An answer of the wrong shape is its failure, though its cost still counts."""
     priced = type(cost_usd) in (int, float) and math.isfinite(cost_usd) and 0 <= cost_usd < 10**5
     kept |= {"usage": {"cost": cost_usd}} if priced else {}
+    if text is None:
+        return failure('the application gave no text. A dict needs the key "text", and a service its text_path', **kept)
     if not isinstance(text, str):
         return failure(f"the application gave {type(text).__name__} in place of text", **kept)
     if not (priced or cost_usd is None):

@@ -33,7 +33,7 @@ def test_a_ranking_rules_out_only_the_arms_that_are_beaten_at_its_error_rate(tmp
     result = run_plain(ranked_study(tmp_path, provider, {"d": range(3), "a": (), "c": range(2), "b": range(1)}))
     found = [(one["arm"], one["mean"], one["could_be_best"], one["dropped_at"]) for one in result["ranking"]]
     assert found == [("a", 1, True, None), ("b", 0.95, True, None), ("c", 0.9, True, None), ("d", 0.85, False, None)]
-    assert result["headline"].startswith("a ranks first, with a mean score of 1.000; b, c could still be the best")
+    assert result["headline"].startswith("a ranks first, with a mean score of 1.000; b and c could still be the best")
     assert result["ranking"][0]["cost_usd"] == pytest.approx(12e-6) and result["ranking"][0]["latency_s"] > 0
     assert result["stopping"] is None and faults_of(tmp_path) == []
 

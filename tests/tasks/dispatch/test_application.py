@@ -78,7 +78,7 @@ def test_each_way_of_failing_lowers_its_own_arm_alone(tmp_path):
     assert means(result, "score") == {"plain": 1, "hinted": pytest.approx(2 / 6)}
     assert (result["retried"], result["verification"]["verified"]) == (0, True)
     reasons = " ".join(unit["reason"] or "" for unit in exported(folder))
-    for said in ("division by zero (app.py, line 10)", "ended its process", "no answer in 1.5 s", "in place of text"):
+    for said in ("division by zero (app.py, line 10)", "ended its process", "no answer in 1.5 s", "gave no text"):
         assert said in reasons
 
 

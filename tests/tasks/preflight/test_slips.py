@@ -28,6 +28,7 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\
         ("study.toml", USER, '"{{ question }}{{ hint }} Is it {answer}?"', "warnings", "write {{ answer }}"),
         ("study.toml", USER, '"{{ question }}{{ hint }} Reply as {verdict}."', None, ""),
         ("study.toml", '" HINT"', '"file://hint.txt"', "warnings", 'arms.hinted.hint: "file://hint.txt" is sent as'),
+        ("study.toml", '" HINT"', '"hint.j2"', "warnings", '"hint.j2" is sent as text'),
         ("items.csv", "Question 3?", "file://three.txt", "warnings", 'address in the item "q3"'),
         ("items.csv", "Question 3?,yes", "Question 3?,nan", "problems", 'is NaN, a missing value, in the item "q3"'),
         ("study.toml", USER, '"$question{{ hint }}"', "problems", "$question is sent as it stands"),
