@@ -4,8 +4,8 @@ UV := .tools/uv/bin/uv
 export PATH := $(CURDIR)/.tools/llama/bin:$(PATH)
 export UV_PROJECT_ENVIRONMENT := $(CURDIR)/.venv
 SYNC := $(UV) sync --quiet --inexact --compile-bytecode --python $(PYTHON)
-# uv compiles the dependencies, but not the checkout's own files.
-COMPILE := .venv/bin/python -m compileall -q build
+# The tests start hundreds of processes, and each would compile its modules anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench programs
 
@@ -14,12 +14,12 @@ demo: $(UV)
 	test -f demo/study.toml || .venv/bin/equipoise init prompt demo
 	.venv/bin/equipoise run demo
 
-test: programs lint
+test:
+	$(MAKE) --jobs 2 --output-sync --no-print-directory programs lint
 	.venv/bin/pytest -n 3 --dist loadfile
 
 lint: $(UV)
 	$(SYNC) --all-extras
-	$(COMPILE)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
@@ -27,7 +27,6 @@ lint: $(UV)
 
 bench: $(UV)
 	$(SYNC) --all-extras
-	$(COMPILE)
 	UV=$(UV) .venv/bin/python -m benchmarks $(ONLY)
 
 programs:

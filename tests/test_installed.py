@@ -63,7 +63,10 @@ def test_all_templates_preflight_as_deployments(installed, tmp_path, prefect_api
                 "/deployments/filter", json={"flows": {"name": {"any_": ["equipoise-preflight"]}}}
             ).json()
             ours = [one for one in found if one["parameters"].get("folder", "").startswith(str(tmp_path))]
+            assert len(ours) == len(TEMPLATES)
+            # Each run takes a process, and the small keyless forms have their templates' adapters.
+            ours = [one for one in ours if not one["parameters"]["folder"].endswith("-local")]
             runs = [prefect_api.post(f"/deployments/{one['id']}/create_flow_run", json={}).json()["id"] for one in ours]
-            assert [final_state(prefect_api, run) for run in runs] == ["Completed"] * len(TEMPLATES)
+            assert [final_state(prefect_api, run) for run in runs] == ["Completed"] * 8
         finally:
             served.terminate()
