@@ -4,22 +4,26 @@
 
 Every reply is simulated, on the loopback address. Each archive holds `study`, the folder as the code left it, and
 `given.json`: what the commands gave, and the provider's log. A file that is already there is kept.
+A study whose ledger is in PostgreSQL has that database's dump beside it, as `ledger.sql`.
 """
 
 import argparse
 import json
+import os
 import re
 import shutil
 import signal
+import subprocess
 import tarfile
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import equipoise
-from tests import surface
+from tests import servers, surface
 from tests.batch_provider import BatchProvider
 from tests.release_studies import MAKERS, number_of
 from tests.releases import tables_and_status
@@ -64,7 +68,7 @@ class Fixture:
         return [case for case in cases if case.get("kind") == kind]
 
     def write(self, score, rows, *, seats=None, files=None, top="", more=""):
-        """A study of two arms. Each row is the target, the plain arm's reply and the hinted arm's."""
+        """Write a study of two arms. Each row is the target, the plain arm's reply and the hinted arm's."""
         self.folder.mkdir()
         for name, content in (files or {}).items():
             (self.folder / name).write_bytes(content)
@@ -100,6 +104,19 @@ class Fixture:
         for run, given in self.given["runs"].items():
             assert given["verify"]["verified"], (run, given["verify"])
 
+    @contextmanager
+    def on_postgresql(self):
+        with servers.postgres_server() as url, mock.patch.dict(os.environ, EQUIPOISE_LEDGER_URL=f"{url}/postgres"):
+            yield
+            self.dump_ledger()
+
+    def dump_ledger(self):
+        """Keep the PostgreSQL ledger as it now is, unless an earlier state has been kept."""
+        url, dump = os.environ.get("EQUIPOISE_LEDGER_URL"), self.folder.parent / "ledger.sql"
+        if url and not dump.exists():
+            text = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", "--no-privileges", url], text=True)
+            dump.write_text(re.sub(r"(?m)^(\\(un)?restrict |-- Dumped ).*\n", "", text))
+
     def log(self):
         return [{"path": call.path, "request": call.raw.decode()} for call in self.provider.calls]
 
@@ -120,13 +137,14 @@ class Fixture:
         process = start("run", self.folder)
         assert (process.communicate(timeout=300), process.returncode)[1] == 4
         self.given |= {"stopped": tables_and_status(self.folder), "calls": self.log()}
+        self.dump_ledger()
         copy = shutil.copytree(self.folder, self.folder.parent / "resumed/study")
         assert run_plain(copy)["verification"]["verified"]
         self.given["resumed"] = tables_and_status(copy) | {"calls": self.log()[len(self.given["calls"]) :]}
 
 
 def checked(place, entry):
-    """An archive's entry, with no owner. A file that names a path of this machine is refused."""
+    """Return an archive's entry with no owner. A file that names a path of this machine is refused."""
     if entry.isfile():
         content = (place / entry.name).read_bytes()
         for path in (tempfile.gettempdir(), Path.home(), ROOT, Path(equipoise.__file__).parent):
@@ -137,19 +155,23 @@ def checked(place, entry):
 def store(make, archive, cases):
     with tempfile.TemporaryDirectory() as scratch, closing(BatchProvider()) as provider:
         place = Path(scratch)
-        make(fixture := Fixture(place / "study", provider, cases))
+        fixture = Fixture(place / "study", provider, cases)
+        make(fixture)
         (place / "given.json").write_text(json.dumps({"simulated": True, **fixture.given}))
         with tarfile.open(place / archive.name, "w:xz") as packed:
-            for name in ("study", "given.json"):
-                packed.add(place / name, name, filter=partial(checked, place))
+            for name in ("study", "given.json", "ledger.sql"):
+                if (place / name).exists():
+                    packed.add(place / name, name, filter=partial(checked, place))
         shutil.copyfile(place / archive.name, archive)
 
 
 def one_line_each(value, depth=0):
-    """JSON in which each name, command and key stands on a line of its own."""
+    """Return JSON in which each name, command and key stands on a line of its own."""
     if not isinstance(value, dict) or len(json.dumps(value)) < 100:
         return json.dumps(value)
-    lines = [f"{' ' * (depth + 1)}{json.dumps(key)}: {one_line_each(one, depth + 1)}" for key, one in value.items()]
+    lines = [
+        f"{' ' * (depth + 1)}{json.dumps(key)}: {one_line_each(member, depth + 1)}" for key, member in value.items()
+    ]
     return "{\n" + ",\n".join(lines) + f"\n{' ' * depth}}}"
 
 
@@ -158,6 +180,7 @@ def main():
     parser.add_argument("target", type=Path)
     parser.add_argument("--cases", type=Path, required=True, help="holds answers.jsonl and provider-replies.jsonl")
     parser.add_argument("--only", default=".*", help="a pattern of the studies' names, such as 'judge|number'")
+    parser.add_argument("--no-surface", action="store_true", help="the release's surface is already stored")
     options = parser.parse_args()
     options.target.mkdir(parents=True, exist_ok=True)
     for make in MAKERS:
@@ -165,7 +188,7 @@ def main():
         if re.fullmatch(options.only, name) and not (archive := options.target / f"{name}.tar.xz").exists():
             store(make, archive, options.cases)
             print(f"{archive}: {archive.stat().st_size:,} bytes", flush=True)
-    if not (path := options.target / "surface.json").exists():
+    if not options.no_surface and not (path := options.target / "surface.json").exists():
         with tempfile.TemporaryDirectory() as scratch:
             path.write_text(one_line_each(surface.record(options.target.resolve(), Path(scratch))) + "\n")
 
