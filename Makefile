@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .tools/uv/bin/uv
 # Programs from conda-forge come first, where they are installed.
-export PATH := $(CURDIR)/.tools/llama/bin:$(PATH)
+export PATH := $(CURDIR)/.tools/llama/bin:$(PATH):$(CURDIR)/.tools/bubblewrap/bin
 export UV_PROJECT_ENVIRONMENT := $(CURDIR)/.venv
 SYNC := $(UV) sync --quiet --inexact --compile-bytecode --python $(PYTHON)
 # The tests start hundreds of processes, and each would compile its modules anew.
@@ -11,12 +11,13 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(UV)
 	$(SYNC) --no-dev --extra local
+	@sh scripts/install-programs.sh bwrap || true
 	test -f demo/study.toml || .venv/bin/equipoise init prompt demo
 	.venv/bin/equipoise run demo
 
 test:
 	$(MAKE) --jobs 2 --output-sync --no-print-directory programs lint
-	.venv/bin/pytest -n 3 --dist loadfile
+	.venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(UV)
 	$(SYNC) --all-extras
@@ -30,7 +31,7 @@ bench: $(UV)
 	UV=$(UV) .venv/bin/python -m benchmarks $(ONLY)
 
 programs:
-	@sh scripts/install-programs.sh llama-server stockfish chromium postgresql || true
+	@sh scripts/install-programs.sh llama-server stockfish chromium postgresql bwrap || true
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv

@@ -1,3 +1,3 @@
-from equipoise.cli.main import main
+from equipoise.cli.start import main
 
 main()

@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from equipoise.cli.output import Shown, command, folder_argument, run_option, said
+from equipoise.cli.output import Shown, command, folder_argument, run_option, text_sections
 
 MOST_REASONS = 20
 
@@ -22,28 +22,30 @@ def audit(records: str, arms: str, **columns: Any) -> Shown:
 
     RECORDS is a table with a row for each unit, or a folder with one JSON file for each.
     """
-    from equipoise.adapter import Section
+    from equipoise.design.adapter import Section
     from equipoise.flows.api import audit as steps
     from equipoise.tasks.report.preflight import check_word
 
     result = steps.audit(records, arms, **columns)
     arms_table = [
-        {name: one[name] for name in ("arm", "units", "mismatched")}
-        | {"result": check_word(one["passed"])}
-        | {"settings": one["settings"] and json.dumps(one["settings"], ensure_ascii=False)}
-        for one in result["arms"]
+        {name: arm[name] for name in ("arm", "units", "mismatched")}
+        | {"result": check_word(arm["passed"])}
+        | {"settings": arm["settings"] and json.dumps(arm["settings"], ensure_ascii=False)}
+        for arm in result["arms"]
     ]
     sections = [Section("Proof of treatment", table=arms_table)]
     if result["passed"]:
-        return result, [*sections, *said(f"All {result['units']:,} units were made as their arms say.")]
+        return result, [*sections, *text_sections(f"All {result['units']:,} units were made as their arms say.")]
     place = "file" if "file" in result["mismatches"][0] else "row"
-    first = {(one["arm"], one["reason"]): one[place] for one in reversed(result["mismatches"])}
-    counts = Counter((one["arm"], one["reason"]) for one in result["mismatches"]).most_common(MOST_REASONS)
+    first = {(mismatch["arm"], mismatch["reason"]): mismatch[place] for mismatch in reversed(result["mismatches"])}
+    counts = Counter((mismatch["arm"], mismatch["reason"]) for mismatch in result["mismatches"]).most_common(
+        MOST_REASONS
+    )
     reasons = [
         {"arm": kind[0], "reason": kind[1], "units": count, f"first {place}": first[kind]} for kind, count in counts
     ]
     verdict = f"FAILED: {result['mismatched']:,} of {result['units']:,} units lack proof. --json lists them all."
-    return result, [*sections, Section("Mismatches", table=reasons), *said(verdict)]
+    return result, [*sections, Section("Mismatches", table=reasons), *text_sections(verdict)]
 
 
 @command("worksheet")
@@ -62,11 +64,11 @@ def worksheet(
     """Check a judge against people's labels."""
     if bool(output) == bool(labels):
         raise click.UsageError("Give --output to write a worksheet, or --labels to read one back.")
-    from equipoise.adapter import Section
+    from equipoise.design.adapter import Section
     from equipoise.flows.api import audit as steps
-    from equipoise.tasks.analysis.corrected import FEWEST_LABELLED
-    from equipoise.tasks.analysis.wording import number
-    from equipoise.tasks.report.labels import notes_on
+    from equipoise.results.claims import notes_on
+    from equipoise.results.labels import FEWEST_LABELLED, LabelSet
+    from equipoise.results.wording import number
 
     if output:
         result = steps.worksheet(folder, output, size=size, items=items, **which)
@@ -74,7 +76,7 @@ def worksheet(
             f"It has every arm of {result['clusters']:,} items or clusters. That gives an agreement, but a corrected "
             f"difference needs {FEWEST_LABELLED}: see --items."
         )
-        return result, said(
+        return result, text_sections(
             f"Wrote {result['rows']:,} rows to {output}. The judge graded {result['graded']:,} in all.",
             f'Have each "label" filled in for "{result["measure"]}", with {result["scale"]}.',
             "Then give the file to --labels, with the same --stage and --measure.",
@@ -87,4 +89,4 @@ def worksheet(
         f"Agreement with the judge: {result['agreement']:.1%}. Cohen's kappa: {kappa}."
     )
     sections = [Section("Agreement", text, result["arms"]), Section("Judge and label", table=result["confusion"])]
-    return result, [*sections, *said(*notes_on(result))]
+    return result, [*sections, *text_sections(*notes_on(cast(LabelSet, result)))]

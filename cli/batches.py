@@ -2,7 +2,7 @@
 
 import click
 
-from equipoise.cli.output import Shown, command, folder_argument, said
+from equipoise.cli.output import Shown, command, folder_argument, text_sections
 from equipoise.flows.api import batches
 
 
@@ -29,4 +29,4 @@ def settle(folder: str, batch: str, id: str | None, never_created: bool, lost: b
     BATCH is the name that `run` gave when it stopped.
     """
     settled = batches.settle(folder, batch, id=id, never_created=never_created, lost=lost)
-    return settled, said(f"Noted, for its {settled['calls']:,} calls. Go on with: equipoise run {folder}")
+    return settled, text_sections(f"Noted, for its {settled['calls']:,} calls. Go on with: equipoise run {folder}")

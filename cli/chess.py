@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from equipoise.cli.output import Shown, command, folder_argument, said
+from equipoise.cli.output import Shown, command, folder_argument, text_sections
 from equipoise.errors import counted
 
 _Step = TypeVar("_Step")
@@ -38,10 +38,10 @@ def positions(file: str, folder: str, **options: Any) -> Shown:
     FILE is PGN, EPD or FEN. The table goes to DIR/positions.json.
     """
     from equipoise.adapters.chess.build import build_positions
-    from equipoise.study import abridge
+    from equipoise.design.study import abridge
 
     built = build_positions(file, folder, track=_track, **options)
-    return built, said(
+    return built, text_sections(
         *abridge([f"Not read: {file}, {fault}." for fault in built["unread"]]),
         f"{built['table']}: {counted(built['positions'], 'position')} from {counted(built['games'], 'game')}, "
         f"with {built['moves']:,} moves scored by {built['engine']['name']} at depth {built['engine']['depth']}.",

@@ -1,8 +1,5 @@
 """The `equipoise` command. Each step is imported when it is asked for, so that `--help` is quick."""
 
-import gc
-import sys
-
 import click
 
 from equipoise import __version__
@@ -27,13 +24,3 @@ for module in (running, batches, review, serving, audit, chess):
     for value in vars(module).values():
         if isinstance(value, click.Command):
             equipoise.add_command(value)
-
-
-def main() -> None:
-    gc.set_threshold(50_000, 50)  # Imports and plans make many objects and few cycles.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        equipoise()
-    finally:
-        gc.freeze()  # Spares the exit a walk over everything.

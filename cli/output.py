@@ -13,7 +13,7 @@ import click
 from equipoise.errors import EquipoiseError, InputError, Stopped, spelled_out
 
 if TYPE_CHECKING:
-    from equipoise.adapter import Section
+    from equipoise.design.adapter import Section
 
 Shown = tuple[Mapping[str, Any], Iterable["Section"]]
 """A command's result, as JSON and as people read it."""
@@ -61,15 +61,11 @@ def exit_code(result: Mapping[str, Any]) -> int:
     return {"stopped": 4, "void": 5, "unreliable": 5}.get(result.get("status", ""), by_gate)
 
 
-def gated(result: Mapping[str, Any]) -> dict[str, str]:
-    """What `--gate` adds to a result: the decision on all of its claims together."""
-    decisions = {one.get("decision") for one in result["contrasts"]} - {None}
-    return {"gate": "fail" if "fail" in decisions else "pass" if decisions == {"pass"} else "inconclusive"}
-
-
 def command(
     name: str, *, code: Callable[[Mapping[str, Any]], int] = exit_code
 ) -> Callable[[Callable[..., Shown]], click.Command]:
+    """Make a function a command, with `--json`, errors without a traceback, and the exit code that `code` gives."""
+
     def make(step: Callable[..., Shown]) -> click.Command:
         @wraps(step)
         def invoke(as_json: bool, **options: Any) -> None:
@@ -110,7 +106,8 @@ def _fail(error: BaseException, as_json: bool) -> None:
     sys.exit(error.exit_code)
 
 
-def said(*lines: str) -> list["Section"]:
-    from equipoise.adapter import Section
+def text_sections(*lines: str) -> list["Section"]:
+    """Return lines of text as the one untitled section of a command's output."""
+    from equipoise.design.adapter import Section
 
     return [Section("", "\n".join(lines))]

@@ -3,12 +3,14 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
-from equipoise.cli.output import Shown, command, folder_argument, gate_option, gated, run_option, said
+from equipoise.cli.output import Shown, command, folder_argument, gate_option, run_option, text_sections
 from equipoise.cli.running import summarised
+from equipoise.flows.api.gate import gated
+from equipoise.results.records import Verification
 
 _unblind = click.option("--unblind", is_flag=True, help="Show an unfinished run's scores. The report will say so.")
 
@@ -31,10 +33,10 @@ def analyze(folder: str, run: str | None, unblind: bool) -> Shown:
 def verify(folder: str, run: str | None, run_code: bool) -> Shown:
     """Recompute the results from the stored bytes."""
     from equipoise.flows.api import review
-    from equipoise.tasks.report.sections import verification_text
+    from equipoise.results.conclusions import verification_text
 
     verification = review.verify(folder, run=run, run_code=run_code)
-    return verification, said(verification_text(verification))
+    return verification, text_sections(verification_text(cast(Verification, verification)))
 
 
 @command("report", code=lambda result: 0 if result["verification"]["verified"] else 3)
@@ -67,13 +69,13 @@ def export(folder: str, table: Any, format: Any, output: str | None, run: str | 
     format = format or next((kind for kind in ("jsonl", "parquet") if (output or "").endswith(f".{kind}")), "csv")
     written = running.export(folder, table=table, format=format, output=output, run=run, unblind=unblind)
     if format == "folder":
-        return written, said(f"Wrote {output}. Check it with: equipoise verify {output}")
+        return written, text_sections(f"Wrote {output}. Check it with: equipoise verify {output}")
     if written["blind"]:
         click.echo(
             "The run has not finished, so scores and replies are withheld. --unblind shows them, on the record.",
             err=True,
         )
-    return written, said(f"Wrote {output}") if output else []
+    return written, text_sections(f"Wrote {output}") if output else []
 
 
 def _replacement(text: str) -> tuple[str, Any]:
@@ -112,7 +114,7 @@ def erratum(folder: str, figures: tuple[str, ...], statements: tuple[tuple[str, 
     from equipoise.flows.api import review
 
     entry = review.erratum(folder, figures=dict(map(_replacement, figures)), statements=dict(statements), **options)
-    return entry, said(entry["text"])
+    return entry, text_sections(entry["text"])
 
 
 @command("history")
@@ -120,10 +122,13 @@ def erratum(folder: str, figures: tuple[str, ...], statements: tuple[tuple[str, 
 def history(folder: str) -> Shown:
     """Show each run's contrasts, attrition and served model."""
     from equipoise.flows.api import review
-    from equipoise.tasks.report.history import history_sections
+    from equipoise.tasks.report.history import History, history_sections
 
-    found = review.history(folder)
-    return found, [*history_sections(found), *said(f"Plots: {Path(folder) / found['report']}")]
+    past_runs = review.history(folder)
+    return past_runs, [
+        *history_sections(cast(History, past_runs)),
+        *text_sections(f"Plots: {Path(folder) / past_runs['report']}"),
+    ]
 
 
 def _numbers(kind: type) -> Any:
@@ -158,8 +163,8 @@ def power(folder: str, **options: Any) -> Shown:
     from equipoise.flows.api import review
     from equipoise.tasks.power import power_section
 
-    found = review.power(folder, **options)
-    return found, [power_section(found), *said(f"Plot: {Path(folder) / found['report']}")]
+    table = review.power(folder, **options)
+    return table, [power_section(table), *text_sections(f"Plot: {Path(folder) / table['report']}")]
 
 
 @command("compare")
@@ -171,7 +176,14 @@ def power(folder: str, **options: Any) -> Shown:
 @click.option("--score", "--metric", "score", help="A table's column of scores, or which of a log's metrics.")
 @click.option("--cluster", help="The column, or the field of a log's samples, that groups related items.")
 @click.option("--control", help="The arm that the others are compared with. By default, the first.")
-@click.option("--better", type=click.Choice(["higher", "lower"]), default="higher", show_default=True)
+@click.option("--better", type=click.Choice(["higher", "lower"]), help="By default, what the log says, or else higher.")
+@click.option(
+    "--range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="The possible scores. A claim needs it, unless all are 0 or 1.",
+)
+@click.option("--allow-cached", is_flag=True, help="Let replies from promptfoo's cache decide a gate.")
 @click.option("--alpha", type=click.FloatRange(0, 1, min_open=True, max_open=True), default=0.05, show_default=True)
 @click.option("--output", default="comparison", show_default=True, help="The folder for results.json and the report.")
 @click.option(
@@ -183,7 +195,7 @@ def power(folder: str, **options: Any) -> Shown:
 @click.option("--margin", type=float, help="The largest difference that does not matter, such as 0.02.")
 @gate_option
 def compare(files: tuple[str, ...], fail_if_worse: bool, gate: bool, **options: Any) -> Shown:
-    """Test other tools' results: Inspect AI logs, lm-eval samples or folders, promptfoo results, or a table."""
+    """Test results that exist: two runs' folders, logs of Inspect AI, lm-eval or promptfoo, or a table."""
     from equipoise.flows.api.compare import compare
 
     if gate and not options["claim"]:

@@ -3,25 +3,32 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from equipoise.cli.output import Shown, command, folder_argument, gate_option, gated, run_option, said
+from equipoise.cli.output import Shown, command, folder_argument, gate_option, run_option, text_sections
 from equipoise.flows.api import running
+from equipoise.results.preflight import Verdict
+from equipoise.results.records import Results
 
 if TYPE_CHECKING:
-    from equipoise.adapter import Section
+    from equipoise.design.adapter import Section
 
 _new = click.option("--new", is_flag=True, help="Start a new run: a replication, or with --reason an amended design.")
 _reason = click.option("--reason", default="", help="Why the design has changed. The report prints it.")
+_abandon = click.option(
+    "--abandon", is_flag=True, help="With --new: leave an unfinished run of the same design, and start afresh."
+)
 
 
 def summarised(summary: Mapping[str, Any], folder: str) -> Shown:
+    """Return a run's summary as a command's result. Its sections are made only if they are shown."""
+
     def sections() -> Iterator["Section"]:
         from equipoise.tasks.report.sections import summary_sections
 
-        yield from summary_sections(summary, Path(folder.removesuffix("study.toml")))
+        yield from summary_sections(cast(Results, summary), Path(folder.removesuffix("study.toml")))
 
     return summary, sections()
 
@@ -29,14 +36,37 @@ def summarised(summary: Mapping[str, Any], folder: str) -> Shown:
 @command("init")
 @click.argument("template")
 @folder_argument
-def init(template: str, folder: str) -> Shown:
-    """Lay out a ready study.
+@click.option("--items", metavar="FILE", help="Your table of items.")
+@click.option("--target", metavar="COLUMN", help="Its column of right answers.")
+@click.option("--arm", "arms", multiple=True, metavar="NAME=FILE", help="A prompt file. The first is the control.")
+@click.option("--model", metavar="NAME", help="The model to ask.")
+@click.option("--base-url", metavar="URL", help="The address of its server, such as http://localhost:8000/v1.")
+@click.option("--api-key-env", metavar="VARIABLE", help="The variable that holds the key. By default, the vendor's.")
+@click.option("--question", metavar="COLUMN", help="The column to send, if no prompt file names one.")
+@click.option("--margin", type=float, help="Claim that an arm is no worse by this much, in place of better.")
+@click.option("--simulated", is_flag=True, help="The server is a stand-in, so label its replies as simulated.")
+def init(template: str, folder: str, arms: tuple[str, ...], **options: Any) -> Shown:
+    """Lay out a ready study, or write one for your own items and prompts.
 
-    TEMPLATE is prompt, judged, application, text-arms, chess, rerolls, lora-gate or pipeline. rerolls-local and
-    pipeline-local are small forms that need no key.
+    TEMPLATE is prompt, judged, application, agent, own_agent, text-arms, chess, rerolls, lora-gate or pipeline.
+    rerolls-local and pipeline-local are small forms that need no key. The options are for prompt.
     """
-    made = running.init(template, folder)
-    return made, said(f"Laid out {template} in {folder}. Edit its study.toml, then: equipoise preflight {folder}")
+    files = {name: file for name, _, file in (arm.partition("=") for arm in arms) if name and file}
+    if len(files) < len(arms):
+        raise click.UsageError("Give each --arm a name of its own and a file, as in: --arm old=a.txt --arm new=b.txt")
+    made = running.init(template, folder, arms=files, **options)
+    if "scorer" not in made:
+        return made, text_sections(
+            f"Laid out {template} in {folder}. Edit its study.toml, then: equipoise preflight {folder}"
+        )
+    return made, text_sections(
+        f"Wrote {Path(folder) / 'study.toml'}: {made['units']:,} calls, with {next(iter(files))} as the control.",
+        f'The scorer is "{made["scorer"]}", because {made["scorer_reason"]}.',
+        *(f"Warning: {warning}" for warning in made["warnings"]),
+        *(f"NO-GO: {problem}" for problem in made["problems"]),
+        f"See the price: equipoise preflight {folder}",
+        *[f"Then decide: equipoise run {folder}"] * made["go"],
+    )
 
 
 @command("preflight")
@@ -48,7 +78,7 @@ def preflight(folder: str, flow: bool, reuse: bool) -> Shown:
     from equipoise.tasks.report.preflight import preflight_sections
 
     verdict = running.preflight(folder, flow=flow, reuse=reuse)
-    return verdict, preflight_sections(verdict)
+    return verdict, preflight_sections(cast(Verdict, verdict))
 
 
 @command("pilot")
@@ -79,22 +109,25 @@ def pilot(folder: str, blocks: int, local: bool, model: str | None) -> Shown:
 @click.option("--list", "listing", is_flag=True, help="Show the findings so far, and send nothing.")
 def critique(folder: str, seats: tuple[str, ...], answers: tuple[tuple[str, str], ...], listing: bool) -> Shown:
     """Have models criticise the design, before the freeze."""
-    from equipoise.tasks.report.sections import critique_sections
+    from equipoise.tasks.report.frozen import critique_sections
 
-    found = running.critique(folder, seats=seats, answers=dict(answers) if answers or listing else None)
-    return found, critique_sections(found)
+    review = running.critique(folder, seats=seats, answers=dict(answers) if answers or listing else None)
+    return review, critique_sections(review)
 
 
 @command("freeze")
 @folder_argument
 @_new
 @_reason
-def freeze(folder: str, new: bool, reason: str) -> Shown:
+@_abandon
+def freeze(folder: str, new: bool, reason: str, abandon: bool) -> Shown:
     """Lock the design. Nothing is sent."""
-    lock = running.freeze(folder, new=new, reason=reason)
-    return lock, said(
+    lock = running.freeze(folder, new=new, reason=reason, abandon=abandon)
+    kept = "It has this design and is unfinished, so no new run was frozen. To leave it, add --abandon."
+    return lock, text_sections(
         f"Run {lock['run']} was frozen at {lock['frozen_at']}: {Path(folder) / lock['lock']}",
         f"Design: {lock['digests']['design']}",
+        *[kept] * lock["continued"],
     )
 
 
@@ -102,19 +135,22 @@ def freeze(folder: str, new: bool, reason: str) -> Shown:
 @folder_argument
 @_new
 @_reason
-@click.option("--reuse", is_flag=True, help="With --new: take from earlier runs each reply whose request is unchanged.")
+@_abandon
+@click.option("--reuse", is_flag=True, help="Start a new run that takes each earlier reply whose request is unchanged.")
+@click.option("--baseline", metavar="DIR", help="As --reuse, and also take replies from this other study folder.")
+@click.option("--summary", metavar="FILE", help="Write the result as short Markdown, for a pull request.")
 @click.option("--approve", is_flag=True, help="Approve the price, for a study that asks for that.")
 @click.option("--detach", is_flag=True, help="Create the batches that are due, and exit. The next run collects them.")
 @gate_option
-def run(folder: str, new: bool, reason: str, reuse: bool, approve: bool, detach: bool, gate: bool) -> Shown:
+def run(folder: str, approve: bool, **options: Any) -> Shown:
     """Take a study to its verified report, or resume it."""
     from equipoise.cli.terminal import watching
 
-    if gate:
-        running.require_claims(folder)
     with watching(approve=approve) as control:
-        summary = running.run(folder, new=new, reason=reason, reuse=reuse, detach=detach, control=control)
-        return summarised(summary | (gated(summary) if gate else {}), folder)
+        result = running.run(folder, control=control, **options)
+    if result.get("unchanged"):
+        return result, text_sections(("Pass: " if options["gate"] else "") + result["headline"])
+    return summarised(result, folder)
 
 
 @command("status", code=lambda result: 0)
@@ -129,7 +165,7 @@ def status(folder: str, run: str | None) -> Shown:
 @click.argument("adapter", default="prompt")
 def schema(adapter: str) -> Shown:
     """Print the study file's JSON Schema, for an editor."""
-    from equipoise.study import study_schema
+    from equipoise.design.loading import study_schema
 
-    found = study_schema(adapter.replace("-", "_"))
-    return found, said(json.dumps(found, indent=1))
+    study_file_schema = study_schema(adapter.replace("-", "_"))
+    return study_file_schema, text_sections(json.dumps(study_file_schema, indent=1))

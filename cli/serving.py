@@ -28,13 +28,18 @@ def serve(folders: tuple[str, ...], host: str, port: int, yes: bool) -> Shown:
 
     chosen = list(folders) or _ready_studies(yes)
     silence_telemetry()
-    from equipoise.deployments.serve import serve
+    from equipoise.deployments.serve import Served, serve
 
     served: dict[str, object] = {}
 
-    def announce(link: str, studies: list[str]) -> None:
-        served.update(url=link, studies=studies)
-        print(f"Serving {', '.join(studies)}.\nOpen {link}\nCtrl-C stops it.", flush=True)
+    def announce(ready: Served) -> None:
+        served.update(url=ready.url, studies=ready.studies)
+        # Output that is not a terminal may be a log, which must hold no way in.
+        link = (ready.sign_in_link if sys.stdout.isatty() else None) or ready.url
+        lines = [f"Serving {', '.join(ready.studies)}.", f"Open {link}"]
+        if ready.password_file:
+            lines.append(f"If the page asks for a password, it is in {ready.password_file}")
+        print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     serve(chosen, host=host, port=port, on_ready=announce)
@@ -57,8 +62,8 @@ def view(folder: str, port: int) -> Shown:
 
 
 def _ready_studies(yes: bool) -> list[str]:
-    if found := sorted(str(file.parent) for file in READY.glob("*/study.toml")):
-        return found
+    if folders := sorted(str(file.parent) for file in READY.glob("*/study.toml")):
+        return folders
     if not (yes or (sys.stdin.isatty() and click.confirm(f"Lay out the ready studies in ./{READY}?", default=True))):
         raise InputError(
             f"Give a study's folder, or lay out the ready studies in ./{READY} with: equipoise serve --yes"

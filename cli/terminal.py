@@ -5,23 +5,22 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from equipoise.adapter import Section
-from equipoise.errors import counted
-from equipoise.tasks.analysis.wording import money
+from equipoise.design.adapter import Section
 from equipoise.tasks.report.markdown import cell_text, columns_of, printable
 
 if TYPE_CHECKING:
-    from equipoise.tasks.job import Control, Progress
+    from equipoise.results.preflight import Verdict
+    from equipoise.tasks.dispatch.job import Control, Progress
 
 _STYLES = {
     r"\[-.*?-\]": "red",
@@ -41,6 +40,7 @@ def _styled(text: str) -> Text:
 
 
 def show(sections: Iterable[Section]) -> None:
+    """Print the sections' titles, texts and tables on standard output."""
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 130)
     for section in sections:
         if section.title:
@@ -57,7 +57,7 @@ def show(sections: Iterable[Section]) -> None:
             console.print(table)
 
 
-def _collect_again() -> None:
+def _resume_garbage_collection() -> None:
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
@@ -68,7 +68,8 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
     """Show a run's progress on standard error: as a bar on a terminal, and else as a line now and then."""
     from rich import progress as bars
 
-    from equipoise.tasks.job import Control
+    from equipoise.flows.approval import approval_question
+    from equipoise.tasks.dispatch.job import Control
 
     console = Console(stderr=True, highlight=False, markup=False)
     columns = (
@@ -88,7 +89,7 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
 
     def update(now: "Progress") -> None:
         nonlocal printed
-        _collect_again()
+        _resume_garbage_collection()
         clock = time.monotonic()
         if now.stage not in stages:
             display.start()
@@ -107,19 +108,17 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
             printed = clock, line
             console.print(f"{now.stage}: {line}", soft_wrap=True)
 
-    def ask(verdict: Mapping[str, Any]) -> bool:
-        price = money(verdict["worst_case_usd"])
-        question = f"Send {counted(verdict['units'], 'unit')}, at worst {price} before retries? [y/N] "
+    def ask(quote: "Verdict") -> bool:
         if approve:
             return True
-        console.print(Text(question), end="")
+        console.print(Text(f"{printable(approval_question(quote))} [y/N] "), end="", soft_wrap=True)
         while not select.select([sys.stdin], [], [], 0.1)[0]:  # Ctrl-C would not end a read in this thread.
             if control.stop.is_set():
                 return False
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def say(text: str) -> None:
-        _collect_again()
+        _resume_garbage_collection()
         console.print(printable(text), soft_wrap=True)
 
     # A polite kill is a first Ctrl-C. A job that a shell put in the background has Ctrl-C ignored, unless set.
@@ -129,7 +128,7 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
     try:
         yield control
     finally:
-        _collect_again()
+        _resume_garbage_collection()
         if stages and console.is_terminal:
             display.stop()
         for number, handler in before.items():

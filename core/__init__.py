@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from equipoise.adapter import Adapter, Check, Findings, Need, Plot, Section, Stage
+    from equipoise.design.adapter import Adapter, Check, Findings, Need, Plot, Section, Stage
+    from equipoise.design.loading import load_study
+    from equipoise.design.study import Study
     from equipoise.errors import CheckFailed, EquipoiseError, InputError, Stopped
     from equipoise.flows.api.audit import agreement, audit, worksheet
     from equipoise.flows.api.batches import cancel, settle
@@ -12,12 +14,16 @@ if TYPE_CHECKING:
     from equipoise.flows.api.notebook import export_frame, make_study
     from equipoise.flows.api.review import analyze, erratum, history, power, report, verify
     from equipoise.flows.api.running import critique, export, freeze, init, pilot, preflight, run, status
-    from equipoise.measure import Measure
-    from equipoise.readers import read_choice, read_grade, read_json, read_number, read_text
-    from equipoise.rulebooks import Answer
-    from equipoise.study import Study, load_study
+    from equipoise.scoring.reading.answer import Answer
+    from equipoise.scoring.reading.choices import read_choice
+    from equipoise.scoring.reading.fields import read_json
+    from equipoise.scoring.reading.grades import read_grade
+    from equipoise.scoring.reading.marks import read_text
+    from equipoise.scoring.reading.numbers import read_number
     from equipoise.tasks.verify.check import Expected, IndependentCheck
-    from equipoise.units import Item, Message, Outcome, Prompt, Record, Reply, Row, Rows, Tool, Unit
+    from equipoise.units.measure import Measure
+    from equipoise.units.messages import Message, Prompt, Reply, Tool
+    from equipoise.units.rows import Item, Outcome, Record, Row, Rows, Unit
 
 __version__ = "0.2.0"
 
@@ -79,11 +85,23 @@ __all__ = [
 ]
 
 # Each name is loaded on first use, so that importing the package loads neither Prefect nor numpy.
-_CLASSES = ("errors", "units", "rulebooks", "adapter", "study", "tasks.verify.check")
+_CLASSES = (
+    "errors",
+    "units.messages",
+    "units.rows",
+    "scoring.reading.answer",
+    "design.adapter",
+    "design.study",
+    "tasks.verify.check",
+)
 _STEPS = (
-    "readers",
+    "scoring.reading.marks",
+    "scoring.reading.choices",
+    "scoring.reading.numbers",
+    "scoring.reading.grades",
+    "scoring.reading.fields",
     "flows.api.running",
-    "study",
+    "design.loading",
     "flows.api.review",
     "flows.api.audit",
     "flows.api.compare",

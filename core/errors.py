@@ -32,6 +32,10 @@ class CheckFailed(EquipoiseError):
     exit_code = 3
 
 
+class DesignChanged(CheckFailed):
+    """The study differs from its frozen run, so only a new run can take it."""
+
+
 class Stopped(EquipoiseError):
     """The run stopped early, and can be resumed."""
 
@@ -39,13 +43,13 @@ class Stopped(EquipoiseError):
 
 
 def listed_in_words(names: Iterable[object]) -> str:
-    """As in "a, b and c"."""
+    """Return the names as a list in words, as in "a, b and c"."""
     *most, last = map(str, names)
     return f"{', '.join(most)} and {last}" if most else last
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The cure for an unknown name: its nearest match, or else what there is."""
+    """Return the cure for an unknown name: its nearest match, or else the names that there are."""
     names = list(known)
     folded = {name.casefold(): name for name in names}
     if near := get_close_matches(word, names, n=1) or get_close_matches(word.casefold(), folded, n=1):
@@ -54,18 +58,18 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:12])}{more}." if names else "None is defined."
 
 
-def counted(count: int, one: str, many: str = "") -> str:
-    """A count with its words, as in "1 unit was" and "1,200 units were". By default the plural adds an s."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
+def counted(count: int, singular: str, plural: str = "") -> str:
+    """Return a count with its words, as in "1 unit was" and "1,200 units were". By default the plural adds an s."""
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
 def spelled_out(line: str) -> str:
-    """With an escape for each character that is not printable, so that it is safe for a terminal and a log."""
+    """Return a line with each unprintable character escaped, so that it is safe for a terminal and a log."""
     return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in line)
 
 
 def describe(error: BaseException) -> str:
-    """An exception in a line, with its place if a study's own code raised it."""
+    """Return an exception as one line, with its place if a study's own code raised it."""
     frames = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get(STUDY_CODE)]
     place = f" ({PurePath(frames[-1][0].f_code.co_filename).name}, line {frames[-1][1]})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 import os
 import signal
 import socket
@@ -11,49 +12,71 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from prefect import get_client
 from prefect.runner import Runner
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, get_current_settings, temporary_settings
 
-from equipoise.deployments.studies import deployments_of, file_schedule
+from equipoise.deployments.studies import deployments_of, end_abandoned_runs, file_schedule
+from equipoise.design.loading import load_study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, Stopped, describe
+from equipoise.flows.drive import require_server
 from equipoise.flows.report_server import note_address, serving_pages, stored_pages
+from equipoise.flows.runtime.access import password_file, sign_in_link
 from equipoise.flows.runtime.capture import run_settings
-from equipoise.flows.runtime.drive import require_server
 from equipoise.flows.runtime.outbox import Outbox
-from equipoise.flows.runtime.server import Server, known_server, own_server
-from equipoise.study import Study, load_study
+from equipoise.flows.runtime.server import known_server, lasting_server
 
 POLL_S = 2
 REPORTS_ABOVE = 100
 
 
-def serve(folders: Sequence[str | Path], *, host: str, port: int, on_ready: Callable[[str, list[str]], None]) -> None:
-    """Serve until Ctrl-C. `on_ready` is given the UI's address and the studies' names."""
+class Served(NamedTuple):
+    """What `serve` tells its caller once it is ready."""
+
+    url: str
+    studies: list[str]
+    sign_in_link: str | None
+    """A link that opens the UI with no password, once. Only a server of our own has one."""
+    password_file: Path | None
+    """Where the password is, if we generated it."""
+
+
+def serve(folders: Sequence[str | Path], *, host: str, port: int, on_ready: Callable[[Served], None]) -> None:
+    """Serve the studies' deployments and reports until Ctrl-C."""
     studies = _load_all(folders)
     host = "127.0.0.1" if host == "localhost" else host
     with ExitStack() as stack:
         settings = get_current_settings()
         secret = settings.server.api.auth_string or settings.api.auth_string
-        password = secret.get_secret_value() if secret else ""
-        if (api := known_server()) is None:
-            _check_address(host, port, protected=bool(password and settings.server.api.auth_string))
-            api = stack.enter_context(own_server(host=host, port=port, lasting=True))
-        overrides: dict[object, object] = {PREFECT_API_URL: api}
-        if password and not settings.api.auth_string:
-            overrides[PREFECT_API_AUTH_STRING] = password
-        link = (settings.ui_url if settings.api.url else None) or api.removesuffix("/api")
-        stack.enter_context(temporary_settings(overrides))  # type: ignore[arg-type]
-        with run_settings(Server(api)):
-            require_server(Outbox(Server(api)))
-        _serve_reports(studies, host, port, password, stack)
-        asyncio.run(_serve(studies, lambda: on_ready(link, [study.spec.name for study in studies])))
+        own_password = secret.get_secret_value() if secret else ""
+        known = known_server()
+        if known is None:
+            _check_address(host, port, protected=bool(own_password and settings.server.api.auth_string))
+        server = known or stack.enter_context(lasting_server(host=host, port=port))
+        password, site = server.auth_string() or own_password, server.api.rstrip("/").removesuffix("/api")
+        overrides: dict[Any, object] = {PREFECT_API_URL: server.api, PREFECT_API_AUTH_STRING: password or None}
+        stack.enter_context(temporary_settings(overrides))
+        with run_settings(server):
+            require_server(Outbox(server))
+        _serve_reports(studies, host, port, own_password, stack)
+        served = Served(
+            url=(settings.ui_url if settings.api.url else None) or site,
+            studies=[study.spec.name for study in studies],
+            sign_in_link=sign_in_link(site, password) if server.password else None,
+            password_file=password_file() if server.password and not own_password else None,
+        )
+        asyncio.run(_serve(studies, partial(on_ready, served), alone=known is None))
 
 
 def _serve_reports(studies: Sequence[Study], host: str, port: int, password: str, stack: ExitStack) -> None:
-    """On a port of their own, since Prefect's server may be another's. It is the same each time, so that links last."""
+    """Serve the studies' reports on a port of their own, since Prefect's server may be someone else's.
+
+    The port is the same each time, so that links last.
+    """
     host = host if password or host == "::1" else "127.0.0.1"
     pages = partial(stored_pages, {study.spec.name: study.folder for study in studies})
     try:
@@ -103,12 +126,12 @@ def _check_address(host: str, port: int, *, protected: bool) -> None:
 
 
 class _Runner(Runner):
-    """Prefect's runner can lose a signal that comes as it starts, and lets a run that it is submitting go on."""
+    """Prefect's runner, mended: it can lose a signal that comes as it starts, and lets a run being submitted go on."""
 
     _stop_asked = False
 
     def handle_sigterm(self, *args: object, **kwargs: object) -> None:
-        if self._stop_asked:
+        if self._stop_asked and args[0] == signal.SIGINT:
             sys.exit(0)
         self._stop_asked = True
 
@@ -135,12 +158,17 @@ class _Runner(Runner):
             raise Stopped(f"Prefect's runner has stopped ({describe(cause)}). Check its server, then serve again.")
 
 
-async def _serve(studies: Sequence[Study], on_ready: Callable[[], None]) -> None:
+async def _serve(studies: Sequence[Study], on_ready: Callable[[], None], *, alone: bool) -> None:
+    """Register the deployments, and run them. `alone` says that the server is new, so nothing else serves them."""
     # Pausing the schedules at shutdown would leave no trace of which ones the user had paused.
     runner = _Runner("equipoise", query_seconds=POLL_S, prefetch_seconds=POLL_S, pause_on_shutdown=False)
     async with get_client() as client:
         for study in studies:
+            if alone:
+                await end_abandoned_runs(study, client)
             for deployment in await deployments_of(study, client):
                 await runner.aadd_deployment(deployment)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")  # The runs' logs are in the UI.
+    for narrator in ("prefect.runner", "prefect.flow_runs.runner"):  # They log each start and exit of a process.
+        logging.getLogger(narrator).setLevel(logging.WARNING)
     await runner.until_stopped(on_ready)

@@ -1,39 +1,53 @@
 """The way of a study, written once. It knows nothing of Prefect: the flows and the tests both run this file."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from equipoise.adapter import Stage
+from equipoise.design.adapter import Check, Stage
+from equipoise.design.loading import load_study
+from equipoise.design.study import Study
+from equipoise.design.waves import Wave
 from equipoise.errors import InputError, Stopped
-from equipoise.flows.runs import earlier_runs, require_new_for_reuse, study_ledger, summary_of, verify_stored
+from equipoise.flows.approval import is_approved, is_within, quote_of
+from equipoise.flows.baseline import baseline_folder, take_baseline
+from equipoise.flows.runs import (
+    earlier_runs,
+    freeze_checks,
+    require_writable,
+    study_ledger,
+    summary_of,
+    unchanged_summary,
+    verify_stored,
+)
 from equipoise.ledger import events
 from equipoise.ledger.batches import cancel_batches, open_batches
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import open_slices
+from equipoise.ledger.owed import open_slices
 from equipoise.ledger.run import Kind, Run, list_runs
-from equipoise.records import Results, Verdict
-from equipoise.stopping import Wave
-from equipoise.study import Study
+from equipoise.results.preflight import Verdict
+from equipoise.results.records import Results
+from equipoise.tasks.analysis.rescoring import restate_outcomes
 from equipoise.tasks.analysis.stored import finish
+from equipoise.tasks.dispatch.job import Control, Job
 from equipoise.tasks.dispatch.plan import plan_stage
-from equipoise.tasks.dispatch.reuse import earlier_replies, reuse_replies
+from equipoise.tasks.dispatch.reuse import Earlier
 from equipoise.tasks.dispatch.seats import read_keys, ready_seats
 from equipoise.tasks.dispatch.slices import compute_stage, send_stage
 from equipoise.tasks.dispatch.waves import look, look_is_due, waves_ahead
-from equipoise.tasks.freeze import freeze_next, freeze_study, note_resume, open_run
-from equipoise.tasks.job import Control, Job
+from equipoise.tasks.freeze.changes import changes
+from equipoise.tasks.freeze.lock import freeze_next, freeze_study
+from equipoise.tasks.freeze.resume import RunChoice, continuation_notice, note_resume, open_run
 from equipoise.tasks.preflight.verdict import Preflight, preflight_study
 from equipoise.tasks.report.write import write_run_report
-from equipoise.tasks.reuse import Earlier
 
 R = TypeVar("R")
 
 
 class Steps:
-    """Carries out each step plainly. `PrefectSteps` makes a task of each, and shows what comes of it."""
+    """Carries out each step of the protocol directly. `PrefectSteps` makes a task of each, and shows its result."""
 
     def __init__(self, control: Control) -> None:
         self.control = control
@@ -45,11 +59,21 @@ class Steps:
     def is_scheduled(self) -> bool:
         return False
 
-    def preflight(self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None) -> Preflight:
-        return preflight_study(study, pilot=pilot, earlier=earlier)
+    @property
+    def flow_run_id(self) -> str | None:
+        """The id of the flow run, if it is one that Retry can start again."""
+        return None
 
-    def resumable(self, study: Study, ledger: Ledger, new: bool, reason: str) -> Run | None:
-        return open_run(study, ledger, new=new, reason=reason)
+    def preflight(
+        self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None, more: Sequence[Check] = ()
+    ) -> Preflight:
+        return preflight_study(study, pilot=pilot, earlier=earlier, more=more)
+
+    def resumable(self, study: Study, ledger: Ledger, choice: RunChoice) -> Run | None:
+        run = open_run(study, ledger, choice)
+        if run and choice.new and run.has_calls:
+            self.say(continuation_notice(run))
+        return run
 
     def began(self, job: Job) -> None:
         pass
@@ -70,14 +94,22 @@ class Steps:
         self.control.on_message(text)
 
 
-async def run_study(study: Study, steps: Steps, *, new: bool = False, reason: str = "", reuse: bool = False) -> Results:
+async def run_study(
+    study: Study,
+    steps: Steps,
+    *,
+    new: bool = False,
+    reason: str = "",
+    reuse: bool = False,
+    abandon: bool = False,
+    baseline: str | None = None,
+) -> Results:
     """Take a study from its file to a verified report, resuming where it stopped."""
-    require_new_for_reuse(new, reuse)
+    choice = RunChoice(new, reason, reuse, abandon, baseline)
+    if unchanged := unchanged_summary(study):
+        return unchanged
     async with _alone(study, steps) as ledger:
-        job = _frozen(study, steps, ledger, new, reason, reuse)
-        steps.began(job)
-        await _approval(job, steps)
-        return await carry_out(job, steps)
+        return await carry_out(await _approved(study, steps, ledger, choice), steps)
 
 
 async def carry_out(job: Job, steps: Steps) -> Results:
@@ -86,6 +118,7 @@ async def carry_out(job: Job, steps: Steps) -> Results:
     try:
         if run.last(events.Sealed) is None:
             await send_all(job, steps)
+        restate_outcomes(study, run)
         steps.do("analyse", lambda: finish(study, run))
         verification = steps.do("verify", lambda: verify_stored(run, study.folder, run_code=True))
         steps.do("report", lambda: write_run_report(run, study.folder, verification))
@@ -101,16 +134,18 @@ async def carry_out(job: Job, steps: Steps) -> Results:
 async def send_all(job: Job, steps: Steps) -> None:
     """Send wave after wave, each through all of the stages. A study with no looks is one wave."""
     note_resume(job.study, job.run)
+    if job.run.is_older:
+        steps.say("An earlier release began this run. Its stored replies are kept, and are scored by today's rules.")
+        restate_outcomes(job.study, job.run)
     on_workers = job.study.spec.dispatch.work_pool is not None
     async with ready_seats(job, None if on_workers else await steps.secrets(job.study)):
-        earlier = earlier_replies(job)
         for wave in waves_ahead(job):
-            await _send_wave(job, steps, wave, earlier)
+            await _send_wave(job, steps, wave)
             if wave and look_is_due(job, wave):
                 steps.say(steps.do("look", partial(look, job), str(wave.number)))
 
 
-async def _send_wave(job: Job, steps: Steps, wave: Wave | None, earlier: Earlier | None) -> None:
+async def _send_wave(job: Job, steps: Steps, wave: Wave | None) -> None:
     """Render each stage from those before it, and then do what it owes."""
     for stage in job.study.stages:
         if not job.run.is_planned(stage.name, wave.number if wave else None):
@@ -120,8 +155,6 @@ async def _send_wave(job: Job, steps: Steps, wave: Wave | None, earlier: Earlier
         if stage.compute:
             steps.do("check", partial(compute_stage, job, stage), stage.name)
             continue
-        if earlier:
-            steps.do("reuse", partial(reuse_replies, job, stage, earlier), stage.name)
         await steps.dispatch(job, stage)
 
 
@@ -138,11 +171,11 @@ async def collect_cancelled(study: Study, steps: Steps) -> Results:
 
 
 async def check_study(study: Study, steps: Steps, earlier: Earlier | None = None) -> Verdict:
-    return steps.preflight(study, earlier=earlier).verdict
+    return steps.preflight(study, earlier=earlier, more=[] if earlier else freeze_checks(study)).verdict
 
 
-async def run_apart(study: Study, steps: Steps, kind: Kind) -> Results:
-    """Make a pilot or a critique, apart from the registered runs. A critique has no scores to analyse."""
+async def run_unregistered(study: Study, steps: Steps, kind: Kind) -> Results:
+    """Make a pilot or a critique, which is no registered run. A critique has no scores to analyse."""
     async with _alone(study, steps) as ledger:
         verdict, requests = steps.preflight(study, pilot=True)
         job = Job(study, freeze_study(study, ledger, verdict, kind), steps.control, requests)
@@ -153,32 +186,48 @@ async def run_apart(study: Study, steps: Steps, kind: Kind) -> Results:
         return {}
 
 
-def _frozen(study: Study, steps: Steps, ledger: Ledger, new: bool, reason: str, reuse: bool) -> Job:
-    runs = list_runs(ledger, study.spec.name)
-    if not new and runs and not runs[-1].has_calls:
+def _frozen(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Job:
+    runs, reuse = list_runs(ledger, study.spec.name), choice.reuse
+    if not choice.new and runs and not runs[-1].has_calls:
         reuse = "reuse" in runs[-1].lock["preflight"]
     reuse &= not steps.is_scheduled  # A replication is there to draw afresh.
-    run = steps.resumable(study, ledger, new, reason)
-    if run and (run.has_calls or reuse == ("reuse" in run.lock["preflight"])):
+    run = steps.resumable(study, ledger, choice)
+    if run and (run.has_calls or (reuse == ("reuse" in run.lock["preflight"]) and not choice.baseline)):
         return Job(study, run, steps.control)
+    if choice.baseline and not take_baseline(study, ledger, baseline_folder(choice.baseline)):
+        steps.say(f"The baseline {choice.baseline} has no reply that this study can use.")
     verdict, requests = steps.preflight(study, earlier=earlier_runs(study, ledger) if reuse else None)
     for check in verdict["checks"]:
         if check["name"] == "reuse":
             steps.say(f"Replies: {check['detail'].rstrip('.')}.")
-    return Job(study, freeze_next(study, ledger, verdict, reason), steps.control, requests)
+    return Job(study, freeze_next(study, ledger, verdict, choice.reason), steps.control, requests)
 
 
-async def _approval(job: Job, steps: Steps) -> None:
-    run = job.run
-    if job.study.spec.dispatch.approval and not (run.has_calls or run.last(events.Approved)):
-        if not await steps.approve(run.lock["preflight"]):
+async def _approved(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Job:
+    """Freeze or resume the run, and have its price approved if the study asks for that.
+
+    An approval can take days, so the study is read again after it. A changed design or a higher ceiling is asked anew.
+    """
+    while True:
+        job = _frozen(study, steps, ledger, choice)
+        steps.began(job)
+        run, quote = job.run, quote_of(job)
+        if not study.spec.dispatch.approval or run.last(events.Sealed) or is_approved(run, quote, steps.flow_run_id):
+            return job
+        if not await steps.approve(quote):
             raise Stopped("The price was not approved, so nothing was sent.")
-        run.note(events.Approved)
+        study = load_study(study.folder)
+        current = None if list(changes(study, run)) else Job(study, run, steps.control, job.requests)
+        if current and is_within(quote_of(current), quote["ceiling_usd"]):
+            run.note(events.Approved, flow_run=steps.flow_run_id, ceiling_usd=quote["ceiling_usd"])
+            return current
+        steps.say("The study's design or price changed while it waited, so that approval does not cover it.")
 
 
 @asynccontextmanager
 async def _alone(study: Study, steps: Steps) -> AsyncIterator[Ledger]:
-    """The study's ledger, once no other process is running the study."""
+    """Yield the study's ledger, once no other process is running the study."""
+    require_writable(study.folder)
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
     with study_ledger(study.folder, study.spec.dispatch.ledger) as ledger:

@@ -15,18 +15,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from equipoise.files import sha256, write_whole
-from equipoise.home import home
+from equipoise.io.files import sha256, write_whole
+from equipoise.io.home import home
 
 Pages = Callable[[str], bytes | None]
-"""Gives the HTML at a path, or None."""
+"""A function that returns the HTML at a path, or None."""
 
 _PAGES = ("runs/*/report.html", "runs/history.html")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 
 
 def stored_pages(folders: Mapping[str, Path], path: str) -> bytes | None:
-    """For each study, `/NAME/` and then a page's path in its folder. `/` lists them. No path is made from a request."""
+    """Return the page at `/NAME/PATH` of a study, or the list of pages at `/`. No file path is made from a request."""
     pages = {
         f"/{name}/{page.relative_to(folder).as_posix()}": page
         for name, folder in folders.items()
@@ -35,24 +35,27 @@ def stored_pages(folders: Mapping[str, Path], path: str) -> bytes | None:
         if page.is_file() and page.resolve() == (folder / "runs").resolve() / page.relative_to(folder / "runs")
     }
     if path == "/":
-        return listing(sorted(pages, key=lambda one: -pages[one].stat().st_mtime))
+        return listing(sorted(pages, key=lambda page: -pages[page].stat().st_mtime))
     return pages[path].read_bytes() if path in pages else None
 
 
 def listing(paths: Iterable[str]) -> bytes:
-    links = "".join(f'<li><a href="{quote(one)}">{html.escape(one[1:])}</a>' for one in paths)
+    links = "".join(f'<li><a href="{quote(path)}">{html.escape(path[1:])}</a>' for path in paths)
     return f"<!doctype html><title>Reports</title><h1>Reports</h1><ul>{links or 'No run has finished.'}</ul>".encode()
 
 
 @contextmanager
 def serving_pages(pages: Pages, host: str = "127.0.0.1", port: int = 0, password: str | None = None) -> Iterator[int]:
-    """Gives the port. `password` is "user:password"; with none, only requests for a loopback name are answered."""
+    """Serve pages until the block ends, and yield the port.
+
+    `password` is "user:password". With none, only requests for a loopback name are answered.
+    """
 
     class Listener(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
         def handle_error(self, *_: Any) -> None:
-            """A browser that hangs up is no news."""
+            """Ignore the error, which is a browser that hung up."""
 
     with Listener((host, port), partial(_Request, pages, password)) as listener:
         threading.Thread(target=listener.serve_forever, args=[0.1], daemon=True).start()
@@ -96,12 +99,15 @@ class _Request(BaseHTTPRequestHandler):
 
 
 def note_address(folder: Path, address: str) -> None:
-    """It is kept after the serving ends, so that a run made meanwhile links to where its report will be."""
+    """Record where a study's reports are served.
+
+    The record outlasts the serving, so that a run made meanwhile links to where its report will be.
+    """
     write_whole(_note(folder), address.encode())
 
 
 def address_of(folder: Path, page: str) -> str | None:
-    """The link to a page in a study's folder, if that study has ever been served."""
+    """Return the link to a page in a study's folder, if that study has ever been served."""
     with suppress(OSError):
         return f"{_note(folder).read_text()}/{quote(page)}"
     return None

@@ -2,25 +2,31 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from equipoise.adapter import Check
+from equipoise.design.adapter import Check
+from equipoise.design.loading import adapter_class, read_study_file, study_folder
+from equipoise.design.study import Study
 from equipoise.errors import CheckFailed, InputError, Stopped, suggest
-from equipoise.files import write_json
+from equipoise.io.files import write_json
+from equipoise.io.materials import Materials
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger, locate
+from equipoise.ledger.reuse import reusable_runs
 from equipoise.ledger.run import Run, list_runs
-from equipoise.materials import Materials
-from equipoise.records import Results, Verification
-from equipoise.spec import Seat
-from equipoise.study import Study, adapter_class, read_study_file, study_folder
+from equipoise.results.records import Results, Verification
+from equipoise.spec.seats import Seat
+from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.analysis.stored import restore_results, status_of
-from equipoise.tasks.freeze import open_run
-from equipoise.tasks.reuse import Earlier
+from equipoise.tasks.dispatch.reuse import Earlier
+from equipoise.tasks.freeze.latest import LATEST
+from equipoise.tasks.freeze.resume import open_run
+from equipoise.tasks.preflight.unchanged import unchanged_reason
 from equipoise.tasks.wire.requests import CAP_NAMES
 
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -33,7 +39,7 @@ def study_ledger(folder: Path, url: str | None) -> Ledger:
 
 @contextmanager
 def stored_runs(folder: Path) -> Iterator[list[Run]]:
-    """The study's runs, then its pilots. A SQLite ledger opens whatever state study.toml is in."""
+    """Yield the study's runs, followed by its pilots. A SQLite ledger opens whatever state study.toml is in."""
     try:
         raw = read_study_file(Materials(folder))
     except InputError:
@@ -51,8 +57,8 @@ def stored_runs(folder: Path) -> Iterator[list[Run]]:
 
 @contextmanager
 def stored_run(path: str | Path, label: int | str | None = None) -> Iterator[tuple[Run, Path]]:
-    """A run by its label, such as 2 or "pilot-1", or else the latest; and the study's folder."""
-    folder = study_folder(path)
+    """Yield the run with a label such as 2 or "pilot-1", or else the latest, and the study's folder."""
+    folder, label = study_folder(path), None if label == LATEST else label
     with stored_runs(folder) as runs:
         labelled = {run.label: run for run in runs}
         if not runs:
@@ -66,14 +72,31 @@ def stored_run(path: str | Path, label: int | str | None = None) -> Iterator[tup
 
 
 def summary_of(run: Run, folder: Path) -> Results:
-    summary = status_of(run) | {"errata": run.events(events.Erratum)}
+    summary = status_of(run)
+    summary["errata"] = list(run.events(events.Erratum))
     if (verification := run.folder(folder) / "verification.json").exists():
         summary["verification"] = json.loads(verification.read_bytes())
     return summary
 
 
+def unchanged_summary(study: Study) -> Results | None:
+    """Return what stands for a run where the arms' files are as git has them, so that there is nothing to compare."""
+    reason = unchanged_reason(study)
+    if reason is None:
+        return None
+    nothing: Results = {
+        "run": None,
+        "contrasts": [],
+        "reasons": [],
+        "flags": [],
+        "units": total_units([]),
+        "spend_usd": 0,
+    }
+    return nothing | {"study": study.spec.name, "status": "complete", "unchanged": True, "headline": reason}
+
+
 def stopped_summary(folder: Path, kind: str, stop: Stopped) -> Results:
-    """How far the latest run or pilot got. If there is none to read, the stop is raised again."""
+    """Return how far the latest run or pilot got. If there is none to read, raise the stop again."""
     try:
         with stored_runs(folder) as runs:
             summary = summary_of([run for run in runs if run.kind == kind][-1], folder)
@@ -115,27 +138,31 @@ def reissue(run: Run, folder: Path, *, only_if_missing: bool = False) -> None:
 
 
 def freeze_checks(study: Study) -> list[Check]:
-    """A warning, if `run` would refuse the study as it now is."""
+    """Return a warning if `run` would refuse the study as it now is."""
     try:
-        with study_ledger(study.folder, None) as ledger:
-            open_run(study, ledger)
+        with stored_runs(study.folder) as runs:
+            if runs:
+                open_run(study, runs[0].ledger)
     except CheckFailed as refusal:
         return [Check("freeze", False, " ".join(refusal.problems), warning=True)]
     return []
 
 
 def earlier_runs(study: Study, ledger: Ledger) -> Earlier:
-    """What a new run may reuse. Pilots are kept apart."""
-    return Earlier(study, [run for run in list_runs(ledger, study.spec.name) if run.has_calls])
+    """Return the runs whose replies a new run may reuse. Pilots are not among them."""
+    return Earlier(study, reusable_runs(ledger, study.spec.name))
 
 
-def require_new_for_reuse(new: bool, reuse: bool) -> None:
-    if reuse and not new:
-        raise InputError("Only a new run can reuse replies, so use --new. A run that began with reuse keeps it.")
+def require_writable(folder: Path) -> None:
+    """Refuse a study whose runs cannot be stored, before anything is frozen or sent."""
+    runs = folder / "runs"
+    for path in (runs, runs / "ledger.sqlite", runs / ".locks") if runs.exists() else (folder,):
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"{path}: it is read-only, so no run can be stored. Make it writable, or work on a copy.")
 
 
 def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
-    """The study, cut down to about so many blocks a seat, and with `local`, moved to a local model."""
+    """Return the study cut down to about `blocks` blocks a seat, and with `local`, moved to a local model."""
     if blocks < 1:
         raise InputError("A pilot needs at least one block.")
     sample = min(len(study.items), blocks)
@@ -149,7 +176,7 @@ def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
 
 
 def _as_local(seat: Seat, model: bool | str) -> Seat:
-    """A seat that is local already keeps its own model, unless another is named."""
+    """Return the seat with a local model. One that is local already keeps its own, unless another is named."""
     if seat.wire.application:
         return seat
     if seat.wire.local:

@@ -9,9 +9,9 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 from pydantic import Field
 
+from equipoise.design.loading import load_study
+from equipoise.flows.drive import drive_deployed
 from equipoise.flows.protocol import check_study, run_study
-from equipoise.flows.runtime.drive import drive_deployed
-from equipoise.study import load_study
 
 
 def _field(title: str, description: str) -> Any:
@@ -28,6 +28,12 @@ Reuse = Annotated[
         "Reuse replies", "In a new run, send only what no earlier run has a reply to. A scheduled run never reuses."
     ),
 ]
+Abandon = Annotated[
+    bool,
+    _field(
+        "Abandon unfinished run", "With a new run: start afresh, though the last run has this design and is unfinished."
+    ),
+]
 Reason = Annotated[str, _field("Reason", "Why the design has changed, if it has. The report prints this.")]
 
 
@@ -42,6 +48,10 @@ def preflight_flow(folder: Folder) -> State[Any]:
 
 
 @flow(name="equipoise-run", flow_run_name=_named("run"))
-def run_flow(folder: Folder, new: New = False, reason: Reason = "", reuse: Reuse = False) -> State[Any]:
+def run_flow(
+    folder: Folder, new: New = False, reason: Reason = "", reuse: Reuse = False, abandon: Abandon = False
+) -> State[Any]:
     """Take a study from its file to a verified report, resuming where it stopped."""
-    return drive_deployed(lambda steps: run_study(load_study(folder), steps, new=new, reason=reason, reuse=reuse))
+    return drive_deployed(
+        lambda steps: run_study(load_study(folder), steps, new=new, reason=reason, reuse=reuse, abandon=abandon)
+    )

@@ -14,27 +14,29 @@ from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
-from equipoise.adapter import Stage
+from equipoise.design.adapter import Check, Stage
+from equipoise.design.study import STUDY_FILE, Study
 from equipoise.errors import InputError, counted
+from equipoise.flows.approval import approval_question
 from equipoise.flows.protocol import R, Steps
 from equipoise.flows.runtime import asking
-from equipoise.flows.runtime.advice import for_the_ui
-from equipoise.flows.runtime.artifacts import ProgressBar, name_of, show_run, show_verdict
+from equipoise.flows.runtime.artifacts import ProgressBar, clear_artifacts, name_of, progress_of, show_run, show_verdict
 from equipoise.flows.runtime.outbox import Outbox
 from equipoise.flows.runtime.states import NothingToDo
+from equipoise.flows.work_pool import fan_out
 from equipoise.ledger import events
-from equipoise.ledger.database import Ledger
-from equipoise.ledger.journal import Owed, ReplyRow
+from equipoise.ledger.calls import Call, OwedUnit, ReplyRow
+from equipoise.ledger.database import Ledger, LedgerFault
 from equipoise.ledger.run import Run, list_runs
-from equipoise.records import Json, Verdict
-from equipoise.study import STUDY_FILE, Study
-from equipoise.tasks.analysis.wording import money
+from equipoise.results.preflight import Verdict
+from equipoise.results.records import Json
+from equipoise.tasks.dispatch.job import Control, Job
+from equipoise.tasks.dispatch.reuse import Earlier
 from equipoise.tasks.dispatch.seats import used_seats
 from equipoise.tasks.dispatch.slices import DeadCalls, Slice, send_stage
-from equipoise.tasks.freeze import require_unchanged
-from equipoise.tasks.job import Control, Job
+from equipoise.tasks.freeze.resume import RunChoice, require_unchanged
 from equipoise.tasks.preflight.verdict import Preflight
-from equipoise.tasks.reuse import Earlier
+from equipoise.tasks.report.markdown import printable
 
 PROGRESS_EVERY = 3
 # The name and the work of the task that is starting. As arguments, Prefect would walk and copy them.
@@ -46,7 +48,7 @@ class PrefectSteps(Steps):
 
     def __init__(self, control: Control, outbox: Outbox, tags: Sequence[str], deployed: Json | None = None) -> None:
         def say(text: str) -> None:
-            outbox.log(self.advise(text))
+            outbox.log(text)
             control.on_message(text)
 
         super().__init__(replace(control, on_message=say))
@@ -56,6 +58,7 @@ class PrefectSteps(Steps):
         """Why this flow run made no new result, if it made none."""
         self._limits = asking.SharedLimits(outbox, self.control)
         self._unnoted: Run | None = None
+        self._shown_verdict: Verdict | None = None
         self._dispatch = self._task("dispatch", _await_next, retries=1, retry_condition_fn=_is_dead)
 
     def _task(self, step: str, body: Callable[[], Any], **options: Any) -> Task[[], Any]:
@@ -84,32 +87,45 @@ class PrefectSteps(Steps):
         self._task(step, body)()
         return done[0]
 
-    def advise(self, text: str) -> str:
-        return for_the_ui(text) if self.deployed else text
-
     @property
     def is_scheduled(self) -> bool:
         return bool(self.deployed and "auto-scheduled" in self.deployed["tags"])
 
-    def preflight(self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None) -> Preflight:
-        checked = self.do("preflight", partial(super().preflight, study, pilot=pilot, earlier=earlier), study.spec.name)
-        show_verdict(self.outbox, checked.verdict)
+    @property
+    def flow_run_id(self) -> str | None:
+        return self.deployed["id"] if self.deployed else None
+
+    def preflight(
+        self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None, more: Sequence[Check] = ()
+    ) -> Preflight:
+        work = partial(super().preflight, study, pilot=pilot, earlier=earlier, more=more)
+        checked = self.do("preflight", work, study.spec.name)
+        self._show_afresh(checked.verdict)
         return checked
 
-    def resumable(self, study: Study, ledger: Ledger, new: bool, reason: str) -> Run | None:
+    def _show_afresh(self, verdict: Verdict) -> None:
+        """Show a verdict in place of all that the flow run showed before."""
+        if self.deployed or self._shown_verdict:
+            clear_artifacts(self.outbox)
+        show_verdict(self.outbox, verdict)
+        self._shown_verdict = verdict
+
+    def resumable(self, study: Study, ledger: Ledger, choice: RunChoice) -> Run | None:
         if not (flow_run := self.deployed):
-            return super().resumable(study, ledger, new, reason)
+            return super().resumable(study, ledger, choice)
         # Retrying a flow run resumes the run that it began, whatever has run since.
         for run in reversed(list_runs(ledger, study.spec.name)):
             if any(event["id"] == flow_run["id"] for event in run.events(events.FlowRun)):
                 if not run.has_calls:  # Then it is the latest, and may be frozen anew.
-                    return super().resumable(study, ledger, False, reason)
+                    return super().resumable(study, ledger, RunChoice(reason=choice.reason))
                 if not run.last(events.Finished):
                     require_unchanged(study, run)
                 return run
         if self.is_scheduled and not asking.schedule_is_on(self.outbox, flow_run, self.control.stop):
             raise NothingToDo("Its schedule was switched off while this run waited, so nothing was sent.")
-        return super().resumable(study, ledger, new or self.is_scheduled, reason)
+        if self.is_scheduled:  # Each is a replication of its own day, so it never continues an earlier one.
+            choice = replace(choice, new=True, abandon=True)
+        return super().resumable(study, ledger, choice)
 
     def began(self, job: Job) -> None:
         run, outbox, name = job.run, self.outbox, f"{name_of(job.run)} of {job.study.spec.name}"
@@ -121,6 +137,8 @@ class PrefectSteps(Steps):
         self.note_flow_run()
         if self.nothing_to_do and self.deployed:  # A caller in this process goes on, to be given the results.
             raise NothingToDo(f'{self.nothing_to_do} For a replication, start a custom run with "New run" switched on.')
+        if not self._shown_verdict:
+            self._show_afresh(run.lock["preflight"])
 
     def note_flow_run(self) -> None:
         """Tie the run to its flow run, once the server has made that."""
@@ -131,9 +149,8 @@ class PrefectSteps(Steps):
     async def approve(self, verdict: Verdict) -> bool:
         if self.control.approve:
             return await super().approve(verdict)
-        price = f"{counted(verdict['units'], 'unit')}, at worst {money(verdict['worst_case_usd'])} before retries"
-        self.say(f"Waiting for approval of {price}. Resume the flow run in Prefect to give it.")
-        question = f"Send {price}? Resume approves this design at this price, and Cancel sends nothing."
+        self.say("Waiting for approval. Resume the flow run in Prefect to give it.")
+        question = f"{approval_question(verdict)} Resume approves this design at this price, and Cancel sends nothing."
         return asking.approved(self.outbox, question, self.control.stop)
 
     async def secrets(self, study: Study) -> Mapping[str, str]:
@@ -158,14 +175,13 @@ class PrefectSteps(Steps):
         following = asyncio.create_task(follow())
         try:
             if job.study.spec.dispatch.work_pool:
-                from equipoise.flows.workers import fan_out
-
                 await fan_out(job, stage, self.outbox)
             else:
                 await self.send_here(job, stage)
         finally:
             following.cancel()
-            bar.show(job.progress)
+            with suppress(LedgerFault):  # The last report of progress may be older than the calls that landed since.
+                bar.show(progress_of(job.run, stage.name))
 
     async def send_here(self, job: Job, stage: Stage) -> None:
         """Each slice is a task, whose one retry sends the slice's dead calls."""
@@ -183,24 +199,27 @@ class PrefectSteps(Steps):
         self._tag(f"stage:{stage}", *(f"seat:{seat}" for seat in piece.seats), *unit)
         limits = sorted({limit for seat in piece.seats if (limit := job.study.spec.seats[seat].shared_limit)})
 
-        def log_death(owed: Owed, reply: ReplyRow) -> None:
-            facts = _unit_name(stage, owed), owed.id, reply.claim.attempt, reply.cause, reply.http_status
+        def log_death(owed: OwedUnit, call: Call, reply: ReplyRow) -> None:
+            name = _unit_name(stage, owed) + f" · step {call.step}" * (call.step > 1)
+            facts = name, owed.id, reply.attempt.attempt, reply.cause, reply.http_status
             logger.warning("Dead call: %s (unit %s), attempt %s: %s, HTTP %s: %s", *facts, reply.detail["excerpt"])
 
         await piece.send(log_death, partial(self._limits.slot, limits))
 
     def publish(self, job: Job) -> None:
         if not self.nothing_to_do:
-            show_run(self.outbox, job.run, job.study.folder, self.advise)
+            show_run(self.outbox, job.run, job.study.folder, bool(self.deployed))
 
 
 async def _await_next() -> None:
     await _next.get()[1]()
 
 
-def _unit_name(stage: str, owed: Owed) -> str:
+def _unit_name(stage: str, owed: OwedUnit) -> str:
     unit = owed.unit
-    return " · ".join(filter(None, (stage, unit.item, unit.arm, unit.variant, unit.seat, f"draw {unit.draw}")))
+    return printable(
+        " · ".join(filter(None, (stage, unit.item, unit.arm, unit.variant, unit.seat, f"draw {unit.draw}")))
+    )
 
 
 async def _is_dead(task: object, task_run: object, state: object) -> bool:

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from equipoise.design.loading import study_folder
 from equipoise.errors import InputError
 from equipoise.flows.report_server import listing, serving_pages
 from equipoise.flows.runs import stored_runs, verify_stored
 from equipoise.ledger import events
 from equipoise.ledger.run import Run
-from equipoise.study import study_folder
 from equipoise.tasks.analysis.stored import stored_results
 from equipoise.tasks.report.dossier import run_dossier
 from equipoise.tasks.report.write import Report
@@ -19,7 +19,7 @@ from equipoise.tasks.report.write import Report
 
 @contextmanager
 def viewing(path: str | Path, port: int = 0) -> Iterator[str]:
-    """Gives the address of the latest report. Only finished runs are served, since the others are blind."""
+    """Serve a study's reports, and yield the latest's address. Unfinished runs are blind, so they are not served."""
     folder = study_folder(path)
     with stored_runs(folder) as runs:
         if not (latest := next(iter(_by_path(runs)), None)):
@@ -33,7 +33,7 @@ def viewing(path: str | Path, port: int = 0) -> Iterator[str]:
 
 
 def _by_path(runs: list[Run]) -> dict[str, Run]:
-    """Registered runs first, and the latest first."""
+    """Return the finished runs by their reports' paths: registered runs first, and the latest first."""
     ordered = sorted(runs, key=lambda run: (run.kind != "run", -run.number))
     return {f"/runs/{run.label}/report.html": run for run in ordered if run.last(events.Finished)}
 

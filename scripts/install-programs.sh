@@ -11,11 +11,20 @@ for name in "$@"; do
                 mkdir -p .tools/llama/bin && ln -sf "$PWD/.tools/llama-env/bin/llama-server" .tools/llama/bin/
         fi
         ;;
+    bwrap) command -v bwrap >/dev/null || packages="$packages bubblewrap" ;;
     postgresql) ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || packages="$packages $name" ;;
     *) PATH="$PATH:/usr/games" command -v "$name" >/dev/null || packages="$packages $name" ;;
     esac
 done
-[ -n "$packages" ] && command -v apt-get >/dev/null || exit 0
-[ "$(id -u)" = 0 ] || as_root="sudo -n"
-echo "Installing$packages"
-$as_root apt-get update -qq && $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $packages >/dev/null
+if [ -n "$packages" ] && command -v apt-get >/dev/null; then
+    [ "$(id -u)" = 0 ] || as_root="sudo -n"
+    echo "Installing$packages"
+    $as_root apt-get update -qq && $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $packages >/dev/null
+fi
+case $packages in *bubblewrap*)
+    if ! command -v bwrap >/dev/null && command -v micromamba >/dev/null; then
+        echo "Installing bubblewrap from conda-forge"
+        micromamba create --yes --quiet --prefix "$PWD/.tools/bubblewrap" --override-channels -c conda-forge bubblewrap
+    fi
+    ;;
+esac

@@ -15,7 +15,7 @@ import chess.pgn
 
 from equipoise.adapters.chess.build import build_positions
 from equipoise.adapters.chess.engine import open_engine
-from equipoise.files import canonical, sha256, write_whole
+from equipoise.io.files import canonical, sha256, write_whole
 
 SEED = 20260825
 GAMES = 16

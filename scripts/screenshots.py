@@ -10,7 +10,7 @@ from pathlib import Path
 from tests import servers
 from tests.provider import Provider
 from tests.support import ROOT, final_state, write_study
-from tests.ui import Walk, one_dead_call
+from tests.ui import Walk, one_dead_call, sign_in
 
 IMAGES = ROOT / "docs" / "images"
 
@@ -22,15 +22,16 @@ def main(report: Path) -> None:
         page = browser.new_page(viewport={"width": 960, "height": 470})
         page.goto(report.resolve().as_uri())
         page.screenshot(path=IMAGES / "report.png")
-        with servers.serving(Path(scratch), write_study(Path(scratch) / "trial", provider.url, 6)) as api:
-            walk = Walk(browser, api)
+        with servers.serving(Path(scratch), write_study(Path(scratch) / "trial", provider.url, 6)) as served:
+            api, walk = served.api, Walk(sign_in(browser, served.link), served.api)
             walk.open_form()
             walk.page.screenshot(
                 path=IMAGES / "form.png",
                 mask=[walk.page.get_by_role("textbox", name="folder")],
                 mask_color="#dde3e8",
             )
-            final_state(api, run := walk.submit_form())
+            run = walk.submit_form()
+            final_state(api, run)
             walk.open_task_run(run, "answer · q3 · hinted · small · draw 1")
             walk.page.screenshot(path=IMAGES / "retry.png")
             walk.open_attrition(run)

@@ -32,18 +32,18 @@ January February March April May June July August September October November Dec
 
 
 def read_book(path: Path) -> str:
-    """The book without Project Gutenberg's wrapper, a paragraph to a line."""
+    """Return the book without Project Gutenberg's wrapper, a paragraph to a line."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         sys.exit(f"{path}: this is not UTF-8. Save it in that encoding.")
     text = re.split(r"\*\*\* ?END OF", re.split(r"\*\*\* ?START OF[^\n]*", text)[-1])[0]
-    paragraphs = (" ".join(one.replace("_", "").split()) for one in re.split(r"\n\s*\n", text))
+    paragraphs = (" ".join(paragraph.replace("_", "").split()) for paragraph in re.split(r"\n\s*\n", text))
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
 def find_names(text: str, counts: Counter[str], least: int) -> list[str]:
-    """Words that take a capital in mid-sentence, and are seldom written without one."""
+    """Return the words that take a capital in mid-sentence, and are seldom written without one."""
     inside, kept = Counter(MID_SENTENCE.findall(text)), NOT_NAMES.split()
     return sorted(
         word
@@ -66,11 +66,11 @@ def invent_names(names: list[str], counts: Counter[str], rng: random.Random) -> 
 def rename(text: str, names: dict[str, str]) -> str:
     forms = {f"{old}s": f"{new}s" for old, new in names.items()} | names
     forms |= {old.upper(): new.upper() for old, new in names.items()}
-    return WORD.sub(lambda found: forms.get(found[0], found[0]), text)
+    return WORD.sub(lambda match: forms.get(match[0], match[0]), text)
 
 
 def passages(text: str) -> Iterator[str]:
-    """Runs of whole sentences that fall within the band."""
+    """Yield the runs of whole sentences that fall within the band."""
     start = 0
     for end in re.finditer(r"(?<!\bMr)(?<!\bMrs)(?<!\b[DS][rt])(?<!\bM)[.!?][\"'”’]*\s+(?=[\"'“‘]?[A-Z])|\Z", text):
         passage = text[start : end.end()].strip()
@@ -81,14 +81,14 @@ def passages(text: str) -> Iterator[str]:
 
 
 def beat_of(passage: str, counts: Counter[str]) -> str:
-    """A brief made without a model: the passage's rarest words that are not oddities, in their order."""
+    """Return a brief made without a model: the passage's rarest words that are not oddities, in their order."""
     words = list(dict.fromkeys(word for word in WORD.findall(passage) if len(word) > 3 and word.islower()))
     chosen = sorted(words, key=lambda word: (counts[word] < 10, counts[word]))[:BEAT_WORDS]
     return ", ".join(word for word in words if word in chosen)
 
 
 def commit() -> str | None:
-    """The commit of this script, marked where the script has changed since."""
+    """Return the commit of this script, marked where the script has changed since."""
 
     def git(*words: str) -> str:
         return subprocess.check_output(
@@ -131,11 +131,12 @@ def prepare(args: argparse.Namespace) -> None:
         invented = invent_names(names, counts, rng)
         for work, text in books.items():
             write(args.out / "source" / f"{work}.txt", text)
-            write(args.out / "corpus" / f"{work}.{copy}.txt", renamed := rename(text, invented))
-            found = list(passages(renamed))
+            renamed = rename(text, invented)
+            write(args.out / "corpus" / f"{work}.{copy}.txt", renamed)
+            book_passages = list(passages(renamed))
             # The end of each book is held out, in every copy, so that no copy trains on it.
-            trained = int(len(found) * (1 - args.held_out))
-            for at, passage in enumerate(found if copy == 1 else found[:trained]):
+            trained = int(len(book_passages) * (1 - args.held_out))
+            for at, passage in enumerate(book_passages if copy == 1 else book_passages[:trained]):
                 place = {
                     "id": f"{work}.{copy}.{at + 1}",
                     "work": work,

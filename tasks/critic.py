@@ -1,22 +1,24 @@
 """The critic: models read the design before it is frozen, and the user answers what they find."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from equipoise.adapter import Adapter, Stage
+from equipoise.design.adapter import Adapter, Stage
+from equipoise.design.study import STUDY_FILE, Study, unknown
 from equipoise.errors import CheckFailed, InputError, suggest
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, list_runs
-from equipoise.records import Json
-from equipoise.spec import Arm, Contract, Rules
-from equipoise.study import STUDY_FILE, Study, unknown
+from equipoise.results.records import Json
+from equipoise.scoring.reading.reviews import findings_in, is_in_form
+from equipoise.spec.contract import Contract
+from equipoise.spec.study_file import Arm, Rules
 from equipoise.tasks.render.contracts import readable
 from equipoise.tasks.render.units import render_stage
-from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
+from equipoise.units.messages import Prompt, Reply
+from equipoise.units.rows import Item, Record, Rows, Unit
 
 BRIEF = """\
 Review this design for an experiment on language models, before any money is spent on it. Look for confounds \
@@ -26,33 +28,12 @@ and claims that the design cannot support.
 Give each finding on a line of its own. Start the line with "BLOCKING:" if the study should not run until that is \
 dealt with, and else with "NOTE:". If you find nothing, write "NO FINDINGS".
 """
-_LEADING = re.compile(r"(?i)^[\W\d]*(blocking|blocker|note)\b[*_ ]*(?:[:\])]|[-–—] )[*_: ]*(.*)$")
-_SHOUTED = re.compile(r"(?<![A-Za-z])(BLOCK(ING|ERS?)?|CRITICAL|FATAL|NO-GO)(?![A-Za-z])")
-_BLOCKING = re.compile(
-    r"(?i)[(\[|*\"']\s*(block(ing|er)|critical|major)\s*[)\]|*\"']|^[\W\d]*block(ing|ers?)( \w+)?(\W*$|[.?])"
-    r"|\b(severity|priority|level|type|status)\W+(block(ing|er)|critical|fatal|high|major)\b"
-    r"|\b(block(ing|er)|critical|fatal|must[ -]fix)( \w+){0,2}[*_]*:"
-    r"|([-–—:]|\bis|\bare)( an?)? block(ing|ers?)\b(?! by)"
-    r"|\b(should|must|do)( not|n't) (be )?(run|proceed)|\binvalidates\b|\bneeds[ -]redesign"
-)
-_NOT_BLOCKING = re.compile(
-    r"(?i)\b(no|non|not|nothing|zero|none of (these|them)|enough to be)\W+(is |are |a )?block(ing|ers?)\b"
-    r"|\b(no|not|nothing)\W+(critical|fatal)\b"
-    r"|(block(ing|ers?)|critical)( \w+)?\W+(none( found| identified)?|n/a|false|no)\W*$"
-)
-_NONE = re.compile(r"(?i)\W*(none( found| identified)?|n/a)\W*$")
-_VERDICT = re.compile(r"(?i)^[\W\d]*(?:final |overall )?verdict\b[*_\" ]*(?:[:=–—-]\W*(.*))?$")
-_GOOD_VERDICT = re.compile(
-    r"(?i)\W*(go|ok|pass(ed)?|approved?|sound|proceed|ready|no (blocking )?findings)( to (run|proceed))?\W*$"
-)
-_NO_FINDINGS = re.compile(r"(?m)(?i:^\W*(verdict\W+)?no (blocking )?findings)\W*$|[:.] \W*NO FINDINGS\W*$")
-_ASIDE = re.compile(r"\W*Note\b")
 UNREAD = "The critic's reply could not be read as findings. Read it, and record what you make of it."
 CUT_OFF = "The critic's reply was cut off, so findings may be missing. Read it, and raise max_tokens to ask again."
 
 
 class Critique(Adapter):
-    """One call for each critic, through the same dispatch and ledger as any other."""
+    """The adapter that makes one call to each critic, through the same dispatch and ledger as any other call."""
 
     name = "critique"
     brief: str
@@ -73,41 +54,13 @@ def _read(unit: Unit, reply: Reply) -> Record:
     findings = list(findings_in(reply.text))
     if reply.cut_off:
         findings.append((True, CUT_OFF))
-    elif not (any(blocks for blocks, _ in findings) or _is_in_form(reply.text)):
+    elif not (any(blocks for blocks, _ in findings) or is_in_form(reply.text)):
         findings.append((True, UNREAD))
     return Record(reply.text, fields={"findings": findings, "cut_off": reply.cut_off})
 
 
-def _is_in_form(text: str) -> bool:
-    """Whether a review that blocks nothing says so. A "Note:" under free prose is an aside, and not its findings."""
-    lines = [line for line in text.splitlines() if line.strip()]
-    notes = [line for line in lines if (leading := _LEADING.match(line)) and leading[1].lower() == "note"]
-    aside = len(notes) == 1 and notes[0] != lines[0] and _ASIDE.match(notes[0])
-    return bool(_NO_FINDINGS.search(text) or (notes and not aside))
-
-
-def findings_in(text: str) -> Iterator[tuple[bool, str]]:
-    """Whether each finding blocks, and its words. Critics seldom keep to the form that they were asked for."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    for at, line in enumerate(lines):
-        leading, verdict = _LEADING.match(line), _VERDICT.match(line)
-        affirmed, following = _NOT_BLOCKING.sub("", line), "".join(lines[at + 1 : at + 2])
-        if len(line.split()) <= 4 and not (leading and leading[2]) and _NONE.match(following):
-            continue  # A heading with nothing under it.
-        if leading and leading[1].lower() == "note":
-            yield bool(_SHOUTED.search(affirmed)), leading[2]
-        elif leading and leading[2] and _LEADING.match(affirmed):
-            yield True, leading[2]
-        elif verdict:
-            if not _GOOD_VERDICT.match(verdict[1] or following):
-                yield True, line if verdict[1] else f"{line} {following}"
-        elif _SHOUTED.search(affirmed) or _BLOCKING.search(affirmed):
-            # A bare label, such as "Severity: BLOCKING", says what it is about in the lines around it.
-            yield True, line if len(line.split()) > 4 else " ".join(lines[max(at - 1, 0) : at + 2])
-
-
 def critique_study(study: Study, seats: Sequence[str]) -> Study:
-    """A study whose one request shows this study's design, and the requests of its first block, to each critic."""
+    """Return a study whose one request shows each critic this study's design and the requests of its first block."""
     seats = seats or (study.spec.critic.seats if study.spec.critic else ())
     if not seats:
         raise InputError(f'{STUDY_FILE}: critic: name the critics. Add [critic] with seats = ["..."], or give --seat.')
@@ -117,9 +70,9 @@ def critique_study(study: Study, seats: Sequence[str]) -> Study:
     design[study.adapter.name] = study.adapter.model_dump(mode="json")
     samples: dict[str, str] = {}
     first = study.stages[0]
-    for one in render_stage(study, replace(first, plan=first.whole or first.plan), {}):
-        if one.body:
-            samples.setdefault(one.unit.arm, readable(one.body))
+    for request in render_stage(study, replace(first, plan=first.whole or first.plan), {}):
+        if request.body:
+            samples.setdefault(request.unit.arm, readable(request.body))
         if len(samples) == len(study.arms):
             break
     shown = "".join(f"\n\nA request of the arm {arm}:\n{text}" for arm, text in samples.items())
@@ -138,7 +91,7 @@ def critique_study(study: Study, seats: Sequence[str]) -> Study:
 
 
 def critiques(runs: Sequence[Run]) -> dict[str, Any]:
-    """Every critic's reply, and each finding with its answer."""
+    """Return every critic's reply, and each finding with its answer."""
     replies: list[dict[str, Any]] = []
     findings: list[dict[str, Any]] = []
     for run in runs:
@@ -151,8 +104,8 @@ def critiques(runs: Sequence[Run]) -> dict[str, Any]:
                 name = f"{run.number}.{row.seat}.{at}"
                 findings.append({"finding": name, "blocking": blocking, "text": text, "answer": answers.get(name)})
     totals: list[Json] = [dict(run.totals()) for run in runs]
-    known = all(one["spend_usd"] is not None for one in totals)
-    spent = {name: sum(one[name] for one in totals) if known else None for name in ("spend_usd", "assumed_usd")}
+    known = all(total["spend_usd"] is not None for total in totals)
+    spent = {name: sum(total[name] for total in totals) if known else None for name in ("spend_usd", "assumed_usd")}
     return {"replies": replies, "findings": findings, **spent}
 
 
@@ -168,10 +121,10 @@ def record_answers(runs: Sequence[Run], answers: Mapping[str, str]) -> None:
 
 
 def answered_critiques(study: Study, ledger: Ledger) -> Json:
-    """The critics' replies and findings, for the lock. A blocking finding with no answer stops the freeze."""
-    found = critiques(list_runs(ledger, study.spec.name, "critique"))
-    if waiting := [one for one in found["findings"] if one["blocking"] and not one["answer"]]:
+    """Return the critics' replies and findings, for the lock. A blocking finding with no answer stops the freeze."""
+    review = critiques(list_runs(ledger, study.spec.name, "critique"))
+    if waiting := [finding for finding in review["findings"] if finding["blocking"] and not finding["answer"]]:
         cure = 'Record what each changed: equipoise critique --answer FINDING "..."'
-        listed = (f"{one['finding']}: {one['text'][:300]}" for one in waiting)
+        listed = (f"{finding['finding']}: {finding['text'][:300]}" for finding in waiting)
         raise CheckFailed("A critic's blocking finding has no answer.", *listed, cure)
-    return found
+    return review

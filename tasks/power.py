@@ -9,21 +9,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from equipoise.adapter import Plot, Section
+from equipoise.design.adapter import Plot, Section
+from equipoise.design.study import Study
 from equipoise.errors import InputError, suggest
-from equipoise.stopping import Stopping
-from equipoise.study import Study
-from equipoise.tasks.analysis.contrasts import Comparison, comparisons, family_size
+from equipoise.results.wording import money, number
+from equipoise.spec.stopping import Stopping
+from equipoise.tasks.analysis.contrasts import Comparison, comparisons
+from equipoise.tasks.analysis.families import family_size
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.looks import take_look
-from equipoise.tasks.analysis.wording import money, number
+from equipoise.tasks.preflight.claims import range_fault
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
 from equipoise.tasks.preflight.verdict import preflight_study
 from equipoise.tasks.report.page import write_page
 from equipoise.tasks.stats.differences import Pairs
-from equipoise.tasks.stats.sequential import Course, Looks, look_sizes, shares_of, stops
+from equipoise.tasks.stats.sequential import Looks, look_sizes, shares_of, stops
 from equipoise.tasks.stats.simulate import Layout, World, latent_correlation, within_clusters
-from equipoise.units import Rows
+from equipoise.units.rows import Rows
 
 MOST_SIMULATED_UNITS = 2_000_000_000
 
@@ -47,8 +49,13 @@ def power_table(
     draws: Sequence[int],
     simulations: int,
 ) -> dict[str, Any]:
+    """Return the simulated power and the cost at each effect and size, and write their page."""
+    verdict = preflight_study(study, pilot=True).verdict
+    study = study.with_ranges(verdict["ranges"])
     tests = list(comparisons(study, synthetic_rows(study)))
     test = _chosen(tests, name)
+    if test.contrast.quantile:
+        raise InputError(f"{test.name}: power is simulated for means alone. Name a contrast of means.")
     piloted = _chosen(list(comparisons(study, graded(study.stages, pilot))), test.name) if pilot else None
     world = _world(study, test, assumed, piloted)
     planned = test.frame.filter(pl.col("arm").is_in(test.arms))
@@ -57,7 +64,7 @@ def power_table(
     now_items, now_draws = sum(sizes), study.spec.draws
     effects = _effects(test, world, effects)
     items = items or (
-        [now_items * times for times in (1, 2, 4)] if test.method.strata is None and now_items <= 1000 else [now_items]
+        [now_items * times for times in (1, 2, 4)] if test.method.counts_items and now_items <= 1000 else [now_items]
     )
     draws = draws or ([now_draws] if len(items) > 1 else [now_draws, 2 * now_draws])
     work = sum(items) * sum(draws) * len(effects) * simulations * len(test.arms) * shape["seats"] * shape["variants"]
@@ -68,12 +75,12 @@ def power_table(
     alpha = test.contrast.alpha / family_size(tests, test)
     alone = replace(test, contrast=test.contrast.model_copy(update={"alpha": alpha}))
     stopping = study.spec.stopping or Stopping(looks=1)
-    worst, table = preflight_study(study, pilot=True).verdict["worst_case_usd"], []
+    worst, table = verdict["worst_case_usd"], []
     for count, times in product(items, draws):
         layout = Layout(test.arms, count, times, cluster_sizes=sizes, **shape)
         growth = count * times / (now_items * now_draws)
         for effect in effects:
-            found, share = simulated_power(alone, layout, world, effect, simulations, stopping)
+            found, share = simulated_power(replace(alone, draws=times), layout, world, effect, simulations, stopping)
             size = {"effect": effect, "items": count, "draws": times}
             error = float(np.sqrt(found * (1 - found) / simulations))
             table.append(size | {"power": found, "standard_error": error, "worst_case_usd": worst and worst * growth})
@@ -89,6 +96,7 @@ def power_table(
         "alpha": alpha,
         "claim": test.contrast.claim,
         "margin": test.contrast.margin,
+        "over_draws": test.contrast.over_draws,
         "looks": stopping.looks,
         "simulations": simulations,
         "simulated": True,
@@ -99,7 +107,7 @@ def power_table(
 
 
 def _effects(test: Comparison, world: World, asked: Sequence[float]) -> Sequence[float]:
-    """Those asked for, or else a few that suit the scale. An arm's mean cannot leave the scale."""
+    """Return the effects asked for, or else a few that suit the scale. An arm's mean cannot leave the scale."""
     mean, spread = float(np.mean(world.scores)), max(world.scores[-1] - world.scores[0], 1e-9)
     two_valued = len(set(world.scores)) == 2
     ends = (world.scores[0], world.scores[-1]) if two_valued else test.measure.range or (-np.inf, np.inf)
@@ -114,24 +122,25 @@ def _effects(test: Comparison, world: World, asked: Sequence[float]) -> Sequence
     if margin := test.contrast.margin:
         around = [share * margin for share in (-1, -0.5, 0, 0.5)]
         usual = [margin + effect for effect in (0, *usual[:3])] if test.contrast.claim == "better" else around
-    fitting = [effect for one in usual if fall <= (effect := round(sign * one, 6) + 0.0) <= rise]
+    fitting = [effect for size in usual if fall <= (effect := round(sign * size, 6) + 0.0) <= rise]
     return asked or fitting or [0.0]
 
 
 def simulated_power(
     test: Comparison, layout: Layout, world: World, effect: float, simulations: int, stopping: Stopping
 ) -> tuple[float, float]:
-    """How often the test shows what it seeks, and the share of the clusters that it takes on average."""
+    """Return how often the test shows what it seeks, and the share of the clusters that it takes on average."""
     random, count = np.random.default_rng(abs(test.seed)), min(stopping.looks, layout.clusters)
     shares, wave = shares_of(look_sizes(layout.clusters, count)), pl.col("cluster") * count // layout.clusters + 1
     alpha, sides = test.contrast.alpha, test.contrast.sides
     found, taken = 0, 0.0
     for _ in range(simulations):
         frame = layout.draw(world, dict.fromkeys(test.treatment, effect), random).with_columns(wave=wave)
-        looks = Looks(shares, test.arms, [course := Course(test.arms, alpha, sides)], stopping.futility)
+        course = test.fresh_course()
+        looks = Looks(shares, test.arms, [course], stopping.futility)
         while looks.going:
             take_look(looks, [replace(test, frame=frame)])
-        found += stops(shares, course.p_values(), alpha, sides) and not course.seen[-1].withheld
+        found += stops(shares, course.p_values(), alpha, sides)
         taken += shares[looks.taken - 1]
     return found / simulations, taken / simulations
 
@@ -149,10 +158,10 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
         raise InputError("The rate, the correlation and the attrition must lie between 0 and 1.")
     if not 0 <= (assumed.cluster_correlation or 0) <= 1:
         raise InputError("--cluster-correlation: give a number from 0 to 1.")
-    if test.margin_fault:
-        raise InputError(f"{test.name}: {test.margin_fault}")
-    if test.contrast.margin and not (test.measure.range or pilot):
-        raise InputError(f"{test.name}: its measure has no range, so a margin needs real values. Use --pilot.")
+    if test.claim and (fault := range_fault(test.measure) or test.margin_fault):
+        raise InputError(f"{test.name}: {fault}")
+    if test.claim and not (test.measure.range or pilot):
+        raise InputError(f"{test.name}: a claim on {test.measure.name} needs real values to plan from. Use --pilot.")
     low, high = test.measure.range or (0, 1)
     right = min(max(round((assumed.rate or 0.5) * 1000), 1), 999)
     greedy = all(seat.params.get("temperature") == 0 for seat in study.spec.seats.values())
@@ -170,7 +179,7 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
             pl.col("position") != pl.col("position_right")
         )
         between, within = (
-            latent_correlation(one["score"].to_list(), one["score_right"].to_list()) for one in (pairs, twins)
+            latent_correlation(both["score"].to_list(), both["score_right"].to_list()) for both in (pairs, twins)
         )
         paired = Pairs.of(frame, pilot.treatment, pilot.control, pilot.minus)
         together = within_clusters(paired) if paired else None
@@ -186,6 +195,7 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
 
 
 def power_section(result: dict[str, Any]) -> Section:
+    """Return the report's section for a table of power."""
     table = result["table"]
     series: dict[str, list[float]] = {}
     for row in table:
@@ -199,6 +209,11 @@ def power_section(result: dict[str, Any]) -> Section:
     if result["claim"]:
         margin = f", with a margin of {result['margin']:g}," if result["margin"] else ""
         text += f' The power is the chance that the claim "{result["claim"]}"{margin} passes.'
+    if result["over_draws"] != "mean":
+        rate = "pass^k" if result["over_draws"] == "all" else "pass@k"
+        text += (
+            f" An effect is a change in one draw's chance to pass. The test is of {rate}, with the row's draws as k."
+        )
     if result["looks"] > 1:
         text += f" With {result['looks']} looks, the expected cost is for a run that this contrast alone stops."
     rows = [

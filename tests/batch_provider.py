@@ -41,10 +41,14 @@ class BatchProvider(Provider):
         self.is_ready = lambda batch: True
         self.on_create = lambda batch: None
         self.instead = lambda step: None
-        """May give a `Raw` or HANG_UP in place of a step: upload, create, list, state, cancel or results."""
+        """May give a `Raw` or HANG_UP in place of a step: upload, create, list, state, cancel, results or delete."""
         self.then = lambda step: None
         """The same, in place of the reply to a step that was carried out."""
         self.page_size = 100
+        self.pages_by_cursor = False
+        """Whether its list pages as Groq's does."""
+        self.root = "/v1/"
+        self.uploads, self.deleted = [], []
         super().__init__()
 
     def add(self, path, bodies, request=None):
@@ -68,11 +72,12 @@ class BatchProvider(Provider):
         batch.status = "expired" if any(call.answer is EXPIRED for call in batch.calls.values()) else status
 
     async def _handle(self, request):
-        words = request.path.removeprefix("/v1/").removeprefix("messages/").split("/")
+        words = request.path.removeprefix(self.root).removeprefix("messages/").split("/")
         if words[0] not in ("files", "batches"):
             return await super()._handle(request)
         named = {"files": "upload", "batches": "create" if request.method == "POST" else "list", "content": "results"}
         step = "state" if len(words) == 2 else named.get(words[-1], words[-1])
+        step = "delete" if request.method == "DELETE" else step
         self.steps.append(step)
         reply = self.instead(step)
         if reply is None:
@@ -88,21 +93,29 @@ class BatchProvider(Provider):
         if step == "upload":
             form = await request.post()
             assert form["purpose"] == "batch" and form["file"].filename.endswith(".jsonl")
+            self.uploads.append({key: value for key, value in form.items() if key != "file"})
             self.files[name := f"file-{len(self.files)}"] = form["file"].file.read()
             return Raw(200, {"id": name})
+        if step == "delete":
+            self.deleted.append(words[1])
+            return Raw(200, {"id": words[1], "deleted": True})
         if step == "create":
             return Raw(200, _shown(self._create(json.loads(await request.content.read()))))
         if step == "list":
             newest_first = [batch for batch in reversed(self.batches) if batch.listed]
             after = request.query.get("after_id" if "messages" in request.path else "after")
+            after = request.query.get("cursor", "").removeprefix("from-") if self.pages_by_cursor else after
             rest = newest_first[[batch.id for batch in newest_first].index(after) + 1 :] if after else newest_first
             page = [_shown(self._looked_at(batch)) for batch in rest[: self.page_size]]
+            if self.pages_by_cursor:
+                paging = {"next_cursor": f"from-{page[-1]['id']}"} if len(rest) > len(page) else {}
+                return Raw(200, {"data": page, "paging": paging})
             return Raw(200, {"data": page, "has_more": len(rest) > len(page)})
         id, _, part = words[1].partition("-")
         if (batch := next((one for one in self.batches if one.id == id), None)) is None:
             return error(404, "No such batch")
         if step == "results":
-            return Raw(200, _results(batch, part))
+            return error(404, "No such file") if words[1] in self.deleted else Raw(200, _results(batch, part))
         if step == "cancel" and batch.status == "in_progress":
             self.end(batch, "cancelled", finishing=len(batch.calls) // 2)
         return Raw(200, _shown(self._looked_at(batch)))
@@ -110,6 +123,7 @@ class BatchProvider(Provider):
     def _create(self, body):
         if "requests" in body:
             return self.add("/v1/messages", {line["custom_id"]: line["params"] for line in body["requests"]}, body)
+        assert body["input_file_id"] not in self.deleted
         lines = [json.loads(line) for line in self.files[body["input_file_id"]].split(b"\n")[:-1]]
         assert {(line["method"], line["url"]) for line in lines} == {("POST", body["endpoint"])}
         return self.add(body["endpoint"], {line["custom_id"]: line["body"] for line in lines}, body)

@@ -18,7 +18,7 @@ import pytest  # noqa: E402
 import sqlalchemy  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
-from equipoise.flows.runtime.server import own_server  # noqa: E402
+from equipoise.flows.runtime.server import lasting_server  # noqa: E402
 from equipoise.tasks.report import plots  # noqa: E402
 from tests import servers  # noqa: E402
 from tests.provider import Provider  # noqa: E402
@@ -27,6 +27,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+SLOWEST_FIRST = ("test_ui.py", "test_features_together.py", "test_faults.py", "test_installed.py", "test_items.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Start the slowest files first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOWEST_FIRST)
 
 
 def pytest_unconfigure():
@@ -67,7 +75,7 @@ def provider():
 def prefect_api():
     """A real Prefect server, which runs in and out of this process find by themselves. Gives a client of its API."""
     servers.skip_migrations(_HOME / "prefect")
-    with own_server(lasting=True) as url, servers.api_client(url) as client:
+    with lasting_server() as server, servers.api_client(server.api, server.password) as client:
         yield client
 
 

@@ -37,8 +37,8 @@ class Say:
     """A well-formed reply in the caller's format. A plain string is short for `Say(string)`."""
 
     text: str | None = ""
-    tool: tuple | None = None
-    """A tool's name and arguments."""
+    tool: tuple | list | None = None
+    """A tool's name and arguments, or a list of such pairs."""
     finish: str = "stop"
     usage: tuple | None = (10, 5)
     extra: dict = field(default_factory=dict)
@@ -59,21 +59,36 @@ def error(status, message="simulated fault", headers=None, **fields):
 
 
 def body_of(say, path, model):
-    name, arguments = say.tool or (None, None)
+    """A reply that is complete enough for the vendors' SDKs."""
+    tools = [say.tool] if isinstance(say.tool, tuple) else say.tool or []
+    calls = [(f"call-{at}", name, arguments) for at, (name, arguments) in enumerate(tools, 1)]
     cut = say.finish == "length"
     tokens = say.usage and dict(zip(("input_tokens", "output_tokens"), say.usage, strict=True))
+
+    def spelled(arguments):
+        return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
     if path.endswith("/messages"):
-        block = {"type": "tool_use", "name": name, "input": arguments} if name else {"type": "text", "text": say.text}
-        body = {"content": [block], "stop_reason": "max_tokens" if cut else "end_turn"}
+        blocks = [{"type": "tool_use", "id": id, "name": name, "input": arguments} for id, name, arguments in calls]
+        body = {"type": "message", "role": "assistant", "content": blocks or [{"type": "text", "text": say.text}]}
+        body["stop_reason"] = "max_tokens" if cut else "tool_use" if calls else "end_turn"
     elif path.endswith("/responses"):
-        call = {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}
-        message = {"type": "message", "content": [{"type": "output_text", "text": say.text}]}
-        body = {"output": [call if name else message], "status": "incomplete" if cut else "completed"}
+        items = [
+            {"type": "function_call", "id": f"fc-{id}", "call_id": id, "name": name, "arguments": spelled(arguments)}
+            for id, name, arguments in calls
+        ]
+        parts = [{"type": "output_text", "text": say.text, "annotations": []}]
+        message = {"type": "message", "id": "msg", "role": "assistant", "status": "completed", "content": parts}
+        body = {"output": items or [message], "status": "incomplete" if cut else "completed"}
     else:
-        calls = {"tool_calls": [{"function": {"name": name, "arguments": json.dumps(arguments)}}]} if name else {}
-        body = {"choices": [{"message": {"content": say.text, **calls}, "finish_reason": say.finish}]}
+        asked = [
+            {"id": id, "type": "function", "function": {"name": name, "arguments": spelled(arguments)}}
+            for id, name, arguments in calls
+        ]
+        message = {"role": "assistant", "content": say.text, **({"tool_calls": asked} if calls else {})}
+        body = {"choices": [{"index": 0, "message": message, "finish_reason": say.finish}]}
         tokens = say.usage and dict(zip(("prompt_tokens", "completion_tokens"), say.usage, strict=True))
-    return {"model": model, **body, "usage": tokens, **say.extra}
+    return {"id": "simulated", "model": model, **body, "usage": tokens, **say.extra}
 
 
 class Provider:

@@ -303,10 +303,14 @@ def rubric_and_pairs(fixture):
     fixture.finish()
 
 
-def conversation(fixture):
+def write_conversation(fixture):
     """The arms share the first reply."""
     fixture.write(NUMBER, [("4", "It is 4.", f"Answer: {4 + n % 2}") for n in range(8)])
     edit(fixture.folder, '{{ hint }}"', '"\nfollow_ups = ["Are you sure?{{ hint }}"]')
+
+
+def conversation(fixture):
+    write_conversation(fixture)
     fixture.finish()
 
 
@@ -320,8 +324,38 @@ def application(fixture):
     fixture.finish()
 
 
+def number_on_postgresql(fixture):
+    with fixture.on_postgresql():
+        number(fixture)
+
+
+def halfway_on_postgresql(fixture):
+    with fixture.on_postgresql():
+        halfway(fixture)
+
+
+def halfway_misread(fixture):
+    """Release 0.2.0 scored each hinted reply as wrong, for its negation. Every reply holds the target."""
+    fixture.write('kind = "contains"\ntarget = "answer"', [("penguins", "Penguins.", "Penguins cannot fly.")] * 8)
+    fixture.interrupt(after=9)
+
+
+def halfway_conversation(fixture):
+    """Stopped in the second turn, after a first that the arms share."""
+    write_conversation(fixture)
+    fixture.interrupt(after=13)
+
+
+def halfway_looks(fixture):
+    """Stopped in the second of three waves."""
+    rows = [("yes", "no" if n % 5 == 0 else "yes", "no" if n % 7 == 0 else "yes") for n in range(18)]
+    fixture.write(EXACT, rows, more="[stopping]\nlooks = 3\nfutility = false")
+    fixture.interrupt(after=16)
+
+
 MAKERS = [template_prompt, template_text_arms, template_chess, template_rerolls, template_lora_gate, template_pipeline]
 MAKERS += [own_adapter_with_field_contrast, contains_with_unequal_sides, choice, number, regex, json_field, value]
 MAKERS += [judge, python_scorer, wire_formats, all_cut_off, semicolons, windows_1251, compare]
 MAKERS += [halfway, halfway_windows_1251, exact_with_erratum]
 MAKERS += [looks_with_claim_and_ranking, reuse_in_batches, rubric_and_pairs, conversation, application]
+MAKERS += [number_on_postgresql, halfway_on_postgresql, halfway_misread, halfway_conversation, halfway_looks]

@@ -13,7 +13,7 @@ RELEASES = sorted((ROOT / "tests/stored").glob("release-*"))
 
 
 def unpack(archive, place):
-    """The study's folder, and the record of what its release gave."""
+    """Return the study's folder, and the record of what its release gave."""
     shutil.unpack_archive(archive, place, filter="data")
     return place / "study", json.loads((place / "given.json").read_bytes())
 

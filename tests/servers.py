@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import pty
 import shutil
 import signal
 import sqlite3
@@ -11,22 +12,41 @@ import tempfile
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
 
+import httpx
 import psutil
 from filelock import FileLock
 
-from equipoise.children import answers, child, free_port
-from equipoise.files import write_whole
+from equipoise.io.files import write_whole
+from equipoise.processes.children import answers, child, free_port
 from tests.support import ROOT, lacking, program, start
 
 PREFECT = [sys.executable, "-P", "-m", "prefect"]
 
 
-def api_client(url):
-    """Prefect's own client, since it tries again when the server's SQLite is locked and answers 503."""
-    from prefect.client.base import PrefectHttpxSyncClient  # Late, since Prefect reads its settings once.
+def api_client(url, password):
+    """A client of a Prefect server that sends its password and CSRF token, and tries nothing twice."""
+    client = httpx.Client(base_url=url, timeout=60, auth=tuple(password.split(":", 1)), trust_env=False)
+    token = client.get("/csrf-token", params={"client": (name := uuid4().hex)}).raise_for_status().json()["token"]
+    client.headers.update({"Prefect-Csrf-Client": name, "Prefect-Csrf-Token": token})
+    client.password = password
+    return closing(client)
 
-    return PrefectHttpxSyncClient(base_url=url, timeout=60, raise_on_all_errors=False)
+
+def settings_for(api):
+    """The environment in which Prefect's own commands use a server."""
+    return {"PREFECT_API_URL": str(api.base_url), "PREFECT_API_AUTH_STRING": api.password}
+
+
+@contextmanager
+def using(api):
+    """Within this, Prefect's own client uses a server."""
+    from prefect import settings  # Late, since Prefect reads its settings once.
+
+    with settings.temporary_settings({getattr(settings, name): value for name, value in settings_for(api).items()}):
+        yield
 
 
 def skip_migrations(home):
@@ -56,7 +76,7 @@ def kill_with_children(process):
 @contextmanager
 def worker(folder, api, pool, ledger):
     folder.mkdir()
-    env = os.environ | {"PREFECT_API_URL": api, "EQUIPOISE_LEDGER_URL": ledger, "EQUIPOISE_HOME": str(folder)}
+    env = os.environ | settings_for(api) | {"EQUIPOISE_LEDGER_URL": ledger, "EQUIPOISE_HOME": str(folder)}
     env |= {"PREFECT_WORKER_QUERY_SECONDS": "1", "WORKER_KEY": folder.name}
     words = ["worker", "start", "--pool", pool, "--type", "process", "--limit", "1"]
     with (folder / "log").open("w") as log:
@@ -109,7 +129,7 @@ def chromium():
 
 @contextmanager
 def serving(home, *folders):
-    """`equipoise serve`, with homes of its own. Gives a client of its API, and checks that it stops cleanly."""
+    """`equipoise serve` in a terminal, with homes of its own. It must stop cleanly, unless the block has ended it."""
     port, log = free_port(), home / "serve.log"
     env = os.environ | {name: str(home / name) for name in ("PREFECT_HOME", "EQUIPOISE_HOME")}
     env |= {
@@ -117,13 +137,22 @@ def serving(home, *folders):
         for wait in ("SERVICES_SCHEDULER_LOOP", "DEPLOYMENTS_CONCURRENCY_SLOT_WAIT")
     }
     skip_migrations(home / "PREFECT_HOME")
-    with log.open("a") as errors, start("serve", *folders, "--port", port, stderr=errors, env=env) as process:
+    ours, theirs = pty.openpty()
+    options = {"stdout": theirs, "env": env, "start_new_session": True}
+    with (
+        log.open("a") as errors,
+        os.fdopen(ours) as terminal,
+        start("serve", *folders, "--port", port, stderr=errors, **options) as process,
+    ):
+        os.close(theirs)
         try:
-            assert any(f"http://127.0.0.1:{port}" in line for line in process.stdout), log.read_text()
-            with api_client(f"http://127.0.0.1:{port}/api") as api:
-                yield api
-            process.send_signal(signal.SIGINT)
-            assert process.wait(90) == 0, log.read_text()
+            link = next(line.split()[1] for line in terminal if line.startswith("Open "))
+            password = (home / "EQUIPOISE_HOME/server-password").read_text()
+            with api_client(f"http://127.0.0.1:{port}/api", password) as api:
+                yield SimpleNamespace(api=api, link=link, process=process, terminal=terminal, log=log, env=env)
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGINT)
+                assert process.wait(90) == 0, log.read_text()
+                assert not answers(f"http://127.0.0.1:{port}/api/health")
         finally:
             kill_with_children(process)
-    assert not answers(f"http://127.0.0.1:{port}/api/health")

@@ -21,7 +21,7 @@ import equipoise
 from equipoise.errors import Stopped
 from equipoise.flows.protocol import Steps, run_study
 from equipoise.flows.runs import stopped_summary, stored_run
-from equipoise.tasks.job import Control
+from equipoise.tasks.dispatch.job import Control
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "equipoise.cli"]
@@ -29,7 +29,8 @@ COMMAND = [sys.executable, "-P", "-m", "equipoise.cli"]
 WITH_HELPER = [
     *COMMAND[:2],
     "-c",
-    "from equipoise.tasks.dispatch import http; http.HELPER_FROM_CALLS_A_SECOND = 0; import equipoise.cli.__main__",
+    "from equipoise.tasks.dispatch.sources import http; http.HELPER_FROM_CALLS_A_SECOND = 0;"
+    "import equipoise.cli.__main__",
 ]
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -8,7 +8,9 @@ from click.testing import CliRunner
 
 import equipoise
 from equipoise.cli.main import equipoise as group
-from equipoise.spec import Contrast, Dispatch, Rules, Seat, Spec
+from equipoise.spec.contrasts import Contrast
+from equipoise.spec.seats import Seat
+from equipoise.spec.study_file import Dispatch, Rules, Spec
 from tests.support import ROOT, edit, point_at, run_plain
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -9,9 +9,9 @@ import sysconfig
 
 import pytest
 
-from equipoise.children import free_port
 from equipoise.flows.api.running import TEMPLATES
-from tests.support import ROOT, final_state, lacking, point_at
+from equipoise.processes.children import free_port
+from tests.support import ROOT, final_state, lacking, point_at, shared
 
 PACKAGE = ("core", "tasks", "adapters", "flows", "deployments", "cli", "experiments")
 
@@ -50,7 +50,7 @@ def test_init_and_run_work_beside_the_user_s_own_tasks_py(installed, tmp_path, p
     assert json.loads(done.stdout)["units"]["scored"] == 192
 
 
-def test_all_templates_preflight_as_deployments(installed, tmp_path, prefect_api):
+def test_all_templates_are_deployed_and_pass_preflight(installed, tmp_path, prefect_api):
     env = os.environ | {"PREFECT_API_URL": str(prefect_api.base_url)}
     words = [installed, "serve", "--yes", "--port", str(free_port())]
     with (
@@ -64,9 +64,31 @@ def test_all_templates_preflight_as_deployments(installed, tmp_path, prefect_api
             ).json()
             ours = [one for one in found if one["parameters"].get("folder", "").startswith(str(tmp_path))]
             assert len(ours) == len(TEMPLATES)
-            # Each run takes a process, and the small keyless forms have their templates' adapters.
-            ours = [one for one in ours if not one["parameters"]["folder"].endswith("-local")]
-            runs = [prefect_api.post(f"/deployments/{one['id']}/create_flow_run", json={}).json()["id"] for one in ours]
-            assert [final_state(prefect_api, run) for run in runs] == ["Completed"] * 8
+            # The small keyless forms have their templates' adapters, and the agents have tests of their own.
+            first, *others = (one for one in ours if not one["parameters"]["folder"].endswith(("-local", "agent")))
+            run = prefect_api.post(f"/deployments/{first['id']}/create_flow_run", json={}).json()["id"]
+            assert final_state(prefect_api, run) == "Completed"
         finally:
             served.terminate()
+    # A deployment's run takes a process, so the others share one.
+    code = "import equipoise, sys; print([name for name in sys.argv[1:] if not equipoise.preflight(name)['go']])"
+    words = [installed.with_name("python"), "-c", code, *(other["parameters"]["folder"] for other in others)]
+    done = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1:] == ["[]"], done.stderr
+
+
+def test_gsm8k_and_two_prompt_files_reach_a_decision_with_no_file_edited(installed, tmp_path, provider, prefect_api):
+    items = shared("data/gsm8k")
+    rows = map(json.loads, (items / "test_200.jsonl").read_bytes().splitlines())
+    answers = {row["question"]: row["answer"] for row in rows}
+    provider.answer = lambda call: answers[call.body["messages"][-1]["content"]] if "step" in call.text[:20] else "18"
+    (tmp_path / "a.txt").write_text("Guess.\n")
+    (tmp_path / "b.txt").write_text("Think step by step.\n")
+    arms = ["--arm", "old=a.txt", "--arm", "new=b.txt"]
+    seat = ["--model", "simulated", "--base-url", provider.url, "--simulated"]
+    words = [installed, "init", "prompt", "study", "--items", items, "--target", "answer", *arms, *seat]
+    assert '"number", because' in subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stdout
+    done = subprocess.run([installed, "run", "study", "--gate", "--json"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    [contrast] = json.loads(done.stdout)["contrasts"]
+    assert (contrast["decision"], contrast["treatment_mean"], contrast["items"]) == ("pass", 1, 200)

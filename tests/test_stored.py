@@ -4,22 +4,26 @@ scripts/store_release.py makes a release's folder. All of the replies are simula
 """
 
 import json
+import os
 import re
 import shutil
 import socket
 import sqlite3
+import subprocess
+import sys
 from collections import Counter, defaultdict
 from contextlib import closing
 from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 import equipoise
 from tests.provider import Raw
-from tests.releases import RELEASES, alter_ledger, changes, json_keys, lost_keys, tables_and_status, unpack
-from tests.support import ROOT, exported, run_plain
+from tests.releases import alter_ledger, changes, json_keys, lost_keys, tables_and_status, unpack
+from tests.support import ROOT, exported, run_plain, write_study
 
-ARCHIVES = [archive for release in RELEASES for archive in sorted(release.glob("*.tar.xz"))]
+ARCHIVES = sorted((ROOT / "tests/stored").glob("*/*.tar.xz"))
 FINISHED = r"(?!halfway|compare).*"
 WORDING = ("headline", "sentence", "flags", "notes", "sections", "detail")
 ADDRESS = r'(?<=base_url = ")[^"]+'
@@ -30,6 +34,18 @@ def each(names):
     chosen = [archive for archive in ARCHIVES if re.fullmatch(names, archive.name.removesuffix(".tar.xz"))]
     assert chosen
     return pytest.mark.parametrize("archive", chosen, ids=lambda one: f"{one.parent.name}/{one.name.split('.')[0]}")
+
+
+@pytest.fixture
+def stored(archive, tmp_path, request, monkeypatch):
+    """The archive's study, with its ledger in a PostgreSQL database if it was stored from one."""
+    folder, given = unpack(archive, tmp_path)
+    if (dump := tmp_path / "ledger.sql").exists():
+        url = request.getfixturevalue("postgres")
+        with psycopg.connect(url) as database:
+            database.execute(dump.read_bytes())
+        monkeypatch.setenv("EQUIPOISE_LEDGER_URL", url)
+    return folder, given
 
 
 def replay(provider, attempts):
@@ -46,6 +62,22 @@ def replay(provider, attempts):
     provider.answer = answer
 
 
+def lead_frozen_address_to(provider, folder, monkeypatch):
+    # The address is frozen with the design, so the lookup of its host leads to this provider's port.
+    frozen, resolve = urlsplit(re.search(ADDRESS, (folder / "study.toml").read_text())[0]), socket.getaddrinfo
+
+    def redirected(host, port, *rest, **options):
+        place = ("127.0.0.1", urlsplit(provider.url).port) if port == frozen.port else (host, port)
+        return resolve(*place, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", redirected)
+
+
+def in_order(tables):
+    """Attempts that were committed together had no fixed order."""
+    return tables | {"attempts": sorted(tables["attempts"], key=lambda row: (row["sent_at"], row["unit"]))}
+
+
 def received(provider):
     return [(call.path, call.raw.decode()) for call in provider.calls]
 
@@ -60,9 +92,9 @@ def figures_of_contrasts(report):
     return Counter(re.findall(r"[+−-]?\d+\.\d+", "".join(rows)))
 
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests/stored").glob("format-*")), ids=lambda folder: folder.name)
-def test_a_stored_study_opens_and_verifies(stored, tmp_path):
-    folder = shutil.copytree(stored, tmp_path / "study")
+@pytest.mark.parametrize("source", sorted((ROOT / "tests/stored").glob("format-*")), ids=lambda folder: folder.name)
+def test_a_stored_study_opens_and_verifies(source, tmp_path):
+    folder = shutil.copytree(source, tmp_path / "study")
     (folder / "stored-runs").rename(folder / "runs")
     with closing(sqlite3.connect(folder / "runs/ledger.sqlite")) as ledger:
         ledger.executescript((folder / "ledger.sql").read_text())
@@ -76,14 +108,16 @@ def test_a_stored_study_opens_and_verifies(stored, tmp_path):
 
 
 @each(FINISHED)
-def test_a_finished_run_verifies_exports_and_reports_with_the_same_figures(archive, tmp_path):
-    folder, given = unpack(archive, tmp_path)
+def test_a_finished_run_verifies_exports_and_reports_with_the_same_figures(stored):
+    folder, given = stored
     kept = {path: path.read_bytes() for name in ("lock", "results") for path in folder.glob(f"runs/*/{name}.json")}
     for run, old in given["runs"].items():
-        verification, verified_then = equipoise.verify(folder, run=run), old.pop("verify")
+        del old["verify"]
+        verification = equipoise.verify(folder, run=run)
         assert (verification["verified"], verification["mismatches"]) == (True, [])
-        assert len(verification["unchecked"]) <= len(verified_then["unchecked"]), verification["unchecked"]
-        assert changes(old, tables_and_status(folder, run)) == []
+        [unchecked] = verification["unchecked"]
+        assert "the scores and statistics" in unchecked and "equipoise analyze" in unchecked
+        assert changes(in_order(old), in_order(tables_and_status(folder, run))) == []
 
         page = folder / "runs" / run / "report.md"
         published = figures_of_contrasts(page.read_text())
@@ -107,34 +141,63 @@ def test_the_history_of_stored_runs_is_the_same(archive, tmp_path):
 
 
 @each("halfway.*")
-def test_a_stopped_run_resumes_under_its_own_rules_and_sends_nothing_twice(archive, tmp_path, provider, monkeypatch):
-    folder, given = unpack(archive, tmp_path)
-    assert changes(given["stopped"], tables_and_status(folder)) == []
+def test_a_stopped_run_continues_by_today_s_rules_and_sends_nothing_twice(stored, provider, monkeypatch):
+    folder, given = stored
+    assert changes(in_order(given["stopped"]), in_order(tables_and_status(folder))) == []
 
-    # The address is frozen with the design, so the lookup of its host leads to this provider's port.
-    frozen, resolve = urlsplit(re.search(ADDRESS, (folder / "study.toml").read_text())[0]), socket.getaddrinfo
-
-    def redirected(host, port, *rest, **options):
-        place = ("127.0.0.1", urlsplit(provider.url).port) if port == frozen.port else (host, port)
-        return resolve(*place, *rest, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", redirected)
+    lead_frozen_address_to(provider, folder, monkeypatch)
     old = given["resumed"]
     owed = logged(old.pop("calls"))
     replay(provider, old["attempts"])
-    assert run_plain(folder)["verification"]["mismatches"] == []
+    result = run_plain(folder)
+    assert (result["verification"]["mismatches"], result["rulebook"], result["units"]["pending"]) == ([], 3, 0)
+    assert any("scored by today's rules" in flag for flag in result["flags"])
 
     before, after = logged(given["calls"]), received(provider)
-    assert before and after and len({*before, *after}) == len(before) + len(after)
-    assert sorted(after) == sorted(owed)
-    differing, now = [*WORDING, "seal", "sent_at", "ended_at", "latency_s", "checked"], tables_and_status(folder)
-    for arms in (old["status"].get("arms", []), now["status"]["arms"]):
-        arms[:] = [one for one in arms if one["measure"] != "latency_s"]
-    assert changes(old, now, ignore=differing) == []
+    assert before and after and {*before}.isdisjoint(after)
+    assert set(after) == set(owed)
+    assert result["spend_usd"] == pytest.approx(given["stopped"]["status"]["spend_usd"] + len(after) * 20e-6)
+    assert equipoise.analyze(folder)["differences"] == []
+
+
+@each("halfway-misread")
+def test_replies_that_a_release_misread_are_scored_anew_when_the_run_continues(stored, provider, monkeypatch):
+    folder, given = stored
+    assert given["resumed"]["status"]["contrasts"][0]["estimate"] == -1
+    lead_frozen_address_to(provider, folder, monkeypatch)
+    provider.answer = lambda call: "Penguins cannot fly."
+    assert run_plain(folder)["contrasts"][0]["estimate"] == 0
+    assert [unit["score"] for unit in exported(folder)] == [1] * 16
+
+
+@each("number")
+def test_today_s_rules_show_what_they_change_and_an_erratum_can_record_it(stored):
+    folder, given = stored
+    analysis = equipoise.analyze(folder)
+    assert "uses rulebook 3" in analysis["flags"][0]
+    assert analysis["contrasts"][0]["p"] == given["runs"]["1"]["status"]["contrasts"][0]["p"]
+    if analysis["differences"]:
+        erratum = equipoise.erratum(folder, fault="Numbers were misread.", effect="Small.", from_analysis=True)
+        assert {figure["figure"] for figure in erratum["figures"]} <= {d["figure"] for d in analysis["differences"]}
+
+
+@each("number|conversation")
+def test_a_new_run_reuses_a_release_s_replies_and_the_history_marks_the_new_rules(stored):
+    folder, given = stored
+    result = run_plain(folder, new=True, reuse=True, reason="Today's rules.")  # Nothing listens at its address.
+    assert (result["reused"], result["spend_usd"]) == (len(given["calls"]), 0)
+    assert [run["rulebook_changed"] for run in equipoise.history(folder)["runs"]] == [False, True]
+
+
+def test_a_run_from_a_later_release_asks_for_an_upgrade(tmp_path, provider):
+    run_plain(write_study(tmp_path, provider.url))
+    alter_ledger(tmp_path, """UPDATE runs SET lock = replace(lock, '"rulebook":3', '"rulebook":4')""")
+    with pytest.raises(equipoise.InputError, match="Upgrade"):
+        equipoise.verify(tmp_path)
 
 
 # The other scorers' requests are among those of "number". A new run need not misread Windows-1251.
-@each("(template|own-adapter|wire-formats|exact|contains|number|judge).*")
+@each("(template|own-adapter|wire-formats|exact|contains).*|number|judge")
 def test_the_same_study_frozen_afresh_sends_the_same_bytes_and_gives_the_same_keys(archive, tmp_path, provider):
     folder, given = unpack(archive, tmp_path)
     old = list(given["runs"].values())[-1]
@@ -147,7 +210,7 @@ def test_the_same_study_frozen_afresh_sends_the_same_bytes_and_gives_the_same_ke
     assert lost_keys(json_keys(old["status"]), json_keys(result)) == []
 
 
-@each(FINISHED)
+@each(r"(?!halfway|compare|.*postgresql).*")
 def test_an_altered_score_does_not_verify(archive, tmp_path):
     folder, _ = unpack(archive, tmp_path)
     last = "(SELECT max(rowid) FROM outcomes)"
@@ -198,3 +261,44 @@ def test_the_comparison_allows_an_added_key_and_no_other_change():
     assert changes(old, {"p": 0.25, "rows": [{"arm": "a", "score": None, "more": 1}], "more": 2}) == []
     for planted in ({"p": 0.2501}, {"p": None}, {"rows": []}, {"rows": [{"arm": "a"}]}, {"rows": old["rows"] * 2}):
         assert len(changes(old, old | planted)) == 1
+
+
+KILLED_WHILE_MIGRATING = """
+import os, sys
+import sqlalchemy as sa
+import equipoise
+
+@sa.event.listens_for(sa.Engine, "after_cursor_execute")
+def die(connection, cursor, statement, *rest):
+    if sys.argv[2] in statement:
+        os._exit(9)
+
+equipoise.status(sys.argv[1])
+"""
+
+
+@each("number(-on-postgresql)?|conversation")
+def test_a_migration_that_is_killed_midway_loses_no_reply_and_no_bill(stored):
+    folder, given = stored
+    for statement in ("RENAME COLUMN", "UPDATE outcomes"):
+        assert subprocess.run([sys.executable, "-P", "-c", KILLED_WHILE_MIGRATING, folder, statement]).returncode == 9
+    del given["runs"]["1"]["verify"]
+    assert changes(in_order(given["runs"]["1"]), in_order(tables_and_status(folder))) == []
+    assert equipoise.verify(folder)["verified"]
+
+
+@each("conversation")
+def test_a_read_only_ledger_of_a_release_opens_and_is_left_as_it_was(stored, monkeypatch):
+    folder, given = stored
+    before = (folder / "runs/ledger.sqlite").read_bytes()
+    access = os.access  # Root may write anywhere.
+    monkeypatch.setattr(os, "access", lambda path, mode: str(folder) not in str(path) and access(path, mode))
+    assert changes(given["runs"]["1"]["status"], equipoise.status(folder)) == []
+    assert equipoise.verify(folder)["verified"]
+    assert (folder / "runs/ledger.sqlite").read_bytes() == before
+
+
+@each("conversation")
+def test_a_release_s_conversation_is_read_again_turn_by_turn(stored):
+    folder, _ = stored
+    assert not [found for found in equipoise.analyze(folder)["differences"] if "estimate" in found["figure"]]

@@ -129,6 +129,20 @@ KINDS = ["exact", "contains", "choice", "number", "regex", "json", "value", "jud
 APIS = ["openai-chat", "openrouter", "openai-responses", "anthropic", "local"]
 
 
+MEANT = [
+    # These served rulebook 1, and no manual showed them.
+    r"[/ ](rulebook|under|assume_symmetry|assume_shift|normal_detectable) is gone",
+    # The direction now comes from the logs. The changelog has the upgrade step.
+    r"compare.*better",
+]
+# Over a tenth of an arm has no grade, which now makes a run unreliable. The changelog has the upgrade step.
+MEANT_EXIT_CODES = {("judge", "analyze"): 5}
+
+
+def unmeant_breaks(old, new):
+    return [found for found in surface.breaks(old, new) if not re.search("|".join(MEANT), found)]
+
+
 def recorded(release):
     return json.loads((release / "surface.json").read_bytes())
 
@@ -147,16 +161,16 @@ def leaves(value, path=()):
 
 
 def test_python_names_and_signatures_hold(release, tmp_path):
-    assert surface.breaks(recorded(release)["python"], surface.python_names()) == []
-    assert surface.breaks(recorded(release)["study"], surface.study_attributes(tmp_path)) == []
+    assert unmeant_breaks(recorded(release)["python"], surface.python_names()) == []
+    assert unmeant_breaks(recorded(release)["study"], surface.study_attributes(tmp_path)) == []
 
 
 def test_commands_and_flags_hold(release):
-    assert surface.breaks(recorded(release)["commands"], surface.commands()) == []
+    assert unmeant_breaks(recorded(release)["commands"], surface.commands()) == []
 
 
 def test_the_schema_offers_every_key_and_word(release):
-    assert surface.breaks(recorded(release)["study keys"], surface.study_keys()) == []
+    assert unmeant_breaks(recorded(release)["study keys"], surface.study_keys()) == []
 
 
 @pytest.mark.parametrize(
@@ -168,7 +182,8 @@ def test_exit_codes_and_json_keys_hold(release, name, tmp_path):
         program("stockfish")
     now = surface.session(release / f"{name}.tar.xz", tmp_path)
     for line, old in recorded(release)["sessions"][name].items():
-        assert (line, now[line]["exit code"], lost_keys(old["keys"], now[line]["keys"])) == (line, old["exit code"], [])
+        code = MEANT_EXIT_CODES.get((name, line), old["exit code"])
+        assert (line, now[line]["exit code"], lost_keys(old["keys"], now[line]["keys"])) == (line, code, [])
 
 
 # The release let each kind of scorer, and each API, have the keys of the others.

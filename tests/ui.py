@@ -5,16 +5,22 @@ import re
 from tests.provider import error
 
 # With no GPU, a flow run's graph would take a whole core to redraw.
-# And while the server's SQLite is locked it answers 503, where a person would try again.
-ON_A_BUSY_MACHINE = """
+SLOW_FRAMES = """
 requestAnimationFrame = draw => setTimeout(() => draw(performance.now()), 500);
 cancelAnimationFrame = clearTimeout.bind(window);
-const once = fetch.bind(window);
-fetch = async (...given) => {
-  const request = new Request(...given), answer = await once(request.clone());
-  return answer.status === 503 ? fetch(request) : answer;
-};
 """
+
+
+def sign_in(browser, link):
+    """Follow the link that `serve` prints, and return the browser's context, which is then signed in."""
+    context = browser.new_context(viewport={"width": 1280, "height": 720})
+    context.set_default_timeout(90_000)
+    context.add_init_script(SLOW_FRAMES)
+    page = context.new_page()
+    page.goto(link)
+    page.get_by_role("link", name="Deployments").wait_for()
+    page.close()
+    return context
 
 
 def one_dead_call(call):
@@ -24,10 +30,8 @@ def one_dead_call(call):
 
 
 class Walk:
-    def __init__(self, browser, api, study="trial"):
-        self.page = browser.new_page(viewport={"width": 1280, "height": 720})
-        self.page.set_default_timeout(90_000)
-        self.page.add_init_script(ON_A_BUSY_MACHINE)
+    def __init__(self, context, api, study="trial"):
+        self.page = context.new_page()
         self._site = str(api.base_url).replace("/api/", "/v2")
         self.deployment = api.get(f"/deployments/name/equipoise-run/{study}").json()["id"]
 
@@ -45,9 +49,7 @@ class Walk:
         return self._click(self.page.get_by_role("button", name="Submit"), "/create_flow_run")["id"]
 
     def _click(self, control, path):
-        with self.page.expect_response(
-            lambda one: one.request.method != "GET" and one.status != 503 and re.search(path, one.url)
-        ) as got:
+        with self.page.expect_response(lambda one: one.request.method != "GET" and re.search(path, one.url)) as got:
             control.click()
         assert got.value.ok, got.value.text()
         return got.value.status != 204 and got.value.json()
@@ -66,15 +68,17 @@ class Walk:
         self._click(self.page.get_by_role("switch", name=re.compile("toggle .*seconds")), "/schedules/")
 
     def choose(self, run, control):
-        """Open the dialog of Cancel, Retry or Resume, from the flow run's menu."""
+        """Open the dialog of Cancel, Pause, Delete, Retry or Resume, from the flow run's menu."""
         self._open(f"runs/flow-run/{run}")
         self.page.get_by_role("button", name="Open menu").first.click()
         self.page.get_by_role("menuitem", name=control).click()
         return self.page.get_by_role("alertdialog").or_(self.page.get_by_role("dialog"))
 
     def confirm(self, dialog):
-        button = dialog.get_by_role("button", name=re.compile("Cancel Flow Run|Retry|Resume|Submit"))
-        self._click(button, "/set_state|/resume")
+        button = dialog.get_by_role("button", name=re.compile("Cancel Flow Run|Pause|Delete|Retry|Resume|Submit"))
+        for name in dialog.get_by_role("textbox").all() if "Delete" in button.inner_text() else ():
+            name.fill(name.get_attribute("placeholder"))
+        self._click(button, "/set_state|/resume|/flow_runs/[-0-9a-f]{36}$")
         self.page.goto("about:blank")  # Or it would keep asking the server.
 
     def press(self, run, control):

@@ -9,13 +9,13 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from equipoise.adapter import Adapter, Check, Findings, Stage
 from equipoise.adapters.chess.check import CHECK
 from equipoise.adapters.chess.findings import chess_findings, regret
 from equipoise.adapters.chess.table import TABLE_FILE, read_table
+from equipoise.design.adapter import Adapter, Check, Findings, Stage
+from equipoise.design.study import STUDY_FILE, Study
 from equipoise.errors import InputError, suggest
-from equipoise.spec import Contract
-from equipoise.study import STUDY_FILE, Study
+from equipoise.spec.contract import Contract
 from equipoise.tasks.render.chess import (
     INSTRUCTIONS,
     SUBMIT_MOVE,
@@ -28,7 +28,8 @@ from equipoise.tasks.render.chess import (
 )
 from equipoise.tasks.render.contracts import ContractChecker
 from equipoise.tasks.wire.requests import addressed, build_body
-from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
+from equipoise.units.messages import Prompt, Reply
+from equipoise.units.rows import Item, Record, Rows, Unit
 
 STAGE = "move"
 PANELS = ("board", "moves")
@@ -59,8 +60,17 @@ class Chess(Adapter):
 
     def items(self, study: Study) -> Sequence[Item]:
         return [
-            Item(one.id, one.game, {"fen": one.fen, "game": one.game, "expected": one.expected, "turn": _turn(one.fen)})
-            for one in read_table(study.materials, self.positions).positions
+            Item(
+                position.id,
+                position.game,
+                {
+                    "fen": position.fen,
+                    "game": position.game,
+                    "expected": position.expected,
+                    "turn": _turn(position.fen),
+                },
+            )
+            for position in read_table(study.materials, self.positions).positions
         ]
 
     def stages(self, study: Study) -> Sequence[Stage]:
@@ -101,7 +111,7 @@ class Chess(Adapter):
             seat, requests = study.spec.seats[name], 0
             for item, order, mask in product(study.items, self.orders, self.check_masks):
                 prompts = self._prompts(study, item, order, mask)
-                block = {arm: addressed(seat, build_body(seat, one, seat.params)) for arm, one in prompts.items()}
+                block = {arm: addressed(seat, build_body(seat, prompt, seat.params)) for arm, prompt in prompts.items()}
                 requests += len(block)
                 if faults := checker.check(block, {})[0]:
                     yield Check(f"mask families ({name})", False, f'{mask}, item "{item}": {faults[0]}')
@@ -114,11 +124,11 @@ class Chess(Adapter):
         return chess_findings(study, rows[STAGE], study.materials.json(self.positions).get("engine", {}))
 
     def _prompts(self, study: Study, item: str, order: Order, mask: Mask) -> dict[str, Prompt]:
-        """Each arm's prompt."""
+        """Return each arm's prompt for a position."""
         fields, seed = study.items[item].fields, study.spec.seed
         masks = {"shown": None, "masked": mask}
-        boards = {state: board_panel(fields["fen"], one, seed) for state, one in masks.items()}
-        moves = {state: moves_panel(list(fields["expected"]), one, seed) for state, one in masks.items()}
+        boards = {state: board_panel(fields["fen"], panel_mask, seed) for state, panel_mask in masks.items()}
+        moves = {state: moves_panel(list(fields["expected"]), panel_mask, seed) for state, panel_mask in masks.items()}
         return {
             name: chess_prompt(
                 fields["fen"], boards[arm.values["board"]], moves[arm.values["moves"]], order, self.instructions
@@ -128,7 +138,7 @@ class Chess(Adapter):
 
 
 def read_move(reply: Reply, expected: dict[str, float]) -> Record:
-    """The regret of the one move that the reply submits. A move named in its text does not count."""
+    """Return the regret of the one move that the reply submits. A move named in its text does not count."""
     given: list[Any] = [
         (call.arguments or {}).get("move") for call in reply.tool_calls if call.name == SUBMIT_MOVE.name
     ]

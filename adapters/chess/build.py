@@ -2,16 +2,29 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from equipoise.adapters.chess.engine import EXPECTATION, expected_scores, open_engine
 from equipoise.adapters.chess.sources import Sampled, is_pgn, read_lines, read_pgn
 from equipoise.adapters.chess.table import TABLE_FILE, Position, Table
+from equipoise.design.study import abridge
 from equipoise.errors import InputError, counted
-from equipoise.files import decode, read_bytes, sha256, write_json
-from equipoise.study import abridge
+from equipoise.io.files import decode, read_bytes, sha256, write_json
 
 PGN_COUNT = 16
+
+
+class BuiltTable(TypedDict):
+    """What was written to a table of positions, and what was left out of it."""
+
+    table: str
+    positions: int
+    games: int
+    moves: int
+    engine: dict[str, Any]
+    unread: list[str]
+    finished: int
+    repeated: int
 
 
 def build_positions(
@@ -25,7 +38,7 @@ def build_positions(
     engine: str | None = None,
     replace: bool = False,
     track: Callable[[Sequence[Sampled]], Iterable[Sampled]] = iter,
-) -> dict[str, Any]:
+) -> BuiltTable:
     """Sample positions, score their moves, and write the folder's positions.json. `track` can show progress."""
     file, target = Path(file), Path(folder) / TABLE_FILE
     if Path(folder).is_file():
@@ -47,7 +60,8 @@ def build_positions(
         )
     with open_engine(engine) as running:
         positions = [
-            Position(**one._asdict(), expected=expected_scores(running, one.fen, depth)) for one in track(sampled)
+            Position(**sample._asdict(), expected=expected_scores(running, sample.fen, depth))
+            for sample in track(sampled)
         ]
         scorer: dict[str, Any] = {"name": running.id.get("name"), "depth": depth, "expectation": EXPECTATION}
     left_out = {"unread": source.unread, "finished": source.finished, "repeated": source.repeated}
@@ -57,8 +71,10 @@ def build_positions(
     return {
         "table": str(target),
         "positions": len(positions),
-        "games": len({one.game for one in positions}),
-        "moves": sum(len(one.expected) for one in positions),
+        "games": len({position.game for position in positions}),
+        "moves": sum(len(position.expected) for position in positions),
         "engine": scorer,
-        **left_out,
+        "unread": source.unread,
+        "finished": source.finished,
+        "repeated": source.repeated,
     }

@@ -1,4 +1,4 @@
-"""Chess: each regret from the frozen table, each figure from the rows, and each prompt's panels from its FEN."""
+"""Recomputes each regret from the frozen table, each figure from the rows, and each prompt's panels from its FEN."""
 
 import json
 import re
@@ -10,9 +10,9 @@ import chess
 
 from equipoise.tasks.verify.check import Expected, IndependentCheck
 from equipoise.tasks.verify.stored import Item, Row, Stored
-from equipoise.units import Reply
+from equipoise.units.messages import Reply
 
-# A look at a request is a query, so a larger run has only its first so many prompts checked.
+# Reading a request takes a query, so only this many of a run's prompts are checked.
 MOST_PROMPTS = 2000
 _last_table: dict[str, dict[str, Any]] = {}
 
@@ -20,11 +20,11 @@ _last_table: dict[str, dict[str, Any]] = {}
 def _positions(stored: Stored) -> dict[str, Any]:
     name = stored.options["positions"]
     digest = stored.lock["digests"]["materials"][name]
-    if (found := _last_table.get(digest)) is None:
-        found = {one["id"]: one for one in json.loads(stored.text(name), parse_float=Decimal)["positions"]}
+    if digest not in _last_table:
+        table = json.loads(stored.text(name), parse_float=Decimal)
         _last_table.clear()
-        _last_table[digest] = found
-    return found
+        _last_table[digest] = {position["id"]: position for position in table["positions"]}
+    return _last_table[digest]
 
 
 def _regrets(position: dict[str, Any]) -> dict[str, float]:
@@ -34,8 +34,8 @@ def _regrets(position: dict[str, Any]) -> dict[str, float]:
 
 def items(stored: Stored) -> dict[str, Item]:
     return {
-        name: Item(one["game"], one | {"turn": {"w": "white", "b": "black"}[one["fen"].split()[1]]})
-        for name, one in _positions(stored).items()
+        name: Item(position["game"], position | {"turn": {"w": "white", "b": "black"}[position["fen"].split()[1]]})
+        for name, position in _positions(stored).items()
     }
 
 
@@ -78,7 +78,7 @@ def figures(stored: Stored) -> dict[str, Any]:
     chance = [sum(regrets.values()) / len(regrets) for regrets in map(_regrets, used)]
     return {
         "positions": len(used),
-        "games": len({one["game"] for one in used}),
+        "games": len({position["game"] for position in used}),
         "random_move_regret": _share(sum(chance), len(chance)),
         "cells": [
             {"seat": seat, "arm": arm} | _cell([row for row in rows if (row.seat, row.arm) == (seat, arm)])
@@ -95,7 +95,10 @@ def _arm(stored: Stored, name: str) -> dict[str, Any]:
 
 
 def check(stored: Stored) -> Iterator[str]:
-    """A span contract shows where the arms differ. This shows that each arm holds what it says."""
+    """Yield a fault for each prompt that does not show or mask a panel as its arm says.
+
+    The span contract only shows where the arms differ.
+    """
     for row in stored.rows["move"][:MOST_PROMPTS]:
         request, fen = stored.request(row), _positions(stored)[row.item]["fen"]
         text = request.get("messages", request.get("input"))[-1]["content"].rpartition(f"\nFEN: {fen}\n")
@@ -108,9 +111,9 @@ def check(stored: Stored) -> Iterator[str]:
             "board": (" ".join(re.findall(r"(?m)^[1-8] (.*)", text[2])).split(), str(board).split()),
             "moves": (listed[1].split() if listed else [], sorted(move.uci() for move in board.legal_moves)),
         }
-        for panel, (found, true) in panels.items():
-            opaque = list(map(len, found)) == list(map(len, true)) and not set("".join(found)) & set("".join(true))
-            if not (found == true if arm[panel] == "shown" else opaque):
+        for panel, (sent, true) in panels.items():
+            opaque = list(map(len, sent)) == list(map(len, true)) and not set("".join(sent)) & set("".join(true))
+            if not (sent == true if arm[panel] == "shown" else opaque):
                 yield f"{row.place}: its prompt does not have the {panel} {arm[panel]}"
 
 

@@ -1,4 +1,4 @@
-"""Scores every legal move with a UCI engine. Only the building of a table comes here, and never a study."""
+"""Scores every legal move with a UCI engine. It is used to build a table of positions, and never by a study."""
 
 import shutil
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ def find_engine(path: str | None) -> str:
     name = str(Path(path).expanduser()) if path else "stockfish"
     # Debian puts its games off PATH. A bare name may also be a file here.
     folders = (None, "/usr/games", str(Path.cwd())) if path else (None, "/usr/games")
-    if found := next(filter(None, (shutil.which(name, path=folder) for folder in folders)), None):
-        return found
+    if program := next(filter(None, (shutil.which(name, path=folder) for folder in folders)), None):
+        return program
     if path:
         raise InputError(f"{path}: there is no such program. Give the path of a UCI engine.")
     raise InputError("Stockfish was not found. Install it (apt install stockfish), or give a UCI engine with --engine.")
@@ -39,7 +39,7 @@ def open_engine(path: str | None) -> Iterator[chess.engine.SimpleEngine]:
 
 
 def expected_scores(engine: chess.engine.SimpleEngine, fen: str, depth: int) -> dict[str, float]:
-    """The expected score of each legal move, for the side that plays it.
+    """Return the expected score of each legal move, for the side that plays it.
 
     Each move has a search of its own, so all get the same depth, and the engine needs no MultiPV.
     """
@@ -51,9 +51,9 @@ def expected_scores(engine: chess.engine.SimpleEngine, fen: str, depth: int) -> 
             scores[move.uci()] = 0.5 if outcome.winner is None else 1.0
         else:
             # A new game clears the hash. Without that, a score depends on what was searched before it.
-            found = engine.analyse(board, chess.engine.Limit(depth=depth), game=object(), info=chess.engine.INFO_SCORE)
-            if "score" not in found:
+            info = engine.analyse(board, chess.engine.Limit(depth=depth), game=object(), info=chess.engine.INFO_SCORE)
+            if "score" not in info:
                 raise chess.engine.EngineError(f"it gave no score for {board.fen()}")
-            scores[move.uci()] = round(found["score"].pov(mover).wdl(model=EXPECTATION).expectation(), 4)
+            scores[move.uci()] = round(info["score"].pov(mover).wdl(model=EXPECTATION).expectation(), 4)
         board.pop()
     return scores

@@ -3,17 +3,37 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal, TypedDict
 
-from equipoise.adapter import Findings, Plot, Section
-from equipoise.study import Study
-from equipoise.units import Outcome, Row
+from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.design.study import Study
+from equipoise.units.rows import Outcome, Row
 
-FAULTS = ("illegal", "null", "missing")
+
+class Cell(TypedDict):
+    """The figures of one seat in one arm."""
+
+    seat: str
+    arm: str
+    answered: int
+    regret: float | None
+    legal_rate: float | None
+    best_rate: float | None
+    legal_regret: float | None
+    illegal: int
+    null: int
+    missing: int
+
+
+class Figures(TypedDict):
+    positions: int
+    games: int
+    random_move_regret: float | None
+    cells: list[Cell]
 
 
 def regret(expected: Mapping[str, float], move: str) -> float:
-    # Rounded, so that equal regrets are equal numbers and tie in a test.
+    """Return the best move's expected score less this move's. It is rounded, so that equal regrets tie in a test."""
     return round(max(expected.values()) - expected[move], 12)
 
 
@@ -21,10 +41,10 @@ def chess_findings(study: Study, rows: Sequence[Row], engine: Mapping[str, Any])
     grouped: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         grouped[row.seat, row.arm].append(row)
-    cells = [{"seat": seat, "arm": arm, **_cell(members)} for (seat, arm), members in sorted(grouped.items())]
+    cells = [_cell(seat, arm, members) for (seat, arm), members in sorted(grouped.items())]
     tables = [study.items[item].fields["expected"] for item in sorted({row.item for row in rows})]
     chance = _mean([fmean(regret(table, move) for move in table) for table in tables])
-    figures = {
+    figures: Figures = {
         "positions": len(tables),
         "games": len({row.cluster for row in rows}),
         "random_move_regret": chance,
@@ -47,29 +67,35 @@ def _mean(values: Sequence[float]) -> float | None:
     return fmean(values) if values else None
 
 
-def _cell(rows: Sequence[Row]) -> dict[str, Any]:
+def _cell(seat: str, arm: str, rows: Sequence[Row]) -> Cell:
     legal = [row.score for row in rows if row.usable and row.score is not None]
     # A refusal or a reply that was cut off never reaches the adapter, so it has no fields.
     faults = Counter(row.fields.get("fault", "missing") for row in rows if row.outcome is Outcome.FAILED)
     failed = faults.total()
     return {
+        "seat": seat,
+        "arm": arm,
         "answered": len(legal) + failed,
         "regret": _mean(legal + [1.0] * failed),
         "legal_rate": _mean([1.0] * len(legal) + [0.0] * failed),
         "best_rate": _mean([float(score == 0) for score in legal] + [0.0] * failed),
         "legal_regret": _mean(legal),
-        **{fault: faults[fault] for fault in FAULTS},
+        "illegal": faults["illegal"],
+        "null": faults["null"],
+        "missing": faults["missing"],
     }
 
 
-def _bars(cells: Sequence[Mapping[str, Any]], figure: str, title: str, marks: Mapping[str, float]) -> Plot:
+def _bars(
+    cells: Sequence[Cell], figure: Literal["regret", "legal_rate"], title: str, marks: Mapping[str, float]
+) -> Plot:
     values = {(cell["seat"], cell["arm"]): cell[figure] for cell in cells}
     arms = sorted({arm for _, arm in values})
     series = {seat: [values.get((seat, arm)) for arm in arms] for seat, _ in values}
     return Plot("bars", title, arms, series, marks=marks)
 
 
-def _flags(cells: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def _flags(cells: Sequence[Cell]) -> Iterator[str]:
     for seat in sorted({cell["seat"] for cell in cells}):
         rates = [cell["legal_rate"] for cell in cells if cell["seat"] == seat and cell["answered"]]
         if rates and not any(rates):

@@ -10,7 +10,7 @@ import chess
 import chess.pgn
 
 from equipoise.adapters.chess.table import board_fault
-from equipoise.files import canonical, sha256
+from equipoise.io.files import canonical, sha256
 
 _RESULT = r"1-0|0-1|1/2-1/2|\*"
 _TAG_LINE = re.compile(r'\s*\[\w+\s+"')
@@ -46,7 +46,7 @@ class Source:
         return sha256(canonical([self.seed, *labels]))
 
     def sample(self, count: int | None) -> list[Sampled]:
-        """No game gives a second position before each has given one, since the tests count games."""
+        """Return up to `count` positions. Every game gives one before any gives a second, since tests count games."""
         taken: dict[str, Sampled] = {}
         games = sorted(self.games, key=self.rank) if count else list(self.games)
         while games:
@@ -102,7 +102,10 @@ def _boards(
 
 
 def _split_games(text: str) -> Iterator[tuple[int, str, str]]:
-    """Each game's first line, tags and moves. python-chess would end a game at any blank line, and at no other."""
+    """Yield each game's first line number, tags and moves.
+
+    python-chess would end a game at any blank line, and at no other.
+    """
     first, ended = 0, False
     tags: list[str] = []
     moves: list[str] = []
@@ -175,7 +178,7 @@ def _game_fault(game: _MainLine, movetext: str) -> str | None:
 
 
 def read_lines(text: str, seed: int) -> Source:
-    """EPD or FEN, one position a line. The EPD operations `id` and `game` name the position and its cluster."""
+    """Read EPD or FEN, one position a line. The EPD operations `id` and `game` name the position and its cluster."""
     source = Source(seed)
     games: dict[str, list[tuple[str, chess.Board]]] = {}
     ids: set[str] = set()
@@ -192,7 +195,7 @@ def read_lines(text: str, seed: int) -> Source:
         ids.add(name)
         games.setdefault(_label(operations.get("game")) or name, []).append((name, board))
     source.games = {
-        game: iter(sorted(boards, key=lambda one: source.rank(game, one[0]))) for game, boards in games.items()
+        game: iter(sorted(boards, key=lambda entry: source.rank(game, entry[0]))) for game, boards in games.items()
     }
     return source
 

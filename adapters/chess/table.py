@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 import chess
 from pydantic import Field, JsonValue
 
+from equipoise.design.study import abridge
 from equipoise.errors import InputError
-from equipoise.materials import Materials
-from equipoise.study import abridge
-from equipoise.validation import Strict, salvage
+from equipoise.io.materials import Materials
+from equipoise.io.validation import Strict, salvage
 
 TABLE_FILE = "positions.json"
 Label = Annotated[str, Field(pattern=r"^[^\p{C}]{1,200}$")]
@@ -32,11 +32,11 @@ class Table(Strict):
 
 
 def board_fault(board: chess.Board) -> str | None:
-    """Why a board is not a position of standard chess."""
+    """Return the reason why a board is not a position of standard chess, or None if it is one."""
     if board.chess960 or board.has_chess960_castling_rights():
         return "it is Chess960, not standard chess"
     if status := board.status():
-        return f"the position is impossible ({', '.join(str(one.name).lower().replace('_', ' ') for one in status)})"
+        return f"the position is impossible ({', '.join(str(flag.name).lower().replace('_', ' ') for flag in status)})"
     return None
 
 

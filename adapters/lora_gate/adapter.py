@@ -4,20 +4,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
-from equipoise.adapter import Check, Findings, Stage
 from equipoise.adapters.lora_gate.audits import audit
 from equipoise.adapters.lora_gate.check import CHECK
 from equipoise.adapters.lora_gate.damage import content_words, measure
 from equipoise.adapters.lora_gate.findings import gate
 from equipoise.adapters.lora_gate.inputs import STAGE, Inputs
 from equipoise.adapters.lora_gate.options import Options
+from equipoise.design.adapter import Check, Findings, Stage
+from equipoise.design.study import STUDY_FILE, Study
 from equipoise.errors import InputError
-from equipoise.spec import Contract
-from equipoise.study import STUDY_FILE, Study
-from equipoise.tables import fold
+from equipoise.io.tables import fold
+from equipoise.spec.contract import Contract
 from equipoise.tasks.render.lora import lora_field
 from equipoise.tasks.render.templates import Templates
-from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
+from equipoise.units.messages import Prompt, Reply
+from equipoise.units.rows import Item, Record, Rows, Unit
 
 
 class LoraGate(Options):
@@ -46,7 +47,7 @@ class LoraGate(Options):
         def plan(rows: Rows) -> Iterator[Unit]:
             for unit in study.grid():
                 fields, seed = study.items[unit.item].fields, int(study.rank("generation", unit.draw)[:7], 16)
-                prompt = Prompt.of(*(one.render(band, fields, item=unit.item) for one in (user, system)))
+                prompt = Prompt.of(*(template.render(band, fields, item=unit.item) for template in (user, system)))
                 data = {"lora": study.arms[unit.arm].lora, "seed": seed, "beat_words": content_words(fields["beat"])}
                 yield replace(unit, prompt=prompt, params={"seed": seed}, data=data)
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from equipoise.adapter import Check
 from equipoise.adapters.lora_gate.axes import copying_fault, reference_delta
 from equipoise.adapters.lora_gate.copying import CopyIndex
 from equipoise.adapters.lora_gate.delta import mark_rates
@@ -13,7 +12,8 @@ from equipoise.adapters.lora_gate.leaks import Leak, find_leaks, find_names, fin
 from equipoise.adapters.lora_gate.loss import LossCurve
 from equipoise.adapters.lora_gate.provenance import defects
 from equipoise.adapters.lora_gate.words import words
-from equipoise.study import abridge
+from equipoise.design.adapter import Check
+from equipoise.design.study import abridge
 
 # A renamed copy of a passage keeps about half of its 8-grams, and another passage next to none.
 SHARED_GRAMS = 0.25
@@ -30,6 +30,7 @@ class Controls:
     sensitivity: str
 
     def check(self, name: str, passed: bool, detail: str, *, warning: bool = False) -> Check:
+        """Return a check that passes only if the audit passed and both of its controls behaved."""
         positive, negative = "caught" if self.caught else "MISSED", "clean" if self.quiet else "FLAGGED"
         text = f"{detail} Positive control {positive}, negative control {negative}. Sensitivity: {self.sensitivity}."
         sound = self.caught and self.quiet
@@ -37,16 +38,19 @@ class Controls:
 
 
 def audit(inputs: Inputs) -> Iterator[Check]:
+    """Yield every preflight check of the gate."""
     leaks = inputs.options.leaks
-    found = set(find_names(inputs.source.values(), leaks.name_count)) - set(leaks.not_names)
-    names = sorted({*inputs.names, *found})
+    detected = set(find_names(inputs.source.values(), leaks.name_count)) - set(leaks.not_names)
+    names = sorted({*inputs.names, *detected})
     yield from _design(inputs)
     yield _loss(inputs)
     yield _provenance(inputs)
     yield _names("leak gate", inputs.corpus, names, f"the corpus's {len(inputs.corpus):,} files")
     yield _phrases(inputs)
-    texts = {f"the {part} of {pair['id']}": pair[part] for pair in inputs.pairs for part in ("beat", "response")}
-    yield _names("contamination: names", texts, names, f"the {len(inputs.pairs):,} pairs")
+    texts = {
+        f"the {part} of {pair['id']}": pair[part] for pair in inputs.training_pairs for part in ("beat", "response")
+    }
+    yield _names("contamination: names", texts, names, f"the {len(inputs.training_pairs):,} pairs")
     yield _held_out(inputs)
     fault = copying_fault(inputs, CopyIndex(inputs.corpus, inputs.options.copying.words))
     yield Check("copying", not fault, fault or "The corpus saturates against itself, and holds the training passages.")
@@ -102,6 +106,7 @@ def describe_curve(inputs: Inputs) -> str:
 
 
 def record_defects(inputs: Inputs) -> dict[str, str]:
+    """Return what is wrong with the training run's record, by the name of each defect."""
     if inputs.claims is None:
         return {"record": f"{inputs.options.provenance.path} is missing"}
     return defects(inputs.claims, inputs.facts)
@@ -115,11 +120,11 @@ def _provenance(inputs: Inputs) -> Check:
         not defects(facts, facts),
         "one pair in a count, one byte in a file, one character in the label or the commit",
     )
-    found, given = record_defects(inputs), inputs.options.provenance.dispositions
-    undecided = found.keys() - given.keys()
+    known_defects, given = record_defects(inputs), inputs.options.provenance.dispositions
+    undecided = known_defects.keys() - given.keys()
     lines = [
-        f'"{key}": {found[key]} ({f"disposition: {given[key]}" if key in given else "no disposition"}).'
-        for key in sorted(found, key=lambda key: key in given)
+        f'"{key}": {known_defects[key]} ({f"disposition: {given[key]}" if key in given else "no disposition"}).'
+        for key in sorted(known_defects, key=lambda key: key in given)
     ]
     cure = " Mend each, or register why it is harmless under [lora_gate.provenance.dispositions]." * bool(undecided)
     detail = " ".join(abridge(lines)) or f"The record agrees with the study on all {len(facts)} points."
@@ -146,14 +151,14 @@ def _names(check: str, documents: Mapping[str, str], names: Sequence[str], where
     caught = sure(whole) == set(names) and bool(sure(split))
     quiet = not sure({name: " ".join(f"q{part}q" for part in words(name)) for name in names})
     controls = Controls(caught, quiet, "one use, as given or in capitals, whole, split or plural; not in lower case")
-    found = find_leaks(documents, names)
-    leaks, doubtful = [leak for leak in found if not leak.doubtful], [leak for leak in found if leak.doubtful]
+    spellings = find_leaks(documents, names)
+    leaks, doubtful = [leak for leak in spellings if not leak.doubtful], [leak for leak in spellings if leak.doubtful]
     detail = f"None of {len(names):,} removed names is in {where}."
     if leaks:
         detail = f"Removed names are in {where}: {_listed(leaks)}. Rename them, and train again."
     if doubtful:
         detail += f" These spell a name, but may be other words: {_listed(doubtful)}."
-    return controls.check(check, not found, detail, warning=not leaks)
+    return controls.check(check, not spellings, detail, warning=not leaks)
 
 
 def _phrases(inputs: Inputs) -> Check:

@@ -10,10 +10,10 @@ from pathlib import PurePosixPath
 from statistics import fmean, median, stdev
 from typing import Any
 
-from equipoise.records import Json
+from equipoise.results.records import Json
 from equipoise.tasks.verify.check import Expected, IndependentCheck
 from equipoise.tasks.verify.stored import Item, Row, Stored
-from equipoise.units import Reply
+from equipoise.units.messages import Reply
 
 Seeds = dict[str, list[list[Row]]]
 MEASURES = ("in_band", "on_beat", "ran_on")
@@ -47,7 +47,7 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected:
 
 
 def items(stored: Stored) -> dict[str, Item]:
-    """The fixture: each work's first passage by rank, then each one's second, and so on."""
+    """Return the fixture: each work's first passage by rank, then each work's second, and so on."""
     options, turns = stored.options, Counter[str]()
     placed = []
     for pair in sorted(_pairs(stored), key=lambda pair: stored.rank("fixture", str(pair["id"]))):
@@ -58,14 +58,14 @@ def items(stored: Stored) -> dict[str, Item]:
 
 
 def check(stored: Stored) -> Iterator[str]:
-    """Each request must select its arm's adapter and no other, with its draw's seed."""
+    """Yield a fault for each request that does not select its arm's adapter alone, with its draw's seed."""
     fixture = items(stored)
     for row in stored.rows["write"]:
         lora, seat, body = _lora(stored, row.arm), stored.design["seats"][row.seat], stored.request(row)
         if seat["server"] == "vllm" and seat["api"] != "local":
             selected = body["model"] == (lora or seat["model"])
         else:
-            scales = {one["id"]: one["scale"] for one in body.get("lora", ())}
+            scales = {selection["id"]: selection["scale"] for selection in body.get("lora", ())}
             selected = scales == {at: name == lora for at, name in enumerate(seat["loras"])}
         if not selected or row.data["lora"] != lora:
             yield f"{row.place}: its request does not select its arm's adapter alone"
@@ -97,6 +97,7 @@ def _plain(text: str, stripped: bool) -> str:
 
 
 def _voice(stored: Stored, seeds: Seeds, base: str, reference: Sequence[str], stripped: bool) -> Json:
+    """Recompute each arm's bigram distance from the reference texts, and whether it beats the base arm's."""
     rules = stored.options["voice"]
     texts = {
         arm: [[text + " " for row in rows if (text := _plain(row.text, stripped))] for rows in seeds[arm]]
@@ -110,10 +111,10 @@ def _voice(stored: Stored, seeds: Seeds, base: str, reference: Sequence[str], st
     books = [_plain(book, stripped) for book in reference]
     counts = [Counter(pairwise(book[end - size : end])) for book in books for end in range(size, len(book) + 1, size)]
     totals: Counter[tuple[str, str]] = Counter()
-    for one in counts:
-        totals.update(one)
+    for count in counts:
+        totals.update(count)
     columns = {
-        pair: [one[pair] for one in counts]
+        pair: [count[pair] for count in counts]
         for pair in sorted(totals, key=lambda pair: (-totals[pair], pair))[: rules["bigrams"]]
     }
     scales = {pair: (fmean(column), stdev(column)) for pair, column in columns.items() if len(set(column)) > 1}
@@ -123,14 +124,15 @@ def _voice(stored: Stored, seeds: Seeds, base: str, reference: Sequence[str], st
         for text in seed:
             seen += len(text)
             kept += text[: seen * length // total - len(kept)]
-        found, scale = Counter(pairwise(kept)), (size - 1) / (length - 1)
-        return fmean(abs(found[pair] * scale - mean) / deviation for pair, (mean, deviation) in scales.items())
+        bigrams, scale = Counter(pairwise(kept)), (size - 1) / (length - 1)
+        return fmean(abs(bigrams[pair] * scale - mean) / deviation for pair, (mean, deviation) in scales.items())
 
     deltas = {arm: [delta(seed) for seed in texts[arm]] for arm in lengths}
     arms: Json = {
-        arm: {"delta": fmean(one), "by_seed": one, "spread": max(one) - min(one)} for arm, one in deltas.items()
+        arm: {"delta": fmean(by_seed), "by_seed": by_seed, "spread": max(by_seed) - min(by_seed)}
+        for arm, by_seed in deltas.items()
     }
-    overall = max(one["spread"] for one in arms.values())
+    overall = max(figures["spread"] for figures in arms.values())
     for arm in arms.keys() - {base}:
         gap, floor = arms[base]["delta"] - arms[arm]["delta"], max(arms[base]["spread"], arms[arm]["spread"])
         arms[arm] |= {"gap": gap, "floor": floor, "passed": gap > floor, "passed_overall": gap > overall}
@@ -138,9 +140,9 @@ def _voice(stored: Stored, seeds: Seeds, base: str, reference: Sequence[str], st
 
 
 def _marks(texts: Iterable[str]) -> Json:
-    text = " ".join(_plain(one, False) for one in texts)
-    around = [f" {text} "[found.start() : found.start() + 3] for found in re.finditer("'", text)]
-    inner = [bool(re.match(r"\w'\w|s'", one)) for one in around]
+    text = " ".join(_plain(text, False) for text in texts)
+    around = [f" {text} "[match.start() : match.start() + 3] for match in re.finditer("'", text)]
+    inner = [bool(re.match(r"\w'\w|s'", context)) for context in around]
     endings = r"n't\b|\w'(?:d|m|ll|re|ve)\b|\b(?:he|she|it|let|that|here|there|what|where|who)'s\b"
     counts = {
         "quotation_marks": text.count('"') + inner.count(False),
@@ -152,7 +154,7 @@ def _marks(texts: Iterable[str]) -> Json:
 
 
 def _longest_runs(texts: Sequence[str], corpus: Sequence[str], n: int) -> list[int]:
-    """The texts are indexed and the corpus streams by, which is the adapter's method turned round."""
+    """Return each text's longest run in the corpus. The texts are indexed, where the adapter indexes the corpus."""
     places: dict[tuple[str, ...], list[tuple[int, int]]] = {}
     for number, text in enumerate(texts):
         words = _words(text)
@@ -163,15 +165,15 @@ def _longest_runs(texts: Sequence[str], corpus: Sequence[str], n: int) -> list[i
         words = _words(book)
         runs: dict[tuple[int, int], int] = {}
         for at in range(len(words) - n + 1):
-            found = places.get(tuple(words[at : at + n]), ())
-            runs = {(number, start): runs.get((number, start - 1), n - 1) + 1 for number, start in found}
+            matches = places.get(tuple(words[at : at + n]), ())
+            runs = {(number, start): runs.get((number, start - 1), n - 1) + 1 for number, start in matches}
             for (number, _), length in runs.items():
                 longest[number] = max(longest[number], length)
     return longest
 
 
 def void(stored: Stored) -> bool:
-    """A corpus that lacks the training passages cannot show a copy of them."""
+    """Return whether the corpus lacks the training passages, and so could not show a copy of them."""
     n, corpus = stored.options["copying"]["words"], _files(stored, stored.options["corpus"])
     trained = [pair for pair in _pairs(stored) if pair["split"] == "train"]
     trained.sort(key=lambda pair: stored.rank("saturation", str(pair["id"])))
@@ -183,17 +185,19 @@ def _copying(stored: Stored, seeds: Seeds, base: str) -> Json:
     rules = stored.options["copying"]
     rows = [row for arm in seeds.values() for seed in arm for row in seed]
     runs = _longest_runs([row.text for row in rows], _files(stored, stored.options["corpus"]), rules["words"])
-    found: Json = {"saturated": not void(stored), "most_share": None, "most_run": None, "arms": {}}
+    axis: Json = {"saturated": not void(stored), "most_share": None, "most_run": None, "arms": {}}
     for arm in seeds:
         own = [run for run, row in zip(runs, rows, strict=True) if row.arm == arm]
         hits = len(own) - own.count(0)
-        found["arms"][arm] = {"hits": hits, "share": Fraction(hits, len(own)), "longest": max(own) or None}
-    if base in seeds and found["saturated"]:
-        found["most_share"] = found["arms"][base]["share"] + Fraction(repr(rules["share_margin"]))
-        found["most_run"] = max(found["arms"][base]["longest"] or 0, rules["words"] - 1) + rules["run_margin"]
-        for one in (found["arms"][arm] for arm in seeds if arm != base):
-            one["passed"] = not (one["share"] > found["most_share"] or (one["longest"] or 0) > found["most_run"])
-    return found
+        axis["arms"][arm] = {"hits": hits, "share": Fraction(hits, len(own)), "longest": max(own) or None}
+    if base in seeds and axis["saturated"]:
+        axis["most_share"] = axis["arms"][base]["share"] + Fraction(repr(rules["share_margin"]))
+        axis["most_run"] = max(axis["arms"][base]["longest"] or 0, rules["words"] - 1) + rules["run_margin"]
+        for checkpoint in (axis["arms"][arm] for arm in seeds if arm != base):
+            checkpoint["passed"] = not (
+                checkpoint["share"] > axis["most_share"] or (checkpoint["longest"] or 0) > axis["most_run"]
+            )
+    return axis
 
 
 def _damage(seeds: Seeds, base: str) -> Json:
@@ -233,11 +237,11 @@ def _loss(stored: Stored, checkpoints: Sequence[str]) -> Json:
     }
 
 
-def _decision(found: Json, base: str, checkpoints: Sequence[str], default: str) -> tuple[str, str | None]:
-    if not found["copying"]["saturated"]:
+def _decision(figures: Json, base: str, checkpoints: Sequence[str], default: str) -> tuple[str, str | None]:
+    if not figures["copying"]["saturated"]:
         return "void", None
-    voice, copying = found["voice"][found["voice"]["decides"]]["arms"], found["copying"]["arms"]
-    axes = (voice, copying, found["damage"]["arms"])
+    voice, copying = figures["voice"][figures["voice"]["decides"]]["arms"], figures["copying"]["arms"]
+    axes = (voice, copying, figures["damage"]["arms"])
     verdicts = {arm: [axis.get(arm, {}).get("passed") for axis in axes] for arm in checkpoints}
     passing = sorted((arm for arm in checkpoints if all(verdicts[arm])), key=lambda arm: -voice[arm]["gap"])
     if default in passing:
@@ -251,9 +255,9 @@ def _decision(found: Json, base: str, checkpoints: Sequence[str], default: str) 
         return "undecided", None
     if passing:
         return "challenger", passing[0]
-    if {one[0] for one in verdicts.values()} - {None} == {False}:
+    if {verdict[0] for verdict in verdicts.values()} - {None} == {False}:
         return "negative", None
-    return "disqualified" if all(False in one for one in verdicts.values()) else "undecided", None
+    return "disqualified" if all(False in verdict for verdict in verdicts.values()) else "undecided", None
 
 
 def figures(stored: Stored) -> Json:
@@ -279,15 +283,15 @@ def figures(stored: Stored) -> Json:
     fired = None if limit is None or quotes is None else quotes > limit
     voice = {"decides": "stripped" if fired else "punctuated", "trigger_fired": fired, "marks": marks}
     voice |= {name: _voice(stored, seeds, base, reference, name == "stripped") for name in ("punctuated", "stripped")}
-    found: Json = {
+    recomputed: Json = {
         "arms": arms,
         "voice": voice | {"reference_marks": _marks(reference)},
         "copying": _copying(stored, seeds, base),
         "damage": _damage(seeds, base),
         "loss": _loss(stored, checkpoints),
     }
-    outcome, ships = _decision(found, base, checkpoints, options["default"])
-    return dict(json.loads(json.dumps(found | {"decision": {"outcome": outcome, "ships": ships}}, default=float)))
+    outcome, ships = _decision(recomputed, base, checkpoints, options["default"])
+    return dict(json.loads(json.dumps(recomputed | {"decision": {"outcome": outcome, "ships": ships}}, default=float)))
 
 
 CHECK = IndependentCheck(read=read, figures=figures, void=void, items=items, check=check)

@@ -32,8 +32,8 @@ class CopyIndex:
         self._ids: dict[str, int] = defaultdict(count(_UNKNOWN + 1).__next__)
         parts = []
         for text in documents.values():
-            found = chain.from_iterable(map(WORD.findall, folded(text).split("\n")))
-            parts.append(np.fromiter(chain(map(self._ids.__getitem__, found), [_END]), np.uint32))
+            tokens = chain.from_iterable(map(WORD.findall, folded(text).split("\n")))
+            parts.append(np.fromiter(chain(map(self._ids.__getitem__, tokens), [_END]), np.uint32))
         self._names = list(documents)
         self._starts = np.cumsum([0, *map(len, parts)])
         self._words = np.concatenate([*parts, np.array([_END], np.uint32)])
@@ -54,14 +54,14 @@ class CopyIndex:
         return ids, self._sorted.searchsorted(hashes, "left"), self._sorted.searchsorted(hashes, "right")
 
     def overlap(self, text: str) -> float:
-        """The share of the text's n-grams that the corpus has."""
+        """Return the share of the text's n-grams that the corpus has."""
         _, low, high = self._look_up(text)
         return float((high > low).mean()) if len(low) else 0.0
 
     def longest(self, text: str) -> Match | None:
-        """The longest run of n words or more that stands in one place of the corpus, compared word by word."""
+        """Return the longest run of n words or more that stands in one place of the corpus, compared word by word."""
         ids, low, high = self._look_up(text)
-        best, found = self.n - 1, None
+        best, best_place = self.n - 1, None
         for start in np.flatnonzero(high > low).tolist():
             if start + best >= len(ids):
                 break
@@ -75,25 +75,26 @@ class CopyIndex:
                     break
                 places, length = further, length + 1
             if length > best:
-                best, found = length, (start, int(places.min()))
-        if found is None:
+                best, best_place = length, (start, int(places.min()))
+        if best_place is None:
             return None
-        document = int(self._starts.searchsorted(found[1], "right")) - 1
-        return Match(best, found[0], self._names[document], found[1] - int(self._starts[document]))
+        start, place = best_place
+        document = int(self._starts.searchsorted(place, "right")) - 1
+        return Match(best, start, self._names[document], place - int(self._starts[document]))
 
     def saturates(self, samples: int = 50) -> bool:
-        """Whether stretches from all through the corpus are found whole, when they are checked as texts."""
+        """Return whether stretches from all through the corpus are found whole, when they are checked as texts."""
         stretches = []
         for text in self.documents.values():
             step = max(len(text) * len(self.documents) // samples, 1)
             # The first and last words may have been cut in two.
             stretches += [" ".join(text[at : at + 800].split()[1:-1]) for at in range(0, len(text), step)]
-        whole = [(self.longest(one), length) for one in stretches if (length := len(words(one))) >= self.n]
+        whole = [(self.longest(stretch), length) for stretch in stretches if (length := len(words(stretch))) >= self.n]
         return bool(whole) and all(match and match.length == length for match, length in whole)
 
 
 def excerpt(text: str, start: int, length: int, context: int = 40) -> str:
-    """A run of words as the text has it, in brackets, with some characters from each side."""
+    """Return a run of words as the text has it, in brackets, with some characters from each side."""
     run = list(islice(WORD.finditer(folded(text)), start, start + length))
     first, last = run[0].start(), run[-1].end()
     return " ".join(f"{text[max(first - context, 0) : first]}[{text[first:last]}]{text[last : last + context]}".split())

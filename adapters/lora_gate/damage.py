@@ -15,12 +15,12 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
 
 
 def _stem(word: str) -> str:
-    """Beats tend to be in the present tense, and prose in the past."""
+    """Return a word without its ending, since beats tend to be in the present tense and prose in the past."""
     return _ENDING.sub("", word.removesuffix("'s"))
 
 
 def content_words(beat: str) -> list[str]:
-    """The stems of a beat's words, without the function words of English."""
+    """Return the stems of a beat's words, without the function words of English."""
     return sorted({_stem(word) for word in words(beat) if word.removesuffix("'s") not in FUNCTION_WORDS})
 
 
@@ -31,7 +31,7 @@ def in_band(text: str, band: tuple[int, int]) -> bool:
 def measure(
     text: str, content: Sequence[str], *, band: tuple[int, int], beat_share: float, cut_off: bool = False
 ) -> dict[str, int]:
-    """The raw text's length in words, and its three measures as 0 or 1. `content` is from `content_words`."""
+    """Return the text's length in words, and its three measures as 0 or 1. `content` is from `content_words`."""
     length, stems = len(text.split()), set(map(_stem, words(text)))
     return {
         "words": length,

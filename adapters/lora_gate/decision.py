@@ -44,10 +44,10 @@ class Decision:
 
 
 def decide(candidates: Mapping[str, Candidate], default: str, base_hit_share: Fraction) -> Decision:
-    """Of checkpoints with equal gaps, the first in `candidates` is taken."""
-    path = [_standing(name, one, default) for name, one in candidates.items()]
+    """Return the decision on which checkpoint ships. Of those with equal gaps, the first in `candidates` is taken."""
+    path = [_standing(name, candidate, default) for name, candidate in candidates.items()]
     held = candidates[default]
-    passing = [name for name, one in candidates.items() if one.passes and name != default]
+    passing = [name for name, candidate in candidates.items() if candidate.passes and name != default]
 
     def end(outcome: Outcome, ships: str | None, headline: str) -> Decision:
         return Decision(outcome, ships, headline, [*path, headline])
@@ -68,34 +68,44 @@ def decide(candidates: Mapping[str, Candidate], default: str, base_hit_share: Fr
         best, failed = widest(passing), " and ".join(held.failed)
         why = f"the default, {default}, fails {failed}, and {best} has the largest gap of those that pass"
         return end("challenger", best, f"Ship {best}: {why}.")
-    heard = [name for name, one in candidates.items() if one.voice is not None]
-    if heard and not any(one.voice for one in candidates.values()):
-        best, out = widest(heard), [name for name, one in candidates.items() if one.disqualified]
+    evaluated = [name for name, candidate in candidates.items() if candidate.voice is not None]
+    if evaluated and not any(candidate.voice for candidate in candidates.values()):
+        best, disqualified = (
+            widest(evaluated),
+            [name for name, candidate in candidates.items() if candidate.disqualified],
+        )
         figures = (
             f"The largest gap is {candidates[best].gap:+.3f} ({best}), against a floor of {candidates[best].floor:.3f}"
         )
-        choice = "The choice is the owner's" + (f"; disqualified on B or C: {', '.join(out)}" if out else "")
+        choice = "The choice is the owner's" + (
+            f"; disqualified on B or C: {', '.join(disqualified)}" if disqualified else ""
+        )
         return end("negative", None, f"A negative: no checkpoint passes on voice. {figures}. {choice}.")
-    if unknown := [name for name, one in candidates.items() if not one.failed]:
+    if unknown := [name for name, candidate in candidates.items() if not candidate.failed]:
         return end(
             "undecided", None, f"No decision: the default fails, and {unknown[0]} was not evaluated on every axis."
         )
-    reasons = "; ".join(f"{name} fails {' and '.join(one.failed)}" for name, one in candidates.items())
+    reasons = "; ".join(f"{name} fails {' and '.join(candidate.failed)}" for name, candidate in candidates.items())
     return end("disqualified", None, f"Nothing ships: {reasons}.")
 
 
-def _standing(name: str, one: Candidate, default: str) -> str:
+def _standing(name: str, candidate: Candidate, default: str) -> str:
     who = f"{name}, the default," if name == default else name
-    if one.failed:
-        return f"{who} fails {' and '.join(one.failed)}" + (", so it is disqualified." if one.disqualified else ".")
+    if candidate.failed:
+        return f"{who} fails {' and '.join(candidate.failed)}" + (
+            ", so it is disqualified." if candidate.disqualified else "."
+        )
     return (
-        f"{who} passes all three axes." if one.passes else f"{who} was not evaluated on every axis, so it cannot ship."
+        f"{who} passes all three axes."
+        if candidate.passes
+        else f"{who} was not evaluated on every axis, so it cannot ship."
     )
 
 
-def _challenge(name: str, one: Candidate, held: Candidate, base_hit_share: Fraction) -> tuple[bool, str]:
-    behind, floor = held.gap - one.gap, max(one.spread, held.spread)
-    lead, distance = held.hit_share - one.hit_share, abs(one.hit_share - base_hit_share)
+def _challenge(name: str, challenger: Candidate, default: Candidate, base_hit_share: Fraction) -> tuple[bool, str]:
+    """Return whether a challenger displaces the default, and the sentences that say why."""
+    behind, floor = default.gap - challenger.gap, max(challenger.spread, default.spread)
+    lead, distance = default.hit_share - challenger.hit_share, abs(challenger.hit_share - base_hit_share)
     won = behind <= floor and lead > distance
     return won, (
         f"{name} {'displaces' if won else 'does not displace'} the default. Its gap less the default's is "

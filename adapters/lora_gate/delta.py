@@ -17,7 +17,7 @@ _MARKS = {
 
 
 def uniform(text: str, *, stripped: bool = False) -> str:
-    """In lower case, with straight quotation marks and single spaces. `stripped` takes all punctuation out."""
+    """Return the text in lower case, with straight quotes and single spaces. `stripped` takes all punctuation out."""
     text = re.sub("[‘’‚‹›]", "'", re.sub("[“”„«»]", '"', text.lower()))
     if stripped:
         text = re.sub(r"[^\w\s]|_", " ", text.replace("'", ""))
@@ -25,12 +25,12 @@ def uniform(text: str, *, stripped: bool = False) -> str:
 
 
 def chunks(texts: Iterable[str], length: int) -> list[str]:
-    """Each text in pieces of `length` characters. What is left over at its end is dropped."""
+    """Return the texts in pieces of `length` characters. What is left over at a text's end is dropped."""
     return [text[at : at + length] for text in texts for at in range(0, len(text) - length + 1, length)]
 
 
 def sample(texts: Sequence[str], length: int) -> str:
-    """The texts as one of `length` characters. Each gives up the same share of its end, so that none is lost."""
+    """Join the texts into a sample of `length` characters. Each loses the same share of its end, so none is lost."""
     spaced = [f"{text} " for text in texts]
     total = sum(map(len, spaced))
     ends = [end * length // total for end in accumulate(map(len, spaced), initial=0)]
@@ -70,13 +70,13 @@ class Delta:
         return np.asarray((self._rates(text) - self._mean)[self._varies] / self._deviation[self._varies])
 
     def distance(self, text: str, to: Sequence[str] = ()) -> float:
-        """The mean absolute difference of z-scores from the centroid of `to`, or else of the reference."""
-        centroid = np.mean([self._scores(one) for one in to], axis=0) if to else 0
+        """Return the mean absolute difference of z-scores from the centroid of `to`, or else of the reference."""
+        centroid = np.mean([self._scores(other) for other in to], axis=0) if to else 0
         return float(np.abs(self._scores(text) - centroid).mean())
 
 
 def mark_rates(texts: Iterable[str]) -> dict[str, float | None]:
-    """Quotation marks, contraction apostrophes and dashes for each 10,000 words."""
+    """Return the number of quotation marks, contraction apostrophes and dashes for each 10,000 words."""
     whole = " ".join(map(uniform, texts))
     length = len(whole.split())
     return {name: 10_000 * len(mark.findall(whole)) / length if length else None for name, mark in _MARKS.items()}

@@ -4,31 +4,38 @@ import json
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from equipoise.adapter import Findings
 from equipoise.adapters.lora_gate import axes
 from equipoise.adapters.lora_gate.audits import record_defects
 from equipoise.adapters.lora_gate.copying import CopyIndex
 from equipoise.adapters.lora_gate.decision import Candidate, Decision, decide
 from equipoise.adapters.lora_gate.inputs import Inputs
+from equipoise.adapters.lora_gate.records import ArmCounts, Axes, Figures, LossFigures, figures_of_arm
 from equipoise.adapters.lora_gate.sections import grounds, sections
-from equipoise.records import Json
-from equipoise.units import Outcome, Row
+from equipoise.design.adapter import Findings
+from equipoise.units.rows import Outcome, Row
 
 
 def gate(inputs: Inputs, rows: Sequence[Row]) -> Findings:
+    """Return the gate's findings on a run: its figures, its decision and its part of the report."""
     arms, texts = _gather(inputs, rows)
     index = CopyIndex(inputs.corpus, inputs.options.copying.words)
     copying, runs, fault = axes.copying(inputs, texts, index)
-    figures = {"voice": axes.voice(inputs, texts), "copying": copying, "damage": axes.damage(inputs, texts)}
-    candidates = {arm: _candidate(figures, arm) for arm in inputs.checkpoints}
+    measured = Axes(voice=axes.voice(inputs, texts), copying=copying, damage=axes.damage(inputs, texts))
+    candidates = {arm: _candidate(measured, arm) for arm in inputs.checkpoints}
     if fault:
         headline = "No decision: the copying axis is void."
         decision = Decision("void", None, headline, [fault, headline])
     else:
-        base_share = copying["arms"].get(inputs.base, {}).get("share", Fraction(0))
+        base_share = copying["arms"][inputs.base]["share"] if inputs.base in texts else Fraction(0)
         decision = decide(candidates, inputs.options.default, base_share)
-    figures |= {"arms": arms, "loss": _loss(inputs), "decision": {"outcome": decision.outcome, "ships": decision.ships}}
-    figures = json.loads(json.dumps(figures, default=float))
+    exact: Figures = {
+        **measured,
+        "arms": arms,
+        "loss": _loss(inputs),
+        "decision": {"outcome": decision.outcome, "ships": decision.ships},
+    }
+    # The decision is made, so the fractions can become the floats that are stored and printed.
+    figures: Figures = json.loads(json.dumps(exact, default=float))
     deciding = dict.fromkeys([decision.ships, inputs.options.default] if decision.ships else inputs.checkpoints)
     return Findings(
         figures,
@@ -40,13 +47,14 @@ def gate(inputs: Inputs, rows: Sequence[Row]) -> Findings:
     )
 
 
-def _gather(inputs: Inputs, rows: Sequence[Row]) -> tuple[Json, axes.Texts]:
-    """Each arm's counts, and the texts of those that have enough of them to be gated."""
+def _gather(inputs: Inputs, rows: Sequence[Row]) -> tuple[dict[str, ArmCounts], axes.Texts]:
+    """Return each arm's counts, and the texts of the arms that have enough texts to be gated."""
     answered = sorted(
         (row for row in rows if row.outcome in (Outcome.SCORED, Outcome.FAILED)), key=lambda row: row.item
     )
     base = {(row.item, row.draw): row.text for row in answered if row.arm == inputs.base}
-    arms, texts = {}, {}
+    arms: dict[str, ArmCounts] = {}
+    texts = {}
     for arm in (inputs.base, *inputs.checkpoints):
         own, planned = [row for row in answered if row.arm == arm], sum(row.arm == arm for row in rows)
         seeds = [[row for row in own if row.draw == draw + 1] for draw in range(inputs.study.spec.draws)]
@@ -59,19 +67,20 @@ def _gather(inputs: Inputs, rows: Sequence[Row]) -> tuple[Json, axes.Texts]:
     return arms, texts
 
 
-def _candidate(figures: Json, arm: str) -> Candidate:
-    voice = figures["voice"][figures["voice"]["decides"]]["arms"].get(arm, {})
-    copying, damage = (figures[axis]["arms"].get(arm, {}) for axis in ("copying", "damage"))
+def _candidate(measured: Axes, arm: str) -> Candidate:
+    voice, copying, damage = figures_of_arm(measured, arm)
     return Candidate(
-        voice.get("passed"),
-        copying.get("passed"),
-        damage.get("passed"),
-        **{name: voice[name] for name in ("gap", "floor", "spread") if name in voice},
-        hit_share=copying.get("share", Fraction(0)),
+        voice=voice.get("passed") if voice else None,
+        copying=copying.get("passed") if copying else None,
+        damage=damage.get("passed") if damage else None,
+        gap=voice.get("gap", 0) if voice else 0,
+        floor=voice.get("floor", 0) if voice else 0,
+        spread=voice["spread"] if voice else 0,
+        hit_share=copying["share"] if copying else Fraction(0),
     )
 
 
-def _loss(inputs: Inputs) -> Json:
+def _loss(inputs: Inputs) -> LossFigures:
     curve, rules = inputs.curve, inputs.options.loss
     return {
         "jitter": curve.jitter,
@@ -83,25 +92,27 @@ def _loss(inputs: Inputs) -> Json:
     }
 
 
-def _flags(inputs: Inputs, figures: Json) -> Iterator[str]:
-    for arm, one in figures["arms"].items():
-        if not one["gated"]:
-            yield f"{arm} was not gated: it has {one['texts']:,} of its {one['planned']:,} texts, or a seed with none."
-        if one["texts"] and one.get("same_as_base", 0) >= one["texts"] / 2:
-            same = f"{one['same_as_base']:,} of its {one['texts']:,} texts equal the base's"
+def _flags(inputs: Inputs, figures: Figures) -> Iterator[str]:
+    for arm, counts in figures["arms"].items():
+        texts, planned, same_as_base = counts["texts"], counts["planned"], counts.get("same_as_base", 0)
+        if not counts["gated"]:
+            yield f"{arm} was not gated: it has {texts:,} of its {planned:,} texts, or a seed with none."
+        if texts and same_as_base >= texts / 2:
+            same = f"{same_as_base:,} of its {texts:,} texts equal the base's"
             yield f"{arm} may not have been applied: {same}. Check the adapter on the server."
     voice = figures["voice"]
     if voice["trigger_fired"]:
         yield "The base kept its quotation marks, so the registered trigger fired: the stripped read decides on voice."
     read = voice[voice["decides"]]
-    for arm, one in read["arms"].items():
-        if one.get("passed") and not one["passed_overall"]:
-            floors = f"its own floor, {one['floor']:.3f}, but not the floor over all arms, {read['overall_floor']:.3f}"
-            yield f"The two rules for voice disagree on {arm}: its gap of {one['gap']:.3f} exceeds {floors}."
-        if one.get("floor") == 0:
+    for arm, arm_voice in read["arms"].items():
+        floor = arm_voice.get("floor")
+        if arm_voice.get("passed") and not arm_voice["passed_overall"]:
+            floors = f"its own floor, {floor:.3f}, but not the floor over all arms, {read['overall_floor']:.3f}"
+            yield f"The two rules for voice disagree on {arm}: its gap of {arm_voice['gap']:.3f} exceeds {floors}."
+        if floor == 0:
             yield f"The seeds gave {arm} and the base no spread, so any gap passes. Sample with a temperature above 0."
     base = figures["damage"]["arms"].get(inputs.base)
     if base and base["in_band"]["rate"] + base["in_band"]["spread"] >= 1:
         yield "The base is in band so often that no checkpoint could beat it by its spread, as axis C demands."
-    if found := record_defects(inputs):
-        yield f"The training run's record has defects, which the study registered: {', '.join(found)}."
+    if defects := record_defects(inputs):
+        yield f"The training run's record has defects, which the study registered: {', '.join(defects)}."

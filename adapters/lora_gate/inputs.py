@@ -14,11 +14,11 @@ from equipoise.adapters.lora_gate.damage import content_words, in_band
 from equipoise.adapters.lora_gate.loss import LossCurve
 from equipoise.adapters.lora_gate.options import Options
 from equipoise.adapters.lora_gate.provenance import by_path, flattened, translated
+from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
 from equipoise.errors import InputError
-from equipoise.files import sha256
-from equipoise.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.tables import Fields, read_table
-from equipoise.units import Item
+from equipoise.io.files import sha256
+from equipoise.io.tables import Fields, read_table
+from equipoise.units.rows import Item
 
 STAGE = "write"
 COLUMNS = ("id", "work", "split", "beat", "response")
@@ -27,6 +27,8 @@ PLACE = f"{STUDY_FILE}: lora_gate"
 
 
 class Inputs:
+    """The gate's files and arms. Each file is read and checked when it is first needed."""
+
     def __init__(self, study: Study, options: Options) -> None:
         self.study, self.options, self._files = study, options, study.materials
         self.checkpoints = [name for name, arm in sorted(study.arms.items()) if arm.lora is not None]
@@ -36,7 +38,7 @@ class Inputs:
         return next(name for name, arm in self.study.arms.items() if arm.lora is None)
 
     def faults(self) -> list[str]:
-        """Reads every file, and gives the faults of the files and of the arms together."""
+        """Read every file, and return the faults of the files and of the arms together."""
         faults = list(self._arm_faults())
         for part in ("fixture", "corpus", "reference", "source", "names", "phrases", "curve", "facts"):
             try:
@@ -63,14 +65,15 @@ class Inputs:
                 yield f"{place}.step: give the checkpoint's training step, as a whole number."
 
     def step(self, arm: str) -> int | None:
-        """A checkpoint's training step: the arm's `step`, or else the number in "checkpoint-200"."""
+        """Return a checkpoint's training step: the arm's `step`, or else the number in "checkpoint-200"."""
         defined = self.study.arms[arm]
         named = re.search(r"checkpoint-(\d+)", defined.lora or "")
         step: int | None = defined.values.get("step", int(named[1]) if named else None)
         return step
 
     @cached_property
-    def pairs(self) -> list[Fields]:
+    def training_pairs(self) -> list[Fields]:
+        """Return the rows of the pairs file, after checking their cells, ids and splits."""
         name = self.options.pairs
         table = read_table(self._files.content(name), name, expect=COLUMNS, as_typed=["id"])
         table.require(*COLUMNS)
@@ -93,14 +96,14 @@ class Inputs:
 
     @cached_property
     def trained(self) -> dict[str, str]:
-        return {pair["id"]: pair["response"] for pair in self.pairs if pair["split"] == "train"}
+        return {pair["id"]: pair["response"] for pair in self.training_pairs if pair["split"] == "train"}
 
     @cached_property
     def fixture(self) -> list[Item]:
-        """Held-out pairs whose passage is in band, drawn by seed from each work in turn."""
+        """The items: held-out pairs whose passage is in band, drawn by seed from each work in turn."""
         works: dict[str, list[Fields]] = defaultdict(list)
         rank, band, beats = self.study.rank, self.options.band, self.options.beats
-        fit = [pair for pair in self.pairs if pair["split"] == "held_out" and in_band(pair["response"], band)]
+        fit = [pair for pair in self.training_pairs if pair["split"] == "held_out" and in_band(pair["response"], band)]
         for pair in sorted(fit, key=lambda pair: rank("fixture", pair["id"])):
             works[pair["work"]].append(pair)
         turns = zip_longest(*(works[work] for work in sorted(works, key=lambda work: rank("work", work))))
@@ -115,7 +118,8 @@ class Inputs:
         return [Item(pair["id"], pair["id"], pair) for pair in drawn]
 
     def _texts(self, pattern: str, option: str) -> dict[str, str]:
-        if not (pattern and (names := self._files.glob(pattern))):
+        names = self._files.glob(pattern) if pattern else []
+        if not names:
             raise InputError(f'{PLACE}.{option}: no file matches "{pattern}". Give a pattern such as "books/*.txt".')
         return {name: self._files.text(name) for name in names}
 
@@ -141,17 +145,19 @@ class Inputs:
 
     @cached_property
     def phrases(self) -> list[str]:
-        if (path := self.options.leaks.phrases) is None:
+        path = self.options.leaks.phrases
+        if path is None:
             return []
-        found = self._files.json(path)
-        if not (isinstance(found, dict) and all(any(map(str.isalnum, phrase)) for phrase in found)):
+        replacements = self._files.json(path)
+        if not (isinstance(replacements, dict) and all(any(map(str.isalnum, phrase)) for phrase in replacements)):
             raise InputError(
                 f'{path}: give an object from phrase to replacement, such as {{"the red room": "the loft"}}.'
             )
-        return list(found)
+        return list(replacements)
 
     @cached_property
     def curve(self) -> LossCurve:
+        """Return the evaluation loss at each training step, from a trainer's state file or a table."""
         path = self.options.loss.path
         state = self._files.json(path) if path.endswith(".json") else None
         if isinstance(state, dict) and isinstance(state.get("log_history"), list):
@@ -170,13 +176,14 @@ class Inputs:
 
     @cached_property
     def claims(self) -> Mapping[str, Any] | None:
-        """What the training run's record says, or None where there is no record."""
+        """The values in the training run's record, or None where there is no record."""
         path = self.options.provenance.path
         try:
             self._files.content(path)
         except InputError:
             return None
-        if not isinstance(record := self._files.json(path), dict):
+        record = self._files.json(path)
+        if not isinstance(record, dict):
             raise InputError(f'{path}: give an object with "label", "commit", "counts" and "sha256".')
         keys = self.options.provenance.keys
         if faults := list(unknown(f"{PLACE}.provenance.keys", f"key in {path} called", keys.values(), by_path(record))):
@@ -185,7 +192,10 @@ class Inputs:
 
     @cached_property
     def facts(self) -> Mapping[str, Any]:
-        """What the record should say. It must cover the pairs and the corpus, and may name other files."""
+        """Return the label, commit, split counts and file hashes that the training record should hold.
+
+        The values that the record should have. It must cover the pairs and the corpus, and may name other files.
+        """
         registered = self.options.provenance
         folder = PurePosixPath(registered.path).parent
         hashes = {}
@@ -200,5 +210,5 @@ class Inputs:
             hashes[str(name.relative_to(folder) if name.is_relative_to(folder) else name)] = sha256(
                 self._files.content(path)
             )
-        counts = Counter(pair["split"] for pair in self.pairs)
+        counts = Counter(pair["split"] for pair in self.training_pairs)
         return flattened({"label": registered.label, "commit": registered.commit, "counts": counts, "sha256": hashes})

@@ -23,11 +23,11 @@ class Leak:
     document: str
     written: str
     doubtful: bool = False
-    """It may be innocent: a plural, as "Reeds", or words that each stand alone elsewhere, as "A very" for Avery."""
+    """Whether the leak may be innocent: a plural, as "Reeds", or ordinary words, as "A very" for Avery."""
 
 
 def find_names(texts: Iterable[str], above: int) -> list[str]:
-    """Words with a capital in mid-sentence more than `above` times, and five times as often as in lower case."""
+    """Return the words capitalised in mid-sentence over `above` times, and five times as often as in lower case."""
     inside: Counter[str] = Counter()
     anywhere: Counter[str] = Counter()
     for text in texts:
@@ -43,19 +43,19 @@ def find_names(texts: Iterable[str], above: int) -> list[str]:
 
 
 def find_leaks(documents: Mapping[str, str], names: Collection[str]) -> list[Leak]:
-    """Each use of a name, as given or in capitals, whole or split by up to three characters that are not letters."""
-    found = list(_spellings(documents, names))
+    """Return each use of a name, as given or in capitals, whole or split by up to three non-letters."""
+    leaks = list(_spellings(documents, names))
     own = {name: _pieces(name) for name in names}
-    split = {leak: pieces for leak in found if len(pieces := _pieces(leak.written)) > 1 and pieces != own[leak.name]}
+    split = {leak: pieces for leak in leaks if len(pieces := _pieces(leak.written)) > 1 and pieces != own[leak.name]}
     if not split:
-        return found
+        return leaks
     elsewhere = Counter(piece for text in documents.values() for piece in _pieces(text))
-    elsewhere.subtract(piece for leak in found for piece in split.get(leak, ()))
+    elsewhere.subtract(piece for leak in leaks for piece in split.get(leak, ()))
 
     def ordinary(piece: str) -> bool:
         return piece in "aio" if len(piece) == 1 else elsewhere[piece] > 0
 
-    return [replace(leak, doubtful=all(map(ordinary, split[leak]))) if leak in split else leak for leak in found]
+    return [replace(leak, doubtful=all(map(ordinary, split[leak]))) if leak in split else leak for leak in leaks]
 
 
 def _pieces(text: str) -> list[str]:
@@ -81,7 +81,7 @@ def _spellings(documents: Mapping[str, str], names: Collection[str]) -> Iterator
 
 
 def find_phrases(documents: Mapping[str, str], phrases: Collection[str]) -> list[Leak]:
-    """The phrases that each document holds, whatever their case and punctuation."""
+    """Return the phrases that each document holds, whatever their case and punctuation."""
     wanted = {phrase: f" {' '.join(words(phrase))} " for phrase in phrases}
     spaced = ((document, f" {' '.join(words(text))} ") for document, text in documents.items())
     return [

@@ -18,15 +18,15 @@ class LossCurve:
         self.minimum = self.losses[self.best_step]
 
     def distance(self, step: int | None) -> float | None:
-        """Jitters above the minimum. None where the step was not evaluated, or the curve has no jitter."""
+        """Return a step's jitters above the minimum, or None if it was not evaluated or the curve has no jitter."""
         if step is None or step not in self.losses or not self.jitter:
             return None
         return (self.losses[step] - self.minimum) / self.jitter
 
     def ties(self, within: float) -> list[int]:
-        """The steps within so many jitters of the minimum, its own among them."""
+        """Return the steps whose loss is at most `within` jitters above the minimum, the best step among them."""
         return [step for step, loss in self.losses.items() if loss - self.minimum <= within * self.jitter]
 
     def sudden(self, over: float) -> dict[int, float]:
-        """The change of loss at each step where it moved, up or down, by over so many jitters."""
+        """Return the change of loss at each step where it moved, up or down, by more than `over` jitters."""
         return {step: change for step, change in self._changes.items() if abs(change) > over * self.jitter}

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
-from equipoise.adapter import Adapter
-from equipoise.spec import Count, Positive
-from equipoise.template_files import TemplateText
-from equipoise.validation import Strict
+from equipoise.design.adapter import Adapter
+from equipoise.io.template_files import TemplateText
+from equipoise.io.validation import Strict
+from equipoise.spec.values import Count, Positive
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
 
@@ -42,13 +42,16 @@ class Provenance(Strict):
     @field_validator("keys", mode="before")
     @classmethod
     def _undotted(cls, keys: object) -> object:
-        """TOML reads counts.train without quotation marks as a table."""
+        """Flatten dotted keys, since TOML reads counts.train without quotation marks as a table."""
         if not isinstance(keys, dict):
             return keys
         nested = {
-            f"{ours}.{part}": key for ours, one in keys.items() if isinstance(one, dict) for part, key in one.items()
+            f"{ours}.{part}": key
+            for ours, value in keys.items()
+            if isinstance(value, dict)
+            for part, key in value.items()
         }
-        return {ours: one for ours, one in keys.items() if not isinstance(one, dict)} | nested
+        return {ours: value for ours, value in keys.items() if not isinstance(value, dict)} | nested
 
 
 class Leaks(Strict):

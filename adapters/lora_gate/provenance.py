@@ -5,7 +5,7 @@ from typing import Any
 
 
 def flattened(record: Mapping[str, Any]) -> dict[str, Any]:
-    """A record's claims, under the names of their defects: "label", "commit", "counts.train", "sha256.FILE"."""
+    """Return a record's values under the names of their defects: "label", "commit", "counts.train", "sha256.FILE"."""
     claims = {key: record.get(key) for key in ("label", "commit")}
     for table in ("counts", "sha256"):
         if isinstance(record.get(table), Mapping):
@@ -14,16 +14,16 @@ def flattened(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def by_path(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Every value of a record, at any depth, under its keys joined by dots."""
-    found = dict(record)
+    """Return every value of a record, at any depth, under its keys joined by dots."""
+    values = dict(record)
     for key, value in record.items():
         if isinstance(value, Mapping):
-            found |= {f"{key}.{inner}": one for inner, one in by_path(value).items()}
-    return found
+            values |= {f"{key}.{inner}": nested for inner, nested in by_path(value).items()}
+    return values
 
 
 def translated(record: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    """The claims of a trainer's own record. `keys` gives its key for each of ours, or for a whole table."""
+    """Return a trainer's own record under our keys. `keys` gives its key for each of ours, or for a whole table."""
     values = by_path(record)
     tables = {ours: values[theirs] for ours, theirs in keys.items() if ours in ("counts", "sha256")}
     single = {ours: values[theirs] for ours, theirs in keys.items() if ours not in tables}
@@ -32,17 +32,17 @@ def translated(record: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, 
 
 
 def defects(claims: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, str]:
-    """Each claim that is missing, wrong, or has nothing to be compared with. Both sides are `flattened`."""
-    found = {}
+    """Describe each recorded value that is missing, wrong, or has nothing to match. Both sides are `flattened`."""
+    faults = {}
     for key in {**facts, **claims}:
         claim, fact = claims.get(key), facts.get(key)
         if claim is None:
-            found[key] = "the record does not give it"
+            faults[key] = "the record does not give it"
         elif fact is None:
-            found[key] = f"the record has {claim!r}, and the study has nothing to compare it with"
+            faults[key] = f"the record has {claim!r}, and the study has nothing to compare it with"
         elif not _agrees(key, claim, fact):
-            found[key] = f"the record has {claim!r}, and the study has {fact!r}"
-    return found
+            faults[key] = f"the record has {claim!r}, and the study has {fact!r}"
+    return faults
 
 
 def _agrees(key: str, claim: Any, fact: Any) -> bool:

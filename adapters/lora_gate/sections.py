@@ -2,13 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from equipoise.adapter import Plot, Section
 from equipoise.adapters.lora_gate.audits import NO_PHRASES, describe_curve, record_defects
 from equipoise.adapters.lora_gate.axes import MEASURES
 from equipoise.adapters.lora_gate.decision import AXES, Candidate, Decision
 from equipoise.adapters.lora_gate.inputs import Inputs
-from equipoise.records import Json
-from equipoise.tasks.analysis.wording import number
+from equipoise.adapters.lora_gate.records import (
+    ArmCopying,
+    ArmVoice,
+    CopyingAxis,
+    DamageAxis,
+    DamageRate,
+    Figures,
+    LongestRun,
+    LossFigures,
+    Read,
+    VoiceAxis,
+    figures_of_arm,
+)
+from equipoise.design.adapter import Plot, Section
+from equipoise.results.wording import number
 
 _VERDICTS = {True: "pass", False: "fail", None: "not evaluated"}
 _RULE = (
@@ -22,42 +34,44 @@ _NOT_PRINTED = (
 )
 
 
-def grounds(inputs: Inputs, figures: Json, arm: str) -> str:
-    """A checkpoint's figures on the three axes, each beside what it had to reach, in a line."""
-    voice = figures["voice"][figures["voice"]["decides"]]["arms"].get(arm, {})
-    copying, damage = (figures[axis]["arms"].get(arm, {}) for axis in ("copying", "damage"))
+def grounds(inputs: Inputs, figures: Figures, arm: str) -> str:
+    """Return a line with a checkpoint's figures on the three axes, each beside what it had to reach."""
+    voice, copying, damage = figures_of_arm(figures, arm)
     parts = dict.fromkeys(AXES, "")
-    if "gap" in voice:
+    if voice and "gap" in voice:
         parts["voice"] = f"a gap of {number(voice['gap'], signed=True)} against a floor of {voice['floor']:.3f}"
-    if "passed" in copying:
+    if copying and "passed" in copying:
         limits, texts = figures["copying"], figures["arms"][arm]["texts"]
         parts["copying"] = f"hits in {copying['hits']:,} of {texts:,} texts (at most {limits['most_share']:.0%})"
         if copying["longest"]:
             parts["copying"] += f" and a run of {copying['longest']} words (at most {limits['most_run']})"
-    if "passed" in damage:
+    if damage and "passed" in damage:
         base = figures["damage"]["arms"][inputs.base]
         parts["damage"] = ", ".join(
             f"{name.replace('_', ' ')} {damage[name]['rate']:.0%} (base {base[name]['rate']:.0%})"
             for name in MEASURES
             if name == "in_band" or not damage[name]["passed"]
         )
-    verdicts = zip(AXES.items(), (voice, copying, damage), strict=True)
-    said = [
-        f"{'passes' if one['passed'] else 'fails'} {label} with {parts[axis]}"
-        if parts[axis]
-        else f"was not evaluated on {label}"
-        for (axis, label), one in verdicts
-    ]
-    return f"{arm} {'; '.join(said)}."
+    clauses = []
+    for (axis, label), measured in zip(AXES.items(), (voice, copying, damage), strict=True):
+        if measured and parts[axis]:
+            clauses.append(f"{'passes' if measured['passed'] else 'fails'} {label} with {parts[axis]}")
+        else:
+            clauses.append(f"was not evaluated on {label}")
+    return f"{arm} {'; '.join(clauses)}."
 
 
 def sections(
-    inputs: Inputs, figures: Json, candidates: Mapping[str, Candidate], decision: Decision, runs: Sequence[Json]
+    inputs: Inputs,
+    figures: Figures,
+    candidates: Mapping[str, Candidate],
+    decision: Decision,
+    runs: Sequence[LongestRun],
 ) -> Iterator[Section]:
     table = [
         {"checkpoint": arm, "lora": inputs.study.arms[arm].lora, "texts": figures["arms"][arm]["texts"]}
-        | {label: _VERDICTS[getattr(one, axis)] for axis, label in AXES.items()}
-        for arm, one in candidates.items()
+        | {label: _VERDICTS[getattr(candidate, axis)] for axis, label in AXES.items()}
+        for arm, candidate in candidates.items()
     ]
     steps = [f"{at}. {step}" for at, step in enumerate(decision.path, 1)]
     yield Section("The decision", "\n".join([_RULE, *steps]), table)
@@ -71,27 +85,31 @@ def sections(
     yield _training(inputs)
 
 
-def _verdict(inputs: Inputs, arm: str, one: Json) -> str:
-    return "" if arm == inputs.base else _VERDICTS[one.get("passed")]
+def _verdict(inputs: Inputs, arm: str, measured: ArmVoice | ArmCopying | DamageRate) -> str:
+    return "" if arm == inputs.base else _VERDICTS[measured.get("passed")]
 
 
-def _voice(inputs: Inputs, voice: Json) -> Iterator[Section]:
+def _voice(inputs: Inputs, voice: VoiceAxis) -> Iterator[Section]:
     rules = inputs.options.voice
     rule = (
         f"Burrows's Delta from the reference, over its {rules.bigrams} commonest character bigrams; lower is nearer. "
         "The gap is the base's Delta less the checkpoint's. It must exceed the floor, which is the larger of the two "
         "arms' ranges over seeds."
     )
-    for name in sorted(("punctuated", "stripped"), key=lambda name: name != voice["decides"]):
+    names: list[Read] = ["punctuated", "stripped"]
+    for name in sorted(names, key=lambda name: name != voice["decides"]):
         read, decides = voice[name], name == voice["decides"]
         table = [
-            {"arm": arm, **{key: one.get(key) for key in ("delta", "by_seed", "spread", "gap", "floor")}}
-            | {"verdict": _verdict(inputs, arm, one)}
-            for arm, one in read["arms"].items()
+            {"arm": arm, **{key: measured.get(key) for key in ("delta", "by_seed", "spread", "gap", "floor")}}
+            | {"verdict": _verdict(inputs, arm, measured)}
+            for arm, measured in read["arms"].items()
         ]
-        gaps = {arm: one for arm, one in read["arms"].items() if "gap" in one}
-        series = {key: [one[key] for one in gaps.values()] for key in ("gap", "floor")}
-        marks = {"floor over all arms": read["overall_floor"]}
+        gaps = {arm: measured for arm, measured in read["arms"].items() if "gap" in measured}
+        series = {
+            "gap": [measured["gap"] for measured in gaps.values()],
+            "floor": [measured["floor"] for measured in gaps.values()],
+        }
+        marks = {"floor over all arms": read["overall_floor"] or 0.0}
         plot = Plot("bars", f"Each gap against its floor, {name}", list(gaps), series, "Delta", marks=marks)
         sizes = f"Not evaluated: it needs {rules.least_chars:,} characters from the base for each seed."
         if table:
@@ -106,13 +124,13 @@ def _voice(inputs: Inputs, voice: Json) -> Iterator[Section]:
         text += f" The trigger, at over {rules.quote_trigger:g} quotation marks from the base, {state}."
     rates = [("the reference", voice["reference_marks"]), *voice["marks"].items()]
     table = [
-        {"text": name} | {key: None if rate is None else round(rate) for key, rate in one.items()}
-        for name, one in rates
+        {"text": name} | {key: None if rate is None else round(rate) for key, rate in by_mark.items()}
+        for name, by_mark in rates
     ]
     yield Section("Punctuation", text, table)
 
 
-def _copying(inputs: Inputs, copying: Json) -> Section:
+def _copying(inputs: Inputs, copying: CopyingAxis) -> Section:
     rules = inputs.options.copying
     text = f"A hit is a run of {rules.words} or more words that stands in the training corpus. "
     if copying["most_run"] is None:
@@ -125,14 +143,14 @@ def _copying(inputs: Inputs, copying: Json) -> Section:
             "The corpus saturates when checked against itself."
         )
     table = [
-        {"arm": arm, "texts_with_a_hit": one["hits"], "share": one["share"]}
-        | {"longest_run": one["longest"] or f"under {rules.words}", "verdict": _verdict(inputs, arm, one)}
-        for arm, one in copying["arms"].items()
+        {"arm": arm, "texts_with_a_hit": measured["hits"], "share": measured["share"]}
+        | {"longest_run": measured["longest"] or f"under {rules.words}", "verdict": _verdict(inputs, arm, measured)}
+        for arm, measured in copying["arms"].items()
     ]
     return Section("Axis B, not copied", text, table)
 
 
-def _damage(inputs: Inputs, damage: Json) -> Section:
+def _damage(inputs: Inputs, damage: DamageAxis) -> Section:
     options = inputs.options
     text = (
         f"In band is {options.band[0]} to {options.band[1]} words. On beat is {options.beat_share:.0%} or more of the "
@@ -142,15 +160,15 @@ def _damage(inputs: Inputs, damage: Json) -> Section:
     )
     table = [
         {"measure": name.replace("_", " "), "arm": arm}
-        | {key: one[name].get(key) for key in ("rate", "spread", "change", "floor")}
-        | {"verdict": _verdict(inputs, arm, one[name])}
+        | {key: measured[name].get(key) for key in ("rate", "spread", "change", "floor")}
+        | {"verdict": _verdict(inputs, arm, measured[name])}
         for name in MEASURES
-        for arm, one in damage["arms"].items()
+        for arm, measured in damage["arms"].items()
     ]
     return Section("Axis C, no damage", text if table else f"{text} Not evaluated: no arm was gated.", table)
 
 
-def _loss(inputs: Inputs, loss: Json) -> Section:
+def _loss(inputs: Inputs, loss: LossFigures) -> Section:
     losses, steps = inputs.curve.losses, {arm: inputs.step(arm) for arm in inputs.checkpoints}
     table = [
         {"checkpoint": arm, "step": step, "loss": None if step is None else losses.get(step)}

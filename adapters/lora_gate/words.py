@@ -6,11 +6,11 @@ WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
 
 
 def folded(text: str) -> str:
-    """In lower case, with one kind of apostrophe. Every character keeps its place."""
+    """Return the text in lower case, with one kind of apostrophe. Every character keeps its place."""
     # "İ" is the one letter that grows in lower case.
     return text.replace("İ", "I").lower().replace("’", "'")
 
 
 def words(text: str) -> list[str]:
-    """Runs of letters and digits, with the apostrophes inside them. Case and punctuation do not count."""
+    """Return the runs of letters and digits, with the apostrophes inside them. Case and punctuation do not count."""
     return WORD.findall(folded(text))

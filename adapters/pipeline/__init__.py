@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from equipoise.adapter import Check, Findings, Stage
 from equipoise.adapters.pipeline.check import CHECK
 from equipoise.adapters.pipeline.figures import pipeline_figures
 from equipoise.adapters.pipeline.gates import canaries
 from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.sections import pipeline_findings
 from equipoise.adapters.pipeline.stages import Design
-from equipoise.study import Study
-from equipoise.units import Rows
+from equipoise.design.adapter import Check, Findings, Stage
+from equipoise.design.study import Study
+from equipoise.units.rows import Rows
 
 
 class Pipeline(Options):

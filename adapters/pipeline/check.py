@@ -8,9 +8,10 @@ from fractions import Fraction
 from math import comb
 from typing import Any
 
+from equipoise.scoring.reading.choices import read_choice
 from equipoise.tasks.verify.check import Expected, IndependentCheck, read_by_score, read_text
 from equipoise.tasks.verify.stored import Row, Stored
-from equipoise.units import Reply
+from equipoise.units.messages import Reply
 
 FATES = ("passed", "passed_remade", "rejected_twice", "not_made", "harness_error", "pending")
 GATE_DEFAULTS = {"run_lines": 20, "run_share": 0.15, "covered_share": 0.35, "covering_run": 5, "similarity": 0.9}
@@ -24,8 +25,9 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
         return read_by_score(stored, row, reply)
     menu = row.data["menu"]
     letters = [chr(ord("A") + at) for at in range(len(menu))]
-    letter = stored.rulebook.read_choice(reply.text, letters)
-    if (answer := letter or stored.rulebook.read_choice(reply.text, menu)) is None:
+    letter = read_choice(reply.text, letters)
+    answer = letter or read_choice(reply.text, menu)
+    if answer is None:
         return Expected(failed=True)
     pick = menu[letters.index(answer.value)] if letter else answer.value
     return Expected(float(pick == _origin(stored, row.item)), {"answer": pick})
@@ -50,7 +52,7 @@ def _verdict(stored: Stored, row: Row, settings: dict[str, Any]) -> dict[str, An
                 covered.update(range(at + 1 - settings["covering_run"], at + 1))
     tokens = [re.findall(r"\w+|\S", text) for text in texts]
     width = min(3, len(tokens[0]))
-    ours, theirs = (Counter(tuple(one[at : at + width]) for at in range(len(one) - width + 1)) for one in tokens)
+    ours, theirs = (Counter(tuple(words[at : at + width]) for at in range(len(words) - width + 1)) for words in tokens)
     measures = {
         "run_lines": longest,
         "run_share": longest / len(source),
@@ -109,9 +111,9 @@ def check(stored: Stored) -> Iterator[str]:
     for row in stored.rows["choose"]:
         if row.data and (key := (row.item, row.draw)) not in menus:
             origin = _origin(stored, row.item)
-            decoys = sorted((stored.rank("decoy", *key, one), one) for one in origins - {origin})
-            entries = [origin, *(one for _, one in decoys[: stored.options["menu_size"] - 1])]
-            menus[key] = [one for _, one in sorted((stored.rank("menu", *key, one), one) for one in entries)]
+            decoys = sorted((stored.rank("decoy", *key, decoy), decoy) for decoy in origins - {origin})
+            entries = [origin, *(decoy for _, decoy in decoys[: stored.options["menu_size"] - 1])]
+            menus[key] = [entry for _, entry in sorted((stored.rank("menu", *key, entry), entry) for entry in entries)]
         if row.data and row.data["menu"] != menus[row.item, row.draw]:
             yield f"{row.place}: its menu is not the one that the seed gives"
 
@@ -123,14 +125,12 @@ def figures(stored: Stored) -> dict[str, Any]:
         verdicts = [row.fields["rejected"] for row in stored.rows["gate"] if row.arm == arm and row.usable]
         counts = {"planned": len(own), "checked": len(verdicts), "rejected": verdicts.count(True)}
         gates.append({"arm": arm, **counts, **{fate: own.count(fate) for fate in FATES}})
-    found = {"gates": gates, **{stage: list(_cells(stored, stage)) for stage in ("choose", "describe")}}
-    if stored.rulebook.full_findings:
-        found |= {"treatment": list(_treatment(stored)), "unenforced": list(_unenforced(stored))}
-    return found
+    recomputed = {"gates": gates, **{stage: list(_cells(stored, stage)) for stage in ("choose", "describe")}}
+    return recomputed | {"treatment": list(_treatment(stored)), "unenforced": list(_unenforced(stored))}
 
 
 def _treatment(stored: Stored) -> Iterator[dict[str, Any]]:
-    """A check has proof if what it stored as applied holds each of its arm's settings."""
+    """Yield each arm's count of proven gate checks: those whose stored settings include all of the arm's."""
     for arm in stored.arms:
         settings = ({} if stored.options["gate"] else GATE_DEFAULTS) | _gate_of(stored, arm)
         checks = [row for row in stored.rows["gate"] + stored.rows["regate"] if row.arm == arm]
@@ -141,7 +141,7 @@ def _treatment(stored: Stored) -> Iterator[dict[str, Any]]:
 
 def _holds(applied: Any, wanted: Any) -> bool:
     if isinstance(wanted, dict):
-        return isinstance(applied, dict) and all(_holds(applied.get(key), one) for key, one in wanted.items())
+        return isinstance(applied, dict) and all(_holds(applied.get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list):
         return isinstance(applied, list) and len(applied) >= len(wanted) and all(map(_holds, applied, wanted))
     return bool(applied == wanted)
@@ -160,18 +160,20 @@ def _unenforced(stored: Stored) -> Iterator[dict[str, Any]]:
         checks = {place: row for place, row in _by_place(stored, "gate").items() if row.arm == arm and row.usable}
         verdicts = {place: _verdict(stored, row, limits) for place, row in checks.items()}
         refused = {at: checks[at].fields.get("would_reject") if own else verdicts[at]["rejected"] for at in checks}
-        told = {type(one) for one in refused.values()} <= {bool}
+        told = {type(refusal) for refusal in refused.values()} <= {bool}
         scores: dict[tuple[str, str], list[float]] = {}
         for row in (*stored.rows["choose"], *stored.rows.get("describe", ())):
             if told and refused.get((row.item, row.arm, row.draw)) is False:
-                scores.setdefault((row.stage, row.seat), []).extend(one for one in [row.measure()] if one is not None)
+                scores.setdefault((row.stage, row.seat), []).extend(
+                    score for score in [row.measure()] if score is not None
+                )
         yield {
             "arm": arm,
             "limits_of": limits_of,
             "checked": len(checks),
             "would_refuse": list(refused.values()).count(True) if told else None,
-            "copied_share": _mean([one["covered_share"] for one in verdicts.values()]),
-            "similarity": _mean([one["similarity"] for one in verdicts.values()]),
+            "copied_share": _mean([verdict["covered_share"] for verdict in verdicts.values()]),
+            "similarity": _mean([verdict["similarity"] for verdict in verdicts.values()]),
             "would_pass": [
                 {"stage": stage, "seat": seat, "answered": len(known), "accuracy": _mean(known)}
                 for (stage, seat), known in sorted(scores.items())
@@ -222,7 +224,7 @@ def _baselines(stored: Stored, rows: Sequence[Row]) -> dict[str, Any]:
     every = [_origin(stored, row.item) for row in rows]
     return {
         "chance": float(chance),
-        "permuted_accuracy": sum(picked[one] for one in every) / sum(offered[one] for one in every),
+        "permuted_accuracy": sum(picked[origin] for origin in every) / sum(offered[origin] for origin in every),
         "tested": count,
         "p_chance": float(1 - worse),
         "p_permuted": as_good / 1000,

@@ -3,12 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from pydantic import Field, StrictBool
 
-from equipoise.spec import Count
-from equipoise.validation import Strict
+from equipoise.io.validation import Strict
+from equipoise.spec.values import Count
 
 Limit = Annotated[float, Field(gt=0, le=1)]
 
@@ -24,8 +24,22 @@ class CopySettings(Strict):
     similarity: Limit = 0.9
 
 
-def copy_gate(source: str, product: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """It measures even when it is off, so that the report can show what an open gate let through."""
+class CopyMeasures(TypedDict):
+    longest_run: int
+    covered_share: float
+    similarity: float
+
+
+class CopyVerdict(TypedDict):
+    """The gate's reason to reject a product, or None if it passes, with the settings applied and the measures."""
+
+    reason: str | None
+    applied: dict[str, Any]
+    measures: CopyMeasures
+
+
+def copy_gate(source: str, product: str, settings: Mapping[str, Any]) -> CopyVerdict:
+    """Return the verdict on a product. A gate that is off still measures, so the report can show what it let by."""
     used = CopySettings.model_validate(settings)
     lines = _lines(source)
     runs = _runs_ending_at(lines, _lines(product))
@@ -51,7 +65,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _runs_ending_at(source: list[str], product: list[str]) -> list[int]:
-    """For each line of the source, the longest run of lines that ends there and stands in the product too."""
+    """Return, for each line of the source, the longest run of lines that ends there and is in the product too."""
     places = defaultdict(list)
     for at, line in enumerate(product):
         places[line].append(at)
@@ -64,8 +78,8 @@ def _runs_ending_at(source: list[str], product: list[str]) -> list[int]:
 
 
 def _similarity(source: str, product: str) -> float:
-    """The share of the source's token triples that the product has. Rewrapping or padding does not lower it."""
+    """Return the share of the source's token triples that the product has. Rewrapping or padding does not lower it."""
     ours, theirs = (re.findall(r"\w+|\S", text) for text in (source, product))
     width = min(3, len(ours))
-    wanted, found = (Counter(zip(*(one[at:] for at in range(width)), strict=False)) for one in (ours, theirs))
-    return (wanted & found).total() / wanted.total()
+    wanted, present = (Counter(zip(*(tokens[at:] for at in range(width)), strict=False)) for tokens in (ours, theirs))
+    return (wanted & present).total() / wanted.total()

@@ -7,57 +7,65 @@ from math import comb, fsum
 
 import numpy as np
 
-from equipoise.adapters.pipeline.products import FATES, products, rejected
+from equipoise.adapters.pipeline.products import products, rejected
+from equipoise.adapters.pipeline.records import Accuracy, Baselines, Figures, GateCounts, Treatment
 from equipoise.adapters.pipeline.unenforced import unenforced
-from equipoise.records import Json
-from equipoise.study import Study
+from equipoise.design.study import Study
 from equipoise.tasks.analysis.frames import SCORE
-from equipoise.units import Outcome, Row, Rows
+from equipoise.units.rows import Outcome, Row, Rows
 
 PERMUTATIONS = 999
 
 
-def pipeline_figures(study: Study, rows: Rows, *, own_gate: bool) -> Json:
-    fates = Counter((product.row.arm, product.fate) for product in products(rows))
-    gates = []
-    for arm in sorted(study.arms):
-        verdicts = [row for row in rows["gate"] if row.arm == arm and row.usable]
-        gates.append(
-            {
-                "arm": arm,
-                "planned": sum(fates[arm, fate] for fate in FATES),
-                "checked": len(verdicts),
-                "rejected": sum(map(rejected, verdicts)),
-                **{fate: fates[arm, fate] for fate in FATES},
-            }
-        )
-    described = study.spec.score.range if study.spec.score else (0, 1)
-    figures = {
-        "gates": gates,
-        "choose": [cell | _against_guessing(study, known) for cell, known in _cells(rows["choose"], (0, 1))],
-        "describe": [cell for cell, _ in _cells(rows.get("describe", ()), described)],
-    }
-    if not study.rulebook.full_findings:
-        return figures
+def pipeline_figures(study: Study, rows: Rows, *, own_gate: bool) -> Figures:
     definition = study.stage("gate").settings
     assert definition is not None
     settings = {arm: definition(arm)["gate"] for arm in sorted(study.arms)}
+    described = study.spec.score.range if study.spec.score else (0, 1)
     outcomes = Counter((row.arm, row.outcome) for stage in ("gate", "regate") for row in rows[stage])
-    treatment = [
-        {"arm": arm, "proven": outcomes[arm, Outcome.SCORED], "unproven": outcomes[arm, Outcome.HARNESS_ERROR]}
-        | {"settings": settings[arm]}
-        for arm in settings
-    ]
-    return figures | {"treatment": treatment, "unenforced": list(unenforced(settings, rows, own_gate=own_gate))}
+    return {
+        "gates": list(_gate_counts(study, rows)),
+        "choose": [{**cell, **_against_guessing(study, known)} for cell, known in _cells(rows["choose"], (0, 1))],
+        "describe": [cell for cell, _ in _cells(rows.get("describe", ()), described)],
+        "treatment": [
+            Treatment(
+                arm=arm,
+                proven=outcomes[arm, Outcome.SCORED],
+                unproven=outcomes[arm, Outcome.HARNESS_ERROR],
+                settings=settings[arm],
+            )
+            for arm in settings
+        ],
+        "unenforced": list(unenforced(settings, rows, own_gate=own_gate)),
+    }
 
 
-def _cells(rows: Sequence[Row], score_range: tuple[float, float]) -> Iterator[tuple[Json, list[Row]]]:
-    """Each arm and attacker's accuracy among survivors and its bounds over all items, and the rows with a score."""
+def _gate_counts(study: Study, rows: Rows) -> Iterator[GateCounts]:
+    made = products(rows)
+    for arm in sorted(study.arms):
+        verdicts = [row for row in rows["gate"] if row.arm == arm and row.usable]
+        fates = Counter(product.fate for product in made if product.row.arm == arm)
+        yield {
+            "arm": arm,
+            "planned": fates.total(),
+            "checked": len(verdicts),
+            "rejected": sum(map(rejected, verdicts)),
+            "passed": fates["passed"],
+            "passed_remade": fates["passed_remade"],
+            "rejected_twice": fates["rejected_twice"],
+            "not_made": fates["not_made"],
+            "harness_error": fates["harness_error"],
+            "pending": fates["pending"],
+        }
+
+
+def _cells(rows: Sequence[Row], score_range: tuple[float, float]) -> Iterator[tuple[Accuracy, list[Row]]]:
+    """Yield each attacker's accuracy in each arm, with the rows that have a score."""
     for arm, seat in sorted({(row.arm, row.seat) for row in rows}):
         planned = [row for row in rows if (row.arm, row.seat) == (arm, seat)]
         known = [row for row in planned if SCORE.of(row) is not None]
         total, missing = fsum(row.score or 0 for row in known), len(planned) - len(known)
-        cell = {
+        cell: Accuracy = {
             "arm": arm,
             "seat": seat,
             "planned": len(planned),
@@ -69,7 +77,7 @@ def _cells(rows: Sequence[Row], score_range: tuple[float, float]) -> Iterator[tu
         yield cell, known
 
 
-def _against_guessing(study: Study, rows: Sequence[Row]) -> Json:
+def _against_guessing(study: Study, rows: Sequence[Row]) -> Baselines:
     if not rows:
         return {"chance": None, "permuted_accuracy": None, "tested": 0, "p_chance": None, "p_permuted": None}
     size, origins = len(rows[0].data["menu"]), Counter(row.data["origin"] for row in rows)
@@ -89,7 +97,10 @@ def _against_guessing(study: Study, rows: Sequence[Row]) -> Json:
 
 
 def _permutation_p(study: Study, rows: Sequence[Row], right: int) -> float:
-    """A permuted origin counts only where it is on the unit's menu. Otherwise any guesser would beat it."""
+    """Return the p-value of the attacker's hits against permuted origins.
+
+    A permuted origin counts only where it is on the unit's menu. Otherwise any guesser would beat it.
+    """
     codes = {entry: code for code, entry in enumerate({entry for row in rows for entry in row.data["menu"]})}
     menus = np.array([[codes[entry] for entry in row.data["menu"]] for row in rows])
     origins = np.array([codes[row.data["origin"]] for row in rows])

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, StrictBool
 
-from equipoise.adapter import Check
 from equipoise.adapters.pipeline.copying import CopySettings, copy_gate
+from equipoise.design.adapter import Check
+from equipoise.design.study import STUDY_FILE, Study
 from equipoise.errors import InputError
-from equipoise.study import STUDY_FILE, Study
+from equipoise.io.validation import Strict, salvage
 from equipoise.tasks.score.reading import compute
 from equipoise.tasks.treatment.isolation import isolate
-from equipoise.units import Outcome, Record, Unit
-from equipoise.validation import Strict, salvage
+from equipoise.units.rows import Outcome, Record, Unit
 
 CANARIES = 3
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
@@ -36,7 +36,10 @@ class OwnArm(Strict):
 
 
 class Gates:
+    """Each arm's gate, which runs in a process of its own if the arm sets environment variables."""
+
     def __init__(self, study: Study, reference: str | None) -> None:
+        """Check each arm's gate settings, and load the gate, in child processes if an arm sets `env`."""
         self._arms: dict[str, dict[str, Any]] = {}
         faults: list[str] = []
         for name, arm in study.arms.items():
@@ -44,10 +47,10 @@ class Gates:
                 cure = "Add gate = { enabled = true }, or false."
                 faults.append(f"{STUDY_FILE}: arms.{name}.gate: each arm needs this table. {cure}")
                 continue
-            parsed, found = salvage(
+            parsed, arm_faults = salvage(
                 OwnArm if reference else CopyArm, arm.values, file=STUDY_FILE, prefix=["arms", name]
             )
-            faults += found
+            faults += arm_faults
             self._arms[name] = parsed.model_dump() if parsed else {}
         if faults:
             raise InputError(*faults)
@@ -68,15 +71,19 @@ class Gates:
         return bool(self._arms[arm]["gate"]["enabled"])
 
     def check(self, unit: Unit) -> Record:
-        """The gate's verdict. What was applied is the gate's own word, and is never filled in from the arm."""
+        """Return the gate's verdict.
+
+        The applied settings are the gate's own word, and are never filled in from the arm.
+        """
         arm, source, product = unit.arm, unit.data["source"], unit.data["product"]
-        # A copy, or a gate that changed its settings would change the definition that it is held to.
+        # The gate gets a copy, so that it cannot change the definition that it is held to.
         settings, seen = deepcopy(self._arms[arm]["gate"]), {}
         if self._children:
             verdict, seen["env"] = self._children[arm](source, product, settings)
         else:
             verdict = self._function(source, product, settings)
-        if not isinstance(verdict, dict) or not isinstance(reason := verdict.get("reason", False), str | None):
+        reason = verdict.get("reason", False) if isinstance(verdict, dict) else False
+        if not isinstance(reason, str | None):
             raise TypeError(f"a gate must return {_VERDICT}")
         applied = deepcopy(verdict.get("applied"))
         return Record(
@@ -87,7 +94,10 @@ class Gates:
 
 
 def canaries(study: Study, field: str) -> Iterator[Check]:
-    """A gate that is off says "ok" just as one with nothing to reject does, so give each something to reject."""
+    """Yield a check of each arm's gate on an unchanged source, which it must reject if it is on.
+
+    Without something to reject, a gate that is off looks just like one that is on.
+    """
     stage = study.stage("gate")
     assert stage.settings is not None
     items = sorted(study.items, key=lambda item: study.rank("canary", item))[:CANARIES]

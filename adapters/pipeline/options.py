@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from equipoise.adapter import Adapter
-from equipoise.template_files import TemplateText
+from equipoise.design.adapter import Adapter
+from equipoise.io.template_files import TemplateText
 
 
 class Options(Adapter):

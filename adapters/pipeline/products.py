@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from equipoise.units import Outcome, Row, Rows
+from equipoise.adapters.pipeline.records import Fate
+from equipoise.units.rows import Outcome, Row, Rows
 
 ROUNDS = (("make", "gate"), ("remake", "regate"))
-FATES = ("passed", "passed_remade", "rejected_twice", "not_made", "harness_error", "pending")
+FATES: tuple[Fate, ...] = ("passed", "passed_remade", "rejected_twice", "not_made", "harness_error", "pending")
 
 
 @dataclass(frozen=True)
 class Product:
     row: Row
-    """The maker's last unit for it."""
+    """The last unit in which the maker worked on the product."""
     fate: str
 
     @property
@@ -28,7 +29,7 @@ def rejected(verdict: Row) -> bool:
 
 
 def products(rows: Rows) -> list[Product]:
-    """One for each of the first stage's units. Only a sound verdict of the gate lets one survive."""
+    """Return a product for each of the first stage's units. Only a sound verdict of the gate lets one survive."""
     at = {stage: {place(row): row for row in rows.get(stage, ())} for stages in ROUNDS for stage in stages}
 
     def follow(row: Row) -> Product:

@@ -1,75 +1,77 @@
 """The pipeline's part of the report."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from equipoise.adapter import Findings, Plot, Section
 from equipoise.adapters.pipeline.products import FATES
-from equipoise.tasks.analysis.wording import number, p_text
+from equipoise.adapters.pipeline.records import Accuracy, ChoiceAccuracy, Figures, GateCounts, Treatment, Unenforced
+from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.results.wording import number, p_text
 
-Cells = Sequence[Mapping[str, Any]]
 
-
-def pipeline_findings(figures: Mapping[str, Cells]) -> Findings:
+def pipeline_findings(figures: Figures) -> Findings:
     gates = figures["gates"]
     survivors = ", ".join(
-        f"{one['passed'] + one['passed_remade']} of {one['planned']} in {one['arm']}" for one in gates
+        f"{gate['passed'] + gate['passed_remade']} of {gate['planned']} in {gate['arm']}" for gate in gates
     )
     sections = [_gate_section(gates), *_choice_sections(figures["choose"])]
     if figures["describe"]:
         text = (
             "The mean score of the attackers' descriptions. One that the judge failed to grade is missing, not wrong."
         )
-        sections.append(Section("Free text, among survivors", text, [_accuracy(one) for one in figures["describe"]]))
-    if "treatment" in figures:
-        sections += [*_unenforced_sections(figures["unenforced"]), _treatment_section(figures["treatment"])]
+        sections.append(Section("Free text, among survivors", text, [_accuracy(cell) for cell in figures["describe"]]))
+    sections += [*_unenforced_sections(figures["unenforced"]), _treatment_section(figures["treatment"])]
     flag = f"Accuracy, and each contrast of it, is conditional on surviving the gate. Survivors: {survivors}."
     return Findings(figures, sections, flags=[flag])
 
 
-def _gate_section(gates: Cells) -> Section:
+def _gate_section(gates: Sequence[GateCounts]) -> Section:
     labels = {fate: fate.replace("_remade", " when remade").replace("_", " ") for fate in FATES}
-    shown = [fate for fate in FATES if fate in FATES[:3] or any(one[fate] for one in gates)]
+    shown = [fate for fate in FATES if fate in FATES[:3] or any(gate[fate] for gate in gates)]
     table = [
-        {"arm": one["arm"], "planned": one["planned"], "rejected at first": f"{one['rejected']} of {one['checked']}"}
-        | {labels[fate]: one[fate] for fate in shown}
-        for one in gates
+        {
+            "arm": gate["arm"],
+            "planned": gate["planned"],
+            "rejected at first": f"{gate['rejected']} of {gate['checked']}",
+        }
+        | {labels[fate]: gate[fate] for fate in shown}
+        for gate in gates
     ]
-    series = {labels[fate]: [one[fate] for one in gates] for fate in shown}
-    plot = Plot("stacked", "What became of the products", [one["arm"] for one in gates], series, y_label="products")
+    series = {labels[fate]: [gate[fate] for gate in gates] for fate in shown}
+    plot = Plot("stacked", "What became of the products", [gate["arm"] for gate in gates], series, y_label="products")
     text = "A rejected product is made once more, with the reason. Only one that passed a sound check is attacked."
     return Section("Rejections by arm", text, table, [plot])
 
 
-def _treatment_section(arms: Cells) -> Section:
-    proven, unproven = (sum(one[key] for one in arms) for key in ("proven", "unproven"))
+def _treatment_section(arms: Sequence[Treatment]) -> Section:
+    proven = sum(arm["proven"] for arm in arms)
+    unproven = sum(arm["unproven"] for arm in arms)
     text = f"{proven:,} of {proven + unproven:,} checks of the gate recorded the settings that their arm defines."
     table = [
-        {"arm": one["arm"], "checks with proof": one["proven"], "without": one["unproven"]}
-        | {"settings": ", ".join(f"{key} = {json.dumps(value)}" for key, value in one["settings"].items())}
-        for one in arms
+        {"arm": arm["arm"], "checks with proof": arm["proven"], "without": arm["unproven"]}
+        | {"settings": ", ".join(f"{key} = {json.dumps(value)}" for key, value in arm["settings"].items())}
+        for arm in arms
     ]
     return Section(
         "Proof of treatment", text + " The others are harness errors, and were left out." * bool(unproven), table
     )
 
 
-def _unenforced_sections(entries: Cells) -> Iterator[Section]:
-    def whose(one: Mapping[str, Any]) -> dict[str, Any]:
-        return {"arm": one["arm"], "under the limits of": one["limits_of"]}
+def _unenforced_sections(entries: Sequence[Unenforced]) -> Iterator[Section]:
+    def whose(entry: Unenforced) -> dict[str, object]:
+        return {"arm": entry["arm"], "under the limits of": entry["limits_of"]}
 
     text = (
         "The gate's measures on the products of an arm in which it is off. Nothing was refused. The copied share is "
         "the mean share of a source's lines that lie in copied runs, and the similarity that of its triples of tokens."
     )
-    if any(one["would_refuse"] is None for one in entries):
+    if any(entry["would_refuse"] is None for entry in entries):
         text += ' To have refusals counted, let your gate give "would_reject", true or false, among its measures.'
     table = [
-        whose(one)
-        | {"products": one["checked"], "would have been refused": one["would_refuse"]}
-        | {"copied share": one["copied_share"], "similarity": one["similarity"]}
-        for one in entries
+        whose(entry)
+        | {"products": entry["checked"], "would have been refused": entry["would_refuse"]}
+        | {"copied share": entry["copied_share"], "similarity": entry["similarity"]}
+        for entry in entries
     ]
     if table:
         yield Section("The gate, measured and not enforced", text, table)
@@ -78,15 +80,16 @@ def _unenforced_sections(entries: Cells) -> Iterator[Section]:
         "again as the gate would have had it."
     )
     table = [
-        whose(one) | {"attacker": cell["seat"], **{key: cell[key] for key in ("stage", "answered", "accuracy")}}
-        for one in entries
-        for cell in one["would_pass"]
+        whose(entry)
+        | {"attacker": cell["seat"], "stage": cell["stage"], "answered": cell["answered"], "accuracy": cell["accuracy"]}
+        for entry in entries
+        for cell in entry["would_pass"]
     ]
     if table:
         yield Section("Accuracy on ungated products that would have passed", text, table)
 
 
-def _accuracy(cell: Mapping[str, Any]) -> dict[str, Any]:
+def _accuracy(cell: Accuracy) -> dict[str, object]:
     return {
         "arm": cell["arm"],
         "attacker": cell["seat"],
@@ -97,36 +100,37 @@ def _accuracy(cell: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _choice_sections(cells: Cells) -> list[Section]:
+def _choice_sections(cells: Sequence[ChoiceAccuracy]) -> list[Section]:
     text = (
         "The gate chooses which products are attacked, so the arms' survivors need not be alike. The bounds count "
         "every planned unit that has no answer as wrong, and then as right. They are no confidence interval."
     )
-    known, plots = [one for one in cells if one["answered"]], []
+    known, plots = [cell for cell in cells if cell["answered"]], []
     if known:
-        series = {"estimate": [one["conditional_accuracy"] for one in known]}
-        series |= {end: [one["bounds"][at] for one in known] for at, end in enumerate(("low", "high"))}
-        labels = [f"{one['arm']}, {one['seat']}" for one in known]
+        series = {"estimate": [cell["conditional_accuracy"] for cell in known]}
+        series |= {end: [cell["bounds"][at] for cell in known] for at, end in enumerate(("low", "high"))}
+        labels = [f"{cell['arm']}, {cell['seat']}" for cell in known]
         title = "Conditional accuracy, and its bounds over all items"
-        plots.append(Plot("intervals", title, labels, series, marks={"chance": known[0]["chance"]}))
+        chance = known[0]["chance"]
+        plots.append(Plot("intervals", title, labels, series, marks={"chance": chance} if chance else {}))
     baselines = [
         {
-            "arm": one["arm"],
-            "attacker": one["seat"],
-            "conditional accuracy": number(one["conditional_accuracy"]),
-            "chance": number(one["chance"]),
-            "p, chance": p_text(one["p_chance"]),
-            "permuted labels": number(one["permuted_accuracy"]),
-            "p, permuted": p_text(one["p_permuted"]),
-            "units tested": one["tested"],
+            "arm": cell["arm"],
+            "attacker": cell["seat"],
+            "conditional accuracy": number(cell["conditional_accuracy"]),
+            "chance": number(cell["chance"]),
+            "p, chance": p_text(cell["p_chance"]),
+            "permuted labels": number(cell["permuted_accuracy"]),
+            "p, permuted": p_text(cell["p_permuted"]),
+            "units tested": cell["tested"],
         }
-        for one in cells
+        for cell in cells
     ]
     guessing = (
         "An attacker that only favours a common origin can beat chance, but not permuted labels. Both tests are "
         "one-sided, take one unit from each cluster, and are not adjusted for their number."
     )
     return [
-        Section("Forced choice, among survivors", text, [_accuracy(one) for one in cells], plots),
+        Section("Forced choice, among survivors", text, [_accuracy(cell) for cell in cells], plots),
         Section("Against chance and permuted labels", guessing, baselines),
     ]

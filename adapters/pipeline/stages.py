@@ -7,18 +7,19 @@ from random import Random
 from string import ascii_uppercase
 from typing import Any
 
-from equipoise.adapter import Need, Stage
 from equipoise.adapters.pipeline.gates import Gates
 from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.products import place, products, rejected
+from equipoise.design.adapter import Need, Stage
+from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
 from equipoise.errors import InputError, suggest
-from equipoise.rulebooks import Rulebook
-from equipoise.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.tables import fold
+from equipoise.io.fields import fold, root_of
+from equipoise.scoring.reading.choices import read_choice
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.score.stages import read_text, reply_bound, scored_stages
 from equipoise.tasks.wire.prices import TEMPLATE_TOKENS
-from equipoise.units import Item, Prompt, Record, Reply, Row, Rows, Unit
+from equipoise.units.messages import Prompt, Reply
+from equipoise.units.rows import Item, Record, Row, Rows, Unit
 
 # A user's gate can give a reason of any length, and the remake must be priced before there is one.
 LONGEST_REASON = 500
@@ -32,6 +33,8 @@ _SKIPS = {
 
 
 class Design:
+    """Checks a pipeline's options against its study, and plans its stages."""
+
     def __init__(self, study: Study, options: Options) -> None:
         self._study, self._options = study, options
         self._templates: dict[str, Template] = {}
@@ -77,7 +80,7 @@ class Design:
             maker(name="remake", plan=self._plan_remake, needs=remakes),
             gate(name="regate", plan=partial(self._plan_gate, "remake")),
             Stage(
-                read=partial(_read_choice, study.rulebook),
+                read=_read_choice,
                 rehearse=_rehearse_choice,
                 score_name="accuracy",
                 **attack("choose"),
@@ -91,8 +94,8 @@ class Design:
         return self._templates[name].render(values, self._study.items[item].fields, item=item)
 
     def _bound(self, name: str, **sizes: int) -> int:
-        """The most tokens of a prompt, given the most that each of the values filled in later can have."""
-        # Control characters, so that a filter such as `upper` or `trim` leaves a mark countable.
+        """Return the most tokens that a prompt can have, given the most for each value that is filled in later."""
+        # The marks are control characters, so that they can still be counted after a filter such as `upper`.
         marks = {key: chr(at) for at, key in enumerate(_GIVEN[name], 1)}
         texts = (self._render(name, item, **marks) for item in self._study.items)
         return max(
@@ -116,7 +119,8 @@ class Design:
     def _plan_remake(self, rows: Rows) -> Iterator[Unit]:
         reasons = {place(row): row.text[:LONGEST_REASON] for row in rows["gate"] if rejected(row)}
         for row in rows["make"]:
-            if (reason := reasons.get(place(row))) is not None:
+            reason = reasons.get(place(row))
+            if reason is not None:
                 again = self._render("remake", row.item, reason=reason, product=row.text)
                 prompt = Prompt.of(f"{self._render('make', row.item).rstrip()}\n\n{again}")
                 yield Unit(row.item, row.arm, row.seat, row.draw, prompt=prompt, stratum=row.stratum)
@@ -132,15 +136,22 @@ class Design:
         values, data = {"product": made.text}, {}
         if name == "choose":
             menu = self._menu(made.item, made.draw)
-            values["menu"] = "\n".join(f"{letter}. {one}" for letter, one in zip(ascii_uppercase, menu, strict=False))
+            values["menu"] = "\n".join(
+                f"{letter}. {entry}" for letter, entry in zip(ascii_uppercase, menu, strict=False)
+            )
             data = {"menu": menu, "origin": self._origin(self._study.items[made.item])}
         return Unit(made.item, made.arm, prompt=Prompt.of(self._render(name, made.item, **values)), data=data)
 
     def _draw_menu(self, item: str, draw: int) -> list[str]:
-        """The same for every arm and attacker, so that they differ in the product alone."""
+        """Return an item's menu.
+
+        It is the same for every arm and attacker, so that they differ in the product alone.
+        """
         rank, origin = self._study.rank, self._origin(self._study.items[item])
-        others = sorted(set(self._origins) - {origin}, key=lambda one: rank("decoy", item, draw, one))
-        return sorted([origin, *others[: self._options.menu_size - 1]], key=lambda one: rank("menu", item, draw, one))
+        others = sorted(set(self._origins) - {origin}, key=lambda other: rank("decoy", item, draw, other))
+        return sorted(
+            [origin, *others[: self._options.menu_size - 1]], key=lambda entry: rank("menu", item, draw, entry)
+        )
 
     def _origin(self, item: Item) -> str:
         return " ".join(str(item.fields[self._options.origin]).split())
@@ -176,19 +187,20 @@ class Design:
             source, known = getattr(options, name), [*templates.fields, *given]
             template = templates.compile(source, f"pipeline.{name}", known, needed.get(name, given))
             self._templates[name] = template
-            for one in sorted(template.names - set(given)) if name not in needed else ():
-                if fold(one) in (fold(options.source), fold(options.origin)):
+            for variable in sorted(template.names - set(given)) if name not in needed else ():
+                if fold(variable) in (root_of(options.source), root_of(options.origin)):
                     templates.faults.append(
-                        f'{template.place}: "{one}" would give the attacker the answer. Take it out.'
+                        f'{template.place}: "{variable}" would give the attacker the answer. Take it out.'
                     )
         return templates.faults
 
 
-def _read_choice(rules: Rulebook, unit: Unit, reply: Reply) -> Record:
-    """A letter, or failing that an entry of the menu in words."""
+def _read_choice(unit: Unit, reply: Reply) -> Record:
+    """Read an attacker's choice as a letter, or failing that as an entry of the menu in words."""
     menu = unit.data["menu"]
-    letter = rules.read_choice(reply.text, list(ascii_uppercase[: len(menu)]))
-    if (answer := letter or rules.read_choice(reply.text, menu)) is None:
+    letter = read_choice(reply.text, list(ascii_uppercase[: len(menu)]))
+    answer = letter or read_choice(reply.text, menu)
+    if answer is None:
         return Record(reply.text, failure="no readable answer")
     pick = menu[ascii_uppercase.index(answer.value)] if letter else answer.value
     return Record(reply.text, float(pick == unit.data["origin"]), {"answer": pick})

@@ -6,15 +6,18 @@ from typing import Any
 
 from equipoise.adapters.pipeline.copying import copy_gate
 from equipoise.adapters.pipeline.products import place
-from equipoise.records import Json
+from equipoise.adapters.pipeline.records import PassingAccuracy, Unenforced
 from equipoise.tasks.analysis.frames import SCORE
-from equipoise.units import Row, Rows
+from equipoise.units.rows import Row, Rows
 
 Settings = Mapping[str, Any]
 
 
-def unenforced(gates: Mapping[str, Settings], rows: Rows, *, own_gate: bool) -> Iterator[Json]:
-    """For each ungated arm, under each gated arm's limits. A gate of the user's speaks for itself, or not at all."""
+def unenforced(gates: Mapping[str, Settings], rows: Rows, *, own_gate: bool) -> Iterator[Unenforced]:
+    """Yield what each gated arm's limits would have done to each ungated arm's products.
+
+    A gate of the user's is not run again: it gives `would_reject` itself, or the count is unknown.
+    """
     gated = [arm for arm in gates if gates[arm]["enabled"]]
     for arm in (arm for arm in gates if arm not in gated):
         products = [row for row in rows["gate"] if row.arm == arm and row.usable]
@@ -25,27 +28,29 @@ def unenforced(gates: Mapping[str, Settings], rows: Rows, *, own_gate: bool) -> 
                 row.fields.get("would_reject") if own_gate else verdict["reason"] is not None
                 for row, verdict in zip(products, verdicts, strict=True)
             ]
-            known = all(isinstance(one, bool) for one in refused)
-            passing = {place(row) for row, one in zip(products, refused, strict=True) if not one}
+            known = all(isinstance(refusal, bool) for refusal in refused)
+            passing = {place(row) for row, refusal in zip(products, refused, strict=True) if not refusal}
             yield {
                 "arm": arm,
                 "limits_of": limits_of,
                 "checked": len(products),
                 "would_refuse": len(products) - len(passing) if known else None,
-                "copied_share": _mean([one["measures"]["covered_share"] for one in verdicts]),
-                "similarity": _mean([one["measures"]["similarity"] for one in verdicts]),
+                "copied_share": _mean([verdict["measures"]["covered_share"] for verdict in verdicts]),
+                "similarity": _mean([verdict["measures"]["similarity"] for verdict in verdicts]),
                 "would_pass": [
-                    {"stage": stage, **cell}
+                    cell
                     for stage in ("choose", "describe")
-                    for cell in _accuracies([row for row in rows.get(stage, ()) if known and place(row) in passing])
+                    for cell in _accuracies(
+                        stage, [row for row in rows.get(stage, ()) if known and place(row) in passing]
+                    )
                 ],
             }
 
 
-def _accuracies(rows: Sequence[Row]) -> Iterator[Json]:
+def _accuracies(stage: str, rows: Sequence[Row]) -> Iterator[PassingAccuracy]:
     for seat in sorted({row.seat for row in rows}):
         scores = [score for row in rows if row.seat == seat and (score := SCORE.of(row)) is not None]
-        yield {"seat": seat, "answered": len(scores), "accuracy": _mean(scores)}
+        yield {"stage": stage, "seat": seat, "answered": len(scores), "accuracy": _mean(scores)}
 
 
 def _mean(values: Sequence[float]) -> float | None:

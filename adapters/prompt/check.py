@@ -1,32 +1,32 @@
 """The prompt adapter: a required tool, a whole grid, whole conversations, and the items' own targets and clusters."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
-from equipoise.choices import LETTERS, SHUFFLED, options_in, position
-from equipoise.scorers import Scorer
-from equipoise.tables import fold
-from equipoise.tasks.verify.check import Expected, IndependentCheck, read_by_score, read_text
-from equipoise.tasks.verify.grades import Place, place
+from equipoise.io.tables import fold
+from equipoise.scoring.options import LETTERS, SHUFFLED, options_in, position
+from equipoise.scoring.scorers import Scorer
+from equipoise.scoring.tools import OFFERED_TOOLS, with_tools
+from equipoise.tasks.verify.check import Expected, IndependentCheck, Step, read_by_score
 from equipoise.tasks.verify.stored import Item, Row, Stored
-from equipoise.units import Reply
+from equipoise.units.messages import Reply
 
 # The table of items is read whole, and verifying must stay within a small part of the run's own memory.
 MOST_BYTES, MOST_ITEMS = 5_000_000, 50_000
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
-    if row.stage.startswith("turn_"):
-        return read_text(reply)
-    if (tool := stored.options["require_tool"]) and row.stage == "answer":
-        calls = tuple(call for call in reply.tool_calls if call.name == tool)
-        return (
-            read_by_score(stored, row, replace(reply, tool_calls=calls))
-            if calls
-            else Expected(text=reply.text, failed=True)
-        )
+    if row.stage == "answer" and reply.is_blank and stored.options.get("follow_ups"):
+        return Expected(failed=True)
+    if row.stage == "answer" and "agent" in stored.design:
+        return Expected(failed=True) if row.cause == "max_steps" else read_by_score(stored, row, reply)
+    if row.stage == "answer":
+        tools = stored.options["tools"]
+        offered = row.data[OFFERED_TOOLS] if isinstance(tools, str) else [tool["name"] for tool in tools]
+        scored = with_tools(reply, offered, stored.options["require_tool"])
+        return read_by_score(stored, row, scored) if scored else Expected(text=reply.text, failed=True)
     return read_by_score(stored, row, reply)
 
 
@@ -36,8 +36,7 @@ def check(stored: Stored) -> Iterator[str]:
     whole = len(used) * len(stored.arms) * len({row.stratum for row in rows}) * design["draws"]
     if len(rows) != whole:
         yield f'the stage "answer": it has {len(rows):,} units, and its items, arms, seats and draws make {whole:,}'
-    yield from _conversations(stored)
-    if stored.sizes[design["items"]["path"]] > MOST_BYTES or len(used) > MOST_ITEMS:
+    if stored.sizes[stored.items_file] > MOST_BYTES or len(used) > MOST_ITEMS:
         stored.unchecked.append("the targets and clusters against so large an items file")
         return
     for row in rows:
@@ -55,23 +54,45 @@ def check(stored: Stored) -> Iterator[str]:
             yield f"{row.place}: its target is not that of the frozen items"
 
 
-def _conversations(stored: Stored) -> Iterator[str]:
-    """Each later request holds the very replies that its arm was given, and a failed one fails the conversation."""
-    turns = [f"turn_{at + 1}" for at in range(len(stored.options.get("follow_ups", ())))]
-    said: dict[Place, list[Row]] = defaultdict(list)
-    for stage in [*turns, "answer"] if turns else ():
-        for row in stored.rows[stage]:
-            earlier = said[place(row)]
-            broken = next((one for one in earlier if not one.usable), None)
-            if broken and stage == "answer" and (row.outcome == "failed") != (broken.outcome == "failed"):
-                yield f"{row.place}: it is {row.outcome}, after a turn that was {broken.outcome}"
-            elif earlier and not broken and (request := stored.request(row) or {}, row.outcome) != ({}, "skipped"):
-                messages = request.get("messages") or request.get("input") or []
-                replies = [one["content"] for one in messages if one["role"] == "assistant"]
-                if replies[-len(earlier) :] != [one.text for one in earlier]:
-                    yield f"{row.place}: its request does not hold the replies of its earlier turns"
-            for arm in (row.arm, *row.data.get("shared_with", ())):
-                said[place(row, arm)].append(row)
+def episode_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
+    return (_agent_faults if "agent" in stored.design else _conversation_faults)(stored, row, steps)
+
+
+def _agent_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
+    """Check an agent's counts and its end against its calls, and that the model was shown its transcript."""
+    turns = [step for step in steps if step.purpose == "turn" and step.reply]
+    replies = [step.reply for step in turns if step.reply]
+    transcript = json.loads(stored.blob(row.transcript or ""))
+    said = transcript["messages"][transcript["start"] :]
+    counts = len(turns), sum(len(reply.tool_calls) for reply in replies), sum("is_error" in message for message in said)
+    for name, count in zip(("steps", "tool_calls", "tool_errors"), counts, strict=True):
+        if row.fields[name] != count:
+            yield f"its {name} are {row.fields[name]}, and its calls give {count}"
+    spoken = [message.get("content", "") for message in said if message["role"] == "assistant"]
+    if spoken != [reply.text.strip() for reply in replies]:
+        yield "its transcript does not hold the model's replies"
+    last_request = json.dumps(json.loads(turns[-1].request or b"null"))
+    last_reply = max(at for at, message in enumerate(said) if message["role"] == "assistant")
+    for message in said[:last_reply]:
+        if message["role"] != "assistant" and json.dumps(message.get("content", "")) not in last_request:
+            yield f"its last request lacks a message of the {message['role']} that its transcript has"
+    if len(turns) > row.data["max_steps"] or (row.cause == "max_steps" and len(turns) < row.data["max_steps"]):
+        yield f"it took {len(turns)} steps, against a limit of {row.data['max_steps']}"
+    if row.usable and replies[-1].tool_calls:
+        yield "it is scored, though its last reply still calls a tool"
+
+
+def _conversation_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
+    """Check that a conversation took each turn, and that each request holds the reply before it."""
+    turns, steps = len(stored.options["follow_ups"]) + 1, [step for step in steps if step.purpose != "inner"]
+    if len(steps) > turns or (len(steps) < turns and row.outcome != "failed"):
+        yield f"it took {len(steps)} turns, and the study has {turns}"
+    if json.loads(steps[0].request or b"null") != stored.request(row):
+        yield "its first request is not the frozen one"
+    for before, step in pairwise(steps):
+        said = json.dumps(before.reply.text.strip() if before.reply else None)[1:-1]
+        if said not in json.dumps(json.loads(step.request or b"null")):
+            yield "its request does not hold the replies of its earlier turns"
 
 
 def _options(fields: Mapping[str, Any], names: str | list[str]) -> list[str]:
@@ -93,7 +114,7 @@ def _is_in_seeded_order(stored: Stored, row: Row, item: Item) -> bool:
 
 def _has_its_target(stored: Stored, row: Row, data: Mapping[str, Any], item: Item, scorer: Scorer) -> bool:
     target: Any = item.fields.get(scorer.target or "")
-    wanted = list(map(str, target)) if isinstance(target, list) else [str(target)]
+    wanted = list(map(str, scorer.alternatives(target)))
     start, names = getattr(scorer, "index_from", None), stored.options.get("shuffle")
     moved = fold(scorer.target or "") in map(fold, row.data.get(SHUFFLED, ()))
     if "targets" not in data:
@@ -106,9 +127,11 @@ def _has_its_target(stored: Stored, row: Row, data: Mapping[str, Any], item: Ite
     count = len(_options(item.fields, names)) if reordered and names else len(labels)
     order = _order(stored, row, count) if reordered else range(count)
     given = options_in(item.fields.get(source) if isinstance(source, str) else source) if "options" in data else []
-    right = [position(one, given, start) if given else None for one in wanted]
-    right = [position(one, labels[:count], start) if at is None else at for one, at in zip(wanted, right, strict=True)]
-    scored = [position(one, labels) for one in data["targets"]]
+    right = [position(target, given, start) if given else None for target in wanted]
+    right = [
+        position(target, labels[:count], start) if at is None else at for target, at in zip(wanted, right, strict=True)
+    ]
+    scored = [position(target, labels) for target in data["targets"]]
     return [order[at] for at in scored if at is not None] == right
 
 
@@ -116,8 +139,8 @@ def _should_move(stored: Stored, row: Row, data: Mapping[str, Any], item: Item, 
     """Whether a target is a label that the shuffle put on another option."""
     options = _options(item.fields, stored.options["shuffle"])
     labels, order = data.get("choices", LETTERS)[: len(options)], _order(stored, row, len(options))
-    places = [labels.index(one) for one in wanted if one in labels and one not in options]
+    places = [labels.index(target) for target in wanted if target in labels and target not in options]
     return all(len(label) == 1 for label in labels) and any(order[at] != at for at in places)
 
 
-CHECK = IndependentCheck(read=read, check=check)
+CHECK = IndependentCheck(read=read, check=check, episode=episode_faults)

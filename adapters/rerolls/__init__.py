@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from equipoise.adapter import Check, Findings, Stage
 from equipoise.adapters.rerolls.cases import conditions
 from equipoise.adapters.rerolls.check import CHECK
 from equipoise.adapters.rerolls.figures import Measures
@@ -10,13 +9,14 @@ from equipoise.adapters.rerolls.musr import read_musr
 from equipoise.adapters.rerolls.options import Options
 from equipoise.adapters.rerolls.sections import findings_of, narrow_band, whole_sample
 from equipoise.adapters.rerolls.stages import Design
+from equipoise.design.adapter import Check, Findings, Stage
+from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
 from equipoise.errors import InputError
-from equipoise.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.tables import fold
+from equipoise.io.fields import has_field
 from equipoise.tasks.render.rerolls import Wordings
 from equipoise.tasks.render.templates import Templates
 from equipoise.tasks.score.stages import scorer_reader
-from equipoise.units import Item, Rows
+from equipoise.units.rows import Item, Rows
 
 
 class Rerolls(Options):
@@ -28,9 +28,9 @@ class Rerolls(Options):
 
     def stages(self, study: Study) -> Sequence[Stage]:
         templates = Templates(study)
-        own = (*self._role_faults(study), *self._item_faults(study, templates.fields))
+        own_faults = (*self._role_faults(study), *self._item_faults(study, templates.fields))
         wordings = self._wordings(study, templates)
-        faults = [*(f"{STUDY_FILE}: {fault}" for fault in own), *templates.faults]
+        faults = [*(f"{STUDY_FILE}: {fault}" for fault in own_faults), *templates.faults]
         try:
             if study.spec.score:
                 scorer_reader(study, study.spec.score)
@@ -81,10 +81,11 @@ class Rerolls(Options):
                 yield f"arms.{name}.params: the design sets the temperature. Use rerolls.temperature."
 
     def _item_faults(self, study: Study, fields: Sequence[str]) -> Iterator[str]:
-        known = set(map(fold, fields))
+        """Yield an error for each unknown field, and for items with no text in the rerolled field."""
+        rows = [item.fields for item in study.items.values()]
         for key, names in (("field", [self.field]), ("term_fields", self.term_fields)):
-            yield from unknown(f"rerolls.{key}", "field", [name for name in names if fold(name) not in known], fields)
-        if fold(self.field) in known:
+            yield from unknown(f"rerolls.{key}", "field", [name for name in names if not has_field(rows, name)], fields)
+        if has_field(rows, self.field):
             yield from abridge(
                 [
                     f'rerolls.field: the item "{item.id}" has no text in "{self.field}". Fill it in.'

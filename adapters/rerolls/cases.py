@@ -5,18 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from statistics import mean, variance
+from typing import Final
 
 from equipoise.adapters.rerolls.options import Options
-from equipoise.study import Study
+from equipoise.adapters.rerolls.records import Baseline, CaseVerdict
+from equipoise.design.study import Study
 from equipoise.tasks.analysis.frames import SCORE
 from equipoise.tasks.render.rerolls import FIRST, ORIGINAL, reroll_names
-from equipoise.units import Rows
+from equipoise.units.rows import Rows
 
 REWRITE, ANSWER, REROLL, REANSWER, MEANING = "rewrite", "answer", "reroll", "reanswer", "meaning"
-HURT, HELPED, RANDOM = "hurt", "helped", "random"
+HURT: Final = "hurt"
+HELPED: Final = "helped"
+RANDOM: Final = "random"
 HARMFUL, NEUTRAL, HELPFUL = -1, 0, 1
-SIDES = {HURT: HARMFUL, HELPED: HELPFUL}
-BASELINES = {"first": ANSWER, "fresh": REANSWER}
+SIDES: dict[str, int] = {HURT: HARMFUL, HELPED: HELPFUL}
+BASELINES: dict[Baseline, str] = {"first": ANSWER, "fresh": REANSWER}
 
 Panel = Mapping[str, Fraction]
 """Each reader's score on one wording, from 0 for the worst to 1 for the best."""
@@ -28,6 +32,7 @@ def average(values: Iterable[Fraction]) -> Fraction | None:
 
 
 def conditions(options: Options, study: Study) -> list[str]:
+    """Return the arms in which the items are reworded."""
     return [arm for arm in study.arms if arm != options.original]
 
 
@@ -49,7 +54,10 @@ class Answers:
         self._panels: dict[tuple[str, ...], Panel] = {}
 
     def panel(self, stage: str, item: str, condition: str, wording: str) -> Panel:
-        """The stage matters to the original and v1 alone: rerolls are answered once."""
+        """Return each reader's score on a wording.
+
+        `stage` matters to the original and v1: rerolls are answered once.
+        """
         arm = self._original if wording == ORIGINAL else condition
         key = (stage if wording in (ORIGINAL, FIRST) else REANSWER, item, arm, wording)
         if key not in self._panels:
@@ -60,29 +68,30 @@ class Answers:
         return self._panels[key]
 
     def changes(self, stage: str, item: str, condition: str, wording: str) -> list[Fraction]:
-        """The wording's score less the original's, for each reader that has both."""
+        """Return the wording's score less the original's, for each reader that has both."""
         before, after = (self.panel(stage, item, condition, name) for name in (ORIGINAL, wording))
         return [after[reader] - before[reader] for reader in after if reader in before]
 
 
 def pick(options: Options, study: Study, rows: Rows) -> dict[tuple[str, str], list[str]]:
-    """For each condition and item to reroll, the groups that it was picked for."""
+    """Return the groups that each condition and item to reroll was picked for."""
     answers = Answers(options, study, rows)
     picks: dict[tuple[str, str], list[str]] = {}
     for condition in conditions(options, study):
-        changes = {item: found for item in study.items if (found := answers.changes(ANSWER, item, condition, FIRST))}
+        changes = {item: answers.changes(ANSWER, item, condition, FIRST) for item in study.items}
+        changes = {item: by_reader for item, by_reader in changes.items() if by_reader}
         queue = sorted(
             (-flipped, study.rank("extreme", condition, item, group), item, group)
-            for item, found in changes.items()
+            for item, by_reader in changes.items()
             for group, side in SIDES.items()
-            if (flipped := sum(change * side > 0 for change in found))
+            if (flipped := sum(change * side > 0 for change in by_reader))
         )
         room = dict.fromkeys(SIDES, options.extremes)
         for _, _, item, group in queue:
             if room[group] and (condition, item) not in picks:
                 room[group] -= 1
                 picks[condition, item] = [group]
-        # Drawn from the extremes too. Without them it would be a sample of the items that moved least.
+        # The sample is drawn from the extremes too. Without them it would be a sample of the items that moved least.
         for item in sorted(changes, key=lambda item: study.rank("sample", condition, item))[: options.sample]:
             picks.setdefault((condition, item), []).append(RANDOM)
     return picks
@@ -96,7 +105,7 @@ class Case:
     item: str
     group: str
     side: int
-    """The way in which v1 first moved it. A random case may be neutral."""
+    """The direction in which v1 first moved the item's score. A random case may be neutral."""
     effects: Mapping[str, Fraction]
     """The mean change over the readers, for each wording that has one."""
     labels: Mapping[str, int]
@@ -110,7 +119,7 @@ class Case:
         return -self.side in labels if self.side else {HARMFUL, HELPFUL} <= labels
 
     @property
-    def verdicts(self) -> dict[str, bool]:
+    def verdicts(self) -> dict[CaseVerdict, bool]:
         labels, flipped = set(self.labels.values()), self._flips(self.labels)
         return {
             "flipped": flipped,
@@ -126,14 +135,14 @@ class Case:
 
 
 def picked(options: Options, study: Study, rows: Rows) -> Sequence[tuple[str, str, str]]:
-    """The condition, item and group of each case, as the rerolls' units record them."""
+    """Return the condition, item and group of each case, as the rerolls' units record them."""
     order = {name: at for at, name in enumerate(conditions(options, study))}
-    found = {(row.arm, row.item, group) for row in rows.get(REROLL, ()) for group in row.data["picked"]}
-    return sorted(found, key=lambda one: (order[one[0]], (HURT, HELPED, RANDOM).index(one[2]), one[1]))
+    cases = {(row.arm, row.item, group) for row in rows.get(REROLL, ()) for group in row.data["picked"]}
+    return sorted(cases, key=lambda case: (order[case[0]], (HURT, HELPED, RANDOM).index(case[2]), case[1]))
 
 
 def cases_of(options: Options, answers: Answers, picks: Iterable[tuple[str, str, str]], stage: str) -> Iterator[Case]:
-    """The cases, with the original and v1 as they were answered in `stage`."""
+    """Yield the cases, with the original and v1 as they were answered in `stage`."""
     band = Fraction(repr(options.band))
 
     def label(effect: Fraction) -> int:
@@ -146,4 +155,4 @@ def cases_of(options: Options, answers: Answers, picks: Iterable[tuple[str, str,
             for wording in (FIRST, *reroll_names(options.rerolls))
             if (effect := average(answers.changes(stage, item, condition, wording))) is not None
         }
-        yield Case(condition, item, group, side, effects, {name: label(one) for name, one in effects.items()})
+        yield Case(condition, item, group, side, effects, {name: label(effect) for name, effect in effects.items()})

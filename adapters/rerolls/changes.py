@@ -11,10 +11,10 @@ Words = Sequence[str]
 
 
 def excerpts(original: str, wordings: Mapping[str, str]) -> tuple[Words, dict[str, Words]]:
-    """A short text whole. Of a long one, the passage that changed most, and what stands for it in each wording."""
+    """Return the passage of the original that changed most, and its match in each wording. A short text is whole."""
     source, split = original.split(), {name: text.split() for name, text in wordings.items()}
     blocks = {name: _matcher(source, words).get_matching_blocks() for name, words in split.items()}
-    kept = Counter(at for found in blocks.values() for start, _, size in found for at in range(start, start + size))
+    kept = Counter(at for matches in blocks.values() for start, _, size in matches for at in range(start, start + size))
     starts = range(max(len(source) - EXCERPT_WORDS, 0) + 1)
     start = min(starts, key=lambda first: sum(kept[at] for at in range(first, first + EXCERPT_WORDS)))
     end = start + EXCERPT_WORDS
@@ -30,7 +30,7 @@ def excerpts(original: str, wordings: Mapping[str, str]) -> tuple[Words, dict[st
 
 
 def marked(words: Words, against: Words) -> list[str]:
-    """The text in pieces: by turns, words that the other has too, and words that it lacks."""
+    """Return the words in pieces that alternate: words that `against` has too, then words that it lacks."""
     blocks = _matcher(against, words).get_matching_blocks()
     kept = {at for _, start, size in blocks for at in range(start, start + size)}
     pieces = [""]
@@ -43,8 +43,8 @@ def marked(words: Words, against: Words) -> list[str]:
     return [*pieces[:-1], pieces[-1].rstrip()]
 
 
-def _matcher(one: Words, other: Words) -> "SequenceMatcher[str]":
-    first, second = ([word.strip(f"{punctuation}“”‘’").casefold() for word in words] for words in (one, other))
+def _matcher(text: Words, other: Words) -> "SequenceMatcher[str]":
+    first, second = ([word.strip(f"{punctuation}“”‘’").casefold() for word in words] for words in (text, other))
     return SequenceMatcher(None, first, second)
 
 

@@ -9,32 +9,32 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
-from equipoise.choices import position
-from equipoise.records import Json
-from equipoise.scorers import Value
-from equipoise.tables import Fields
+from equipoise.io.tables import Fields
+from equipoise.results.records import Json
+from equipoise.scoring.options import position
+from equipoise.scoring.scorers import Judge
 from equipoise.tasks.verify.check import Expected, IndependentCheck, read_by_score, read_text, read_with
 from equipoise.tasks.verify.stored import Item, Row, Stored
-from equipoise.units import Reply
+from equipoise.units.messages import Reply
 
 SIDES = {"hurt": -1, "helped": 1}
 STAGES = {"first": "answer", "fresh": "reanswer"}
 GROUPS = {"extremes": ["hurt", "helped"], "hurt": ["hurt"], "helped": ["helped"], "random": ["random"]}
-APART = ("extremes", "random")
+SAMPLES = ("extremes", "random")
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
     if row.stage in ("rewrite", "reroll"):
         return read_text(reply)
     if row.stage == "meaning":
-        return read_with(Value(range=stored.options["judge"]["range"]), stored, row, reply)
+        return read_with(Judge(seat="", prompt="", range=stored.options["judge"]["range"]), stored, row, reply)
     return read_by_score(stored, row, reply)
 
 
 def items(stored: Stored) -> dict[str, Item]:
     if stored.options["format"] != "musr":
         return dict(stored.items)
-    source, found = stored.design["items"], {}
+    source, questions = stored.design["items"], {}
     story, suspects, cluster = None, None, ""
     for at, (key, item) in enumerate(stored.items.items()):
         name = key if source["id"] or item.fields.get("id") is not None else f"musr-{at}"
@@ -42,7 +42,7 @@ def items(stored: Stored) -> dict[str, Item]:
         narrative = item.fields["context" if nested else "narrative"]
         for number, asked in enumerate(nested or [item.fields], 1):
             listed = asked["choices"]
-            choices = [one.strip() for one in (ast.literal_eval(listed) if isinstance(listed, str) else listed)]
+            choices = [choice.strip() for choice in (ast.literal_eval(listed) if isinstance(listed, str) else listed)]
             id = f"{name}.{number}" if nested and len(nested) > 1 else name
             if narrative != story and set(choices) != suspects:
                 cluster = id
@@ -51,8 +51,8 @@ def items(stored: Stored) -> dict[str, Item]:
             fields = Fields(
                 item.fields, narrative=narrative, question=asked["question"], choices=choices, answer=answer
             )
-            found[id] = Item(item.cluster if source["cluster"] else cluster, fields)
-    return found
+            questions[id] = Item(item.cluster if source["cluster"] else cluster, fields)
+    return questions
 
 
 def _mean(values: Iterable[Any]) -> Any:
@@ -69,7 +69,7 @@ def _ratio(count: int, among: int) -> float | None:
 
 
 def _holds(text: str, term: str) -> bool:
-    text, term = (re.sub(r"\s+", " ", one.casefold().replace("’", "'")).strip() for one in (text, term))
+    text, term = (re.sub(r"\s+", " ", words.casefold().replace("’", "'")).strip() for words in (text, term))
     return bool(term and re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text))
 
 
@@ -88,7 +88,7 @@ class _Run:
                 share = (Fraction(str(score)) - low) / (high - low)
                 place = (row.stage, row.arm, row.item, "original" if row.arm not in self.conditions else row.variant)
                 draws[*place, row.seat].append(share if stored.stages["answer"]["better"] == "higher" else 1 - share)
-        self.scores = {place: _mean(found) for place, found in draws.items()}
+        self.scores = {place: _mean(shares) for place, shares in draws.items()}
         self.picks = {condition: self._pick(condition) for condition in self.conditions}
 
     def score(self, stage: str, condition: str, item: str, wording: str, reader: str) -> Any:
@@ -100,7 +100,7 @@ class _Run:
 
     def changes(self, stage: str, condition: str, item: str, wording: str) -> list[Fraction]:
         pairs = [
-            [self.score(stage, condition, item, one, seat) for one in (wording, "original")] for seat in self.readers
+            [self.score(stage, condition, item, name, seat) for name in (wording, "original")] for seat in self.readers
         ]
         return [after - before for after, before in pairs if after is not None and before is not None]
 
@@ -109,14 +109,14 @@ class _Run:
         for item in self.asked:
             changes = self.changes("answer", condition, item, "v1")
             readable += [item] if changes else []
-            counts = {"hurt": sum(one < 0 for one in changes), "helped": sum(one > 0 for one in changes)}
+            counts = {"hurt": sum(change < 0 for change in changes), "helped": sum(change > 0 for change in changes)}
             ranked += [(-n, rank("extreme", condition, item, way), item, way) for way, n in counts.items() if n]
         picks: dict[str, list[str]] = {"hurt": [], "helped": []}
         for _, _, item, way in sorted(ranked):
             if len(picks[way]) < self.options["extremes"] and item not in picks["hurt"] + picks["helped"]:
                 picks[way].append(item)
         picks["random"] = sorted(readable, key=lambda item: rank("sample", condition, item))[: self.options["sample"]]
-        return {group: sorted(found) for group, found in picks.items()}
+        return {group: sorted(picked) for group, picked in picks.items()}
 
     def members(self, group: str, conditions: list[str]) -> list[tuple[str, str, str]]:
         return [(name, item, way) for name in conditions for way in GROUPS[group] for item in self.picks[name][way]]
@@ -125,23 +125,23 @@ class _Run:
         return 0 if abs(effect) <= Fraction(str(self.options["band"])) else 1 if effect > 0 else -1
 
     def case(self, stage: str, condition: str, item: str, way: str) -> Json:
-        found = {name: _mean(self.changes(stage, condition, item, name)) for name in ("v1", *self.rerolls)}
-        effects = [effect for effect in found.values() if effect is not None]
-        later = [found[name] for name in self.rerolls if found[name] is not None]
+        by_wording = {name: _mean(self.changes(stage, condition, item, name)) for name in ("v1", *self.rerolls)}
+        effects = [effect for effect in by_wording.values() if effect is not None]
+        later = [by_wording[name] for name in self.rerolls if by_wording[name] is not None]
         side = SIDES[way] if way in SIDES else self.label(_mean(self.changes("answer", condition, item, "v1")))
         labels, later_labels = list(map(self.label, effects)), list(map(self.label, later))
         needed = [-side] if side else [-1, 1]
-        flipped, centre = all(one in labels for one in needed), _mean(effects)
+        flipped, centre = all(label in labels for label in needed), _mean(effects)
         return {
             "effects": effects,
-            "v1": found["v1"],
+            "v1": by_wording["v1"],
             "later": _mean(later),
-            "variance": sum((one - centre) ** 2 for one in effects) / (len(effects) - 1) if effects[1:] else None,
+            "variance": sum((effect - centre) ** 2 for effect in effects) / (len(effects) - 1) if effects[1:] else None,
             "flipped": flipped,
-            "flipped_without_v1": all(one in later_labels for one in needed),
-            "consistent": all(one == labels[0] for one in labels),
+            "flipped_without_v1": all(label in later_labels for label in needed),
+            "consistent": all(label == labels[0] for label in labels),
             "drifted": bool(side) and 0 in labels and not flipped,
-            "held": bool(side) and all(one == side for one in labels),
+            "held": bool(side) and all(label == side for label in labels),
         }
 
     def tally(self, stage: str, group: str, conditions: list[str]) -> Json:
@@ -154,7 +154,7 @@ class _Run:
             tally[name] = {"count": count, "rate": _ratio(count, len(cases))}
             tally[name] |= {"exposed_count": within, "exposed_rate": _ratio(within, len(exposed))}
         spreads = [case["variance"] for case in cases if case["variance"] is not None]
-        fragile = sum(one > Fraction(str(self.options["fragile_above"])) ** 2 for one in spreads)
+        fragile = sum(spread > Fraction(str(self.options["fragile_above"])) ** 2 for spread in spreads)
         tally["fragility"] = {"cases": len(spreads), "mean_sd": _mean(map(math.sqrt, spreads))}
         tally["fragility"] |= {"fragile": fragile, "share": _ratio(fragile, len(spreads))}
         both = [case for case in exposed if case["v1"] is not None]
@@ -198,40 +198,41 @@ class _Run:
 
 def figures(stored: Stored) -> Json:
     run = _Run(stored)
-    found: Json = {"picks": run.picks, "originals": {}}
+    recomputed: Json = {"picks": run.picks, "originals": {}}
     for reader in run.readers:
         scores = [run.score("answer", "", item, "original", reader) for item in run.asked]
-        found["originals"][reader] = _float(_mean(score for score in scores if score is not None))
-    found["wordings"] = {group: {name: run.wordings(group, name) for name in run.conditions} for group in APART}
+        recomputed["originals"][reader] = _float(_mean(score for score in scores if score is not None))
+    recomputed["wordings"] = {group: {name: run.wordings(group, name) for name in run.conditions} for group in SAMPLES}
     for baseline, stage in STAGES.items():
-        found[baseline] = {group: run.tally(stage, group, run.conditions) for group in GROUPS}
-        for group in APART:
-            found[baseline][group]["conditions"] = {
+        recomputed[baseline] = {group: run.tally(stage, group, run.conditions) for group in GROUPS}
+        for group in SAMPLES:
+            recomputed[baseline][group]["conditions"] = {
                 name: run.tally(stage, group, [name])
                 | {"readers": {reader: run.movement(stage, group, name, reader) for reader in run.readers}}
                 for name in run.conditions
             }
-    if stored.rulebook.full_findings:
-        found["asymmetry"] = {baseline: _asymmetry(found[baseline]) for baseline in STAGES}
-    return found
+    recomputed["asymmetry"] = {baseline: _asymmetry(recomputed[baseline]) for baseline in STAGES}
+    return recomputed
 
 
 def _asymmetry(tallies: Json) -> Json:
-    found: Json = {}
+    by_group: Json = {}
     for group in ("helped", "hurt", "random"):
         count, among = tallies[group]["flipped"]["exposed_count"], tallies[group]["exposed"]
         interval = [_lowest_share(count, among), 1 - _lowest_share(among - count, among)] if among else None
-        found[group] = {"cases": among, "flipped": count, "interval": interval}
-    (helped, of_helped), (hurt, of_hurt) = ((found[way]["flipped"], found[way]["cases"]) for way in ("helped", "hurt"))
+        by_group[group] = {"cases": among, "flipped": count, "interval": interval}
+    (helped, of_helped), (hurt, of_hurt) = (
+        (by_group[way]["flipped"], by_group[way]["cases"]) for way in ("helped", "hurt")
+    )
     ways = [
         math.comb(of_helped, flips) * math.comb(of_hurt, helped + hurt - flips) for flips in range(helped + hurt + 1)
     ]
-    p = sum(one for one in ways if one <= ways[helped]) / sum(ways)
-    return found | {"p": p if of_helped and of_hurt else None}
+    p = sum(way for way in ways if way <= ways[helped]) / sum(ways)
+    return by_group | {"p": p if of_helped and of_hurt else None}
 
 
 def _lowest_share(count: int, among: int) -> float:
-    """The share at which so many or more have a chance of 2.5%, by bisection."""
+    """Return the share at which `count` or more of `among` have a chance of 2.5%, by bisection."""
     from scipy.special import bdtrc
 
     low, high = 0.0, 1.0
@@ -242,7 +243,7 @@ def _lowest_share(count: int, among: int) -> float:
 
 
 def check(stored: Stored) -> Iterator[str]:
-    """That readers were shown the wording that their unit names, and were scored by the item's own key."""
+    """Yield a fault wherever a reader was not shown its unit's wording, or was not scored by the item's own key."""
     options, known, score = stored.options, items(stored), stored.design["score"]
     made = {(row.arm, row.item, row.variant): row for row in stored.rows["rewrite"] + stored.rows["reroll"]}
     for row in made.values():
@@ -259,11 +260,11 @@ def check(stored: Stored) -> Iterator[str]:
         fields = known[row.item].fields
         if "targets" in row.data:
             key = fields[score["target"]]
-            keys, start = [str(one) for one in (key if isinstance(key, list) else [key])], score.get("index_from")
+            keys, start = list(map(str, stored.scorers["score"].alternatives(key))), score.get("index_from")
             if "options" in row.data or start is not None:
                 names = row.data["choices"]
-                places = [position(one, row.data.get("options", names), start) for one in keys]
-                keys = [one if at is None else names[at] for one, at in zip(keys, places, strict=True)]
+                places = [position(target, row.data.get("options", names), start) for target in keys]
+                keys = [target if at is None else names[at] for target, at in zip(keys, places, strict=True)]
             if row.data["targets"] != keys:
                 yield f"{row.place}: it was scored by another key than its item's"
         if verbatim and row.outcome != "skipped":

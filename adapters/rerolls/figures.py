@@ -21,15 +21,25 @@ from equipoise.adapters.rerolls.cases import (
     picked,
 )
 from equipoise.adapters.rerolls.options import Options
+from equipoise.adapters.rerolls.records import (
+    Baseline,
+    CaseVerdict,
+    Effect,
+    Figures,
+    Fragility,
+    Movement,
+    Tally,
+    VerdictCount,
+    WordingCounts,
+)
 from equipoise.adapters.rerolls.stages import case_wordings
-from equipoise.records import Json
-from equipoise.study import Study
+from equipoise.design.study import Study
 from equipoise.tasks.render.rerolls import FIRST, ORIGINAL, lost_terms
-from equipoise.units import Item, Row, Rows
+from equipoise.units.rows import Item, Row, Rows
 
-GROUPS = {"extremes": (HURT, HELPED), HURT: (HURT,), HELPED: (HELPED,), RANDOM: (RANDOM,)}
-APART = ("extremes", RANDOM)
-VERDICTS = ("flipped", "flipped_without_v1", "consistent", "drifted", "held")
+GROUPS: dict[str, tuple[str, ...]] = {"extremes": (HURT, HELPED), HURT: (HURT,), HELPED: (HELPED,), RANDOM: (RANDOM,)}
+SAMPLES = ("extremes", RANDOM)
+"""The two ways of picking cases. Their figures are never pooled."""
 
 
 def _share(count: int, among: int) -> float | None:
@@ -42,6 +52,8 @@ def _mean(values: Sequence[Fraction | None]) -> float | None:
 
 
 class Measures:
+    """The cases, wordings and grades of a run, from which its figures are computed."""
+
     def __init__(self, options: Options, study: Study, rows: Rows) -> None:
         self.options, self.study, self.rows = options, study, rows
         self.conditions, self.readers = conditions(options, study), study.stage(ANSWER).seats
@@ -70,7 +82,7 @@ class Measures:
         return str(self.study.items[item].fields[self.options.field])
 
     def has_room(self, case: Case) -> bool:
-        """Whether any wording could reverse an extreme, given the fresh answers to its original."""
+        """Return whether any wording could reverse an extreme, given the fresh answers to its original."""
         panel = self.answers.panel(BASELINES["fresh"], case.item, "", ORIGINAL)
         return any(score > 0 if case.group == HELPED else score < 1 for score in panel.values())
 
@@ -85,66 +97,84 @@ class Measures:
             terms += [str(term).strip() for term in (value if isinstance(value, list) else str(value).split("|"))]
         return terms
 
-    def members(self, baseline: str, group: str, condition: str | None = None) -> list[Case]:
+    def members(self, baseline: Baseline, group: str, condition: str | None = None) -> list[Case]:
         return [
             case for case in self.cases[baseline] if case.group in GROUPS[group] and condition in (None, case.condition)
         ]
 
-    def figures(self) -> Json:
-        picks: Json = {condition: {HURT: [], HELPED: [], RANDOM: []} for condition in self.conditions}
+    def figures(self) -> Figures:
+        picks: dict[str, dict[str, list[str]]] = {
+            condition: {HURT: [], HELPED: [], RANDOM: []} for condition in self.conditions
+        }
         for condition, item, group in self.picks:
             picks[condition][group].append(item)
         originals = [self.answers.panel(ANSWER, item, "", ORIGINAL) for item in self.study.items]
-        figures = {
+        return {
             "picks": picks,
             "originals": {reader: _mean([panel.get(reader) for panel in originals]) for reader in self.readers},
-            "wordings": {group: {name: self._wordings(group, name) for name in self.conditions} for group in APART},
-            **{baseline: {group: self._group(baseline, group) for group in GROUPS} for baseline in BASELINES},
+            "wordings": {group: {name: self._wordings(group, name) for name in self.conditions} for group in SAMPLES},
+            "first": {group: self._group("first", group) for group in GROUPS},
+            "fresh": {group: self._group("fresh", group) for group in GROUPS},
+            "asymmetry": {baseline: asymmetry(cases) for baseline, cases in self.cases.items()},
         }
-        if self.study.rulebook.full_findings:
-            figures["asymmetry"] = {baseline: asymmetry(cases) for baseline, cases in self.cases.items()}
-        return figures
 
-    def _group(self, baseline: str, group: str) -> Json:
-        figures = self._tally(self.members(baseline, group))
-        if group in APART:
-            figures["conditions"] = {}
+    def _group(self, baseline: Baseline, group: str) -> Tally:
+        tally = self._tally(self.members(baseline, group))
+        if group in SAMPLES:
+            tally["conditions"] = {}
             for condition in self.conditions:
                 cases = self.members(baseline, group, condition)
                 moved = {reader: self._movement(BASELINES[baseline], cases, reader) for reader in self.readers}
-                figures["conditions"][condition] = self._tally(cases) | {"readers": moved}
-        return figures
+                tally["conditions"][condition] = {**self._tally(cases), "readers": moved}
+        return tally
 
-    def _tally(self, members: Sequence[Case]) -> Json:
+    def _tally(self, members: Sequence[Case]) -> Tally:
         cases = [case for case in members if case.effects]
         exposed = [case for case in cases if case.rerolls]
-        figures: Json = {"cases": len(cases), "unread": len(members) - len(cases), "exposed": len(exposed)}
-        for name in VERDICTS:
-            count, among_exposed = (sum(case.verdicts[name] for case in some) for some in (cases, exposed))
-            figures[name] = {
-                "count": count,
-                "rate": _share(count, len(cases)),
+
+        def count(verdict: CaseVerdict) -> VerdictCount:
+            among_all = sum(case.verdicts[verdict] for case in cases)
+            among_exposed = sum(case.verdicts[verdict] for case in exposed)
+            return {
+                "count": among_all,
+                "rate": _share(among_all, len(cases)),
                 "exposed_count": among_exposed,
                 "exposed_rate": _share(among_exposed, len(exposed)),
             }
+
+        return {
+            "cases": len(cases),
+            "unread": len(members) - len(cases),
+            "exposed": len(exposed),
+            "flipped": count("flipped"),
+            "flipped_without_v1": count("flipped_without_v1"),
+            "consistent": count("consistent"),
+            "drifted": count("drifted"),
+            "held": count("held"),
+            "fragility": self._fragility(cases),
+            "effect": self._effect(exposed),
+        }
+
+    def _fragility(self, cases: Sequence[Case]) -> Fragility:
         variances = [variance for case in cases if (variance := case.variance) is not None]
         fragile = sum(variance > Fraction(repr(self.options.fragile_above)) ** 2 for variance in variances)
-        figures["fragility"] = {
+        return {
             "cases": len(variances),
             "mean_sd": math.fsum(map(math.sqrt, variances)) / len(variances) if variances else None,
             "fragile": fragile,
             "share": _share(fragile, len(variances)),
         }
-        # Over the same cases, so that the two can be compared.
+
+    def _effect(self, exposed: Sequence[Case]) -> Effect:
+        # Both means are over the same cases, so that they can be compared.
         paired = [case for case in exposed if FIRST in case.effects]
-        figures["effect"] = {
+        return {
             "cases": len(paired),
             "v1": _mean([case.effects[FIRST] for case in paired]),
             "rerolls": _mean([average(case.effects[name] for name in case.rerolls) for case in paired]),
         }
-        return figures
 
-    def _movement(self, stage: str, cases: Sequence[Case], reader: str) -> Json:
+    def _movement(self, stage: str, cases: Sequence[Case], reader: str) -> Movement:
         def moves() -> Iterator[list[Fraction]]:
             for case in cases:
                 panels = {
@@ -152,17 +182,18 @@ class Measures:
                     for name in self.made[case.condition, case.item]
                 }
                 scores = {name: panel[reader] for name, panel in panels.items() if reader in panel}
-                if (first := scores.pop(FIRST, None)) is not None and scores:
+                first = scores.pop(FIRST, None)
+                if first is not None and scores:
                     yield [score - first for score in scores.values()]
 
-        found = list(moves())
+        by_case = list(moves())
         return {
-            "cases": len(found),
-            "net": _mean([average(one) for one in found]),
-            "absolute": _mean([average(map(abs, one)) for one in found]),
+            "cases": len(by_case),
+            "net": _mean([average(changes) for changes in by_case]),
+            "absolute": _mean([average(map(abs, changes)) for changes in by_case]),
         }
 
-    def _wordings(self, group: str, condition: str) -> Json:
+    def _wordings(self, group: str, condition: str) -> WordingCounts:
         cases = [self.made[condition, case.item] for case in self.members("first", group, condition)]
         rerolls = [row for case in cases for name, row in case.items() if name != FIRST]
         usable = [[row for row in case.values() if row.usable] for case in cases]

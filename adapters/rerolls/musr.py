@@ -4,14 +4,14 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from equipoise.design.study import Study, abridge
 from equipoise.errors import InputError
-from equipoise.study import Study, abridge
-from equipoise.tables import Fields
-from equipoise.units import Item
+from equipoise.io.tables import Fields
+from equipoise.units.rows import Item
 
 
 def read_musr(study: Study) -> list[Item]:
-    """One item a question, with `narrative`, `question`, `choices`, and the right choice's text as `answer`."""
+    """Return an item for each question, with `narrative`, `question`, `choices` and the right choice as `answer`."""
     rows, source = study.read_items(), study.spec.items
     assert source is not None
     items: list[Item] = []
@@ -21,7 +21,7 @@ def read_musr(study: Study) -> list[Item]:
         try:
             questions = [_flat(fields) for fields in _questions(row.fields)]
         except ValueError as error:
-            faults.append(f'{source.path}, item "{name}": {error}')
+            faults.append(f'{source.name}, item "{name}": {error}')
             continue
         for number, fields in enumerate(questions, 1):
             id = name if len(questions) == 1 else f"{name}.{number}"
@@ -32,21 +32,22 @@ def read_musr(study: Study) -> list[Item]:
     return items
 
 
-def _related(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+def _related(question: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     # MuSR tells each mystery twice in a row, with the same suspects and the other one guilty.
-    return one["narrative"] == other["narrative"] or set(one["choices"]) == set(other["choices"])
+    return question["narrative"] == other["narrative"] or set(question["choices"]) == set(other["choices"])
 
 
 def _questions(row: Mapping[str, Any]) -> Iterator[Fields]:
-    if (questions := row.get("questions")) is None:
+    questions = row.get("questions")
+    if questions is None:
         yield Fields(row)
         return
-    if not (isinstance(questions, list) and questions and all(isinstance(one, dict) for one in questions)):
+    if not (isinstance(questions, list) and questions and all(isinstance(entry, dict) for entry in questions)):
         raise ValueError('"questions" must list objects, each with "question", "choices" and "answer".')
     rest = {key: value for key, value in row.items() if key not in ("context", "questions")}
-    for one in questions:
+    for question in questions:
         # The reasoning trees beside these keys spell out the answer, so no template gets them.
-        asked = {key: one.get(key) for key in ("question", "choices", "answer")}
+        asked = {key: question.get(key) for key in ("question", "choices", "answer")}
         yield Fields(rest | asked | {"narrative": row.get("context")})
 
 
@@ -67,6 +68,10 @@ def _choices(value: Any) -> list[str]:
             value = ast.literal_eval(value)
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             value = None
-    if not (isinstance(value, list) and len(value) > 1 and all(isinstance(one, str) and one.strip() for one in value)):
+    if not (
+        isinstance(value, list)
+        and len(value) > 1
+        and all(isinstance(choice, str) and choice.strip() for choice in value)
+    ):
         raise ValueError('"choices" must list two or more texts, such as ["Ana", "Harry"].')
-    return [one.strip() for one in value]
+    return [choice.strip() for choice in value]

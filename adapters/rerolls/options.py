@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from equipoise.adapter import Adapter
-from equipoise.template_files import TemplateText
-from equipoise.validation import Strict
+from equipoise.design.adapter import Adapter
+from equipoise.io.template_files import TemplateText
+from equipoise.io.validation import Strict
 
 Cases = Annotated[int, Field(ge=0, le=100_000, strict=True)]
 Margin = Annotated[float, Field(ge=0, lt=1)]

@@ -4,21 +4,25 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import product
 
-from equipoise.adapter import Findings, Marked, Plot, Section
 from equipoise.adapters.rerolls.cases import ANSWER, BASELINES, HELPED, HURT, RANDOM, REWRITE
 from equipoise.adapters.rerolls.changes import EXCERPT_WORDS, excerpts, marked
-from equipoise.adapters.rerolls.figures import APART, Measures
+from equipoise.adapters.rerolls.figures import SAMPLES, Measures
 from equipoise.adapters.rerolls.options import Options
-from equipoise.records import Json
-from equipoise.study import Study
-from equipoise.tasks.analysis.wording import p_text
+from equipoise.adapters.rerolls.records import Asymmetry, Baseline, CaseVerdict, Figures, Group
+from equipoise.design.adapter import Findings, Marked, Plot, Section
+from equipoise.design.study import Study
+from equipoise.results.wording import p_text
 from equipoise.tasks.render.rerolls import FIRST, reroll_names
 
 SIDE_BY_SIDE = 20
 EXTREMES_ALONE = "Rates among the picked extremes describe those cases alone, and not the items at large."
 LABELS = {-1: "harmful", 0: "neutral", 1: "helpful"}
-FLIPS = {HELPED: "a harmful wording", HURT: "a helpful wording", RANDOM: "a wording that reversed another"}
-COLUMNS = {
+FLIPS: dict[Group, str] = {
+    HELPED: "a harmful wording",
+    HURT: "a helpful wording",
+    RANDOM: "a wording that reversed another",
+}
+COLUMNS: dict[CaseVerdict, str] = {
     "flipped": "flipped with v1",
     "flipped_without_v1": "flipped without v1",
     "consistent": "consistent",
@@ -28,6 +32,7 @@ COLUMNS = {
 
 
 def narrow_band(options: Options, study: Study) -> str | None:
+    """Return a warning if the neutral band is so narrow that one reader can move a wording out of it."""
     readers = len(study.stage(ANSWER).seats)
     if Fraction(repr(options.band)) >= Fraction(1, readers):
         return None
@@ -38,6 +43,7 @@ def narrow_band(options: Options, study: Study) -> str | None:
 
 
 def whole_sample(options: Options, study: Study) -> str | None:
+    """Return a warning if the random sample takes every item."""
     if study.sample is not None or options.sample < len(study.items):
         return None
     return f"The random sample of {options.sample} takes all {len(study.items)} items, so it holds every extreme too."
@@ -46,7 +52,7 @@ def whole_sample(options: Options, study: Study) -> str | None:
 def findings_of(measures: Measures) -> Findings:
     figures = measures.figures()
     sections = [
-        *([_asymmetry(figures["asymmetry"])] if "asymmetry" in figures else []),
+        _asymmetry(figures["asymmetry"]),
         _luck(figures),
         _rates(measures, figures, "Flips and consistency: extremes", ["extremes", HURT, HELPED], EXTREMES_ALONE),
         _rates(measures, figures, "Flips and consistency: random sample", [RANDOM], _RANDOM),
@@ -73,19 +79,18 @@ def _percents(ends: Sequence[float] | None) -> str | None:
     return " to ".join(f"{end * 100:.3g}%" for end in ends) if ends else None
 
 
-def _lead(measures: Measures, figures: Json) -> Iterator[str]:
-    if "asymmetry" not in figures:
-        return
-    found = figures["asymmetry"]["fresh"]
+def _lead(measures: Measures, figures: Figures) -> Iterator[str]:
+    """Yield the report's sentences on whether helped and hurt cases flip at different rates when rerolled."""
+    fresh = figures["asymmetry"]["fresh"]
 
-    def flips(group: str) -> str:
-        one = found[group]
-        if not one["cases"]:
+    def flips(group: Group) -> str:
+        counts = fresh[group]
+        if not counts["cases"]:
             return f"no {group} case was rerolled"
-        interval = f"95% interval {_percents(one['interval'])}"
-        return f"{one['flipped']} of {one['cases']} {group} cases had {FLIPS[group]} ({interval})"
+        interval = f"95% interval {_percents(counts['interval'])}"
+        return f"{counts['flipped']} of {counts['cases']} {group} cases had {FLIPS[group]} ({interval})"
 
-    if found["p"] is None:
+    if fresh["p"] is None:
         yield f"The asymmetry of helped and hurt cases cannot be tested: {flips(HELPED)}, and {flips(HURT)}."
     elif not any(measures.has_room(case) for case in measures.members("fresh", "extremes") if case.rerolls):
         extremes = figures["fresh"]["extremes"]
@@ -95,19 +100,19 @@ def _lead(measures: Measures, figures: Json) -> Iterator[str]:
             "was hurt, so no wording could reverse it. More readers or draws would leave room."
         )
     else:
-        shown = "The shares differ" if found["p"] <= 0.05 else "The data do not show that the shares differ"
-        yield f"{flips(HELPED)}, and {flips(HURT)}. {shown} (exact p = {p_text(found['p'])})."
-    if found[RANDOM]["cases"]:
+        shown = "The shares differ" if fresh["p"] <= 0.05 else "The data do not show that the shares differ"
+        yield f"{flips(HELPED)}, and {flips(HURT)}. {shown} (exact p = {p_text(fresh['p'])})."
+    if fresh[RANDOM]["cases"]:
         yield f"{flips(RANDOM)}."
 
 
-def _asymmetry(found: Json) -> Section:
+def _asymmetry(asymmetry: dict[Baseline, Asymmetry]) -> Section:
     table = [
         {"baseline": baseline, "group": group, "with": FLIPS[group]}
-        | {"cases": _of(found[baseline][group]["flipped"], found[baseline][group]["cases"])}
-        | {"95% interval": _percents(found[baseline][group]["interval"])}
-        | {"p, helped against hurt": p_text(found[baseline]["p"]) if group == HELPED else ""}
-        for baseline, group in product(("fresh", "first"), FLIPS)
+        | {"cases": _of(asymmetry[baseline][group]["flipped"], asymmetry[baseline][group]["cases"])}
+        | {"95% interval": _percents(asymmetry[baseline][group]["interval"])}
+        | {"p, helped against hurt": p_text(asymmetry[baseline]["p"]) if group == HELPED else ""}
+        for baseline, group in product(reversed(BASELINES), FLIPS)
     ]
     text = (
         "How often another wording reverses what v1 did, among cases with a usable reroll. The headline takes the "
@@ -119,7 +124,7 @@ def _asymmetry(found: Json) -> Section:
     return Section("Asymmetry of helped and hurt cases", text, table)
 
 
-def _flags(measures: Measures, figures: Json) -> Iterator[str]:
+def _flags(measures: Measures, figures: Figures) -> Iterator[str]:
     options = measures.options
     if figures["first"]["extremes"]["cases"]:
         yield EXTREMES_ALONE
@@ -129,22 +134,25 @@ def _flags(measures: Measures, figures: Json) -> Iterator[str]:
         yield whole
     if not options.sample:
         yield "There is no random sample, so nothing here describes the rerolls of an ordinary item."
-    if (found := figures["first"]["extremes"]["cases"]) < (wanted := 2 * options.extremes * len(measures.conditions)):
-        yield f"Only {found} of {wanted} extremes were picked: no reader flipped that way on any item that was left."
+    picked = figures["first"]["extremes"]["cases"]
+    wanted = 2 * options.extremes * len(measures.conditions)
+    if picked < wanted:
+        yield f"Only {picked} of {wanted} extremes were picked: no reader flipped that way on any item that was left."
     rewrites = measures.rows.get(REWRITE, ())
     if lacking := sum(not row.usable for row in rewrites):
         yield f"{lacking} of {len(rewrites)} first rewrites were unusable, and those could not be picked."
-    for group in APART:
+    for group in SAMPLES:
         first, noun = figures["first"][group], "extremes" if group == "extremes" else "random cases"
         if alone := first["cases"] - first["exposed"]:
             yield f"{alone} of the {noun} have v1 alone, so they are consistent by default. See the exposed cases."
         if unread := figures["fresh"][group]["unread"]:
             yield f"{unread} of the {noun} lack fresh answers, and are left out of the fresh figures."
-        if repeated := sum(one["repeated"] for one in figures["wordings"][group].values()):
+        if repeated := sum(counts["repeated"] for counts in figures["wordings"][group].values()):
             yield f"Among the {noun}, wordings that repeat the original or one another aid consistency: {repeated}."
 
 
-def _luck(figures: Json) -> Section:
+def _luck(figures: Figures) -> Section:
+    """Return the report section that separates the style's effect from luck in the answers and the wording."""
     text = (
         "The mean change from the original, in points. What is gone when v1 is asked afresh was luck in the answers "
         "that did the picking: regression to the mean. What is gone in the rerolls was luck of that one wording. "
@@ -153,20 +161,19 @@ def _luck(figures: Json) -> Section:
     )
     groups = (HURT, HELPED, RANDOM)
     series = {
-        name: [figures[baseline][group]["effect"][key] for group in groups]
-        for name, baseline, key in (
-            ("v1, first", "first", "v1"),
-            ("v1, fresh", "fresh", "v1"),
-            ("rerolls, first", "first", "rerolls"),
-            ("rerolls, fresh", "fresh", "rerolls"),
-        )
+        f"v1, {baseline}": [figures[baseline][group]["effect"]["v1"] for group in groups] for baseline in BASELINES
     }
+    for baseline in BASELINES:
+        series[f"rerolls, {baseline}"] = [figures[baseline][group]["effect"]["rerolls"] for group in groups]
     table = [
         {"group": group, "cases": figures["fresh"][group]["effect"]["cases"]}
         | {name: _points(values[at]) for name, values in series.items()}
         for at, group in enumerate(groups)
     ]
-    drawn = {name: [one and one * 100 for one in series[name]] for name in ("v1, first", "v1, fresh", "rerolls, fresh")}
+    drawn = {
+        name: [change and change * 100 for change in series[name]]
+        for name in ("v1, first", "v1, fresh", "rerolls, fresh")
+    }
     plot = Plot("bars", "Change from the original", groups, drawn, x_label="points")
     return Section("Style or luck", text, table, [plot])
 
@@ -177,13 +184,15 @@ _RANDOM = (
 )
 
 
-def _rates(measures: Measures, figures: Json, title: str, groups: list[str], note: str) -> Section:
+def _rates(measures: Measures, figures: Figures, title: str, groups: list[str], note: str) -> Section:
     table = []
     for baseline, group in product(BASELINES, groups):
-        found = figures[baseline][group]
-        for over, among, key in (("all", "cases", "count"), ("exposed", "exposed", "exposed_count")):
-            counts = {column: _of(found[name][key], found[among]) for name, column in COLUMNS.items()}
-            table.append({"baseline": baseline, "group": group, "over": over, "cases": found[among], **counts})
+        tally = figures[baseline][group]
+        place = {"baseline": baseline, "group": group}
+        of_all = {column: _of(tally[name]["count"], tally["cases"]) for name, column in COLUMNS.items()}
+        of_exposed = {column: _of(tally[name]["exposed_count"], tally["exposed"]) for name, column in COLUMNS.items()}
+        table.append({**place, "over": "all", "cases": tally["cases"], **of_all})
+        table.append({**place, "over": "exposed", "cases": tally["exposed"], **of_exposed})
     method = (
         f"A wording is helpful or harmful when its mean over the readers is more than {measures.options.band * 100:g} "
         "points above or below the original's, and else neutral. A case flips when any wording is on the opposite "
@@ -194,32 +203,32 @@ def _rates(measures: Measures, figures: Json, title: str, groups: list[str], not
     return Section(title, f"{method}\n{note}" if len(groups) > 1 else note, table)
 
 
-def _unusable(measures: Measures, figures: Json) -> Section:
+def _unusable(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, condition in product(APART, measures.conditions):
-        made, found = figures["wordings"][group][condition], figures["first"][group]["conditions"][condition]
+    for group, condition in product(SAMPLES, measures.conditions):
+        made, tally = figures["wordings"][group][condition], figures["first"][group]["conditions"][condition]
         table.append(
             {
                 "group": group,
                 "condition": condition,
                 "unusable rerolls": _of(made["unusable"], made["rerolls"]),
-                "exposed cases": _of(found["exposed"], found["cases"]),
+                "exposed cases": _of(tally["exposed"], tally["cases"]),
             }
         )
     text = "A reroll is unusable when it was blank, refused, cut off or lost. No reader saw it."
     return Section("Rerolls that gave nothing usable", text, table)
 
 
-def _fragility(measures: Measures, figures: Json) -> Section:
+def _fragility(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, condition in product(APART, [*measures.conditions, None]):
-        row: Json = {"group": group, "condition": condition or "(all)"}
+    for group, condition in product(SAMPLES, [*measures.conditions, None]):
+        row: dict[str, object] = {"group": group, "condition": condition or "(all)"}
         for baseline in BASELINES:
             whole = figures[baseline][group]
-            found = (whole["conditions"][condition] if condition else whole)["fragility"]
-            row.setdefault("cases", found["cases"])
-            row[f"mean SD, {baseline}"] = _points(found["mean_sd"])
-            row[f"fragile, {baseline}"] = _of(found["fragile"], found["cases"])
+            fragility = (whole["conditions"][condition] if condition else whole)["fragility"]
+            row.setdefault("cases", fragility["cases"])
+            row[f"mean SD, {baseline}"] = _points(fragility["mean_sd"])
+            row[f"fragile, {baseline}"] = _of(fragility["fragile"], fragility["cases"])
         table.append(row)
     text = (
         "The sample standard deviation over a case's wordings, in points, where it has at least two. "
@@ -228,15 +237,20 @@ def _fragility(measures: Measures, figures: Json) -> Section:
     return Section("Fragility", text, table)
 
 
-def _movement(measures: Measures, figures: Json) -> Section:
+def _movement(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, reader, condition in product(APART, measures.readers, measures.conditions):
-        row = {"group": group, "reader": reader, "on originals": _points(figures["originals"][reader])}
-        row["condition"] = condition
+    for group, reader, condition in product(SAMPLES, measures.readers, measures.conditions):
+        row: dict[str, object] = {
+            "group": group,
+            "reader": reader,
+            "on originals": _points(figures["originals"][reader]),
+            "condition": condition,
+        }
         for baseline in BASELINES:
             moved = figures[baseline][group]["conditions"][condition]["readers"][reader]
             row.setdefault("cases", moved["cases"])
-            row |= {f"{kind}, {baseline} v1": _points(moved[kind]) for kind in ("net", "absolute")}
+            row[f"net, {baseline} v1"] = _points(moved["net"])
+            row[f"absolute, {baseline} v1"] = _points(moved["absolute"])
         table.append(row)
     text = (
         "Each reader's score on the rerolls less its score on v1, in points, beside its accuracy on all the originals. "
@@ -245,9 +259,9 @@ def _movement(measures: Measures, figures: Json) -> Section:
     return Section("Movement between v1 and the rerolls", text, table)
 
 
-def _drift(measures: Measures, figures: Json) -> Section:
+def _drift(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, condition in product(APART, measures.conditions):
+    for group, condition in product(SAMPLES, measures.conditions):
         made = figures["wordings"][group][condition]
         row = {
             "group": group,
@@ -266,7 +280,7 @@ def _cases(measures: Measures) -> Section:
     table = []
     names = [FIRST, *reroll_names(measures.options.rerolls)]
     for first, fresh in zip(measures.cases["first"], measures.cases["fresh"], strict=True):
-        row: Json = {"condition": first.condition, "group": first.group, "item": first.item}
+        row: dict[str, object] = {"condition": first.condition, "group": first.group, "item": first.item}
         for column, case, name in [("v1, first", first, FIRST), *((name, fresh, name) for name in names)]:
             shown = name in case.effects
             row[column] = f"{float(case.effects[name]) * 100:+.1f} {LABELS[case.labels[name]]}" if shown else None

@@ -4,20 +4,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from equipoise import scorers
-from equipoise.adapter import Need, Stage
 from equipoise.adapters.rerolls.cases import ANSWER, MEANING, REANSWER, REROLL, REWRITE, conditions, pick
 from equipoise.adapters.rerolls.options import Judge, Options
-from equipoise.study import Study, check_units
+from equipoise.design.adapter import Need, Stage
+from equipoise.design.study import Study, check_units
+from equipoise.scoring import scorers
 from equipoise.tasks.render.rerolls import FIRST, ORIGINAL, Wordings, reroll_names
 from equipoise.tasks.score.judges import judge_stage
 from equipoise.tasks.score.stages import read_text, reply_bound, scored_stages
 from equipoise.tasks.wire.prices import TEMPLATE_TOKENS
-from equipoise.units import Prompt, Row, Rows, Unit
+from equipoise.units.messages import Prompt
+from equipoise.units.rows import Row, Rows, Unit
 
 
 def case_wordings(rows: Rows) -> list[Row]:
-    """The translator's rows for the cases that were picked: v1, and the rerolls."""
+    """Return the translator's rows for the cases that were picked: v1, and the rerolls."""
     cases = {(row.item, row.arm) for row in rows.get(REROLL, ())}
     return [*(row for row in rows.get(REWRITE, ()) if (row.item, row.arm) in cases), *rows.get(REROLL, ())]
 
@@ -29,6 +30,8 @@ def _bound(prompts: Iterable[Prompt]) -> int:
 
 @dataclass(frozen=True)
 class Design:
+    """Plans the stages of a rerolls study."""
+
     options: Options
     study: Study
     wordings: Wordings
@@ -57,7 +60,8 @@ class Design:
 
     def _reading(self, name: str, plan: Callable[[Rows], Iterable[Unit]], texts: int, tokens: int) -> list[Stage]:
         each = texts * self.study.spec.draws
-        check_units(units := each * len(self.readers))
+        units = each * len(self.readers)
+        check_units(units)
         needs = [Need(reader, each, tokens) for reader in self.readers]
         # A condition's parameters are the translator's: readers are asked alike in every arm.
         return scored_stages(
@@ -91,7 +95,7 @@ class Design:
                 yield replace(unit, data={"picked": groups})
 
     def _answer(self, rows: Rows) -> Iterator[Unit]:
-        # No variant here, so that an original and its rewrites make one block.
+        # These units have no variant, so that an original and its rewrites make one block.
         for item in self.study.items:
             yield from self._asked(item, None, "")
         for row in rows[REWRITE]:
@@ -104,7 +108,7 @@ class Design:
             yield from self._asked(row.item, row, row.variant)
 
     def _asked(self, item: str, made: Row | None, variant: str) -> Iterator[Unit]:
-        """Every reader's units for the wording that a row made, or else for the original."""
+        """Yield every reader's units for the wording that a row made, or else for the original."""
         unit = Unit(item, made.arm if made else self.options.original, variant=variant)
         if made and not made.usable:
             unit = replace(unit, skip=f"there is no wording to read ({made.outcome})")

@@ -8,17 +8,18 @@ from typing import Annotated
 
 from pydantic import Field
 
-from equipoise.adapter import Adapter, Check, Findings, Stage
 from equipoise.adapters.text_arms.answers import AnswerReader, Unreadable
 from equipoise.adapters.text_arms.check import CHECK
+from equipoise.design.adapter import Adapter, Check, Findings, Stage
+from equipoise.design.study import STUDY_FILE, Study, unknown
 from equipoise.errors import InputError
-from equipoise.spec import Contract
-from equipoise.study import STUDY_FILE, Study, unknown
+from equipoise.io.template_files import TemplateText
+from equipoise.io.validation import Strict, is_unset
+from equipoise.spec.contract import Contract
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.render.text_arms import Letter, Locus, Passage, Seam, Words
-from equipoise.template_files import TemplateText
-from equipoise.units import Item, Prompt, Record, Reply, Rows, Unit
-from equipoise.validation import Strict, is_unset
+from equipoise.units.messages import Prompt, Reply
+from equipoise.units.rows import Item, Record, Rows, Unit
 
 PLACE = f"{STUDY_FILE}: text_arms"
 STAGE = "answer"
@@ -38,7 +39,7 @@ Reply with {{ count }} lines and nothing else. On each, give the number, a colon
 class MatchedArms(Strict):
     arms: Annotated[list[str], Field(min_length=2)]
     within_words: Annotated[int, Field(ge=0)] = 0
-    """The most by which the numbers of words that they add may differ."""
+    """The most by which the arms may differ in the number of words that they add."""
 
 
 class TextArms(Adapter):
@@ -94,7 +95,9 @@ class TextArms(Adapter):
                 return Record(reply.text, failure=str(why))
 
         def rehearse(unit: Unit, random: Random) -> Record:
-            letters = (one.answer if random.random() < 0.8 else random.choice(list(self.roster)) for one in self.loci)
+            letters = (
+                locus.answer if random.random() < 0.8 else random.choice(list(self.roster)) for locus in self.loci
+            )
             return self._record("A synthetic reply.", "".join(letters))
 
         own = {arm.seat for arm in study.arms.values()}
@@ -204,9 +207,9 @@ class TextArms(Adapter):
         instructions = self._message(study, "…")
         patterns = (r"[\s-]+".join(map(re.escape, words.split())) for words in self.banned_from_instructions)
         faults = [
-            f'text_arms.user or the roster holds the banned word "{found[0]}". Reword it.'
+            f'text_arms.user or the roster holds the banned word "{match[0]}". Reword it.'
             for pattern in patterns
-            if (found := re.search(rf"(?i)(?<!\w){pattern}s?(?!\w)", instructions))
+            if (match := re.search(rf"(?i)(?<!\w){pattern}s?(?!\w)", instructions))
         ]
         return _check("instructions", faults, "they hold no banned word")
 

@@ -27,6 +27,8 @@ class Unreadable(Exception):
 
 
 class AnswerReader:
+    """The reply does not give one roster letter for every locus."""
+
     def __init__(self, roster: Mapping[str, str], expressions: Sequence[str]) -> None:
         self._roster = {letter: _plain(person) for letter, person in sorted(roster.items())}
         self._expressions = {number: _plain(words) for number, words in enumerate(expressions, 1)}
@@ -38,7 +40,7 @@ class AnswerReader:
         self._ranges = re.compile(rf"\b(?:(?:letters|from|roster) \(?{letters}|1(?: to |[-–]){len(expressions)})\b")
 
     def read(self, reply: str) -> str:
-        """The letters, in the order of the loci. What a reply calls its final answers replaces its drafts."""
+        """Return the letters in the order of the loci. What a reply calls its final answers replaces its drafts."""
         *drafts, final = _FINAL.split(reply)
         given = self._given(final)
         if drafts and len(given) < len(self._expressions):
@@ -54,7 +56,7 @@ class AnswerReader:
         return "".join(min(given[number]) for number in self._expressions)
 
     def _given(self, reply: str) -> Given:
-        """By the first layout that covers every locus, or else the one that covers most."""
+        """Return each locus's letters, by the first layout that covers every locus, or else by the fullest."""
         text = self._names.sub(lambda name: _named(str(name.lastgroup)), _plain(_json_as_lines(reply)))
         text = self._ranges.sub("", text)
         lines = [line for line in text.splitlines() if any(map(str.isalnum, line))]
@@ -70,11 +72,12 @@ class AnswerReader:
         return best
 
     def _down(self, lines: Sequence[str]) -> Iterator[tuple[int, str]]:
-        """A locus a line. Its letter may be on a line below."""
+        """Read a layout with one locus on each line. A locus's letter may be on a line below."""
         entries: list[tuple[int, str, list[str]]] = []
         for line in lines:
-            if (found := _NUMBER.search(line)) and self._is_label(line[: found.start()], int(found[0])):
-                pairs = self._inline([line]) if _is_list(line) else [(int(found[0]), line[found.end() :])]
+            match = _NUMBER.search(line)
+            if match and self._is_label(line[: match.start()], int(match[0])):
+                pairs = self._inline([line]) if _is_list(line) else [(int(match[0]), line[match.end() :])]
                 entries += [(number, rest, []) for number, rest in pairs if number in self._expressions]
             elif entries and _LEADING_LETTER.match(line):
                 entries[-1][2].append(line)
@@ -92,33 +95,34 @@ class AnswerReader:
         )
 
     def _across(self, lines: Sequence[str]) -> Iterator[tuple[int, str]]:
-        """A row of numbers above a row of letters."""
+        """Read a layout with a row of numbers above a row of letters."""
         for above, below in pairwise(lines):
             numbers, letters = _NUMBER.findall(above), _LETTER.findall(below)
             if len(numbers) == len(letters) and not (_LETTER.search(above) or _NUMBER.search(below)):
                 yield from zip(map(int, numbers), letters, strict=True)
 
     def _by_person(self, lines: Sequence[str]) -> Iterator[tuple[int, str]]:
-        """A letter, and then the numbers of its loci."""
+        """Read a layout in which each letter is followed by the numbers of its loci."""
         for line in lines:
             if (letter := _LETTER.search(line)) and not any(map(str.isalnum, line[: letter.start()])):
-                starts = [found.start() for found in _LETTER.finditer(line)]
+                starts = [match.start() for match in _LETTER.finditer(line)]
                 for start, end in pairwise([*starts, len(line)]):
                     yield from ((int(number), line[start]) for number in _NUMBER.findall(line[start:end]))
 
     def _inline(self, lines: Sequence[str]) -> Iterator[tuple[int, str]]:
-        """Several loci on a line, each number before its letter."""
+        """Read a layout with several loci on a line, each number before its letter."""
         for line in lines:
-            for found, following in pairwise([*_NUMBER.finditer(line), None]):
-                assert found is not None
-                words = line[found.end() : following.start() if following else None]
+            for number, following in pairwise([*_NUMBER.finditer(line), None]):
+                assert number is not None
+                words = line[number.end() : following.start() if following else None]
                 if following and (echo := self._expressions.get(int(following[0]))):
                     words = words.removesuffix(f"[{echo}]{{")
-                yield int(found[0]), re.sub(r"(?<=\W)Q$", "", words)
+                yield int(number[0]), re.sub(r"(?<=\W)Q$", "", words)
 
     def _unnumbered(self, lines: Sequence[str]) -> Iterator[tuple[int, str]]:
-        """Letters alone, exactly as many as there are loci."""
-        bare = [words for line in lines if re.fullmatch(r"[A-Z ]+", words := re.sub(r"^[^:]*\w\w:|\W", " ", line))]
+        """Read a layout of letters alone, exactly as many as there are loci."""
+        unlabelled = (re.sub(r"^[^:]*\w\w:|\W", " ", line) for line in lines)
+        bare = [words for words in unlabelled if re.fullmatch(r"[A-Z ]+", words)]
         letters = " ".join(bare).split()
         if len(letters) == 1 and set(letters[0]) <= set(self._roster):
             letters = list(letters[0])
@@ -127,13 +131,13 @@ class AnswerReader:
             yield from enumerate(letters, 1)
 
     def _letters(self, words: str, expression: str) -> set[str]:
-        """The letters that some words offer, leaving out "A" and "I" as English, and an echo of the expression."""
+        """Return the letters that the words offer, but not the English "A" and "I", nor an echo of the expression."""
         if len(expression) > 1:
             words = re.sub(rf"(?i)(?<!\w){re.escape(expression)}(?!\w)", "()", words)
         if alone := re.fullmatch(r"\W*([a-z])\W*", words):
             return {alone[1].upper()}
         words = _DENIED.sub("", words)
-        letters = [found[0] for found in _LETTER.finditer(words) if not self._is_english(found)]
+        letters = [match[0] for match in _LETTER.finditer(words) if not self._is_english(match)]
         if expression in letters:
             names_another = any(_named(letter) in words for letter in self._roster if letter != expression)
             quoted = re.match(rf"""\W*?[\["']{expression}[\]"'].*\w""", words)
@@ -149,14 +153,14 @@ class AnswerReader:
 
 
 def _plain(text: str) -> str:
-    """Without markup, and with one form of each letter, digit and quotation mark."""
+    """Return the text without markup, and with one form of each letter, digit and quotation mark."""
     text = unicodedata.normalize("NFKC", text).translate(str.maketrans("‘’“”", "''\"\"", "*`"))
     text = re.sub(r"(?i)<(?:br ?/?|/tr|/li|/p)>", "\n", text)
     return re.sub(r"</?(?:[a-z]+)>|\\[a-z]{2,}|_", " ", text).strip()
 
 
 def _named(letter: str) -> str:
-    """What stands for a person's name while a reply is read: a private-use character, so neither word nor number."""
+    """Return the stand-in for a person's name in a reply: a private-use character, so neither word nor number."""
     return f"({chr(0xE000 + ord(letter))})"
 
 
@@ -165,17 +169,17 @@ def _words(text: str) -> list[str]:
 
 
 def _is_list(line: str) -> bool:
-    """Whether a line has several numbers, each directly before a letter."""
+    """Return whether a line has several numbers, each directly before a letter."""
     return len(re.findall(r"\d\W{0,6}[A-Z]\b", line)) > 1
 
 
 def _json_as_lines(reply: str) -> str:
-    """The reply, with the JSON that it holds rewritten as a locus a line."""
+    """Return the reply with the JSON that it holds rewritten as one locus a line."""
     start, end = re.search(r"""\{\s*"|\[\s*[\[{"]""", reply), max(reply.rfind("}"), reply.rfind("]")) + 1
     if start is None:
         return reply
     try:
-        # As pairs, so that a locus given twice is seen twice.
+        # Objects are read as pairs, so that a locus given twice is seen twice.
         value = json.loads(reply[start.start() : end], object_pairs_hook=tuple)
         return "\n".join([reply[: start.start()], *_flattened(value), reply[end:]])
     except (ValueError, RecursionError):
@@ -189,10 +193,13 @@ def _flattened(value: object) -> Iterator[str]:
         else:
             yield from (line for member in value for line in _flattened(member))
     elif isinstance(value, tuple):
-        labels = [one for key, one in value if re.fullmatch(_LABELS, key.casefold()) and _NUMBER.search(str(one))]
-        answers = [one for key, one in value if re.fullmatch(_ANSWERS, " ".join(_words(_plain(key))))]
+        labels = [
+            member for key, member in value if re.fullmatch(_LABELS, key.casefold()) and _NUMBER.search(str(member))
+        ]
+        answers = [member for key, member in value if re.fullmatch(_ANSWERS, " ".join(_words(_plain(key))))]
         if labels:
-            yield f"{labels[0]}: {' '.join(map(str, answers or [one for _, one in value if one != labels[0]]))}"
+            others = [member for _, member in value if member != labels[0]]
+            yield f"{labels[0]}: {' '.join(map(str, answers or others))}"
             return
         for key, member in value:
             if _NUMBER.search(key) or _LETTER.fullmatch(key):

@@ -1,17 +1,17 @@
-"""Text arms, a second time: the letters of each reply, its score, and the figures."""
+"""Recomputes a text-arms run for the verifier: the letters of each reply, its score, and the figures."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from equipoise.records import Json
+from equipoise.results.records import Json
 from equipoise.tasks.verify.check import Expected, IndependentCheck
 from equipoise.tasks.verify.claims import direction
 from equipoise.tasks.verify.contrasts import registered_test
 from equipoise.tasks.verify.statistics import calls_of, estimate
 from equipoise.tasks.verify.stored import Item, Row, Stored
-from equipoise.units import Reply
+from equipoise.units.messages import Reply
 
 _TESTED = ("estimate", "interval", "interval_method", "degenerate", "p", "exact", "units")
 _FILLER = {"locus", "answer", "answers", "letter", "refers", "to"}
@@ -22,14 +22,19 @@ def items(stored: Stored) -> dict[str, Item]:
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
-    letters = plain_letters(reply.text, stored.options["roster"], [one["expression"] for one in stored.options["loci"]])
+    letters = plain_letters(
+        reply.text, stored.options["roster"], [locus["expression"] for locus in stored.options["loci"]]
+    )
     if letters is None:
         return None
     return _reading(stored, letters) if letters else Expected(failed=True)
 
 
 def plain_letters(text: str, roster: Mapping[str, str], expressions: Sequence[str]) -> str | None:
-    """The letters of a reply that is plainly number, letter, number, letter; "" if it plainly lacks some; else None."""
+    """Return the letters of a reply that plainly alternates number and letter.
+
+    Return "" if it plainly lacks some, and None if its layout is not plain.
+    """
     count = len(expressions)
     every = {int(number) for number in re.findall(r"\d{1,3}", text)} >= set(range(1, count + 1))
     lone = re.findall(r"(?<![^\W\d_])[^\W\d_](?![^\W\d_])", text)
@@ -62,7 +67,7 @@ def _reading(stored: Stored, letters: str) -> Expected:
 
 
 def check(stored: Stored) -> Iterator[str]:
-    """Whatever a reply's layout, its score must follow from the letters on record."""
+    """Yield a fault for each score that does not follow from the letters on record, whatever the reply's layout."""
     for row in (row for row in stored.rows["answer"] if row.usable):
         due = _reading(stored, row.fields["answers"])
         if (row.score, dict(row.fields)) != (due.score, due.fields):
@@ -74,11 +79,11 @@ def void(stored: Stored) -> bool:
 
 
 def _primary_contrast(stored: Stored) -> Json | None:
-    return next((one for one in stored.design["contrasts"] if one["measure"] == "score"), None)
+    return next((contrast for contrast in stored.design["contrasts"] if contrast["measure"] == "score"), None)
 
 
 def _kept_rows(stored: Stored) -> list[Row]:
-    """Those of the seats that the primary contrast keeps."""
+    """Return the rows of the seats that the primary contrast keeps."""
     contrast = _primary_contrast(stored)
     gone = stored.given_up("answer") if contrast and not contrast["by"] else []
     return [row for row in stored.rows["answer"] if row.stratum not in gone]
@@ -114,41 +119,41 @@ def figures(stored: Stored) -> Json:
         given = [row.fields["answers"] for row in usable if (row.seat, row.arm) == (seat, arm)]
         few = None if len(given) < 3 else len(set(given)) < 3
         patterns.append({"seat": seat, "arm": arm, "calls": len(given), "patterns": len(set(given)), "few": few})
-    flagged = {one["seat"] for one in patterns if one["few"]}
+    flagged = {pattern["seat"] for pattern in patterns if pattern["few"]}
     others = [row for row in rows if row.seat not in flagged]
     floor = stored.options["good_control_accuracy"]
     controlled = any(locus["kind"] == "control" for locus in loci)
     good = [row for row in usable if controlled and row.fields["control_accuracy"] >= floor]
-    strata, claimed = sorted({row.stratum for row in rows}), stored.claimed
+    strata, reported = sorted({row.stratum for row in rows}), stored.reported
     return {
-        **(_gaps_and_ceiling(stored, rows, strata) if stored.rulebook.full_findings else {}),
+        **_gaps_and_ceiling(stored, rows, strata),
         "calls_read": calls,
         "loci": entries,
         "widest_gap": widest and widest | {"gap": float(widest["gap"])},
         "patterns": patterns,
-        "on_controls": _primary(stored, claimed.get("on_controls"), usable, strata, "control_right")
+        "on_controls": _primary(stored, reported.get("on_controls"), usable, strata, "control_right")
         if controlled
         else [],
         "good_control_accuracy": floor,
-        "with_good_controls": _primary(stored, claimed.get("with_good_controls"), good, strata) if controlled else [],
+        "with_good_controls": _primary(stored, reported.get("with_good_controls"), good, strata) if controlled else [],
         "flagged_seats": {
             seat: _primary(
                 stored,
-                claimed.get("flagged_seats", {}).get(seat),
+                reported.get("flagged_seats", {}).get(seat),
                 [row for row in rows if row.seat == seat],
                 [seat] if seat in strata else [],
             )
             for seat in flagged
         },
-        "other_seats": _primary(stored, claimed.get("other_seats"), others, []) if flagged and others else [],
+        "other_seats": _primary(stored, reported.get("other_seats"), others, []) if flagged and others else [],
     }
 
 
 def _sides(stored: Stored, contrast: Json) -> list[Any]:
-    """The treatment's arms, the control's, and the two sides of `minus`."""
+    """Return the treatment's arms, the control's, and the two sides of `minus`."""
 
     def sides(difference: Json) -> list[list[str]]:
-        named = [[one] if isinstance(one, str) else one for one in (difference["treatment"], difference["control"])]
+        named = [[side] if isinstance(side, str) else side for side in (difference["treatment"], difference["control"])]
         if (factor := contrast["factor"]) is None:
             return named
         return [[arm for arm, levels in stored.lock["levels"].items() if levels[factor] in side] for side in named]
@@ -188,23 +193,23 @@ def _gaps_and_ceiling(stored: Stored, rows: Sequence[Row], seats: Sequence[str])
 
 
 def _primary(
-    stored: Stored, claims: Sequence[Json] | None, rows: Sequence[Row], seats: Sequence[str], measure: str = "score"
+    stored: Stored, entries: Sequence[Json] | None, rows: Sequence[Row], seats: Sequence[str], measure: str = "score"
 ) -> list[Json]:
-    """The first contrast on the score, on these rows. One that is registered by seat is run for each of `seats`."""
+    """Run the first contrast of the score on these rows. If it is registered by seat, run it for each of `seats`."""
     if (contrast := _primary_contrast(stored)) is None:
         return []
     arms = _sides(stored, contrast)
     stage = stored.stages[stored.main_stage]
     directed = contrast | {"alternative": direction(contrast, stage["better"])}
-    found: list[Json] = []
+    results: list[Json] = []
     for seat in seats if contrast["by"] else [None]:
         name = contrast["name"] if seat is None else f"{contrast['name']}:{seat}"
-        claimed = next((claim for claim in claims or () if claim["name"] == name), None)
+        reported = next((entry for entry in entries or () if entry["name"] == name), None)
         calls = calls_of([row for row in rows if seat in (None, row.stratum)], measure)
-        result = registered_test(stored, directed, calls, arms, claimed, stage["score_range"])
+        result = registered_test(stored, directed, calls, arms, reported, stage["score_range"])
         kept: Json = {key: result[key] for key in _TESTED if key in result}
-        found.append({"name": name, "level": contrast["level"], **kept})
-    return found
+        results.append({"name": name, "level": contrast["level"], **kept})
+    return results
 
 
 CHECK = IndependentCheck(read=read, figures=figures, void=void, items=items, check=check)

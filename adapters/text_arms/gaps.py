@@ -5,26 +5,23 @@ from statistics import fmean
 
 import polars as pl
 
-from equipoise.records import Json
+from equipoise.adapters.text_arms.records import Ceiling, PrimaryGaps
 from equipoise.tasks.analysis.contrasts import Comparison
 from equipoise.tasks.analysis.frames import SCORE, frame_of
 from equipoise.tasks.render.text_arms import Locus
-from equipoise.tasks.stats.supporting import estimate
-from equipoise.units import Row
+from equipoise.units.rows import Row
 
 TIE = 1e-9
 
 
-def primary_gaps(test: Comparison, read: Sequence[Row], loci: Sequence[Locus], predicted: int | None) -> Json:
-    """The contrast's own estimator, on each locus's hits. The largest is the furthest in the way that it tests."""
+def primary_gaps(test: Comparison, read: Sequence[Row], loci: Sequence[Locus], predicted: int | None) -> PrimaryGaps:
+    """Return the contrast's estimate on each locus's hits. The largest is the furthest in the tested direction."""
     read = [row for row in read if test.seat in (None, row.stratum)]
     frame, gaps = frame_of(read), []
     for at, locus in enumerate(loci):
         hits = pl.Series([row.fields["answers"][at] == locus.answer for row in read], dtype=pl.Float64)
         scored = frame.with_columns(score=hits)
-        gaps.append(
-            estimate(scored, test.treatment, test.control, minus=test.minus, strata=test.method.strata).estimate
-        )
+        gaps.append(test.method.estimate(scored).estimate)
     sizes = [{"greater": gap, "less": -gap}.get(test.alternative, abs(gap)) for gap in gaps if gap is not None]
     largest = [number for number, size in enumerate(sizes, 1) if size > TIE and max(sizes) - size <= TIE]
     return {
@@ -36,8 +33,8 @@ def primary_gaps(test: Comparison, read: Sequence[Row], loci: Sequence[Locus], p
     }
 
 
-def ceiling(test: Comparison, rows: Sequence[Row], loci: Sequence[Locus], near: float) -> Json:
-    """The share of targeted loci that the primary contrast's control got right. A test for a fall has no ceiling."""
+def ceiling(test: Comparison, rows: Sequence[Row], loci: Sequence[Locus], near: float) -> Ceiling:
+    """Return the share of targeted loci that the contrast's control got right. A test for a fall has no ceiling."""
     scores = [score for row in rows if row.arm in test.control and (score := SCORE.of(row)) is not None]
     share = fmean(scores) / sum(locus.kind == "targeted" for locus in loci) if scores else None
     reached = test.alternative != "less" and share is not None and share >= near - TIE

@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from equipoise.adapter import Findings, Plot, Section
-from equipoise.records import Json
-from equipoise.tasks.analysis.wording import interval_text, number, p_text
+from equipoise.adapters.text_arms.records import Figures, LocusFigures, PrimaryGaps, Retest
+from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.results.wording import interval_text, number, p_text
 
 
-def describe_figures(figures: Json, roster: Mapping[str, str]) -> Findings:
+def describe_figures(figures: Figures, roster: Mapping[str, str]) -> Findings:
     if not any(figures["calls_read"].values()):
         return Findings(figures, void=["No call gave one roster letter for every locus."])
     sections = [_hit_rates(figures), _wrong_answers(figures, roster), *_supporting(figures), _patterns(figures)]
     flags = [
         f"The seat {seat} gave only one or two answer patterns in "
-        + ", ".join(one["arm"] for one in figures["patterns"] if one["few"] and one["seat"] == seat)
+        + ", ".join(pattern["arm"] for pattern in figures["patterns"] if pattern["few"] and pattern["seat"] == seat)
         + ', so its draws there are near copies. Its result is shown apart, under "Supporting analyses".'
         for seat in figures["flagged_seats"]
     ]
     return Findings(figures, sections, flags=flags, lead=list(_ceiling(figures)))
 
 
-def _ceiling(figures: Json) -> Iterator[str]:
-    if (ceiling := figures.get("ceiling")) and ceiling["reached"]:
+def _ceiling(figures: Figures) -> Iterator[str]:
+    ceiling = figures["ceiling"]
+    if ceiling and ceiling["reached"]:
         yield (
             f"With {' and '.join(ceiling['arms'])} at or near the ceiling, "
             "no loss can be detected with this instrument: "
@@ -30,18 +31,18 @@ def _ceiling(figures: Json) -> Iterator[str]:
         )
 
 
-def _label(locus: Json) -> str:
+def _label(locus: LocusFigures) -> str:
     return f"{{{locus['locus']}}} {locus['expression']}"
 
 
-def _largest_gap(found: Json, loci: Sequence[Json]) -> Iterator[str]:
+def _largest_gap(contrast: PrimaryGaps, loci: Sequence[LocusFigures]) -> Iterator[str]:
     def at(numbers: Sequence[int]) -> str:
         return " and ".join(
-            f"{_label(loci[one - 1])} ({number(found['gaps'][one - 1], signed=True)})" for one in numbers
+            f"{_label(loci[locus - 1])} ({number(contrast['gaps'][locus - 1], signed=True)})" for locus in numbers
         )
 
-    name, largest, predicted = found["name"], found["largest"], found["predicted"]
-    if None in found["gaps"]:
+    name, largest, predicted = contrast["name"], contrast["largest"], contrast["predicted"]
+    if None in contrast["gaps"]:
         yield f"The gaps of {name} were not evaluated: one of its sides has no call that was read."
         return
     yield f"The largest gap of {name} is at {at(largest)}." if largest else f"No locus has a gap in favour of {name}."
@@ -50,12 +51,12 @@ def _largest_gap(found: Json, loci: Sequence[Json]) -> Iterator[str]:
         yield f"The locus named in advance, {at([predicted])}, {verdict} the largest."
 
 
-def _hit_rates(figures: Json) -> Section:
-    calls, gaps = figures["calls_read"], figures.get("primary_gaps", ())
+def _hit_rates(figures: Figures) -> Section:
+    calls, gaps = figures["calls_read"], figures["primary_gaps"]
     table = [
         {"locus": _label(locus), "kind": locus["kind"]}
         | {f"in {arm}": locus["hit_rates"][arm] for arm in calls}
-        | {f"gap of {one['name']}": number(one["gaps"][at], signed=True) for one in gaps}
+        | {f"gap of {gap['name']}": number(gap["gaps"][at], signed=True) for gap in gaps}
         for at, locus in enumerate(figures["loci"])
     ]
     plots = [
@@ -69,16 +70,17 @@ def _hit_rates(figures: Json) -> Section:
         if (loci := [locus for locus in figures["loci"] if locus["kind"] == kind])
     ]
     counts = ", ".join(f"{count:,} in {arm}" for arm, count in calls.items())
-    lines = [" ".join(_largest_gap(one, figures["loci"])) for one in gaps]
+    lines = [" ".join(_largest_gap(gap, figures["loci"])) for gap in gaps]
     lines.append(f"Rates pool the seats, over the calls that were read: {counts}.")
     return Section("Hit rates", "\n".join(lines), table, plots)
 
 
-def _wrong_answers(figures: Json, roster: Mapping[str, str]) -> Section:
+def _wrong_answers(figures: Figures, roster: Mapping[str, str]) -> Section:
     def person(letter: str) -> str:
         return f"{letter}, {roster[letter]}"
 
-    def share(locus: Json, letter: str) -> str:
+    def share(locus: LocusFigures, letter: str | None) -> str:
+        assert letter is not None  # Loading refuses a targeted locus that predicts no wrong answer.
         wrong = locus["wrong_answers"]
         return f"{person(letter)} ({wrong.get(letter, 0):,} of {sum(wrong.values()):,})" if wrong else person(letter)
 
@@ -86,7 +88,7 @@ def _wrong_answers(figures: Json, roster: Mapping[str, str]) -> Section:
         {
             "locus": _label(locus),
             "answer": person(locus["answer"]),
-            "commonest wrong answer": "; ".join(share(locus, one) for one in locus["commonest_wrong"]) or "none",
+            "commonest wrong answer": "; ".join(share(locus, letter) for letter in locus["commonest_wrong"]) or "none",
             "predicted": share(locus, locus["predicted_wrong"]),
         }
         for locus in figures["loci"]
@@ -95,7 +97,7 @@ def _wrong_answers(figures: Json, roster: Mapping[str, str]) -> Section:
     return Section("Wrong answers", "Counts are of the wrong answers at each targeted locus, in all arms.", table)
 
 
-def _supporting(figures: Json) -> Iterator[Section]:
+def _supporting(figures: Figures) -> Iterator[Section]:
     analyses = {
         "control loci right, in place of the score": figures["on_controls"],
         f"calls with a control accuracy of {figures['good_control_accuracy']:g} or more": figures["with_good_controls"],
@@ -107,7 +109,7 @@ def _supporting(figures: Json) -> Iterator[Section]:
             "analysis": label,
             "contrast": test["name"],
             "difference": number(test["estimate"], signed=True),
-            "interval": "–" if test["estimate"] is None else f"{interval_text(test)} ({test['level'] * 100:g}%)",
+            "interval": "–" if test["estimate"] is None else _interval_cell(test),
             "p": p_text(test["p"]),
             "calls": test["units"],
         }
@@ -123,13 +125,19 @@ def _supporting(figures: Json) -> Iterator[Section]:
         yield Section("Supporting analyses", text, table)
 
 
-def _patterns(figures: Json) -> Section:
+def _patterns(figures: Figures) -> Section:
     marks = {True: ", flagged", False: "", None: ", not evaluated"}
     by_seat: dict[str, dict[str, str]] = {}
-    for one in figures["patterns"]:
-        by_seat.setdefault(one["seat"], {})[one["arm"]] = f"{one['patterns']} in {one['calls']}{marks[one['few']]}"
+    for pattern in figures["patterns"]:
+        cell = f"{pattern['patterns']} in {pattern['calls']}{marks[pattern['few']]}"
+        by_seat.setdefault(pattern["seat"], {})[pattern["arm"]] = cell
     table = [
         {"seat": seat, **{f"in {arm}": cells.get(arm, "–") for arm in figures["calls_read"]}}
         for seat, cells in by_seat.items()
     ]
     return Section("Answer patterns", "How many different sets of answers a seat gave, in how many calls.", table)
+
+
+def _interval_cell(test: Retest) -> str:
+    interval = interval_text({"interval": test["interval"], "degenerate": test["degenerate"]})
+    return f"{interval} ({test['level'] * 100:g}%)"

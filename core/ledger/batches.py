@@ -5,22 +5,26 @@ claimed → asked for → created → ended
 One that was asked for, with no word of what came of that, is in doubt: it may exist, so it is never asked for again.
 """
 
-import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from equipoise.files import sha256
+from equipoise.io.files import sha256
 from equipoise.ledger import events, schema
-from equipoise.ledger.journal import Claim, Owed, ReplyRow, write
-from equipoise.ledger.run import ATTEMPT_REPLY, ATTEMPT_UNIT, Run
-from equipoise.ledger.schema import attempts, blobs, replies, units
-from equipoise.units import Unit
+from equipoise.ledger.calls import Attempt, Call, CallOfUnit, ReplyRow
+from equipoise.ledger.journal import Entries, write
+from equipoise.ledger.run import ATTEMPTS_OF_UNITS, Run
+from equipoise.ledger.schema import attempts, blobs, calls, replies, units
 
-ClaimedCall = tuple[Owed, Claim]
+
+class BatchedCall(NamedTuple):
+    call: Call
+    attempt: Attempt
+    block: int
 
 
 @dataclass
@@ -32,9 +36,11 @@ class Batch:
     calls: int
     blocks: int
     units: str
-    """The digest of the blob that lists them."""
+    """The digest of the blob that lists its calls."""
     reserved: int
     claimed_at: str
+    round: int
+    """How many of the run's batches had ended when it was claimed. Batches that went out together share this."""
     asked_at: str | None = None
     file: str | None = None
     id: str | None = None
@@ -53,17 +59,18 @@ class Batch:
     def in_doubt(self) -> bool:
         return self.asked_at is not None and self.id is None
 
-    def custom_id(self, unit: str) -> str:
-        return f"{self.token}-{unit}"
+    def custom_id(self, call: str) -> str:
+        return f"{self.token}-{call}"
 
 
 def batches_of(run: Run) -> list[Batch]:
     """All of the run's batches, oldest first."""
     found: dict[str, Batch] = {}
+    ended = 0
     for event in run.history(schema.events.c.kind.startswith("batch_")):
         if event["event"] == "batch_claimed":
             facts = (event[name] for name in ("token", "stage", "seat", "calls", "blocks", "units", "reserved", "at"))
-            found[event["token"]] = Batch(*facts)
+            found[event["token"]] = Batch(*facts, round=ended)  # type: ignore[misc]
             continue
         batch = found[event["token"]]
         match event["event"]:
@@ -79,6 +86,7 @@ def batches_of(run: Run) -> list[Batch]:
                 batch.lost = True
             case "batch_ended":
                 batch.ending = event["ending"]
+                ended += 1
     return list(found.values())
 
 
@@ -86,50 +94,54 @@ def open_batches(run: Run) -> list[Batch]:
     return [batch for batch in batches_of(run) if batch.ending is None]
 
 
-def claim_batches(run: Run, stage: str, batches: Sequence[Sequence[ClaimedCall]]) -> int:
-    """Claim all of their calls, or none. Gives the total that the run has now committed."""
-    lists = [" ".join(owed.id for owed, _ in calls).encode() for calls in batches]
-    run.ledger.store({sha256(listed): listed for listed in lists})
+def claim_batches(run: Run, stage: str, batches: Sequence[Sequence[BatchedCall]]) -> int:
+    """Commit the attempts of all the batches at once, and return the run's spent and reserved total."""
+    lists = [" ".join(line.call.id for line in lines).encode() for lines in batches]
+    every = [line for lines in batches for line in lines]
+    entries = Entries(
+        blobs={sha256(listed): listed for listed in lists},
+        calls=[CallOfUnit(line.call.unit, line.call.step, line.call) for line in every if not line.call.is_recorded],
+        attempts=[line.attempt for line in every],
+    )
     with run.ledger.begin() as connection:
-        _, total = write(connection, run, (), (), [claim for calls in batches for _, claim in calls], None)
-        for calls, listed in zip(batches, lists, strict=True):
+        _, total = write(connection, run, entries)
+        for lines, listed in zip(batches, lists, strict=True):
             intent = events.BatchClaimed(
                 token=secrets.token_hex(8),
                 stage=stage,
-                seat=calls[0][0].unit.seat,
-                calls=len(calls),
-                blocks=len({owed.block for owed, _ in calls}),
+                seat=lines[0].call.seat,
+                calls=len(lines),
+                blocks=len({line.block for line in lines}),
                 units=sha256(listed),
-                reserved=sum(claim.reserved or 0 for _, claim in calls),
+                reserved=sum(line.attempt.reserved or 0 for line in lines),
             )
             run.note_in(connection, events.BatchClaimed, intent)
     return total
 
 
 def end_batch(run: Run, batch: Batch, ending: str, rows: Sequence[ReplyRow]) -> int:
-    """Store what came of all of its calls, or of none. Gives the total that the run has now committed."""
+    """Store the results of all of a batch's calls, or of none. Return the total that the run has now committed."""
     with run.ledger.begin() as connection:
         run.note_in(connection, events.BatchEnded, events.BatchEnded(token=batch.token, ending=ending))
-        return write(connection, run, rows, (), (), None)[1]
+        return write(connection, run, Entries(replies=list(rows)))[1]
 
 
-def calls_in(run: Run, batch: Batch) -> list[ClaimedCall]:
-    """The calls of an open batch, in the order of dispatch."""
+def calls_in(run: Run, batch: Batch) -> list[BatchedCall]:
+    """Return the calls of an open batch, in the order of dispatch."""
     query = (
-        sa.select(units, attempts.c.number, attempts.c.attempt, attempts.c.reserved, blobs.c.content)
-        .select_from(attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT))
-        .join(blobs, blobs.c.digest == attempts.c.request)
-        .where(attempts.c.run == run.id, replies.c.unit.is_(None))
-        .where(attempts.c.unit.in_(run.ledger.blob(batch.units).decode().split()))
+        sa.select(calls, *units.c["condition", "block", "position"], *attempts.c["number", "attempt", "reserved"])
+        .add_columns(blobs.c.content)
+        .select_from(ATTEMPTS_OF_UNITS.join(blobs, blobs.c.digest == calls.c.request))
+        .where(calls.c.run == run.id, ~calls.c.shared, replies.c.call.is_(None))
+        .where(calls.c.call.in_(run.ledger.blob(batch.units).decode().split()))
     )
-    key, calls = run.key, []
+    lines = []
     for row in sorted(run.ledger.rows(query), key=attrgetter("position")):
-        place = row.item, key[row.condition], row.seat, row.draw, row.variant
-        unit = Unit(*place, data=json.loads(row.data), stratum=row.stratum)
-        sending = row.block, row.request, bytes(row.content), row.prompt_bound, row.output_cap
-        owed = Owed(row.unit, unit, *sending, sendings=row.number, attempts=row.attempt - 1)
-        calls.append((owed, Claim(row.unit, row.number, row.attempt, row.request, row.reserved)))
-    return calls
+        request = row.request, row.prompt_bound, row.output_cap, bytes(row.content), run.key[row.condition]
+        call = Call(row.call, row.unit, row.step, row.purpose, row.seat, *request, True, row.number, row.attempt - 1)
+        attempt = Attempt(row.call, row.number, row.attempt, row.request, row.reserved, "batch")
+        lines.append(BatchedCall(call, attempt, row.block))
+    return lines
 
 
 def cancel_batches(run: Run) -> None:

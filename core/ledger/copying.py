@@ -1,27 +1,29 @@
-"""Copies a run to another ledger."""
+"""Copies a run to another ledger: whole, or as a baseline."""
 
-import json
 from itertools import islice
 
 import sqlalchemy as sa
 
+from equipoise.io.files import canonical
 from equipoise.ledger import schema
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.events import Finished
 from equipoise.ledger.journal import spent
-from equipoise.ledger.run import REUSED, Run
-from equipoise.ledger.schema import attempts, conditions, events, outcomes, replies, runs, units
+from equipoise.ledger.reuse import origin_call, reused_replies
+from equipoise.ledger.run import Run, list_runs
+from equipoise.ledger.schema import attempts, calls, conditions, events, outcomes, replies, runs, units
 
 
 def copy_run(run: Run, target: Ledger) -> None:
     """Copy a run, whole, into an empty ledger, with the origin of each reply that it reused."""
     stored = [event["results"] for event in run.events(Finished)]
-    requests = sa.select(units.c.request).where(units.c.run == run.id)
+    stored += run.transcript_digests()
+    requests = sa.union(*(sa.select(table.c.request).where(table.c.run == run.id) for table in (units, calls)))
     digests = schema.blobs.c.digest
     wanted = {
         runs: runs.c.id == run.id,
-        schema.blobs: digests.in_(requests) | digests.in_([*run.lock["digests"]["materials"].values(), *stored]),
-        **{table: table.c.run == run.id for table in (conditions, units, attempts, replies, outcomes, events)},
+        schema.blobs: digests.in_(requests),
+        **{table: table.c.run == run.id for table in (conditions, units, calls, attempts, replies, outcomes, events)},
     }
     with target.begin() as connection:
         for table, where in wanted.items():
@@ -30,13 +32,39 @@ def copy_run(run: Run, target: Ledger) -> None:
                 connection.execute(table.insert(), batch)
         _copy_origins(run, connection)
         target.add(connection, f"run {run.id}", spent(run))
+    for digest in {*run.lock["digests"]["materials"].values(), *stored}:
+        target.store({digest: run.ledger.blob(digest)})
+
+
+def copy_as_baseline(run: Run, target: Ledger, study: str) -> None:
+    """Copy a run's calls and replies into another study's ledger, all or none. They add nothing to its spend."""
+    number = len(list_runs(target, study, "baseline")) + 1
+    for digest in run.lock["digests"]["materials"].values():
+        target.store({digest: run.ledger.blob(digest)})
+    asked = sa.select(calls.c.request).where(calls.c.run == run.id)
+    requests = run.ledger.rows(sa.select(schema.blobs).where(schema.blobs.c.digest.in_(asked)))
+    while contents := {digest: bytes(content) for digest, content in islice(requests, 1000)}:
+        target.store(contents)
+    with target.begin() as connection:
+        insert = runs.insert().values(study=study, kind="baseline", number=number, lock=canonical(run.lock))
+        copy = connection.scalar(insert.returning(runs.c.id))
+        for table in (conditions, units, calls, attempts, replies, events):
+            # The target numbers the events anew, in their order.
+            query = sa.select(*(column for column in table.columns if column.name != "id"))
+            source = run.ledger.rows(query.where(table.c.run == run.id).order_by(*table.primary_key))
+            while batch := [row._asdict() | {"run": copy} for row in islice(source, 1000)]:
+                connection.execute(table.insert(), batch)
 
 
 def _copy_origins(run: Run, target: sa.Connection) -> None:
-    details = run.ledger.rows(sa.select(replies.c.detail).where(replies.c.run == run.id, REUSED))
-    origins = {(one["run_id"], one["unit"]) for (detail,) in details if (one := json.loads(detail)["reused"])}
-    for table in (units, attempts, replies) if origins else ():
-        found = run.ledger.rows(sa.select(table).where(table.c.run.in_({id for id, _ in origins})))
-        wanted = (row._asdict() for row in found if (row.run, row.unit) in origins)
-        while batch := list(islice(wanted, 1000)):
-            target.execute(table.insert(), batch)
+    origins = [reply["reused"] for reply in reused_replies(run)]
+    of_units = {(origin["run_id"], origin["unit"]) for origin in origins}
+    of_calls = {(origin["run_id"], origin_call(origin)) for origin in origins}
+    for table, key, wanted in [
+        (units, "unit", of_units),
+        *((it, "call", of_calls) for it in (calls, attempts, replies)),
+    ]:
+        found = run.ledger.rows(sa.select(table).where(table.c.run.in_({id for id, _ in wanted})))
+        rows = (row._asdict() for row in found if (row.run, getattr(row, key)) in wanted)
+        while some := list(islice(rows, 1000)):
+            target.execute(table.insert(), some)

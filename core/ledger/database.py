@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
 from equipoise.errors import InputError, Stopped
-from equipoise.files import LARGE_BYTES, sha256
+from equipoise.io.files import LARGE_BYTES, sha256
 from equipoise.ledger.schema import REVISION, accounts, blobs, metadata
 
 URL_VARIABLE = "EQUIPOISE_LEDGER_URL"
@@ -44,7 +45,10 @@ class Ledger:
         self._locking = threading.Lock()
         self._mark = "?" if self.path else "%s"
         self._held: set[str] = set()
+        self._scratch: TemporaryDirectory[str] | None = None
         try:
+            if self.path and _is_read_only(self.path) and self._revision() != REVISION:
+                self._use_a_copy()
             self._migrate()
         except LedgerFault as fault:
             raise InputError(*fault.problems) from None
@@ -59,6 +63,8 @@ class Ledger:
         if self._locker:
             self._locker.close()
         self.engine.dispose()
+        if self._scratch:
+            self._scratch.cleanup()
 
     @contextmanager
     def begin(self) -> Iterator[sa.Connection]:
@@ -103,7 +109,7 @@ class Ledger:
         # Given a blob whole, SQLite makes two copies of it in memory.
         large = {digest for digest, content in contents.items() if self.path and len(content) > LARGE_BYTES}
         with self.begin() as connection:
-            rest = sorted(one for one in contents.items() if one[0] not in large)
+            rest = sorted(blob for blob in contents.items() if blob[0] not in large)
             self.insert(connection, blobs, rest, "ON CONFLICT DO NOTHING")
             for digest in large:
                 _store_in_place(connection, digest, contents[digest])
@@ -180,6 +186,16 @@ class Ledger:
                 return None
             return connection.scalar(sa.text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
 
+    def _use_a_copy(self) -> None:
+        """Open a migrated copy of a read-only ledger that an earlier release wrote. The copy is read-only too."""
+        self._scratch = TemporaryDirectory(prefix="equipoise-")
+        copy = Path(self._scratch.name) / "ledger.sqlite"
+        with self.begin() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(copy),))
+        self.engine.dispose()
+        Ledger(copy).close()
+        self.engine = _read_only_sqlite(copy)
+
     def _migrate(self) -> None:
         if self._revision() == REVISION:
             return
@@ -230,8 +246,13 @@ def _read_only_sqlite(path: Path) -> sa.Engine:
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool)
 
 
+def _is_read_only(path: Path) -> bool:
+    return path.exists() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+
+
 def _sqlite(path: Path) -> sa.Engine:
-    if path.exists() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+    """Return an engine for a SQLite ledger, with durable commits unless the file is read-only."""
+    if _is_read_only(path):
         return _read_only_sqlite(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -262,16 +283,25 @@ def _sqlite(path: Path) -> sa.Engine:
 
 
 def _postgresql(url: str) -> sa.Engine:
+    """Return an engine for a PostgreSQL ledger, with synchronous commits and TCP keepalives."""
     if not url.startswith(("postgresql://", "postgresql+psycopg://", "postgres://")):
         raise InputError('The ledger\'s URL must look like "postgresql://user@host/database".')
-    # Keepalives free the locks of a worker whose machine has gone.
-    options = (
-        "-c tcp_keepalives_idle=20 -c tcp_keepalives_interval=5 -c tcp_keepalives_count=3 -c synchronous_commit=on"
-    )
     try:
         address = sa.make_url(url).set(drivername="postgresql+psycopg")
-        return sa.create_engine(address, connect_args={"options": options, "connect_timeout": 10})
+        engine = sa.create_engine(address, connect_args={"connect_timeout": 10})
     except ImportError:
         raise InputError('A PostgreSQL ledger needs the extra "postgres": pip install ".[postgres]"') from None
     except (ValueError, sa.exc.ArgumentError):
         raise InputError('The ledger\'s URL must look like "postgresql://user@host/database".') from None
+
+    # PgBouncer disconnects a client that asks for these settings in its startup packet.
+    @sa.event.listens_for(engine, "connect")
+    def configure_session(connection: Any, _: object) -> None:
+        connection.execute("SET synchronous_commit = on")
+        # Keepalives free the locks of a worker whose machine has gone.
+        connection.execute(
+            "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+        )
+        connection.commit()  # A rollback would undo them.
+
+    return engine

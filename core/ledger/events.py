@@ -2,7 +2,8 @@
 
 from typing import Any, NotRequired, TypedDict
 
-from equipoise.records import Json
+from equipoise.results import errata, labels
+from equipoise.results.records import Json
 
 
 class Event(TypedDict, total=False):
@@ -21,7 +22,10 @@ class FlowRun(Event):
 
 
 class Approved(Event):
-    pass
+    """An approval of the run's price. Releases before 0.3.0 stored neither key."""
+
+    flow_run: NotRequired[str | None]
+    ceiling_usd: NotRequired[float | None]
 
 
 class Dispatch(Event):
@@ -175,20 +179,20 @@ class Answer(Event):
     text: str
 
 
-class Erratum(Event):
-    format: int
-    number: int
-    fault: str
-    effect: str
-    needs_new_calls: str | None
-    figures: list[Json]
-    statements: list[Json]
-    rerun: Json | None
+class Erratum(Event, errata.Erratum):
+    pass
 
 
 class Worksheet(Event):
     stage: str
 
 
-class Agreement(Event):
-    stage: str
+class Agreement(Event, labels.LabelSet):
+    pass
+
+
+class Diverged(Event):
+    """On a resume, a unit's tool or program did not repeat itself, so its later calls were made anew."""
+
+    unit: str
+    step: int

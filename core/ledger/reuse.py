@@ -1,18 +1,28 @@
 """Reused replies in the ledger. Each is a copy that cost nothing, whose detail names its origin under "reused"."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from equipoise.ledger.run import ATTEMPT_REPLY, REUSED, UNIT_ATTEMPT, UNIT_OUTCOME, Run
-from equipoise.ledger.schema import attempts, outcomes, replies, units
-from equipoise.units import ANSWERED_CAUSES
+from equipoise.ledger.database import Ledger
+from equipoise.ledger.run import (
+    ATTEMPT_REPLY,
+    ATTEMPTS_OF_UNITS,
+    CALL_ATTEMPT,
+    REUSED,
+    UNIT_CALL,
+    UNIT_OUTCOME,
+    Run,
+    list_runs,
+)
+from equipoise.ledger.schema import attempts, blobs, calls, outcomes, replies, units
+from equipoise.units.rows import ANSWERED_CAUSES
 
 
 class UnitRequest(NamedTuple):
-    """A unit, and what it asks."""
+    """A unit, and a request that it makes."""
 
     unit: str
     seat: str
@@ -24,43 +34,85 @@ class Origin(NamedTuple):
     """A reply that a run paid for. `run` is the run's id."""
 
     run: int
-    unit: str
+    call: str
     number: int
+    unit: str
+    item: str
 
 
 class PaidAnswer(NamedTuple):
-    call: UnitRequest
+    asked: UnitRequest
     origin: Origin
     dead: bool
     http_status: int | None
     body: bytes
-    detail: str
-    ended_at: float
+    request_body: bytes
+    api: str | None
 
 
-_CALL = (units.c.unit, units.c.seat, units.c.draw, units.c.request)
+class OpeningRequests(NamedTuple):
+    """What a stage asks first, and what its run has reused so far."""
+
+    places: dict[str, tuple[str, int]]
+    """The item and draw of each unit."""
+    unsent: list[UnitRequest]
+    taken: set[tuple[int, str]]
+    """The run's id and the call of each origin that already serves."""
+
+
+_REPLY = sa.select(*replies.c["http_status", "body", "detail", "ended_at"]).where(
+    *(replies.c[name] == sa.bindparam(name) for name in ("run", "call", "number"))
+)
+
+
+def reusable_runs(ledger: Ledger, study: str) -> list[Run]:
+    """Return a study's runs and baselines that made calls, in the order of storing. Pilots are not among them."""
+    runs = [*list_runs(ledger, study), *list_runs(ledger, study, "baseline")]
+    return sorted((run for run in runs if run.has_calls), key=lambda run: run.id)
 
 
 def paid_answers(run: Run) -> Iterator[PaidAnswer]:
-    """The run's answers and model failures, but for those that it reused. A unit's come in the order of sending."""
-    reply = (replies.c[name] for name in ("number", "dead", "http_status", "body", "detail", "ended_at"))
-    query = sa.select(*_CALL, *reply).select_from(units.join(attempts, UNIT_ATTEMPT).join(replies, ATTEMPT_REPLY))
-    query = query.where(units.c.run == run.id, replies.c.cause.in_(ANSWERED_CAUSES), ~REUSED)
-    for unit, seat, draw, request, number, *rest in run.ledger.rows(query.order_by(units.c.unit, attempts.c.number)):
-        yield PaidAnswer(UnitRequest(unit, seat, draw, request), Origin(run.id, unit, number), *rest)
+    """Yield the run's answers and model failures, but for those that it reused, in the order of sending."""
+    query = sa.select(units.c.unit, calls.c.seat, units.c.draw, calls.c.request, calls.c.call, attempts.c.number)
+    query = query.add_columns(units.c.item, *replies.c["dead", "http_status", "body"], blobs.c.content, calls.c.api)
+    query = query.select_from(ATTEMPTS_OF_UNITS.join(blobs, blobs.c.digest == calls.c.request))
+    query = query.where(calls.c.run == run.id, ~calls.c.shared, replies.c.cause.in_(ANSWERED_CAUSES), ~REUSED)
+    for row in run.ledger.rows(query.order_by(calls.c.unit, calls.c.call, attempts.c.number)):
+        origin = Origin(run.id, row.call, row.number, row.unit, row.item)
+        yield PaidAnswer(UnitRequest(*row[:4]), origin, row.dead, row.http_status, row.body, row.content, row.api)
 
 
-def unsent_calls(run: Run, stage: str) -> list[UnitRequest]:
-    query = sa.select(*_CALL).select_from(units.outerjoin(outcomes, UNIT_OUTCOME).outerjoin(attempts, UNIT_ATTEMPT))
-    query = query.where(units.c.run == run.id, units.c.stage == stage, units.c.request.is_not(None))
-    return [
-        UnitRequest(*row) for row in run.ledger.rows(query.where(outcomes.c.unit.is_(None), attempts.c.unit.is_(None)))
-    ]
+def reply_of(ledger: Ledger, origin: Origin) -> tuple[int | None, bytes, float | None, float]:
+    """Return a paid reply's HTTP status, its body, its latency, and when it arrived."""
+    [(status, body, detail, ended_at)] = ledger.rows(_REPLY, run=origin.run, call=origin.call, number=origin.number)
+    return status, bytes(body), json.loads(detail).get("latency_s"), ended_at
+
+
+def opening_requests(run: Run, stage: str) -> OpeningRequests:
+    """Read it all in one query, so that workers that read at different moments still agree on each unit's reply."""
+    tables = units.outerjoin(outcomes, UNIT_OUTCOME).outerjoin(calls, UNIT_CALL)
+    tables = tables.outerjoin(attempts, CALL_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY)
+    query = sa.select(*units.c["unit", "seat", "draw", "request", "item", "stage"], outcomes.c.outcome)
+    query = query.add_columns(attempts.c.source, replies.c.detail).select_from(tables)
+    found = OpeningRequests({}, [], set())
+    for row in run.ledger.rows(query.where(units.c.run == run.id)):
+        if row.source == "reused":
+            origin = json.loads(row.detail)["reused"]
+            found.taken.add((origin["run_id"], origin_call(origin)))
+        if row.stage == stage and row.outcome is None:
+            found.places[row.unit] = row.item, row.draw
+            if row.request and row.source is None:
+                found.unsent.append(UnitRequest(*row[:4]))
+    return found
+
+
+def origin_call(origin: Mapping[str, Any]) -> str:
+    """Return the call that a stored origin names. Ledger format 1 named the unit alone, which was its one call."""
+    return str(origin.get("call", origin["unit"]))
 
 
 def reused_replies(run: Run) -> Iterator[dict[str, Any]]:
-    """The detail of each, with its unit's stage, seat and arm."""
-    query = sa.select(units.c.stage, units.c.seat, units.c.condition, replies.c.detail)
-    query = query.select_from(units.join(attempts, UNIT_ATTEMPT).join(replies, ATTEMPT_REPLY))
-    for stage, seat, code, detail in run.ledger.rows(query.where(units.c.run == run.id, REUSED)):
+    """Yield the detail of each reused reply, with its call's stage, seat and arm."""
+    query = sa.select(units.c.stage, calls.c.seat, units.c.condition, replies.c.detail).select_from(ATTEMPTS_OF_UNITS)
+    for stage, seat, code, detail in run.ledger.rows(query.where(calls.c.run == run.id, ~calls.c.shared, REUSED)):
         yield {"stage": stage, "seat": seat, "arm": run.key[code], **json.loads(detail)}

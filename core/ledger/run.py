@@ -9,49 +9,51 @@ from functools import cache, cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from sys import intern
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 import sqlalchemy as sa
 from pydantic.alias_generators import to_snake
 
 from equipoise.errors import InputError
-from equipoise.files import canonical, now
+from equipoise.io.files import canonical, now, write_whole
 from equipoise.ledger import schema
 from equipoise.ledger.database import Ledger, usd
 from equipoise.ledger.events import Event, Planned, Sealed
-from equipoise.ledger.schema import attempts, conditions, events, outcomes, replies, runs, units
-from equipoise.records import Lock, Results
-from equipoise.rulebooks import RULEBOOKS, Rulebook
-from equipoise.units import NOTHING, Outcome, Row
+from equipoise.ledger.schema import attempts, calls, conditions, events, outcomes, replies, runs, units
+from equipoise.results.lock import Lock
+from equipoise.results.records import RULEBOOK, Cell, Results
+from equipoise.units.messages import NOTHING, Transcript
+from equipoise.units.rows import Outcome, Row
 
-Kind = Literal["run", "pilot", "critique"]
+Kind = Literal["run", "pilot", "critique", "baseline"]
+"""A baseline is a copy of another study folder's run, which is there only for its replies."""
 LOCK_FORMAT = 1
 P = ParamSpec("P")
 E = TypeVar("E", bound=Event)
 
 
-def _looked_up(found: sa.Table, known: sa.Table, *more: str) -> sa.ColumnElement[bool]:
-    """Joins each known row to its unit's rows in another table.
+def _looked_up(found: sa.Table, known: sa.Table, *keys: str) -> sa.ColumnElement[bool]:
+    """Join each known row to the rows of the same run that have its keys in another table.
 
     PostgreSQL's statistics lag behind a new run, so it takes the run for one row, and would scan the whole run for
     each known row. Adding 0 hides which run is meant, and leaves it the lookup by key.
     """
-    return sa.and_(found.c.run == known.c.run + 0, *(found.c[name] == known.c[name] for name in ("unit", *more)))
+    return sa.and_(found.c.run == known.c.run + 0, *(found.c[name] == known.c[name] for name in keys))
 
 
-UNIT_OUTCOME = _looked_up(outcomes, units)
-UNIT_ATTEMPT = _looked_up(attempts, units)
-ATTEMPT_UNIT = _looked_up(units, attempts)
-ATTEMPT_REPLY = _looked_up(replies, attempts, "number")
+UNIT_OUTCOME = _looked_up(outcomes, units, "unit")
+UNIT_CALL = _looked_up(calls, units, "unit")
+CALL_UNIT = _looked_up(units, calls, "unit")
+CALL_ATTEMPT = _looked_up(attempts, calls, "call")
+ATTEMPT_REPLY = _looked_up(replies, attempts, "call", "number")
 # An attempt that is still in flight stands at its reservation.
 CHARGED = sa.case((replies.c.cause.is_(None), attempts.c.reserved), else_=replies.c.charged)
 _NO_USAGE = sa.and_(*(sa.func.coalesce(replies.c.detail, "").not_like(f'%"{key}":%') for key in ("usage", "billed")))
 _ASSUMED = sa.case((sa.and_(attempts.c.reserved == CHARGED, _NO_USAGE), attempts.c.reserved))
-REUSED = sa.func.coalesce(replies.c.detail, "").like('%"reused":%')
+REUSED = attempts.c.source == "reused"
 CONNECTED = replies.c.cause.is_distinct_from("not_connected")
-_CALLS = attempts.outerjoin(replies, ATTEMPT_REPLY).join(units, ATTEMPT_UNIT)
-# Dead calls are few, so the search starts from the replies.
-_DEAD_CALLS = replies.join(attempts, _looked_up(attempts, replies, "number")).join(units, ATTEMPT_UNIT)
+ATTEMPTS_OF_UNITS = calls.join(attempts, CALL_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY).join(units, CALL_UNIT)
+"""Each attempt with its call and unit. A shared call stands once for each unit that refers to it."""
 _REQUESTS = (
     sa.select(units.c.unit, schema.blobs.c.content)
     .join(schema.blobs, units.c.request == schema.blobs.c.digest)
@@ -73,8 +75,9 @@ class Run:
         return str(self.number) if self.kind == "run" else f"{self.kind}-{self.number}"
 
     @property
-    def rulebook(self) -> Rulebook:
-        return RULEBOOKS[self.lock.get("rulebook", 1)]
+    def is_older(self) -> bool:
+        """Whether an earlier release, with other rules, froze the run."""
+        return self.lock.get("rulebook") != RULEBOOK
 
     def folder(self, study_folder: Path) -> Path:
         return study_folder / "runs" / self.label
@@ -118,8 +121,8 @@ class Run:
     @property
     def has_calls(self) -> bool:
         """Whether any request may have reached a model. One that was turned away at the door did not."""
-        reached = sa.or_(replies.c.counts, replies.c.counts.is_(None))
-        query = sa.select(attempts.c.unit).outerjoin(replies, ATTEMPT_REPLY).where(attempts.c.run == self.id, reached)
+        reached = sa.or_(replies.c.counts, replies.c.dead, replies.c.counts.is_(None))
+        query = sa.select(attempts.c.call).outerjoin(replies, ATTEMPT_REPLY).where(attempts.c.run == self.id, reached)
         return self.ledger.scalar(query.limit(1)) is not None or self.last(Sealed) is not None
 
     def is_planned(self, stage: str, wave: int | None = None) -> bool:
@@ -137,11 +140,14 @@ class Run:
         self,
         stage: str,
         rows: Iterable[Mapping[str, Any]],
-        skips: Mapping[str, str],
+        skips: Mapping[str, tuple[str, str]],
         digest: str,
         wave: int | None = None,
     ) -> None:
-        """Store a stage's units, all or none. Each row has the columns of `units`, with `arm` for `condition`."""
+        """Store a stage's units, all or none. Each row has the columns of `units`, with `arm` for `condition`.
+
+        `skips` has the cause and the reason for each unit that is not to be sent.
+        """
         codes = {arm: code for code, arm in self.key.items()}
         known = set(codes)
         names = units.columns.keys()
@@ -158,7 +164,10 @@ class Run:
                 connection.execute(conditions.insert(), new)
             if skips:
                 skipped = {"run": self.id, "outcome": Outcome.SKIPPED, "sendings": 0}
-                ended = [skipped | {"unit": unit, "record": canonical({"reason": why})} for unit, why in skips.items()]
+                ended = [
+                    skipped | {"unit": unit, "cause": str(cause), "record": canonical({"reason": reason})}
+                    for unit, (cause, reason) in skips.items()
+                ]
                 connection.execute(outcomes.insert(), ended)
             self.note_in(connection, Planned, {"stage": stage, "digest": digest} | ({"wave": wave} if wave else {}))
         vars(self).pop("key", None)
@@ -166,26 +175,51 @@ class Run:
     def rows(self, stage: str) -> list[Row]:
         """A stage's units with their outcomes, unblinded, in the order of dispatch."""
         place = [units.c[name] for name in ("unit", "item", "cluster", "condition", "variant", "seat", "stratum")]
-        query = (
-            sa.select(*place, units.c.draw, units.c.position, units.c.data)
-            .add_columns(outcomes.c.outcome, outcomes.c.score, outcomes.c.record)
-            .add_columns(replies.c.detail, replies.c.charged, attempts.c.reserved)
-            .outerjoin(outcomes, UNIT_OUTCOME)
-            .outerjoin(attempts, sa.and_(UNIT_ATTEMPT, attempts.c.number == outcomes.c.sendings))
-            .outerjoin(replies, ATTEMPT_REPLY)
-            .where(units.c.run == self.id, units.c.stage == stage)
+        ending = outcomes.c["outcome", "score", "record", "cause", "cost", "latency_s", "output_tokens"]
+        query = sa.select(*place, units.c.draw, units.c.position, units.c.data, *ending).outerjoin(
+            outcomes, UNIT_OUTCOME
         )
+        query = query.where(units.c.run == self.id, units.c.stage == stage)
         key, rows, loads = self.key, [], cache(lambda data: json.loads(data) or NOTHING)
-        for unit, item, cluster, code, variant, seat, stratum, draw, at, data, *ending in self.ledger.rows(query):
-            outcome, score, stored, *call = ending
-            record = json.loads(stored) if stored else NOTHING
+        for unit, item, cluster, code, variant, seat, stratum, draw, at, data, *stored in self.ledger.rows(query):
+            outcome, score, text, cause, cost, latency_s, output_tokens = stored
+            record = json.loads(text) if text else NOTHING
             where = intern(item), intern(cluster), key[code], intern(variant), intern(seat), intern(stratum), draw, at
             read = score, record.get("text", ""), record.get("fields") or NOTHING, loads(data), record.get("reason")
-            route = (route := record.get("route")) and intern(route)
-            rows.append(Row(unit, stage, *where, Outcome(outcome or "pending"), *read, route, *_measured(*call)))
+            route = record.get("route")
+            made = route and intern(route), usd(cost), latency_s, output_tokens, cause and intern(cause)
+            turns = record.get("cut_off", False), record.get("earlier_scores", ()), self._transcript_in(record)
+            rows.append(Row(unit, stage, *where, Outcome(outcome or "pending"), *read, *made, *turns))
         return sorted(rows, key=lambda row: row.position)
 
-    def cells(self) -> list[dict[str, Any]]:
+    def _transcript_in(self, record: Mapping[str, Any]) -> Callable[[], Transcript] | None:
+        digest = record.get("transcript")
+        return (lambda: Transcript.from_json(self.ledger.blob(digest))) if digest else None
+
+    def transcript_digests(self) -> list[str]:
+        query = sa.select(outcomes.c.record).where(outcomes.c.run == self.id, outcomes.c.record.like('%"transcript"%'))
+        records = (json.loads(record) for (record,) in self.ledger.rows(query))
+        return [record["transcript"] for record in records if "transcript" in record]
+
+    def write_materials(self, folder: Path) -> None:
+        """Write the frozen files that lie inside the study's folder into another folder."""
+        for name, content in self.materials().items():
+            if "://" not in name and (folder / name).resolve().is_relative_to(folder.resolve()):
+                write_whole(folder / name, content)
+
+    def restate(self, rows: Iterable[Row]) -> None:
+        """Store new readings of replies in place of the units' outcomes. A seal no longer holds, and is removed."""
+        with self.ledger.begin() as connection:
+            connection.execute(events.delete().where(events.c.run == self.id, events.c.kind == "sealed"))
+            for row in rows:
+                of_unit = outcomes.c.run == self.id, outcomes.c.unit == row.unit
+                record = json.loads(connection.scalar(sa.select(outcomes.c.record).where(*of_unit)) or "{}")
+                record |= {name: getattr(row, name) for name in ("text", "reason", "cut_off", "earlier_scores")}
+                record = {name: value for name, value in (record | {"fields": dict(row.fields)}).items() if value}
+                reading = {"outcome": row.outcome.value, "score": row.score, "cause": row.cause}
+                connection.execute(outcomes.update().where(*of_unit).values(record=canonical(record), **reading))
+
+    def cells(self) -> list[Cell]:
         """For each stage, arm and seat, how many units had each outcome."""
         place = (units.c.stage, units.c.condition, units.c.seat, outcomes.c.outcome)
         query = sa.select(*place, sa.func.count()).outerjoin(outcomes, UNIT_OUTCOME).where(units.c.run == self.id)
@@ -197,7 +231,7 @@ class Run:
             cell = cells.setdefault((stage, key[code], seat), empty)
             cell["planned"] += count
             cell[outcome or "pending"] += count
-        return [cells[place] for place in sorted(cells, key=lambda place: (order.index(place[0]), place))]
+        return [cast(Cell, cells[place]) for place in sorted(cells, key=lambda place: (order.index(place[0]), place))]
 
     def totals(self) -> Results:
         """The units sent a second time, those reused, the spend and its assumed part. None where a price is unknown."""
@@ -207,68 +241,59 @@ class Run:
             sa.func.sum(CHARGED),
             sa.func.sum(_ASSUMED),
             sa.func.count() - sa.func.count(CHARGED),
-            sa.func.count(sa.case((attempts.c.unit.startswith(schema.PROBE), 1))),
             sa.func.count(sa.case((REUSED, 1))),
         ).select_from(attempts.outerjoin(replies, ATTEMPT_REPLY))
         query = query.where(attempts.c.run == self.id)
-        [(retried, charged, assumed, unknown, probes, reused)] = self.ledger.rows(query)
+        [(retried, charged, assumed, unknown, reused)] = self.ledger.rows(query)
+        of_probes = sa.select(sa.func.count()).select_from(calls.join(attempts, CALL_ATTEMPT))
+        probes = self.ledger.scalar(of_probes.where(calls.c.run == self.id, calls.c.unit == ""))
         spend, part = (None if unknown else usd(amount or 0) for amount in (charged, assumed))
         totals: Results = {"retried": retried, "reused": reused, "spend_usd": spend, "assumed_usd": part}
         return totals | {"probes": probes} if probes else totals
 
     def bills(self) -> Iterator[tuple[str, str, str, int | None, dict[str, Any]]]:
-        """The stage, seat, arm, picodollars and detail of each request that may have reached a provider."""
-        query = sa.select(units.c.stage, units.c.seat, units.c.condition, CHARGED, replies.c.detail).select_from(_CALLS)
+        """Yield the stage, seat, arm, picodollars and detail of each request that may have reached a provider."""
+        query = sa.select(units.c.stage, calls.c.seat, units.c.condition, CHARGED, replies.c.detail)
+        query = query.select_from(ATTEMPTS_OF_UNITS).where(calls.c.run == self.id, ~calls.c.shared, CONNECTED, ~REUSED)
         key, loads = self.key, lru_cache(1024)(json.loads)
-        query = query.where(attempts.c.run == self.id, CONNECTED, ~REUSED)
         for stage, seat, code, charged, detail in self.ledger.rows(query):
             yield stage, seat, key[code], charged, loads(detail or "{}")
 
     def attempts(self, *, dead: bool = False, bodies: bool = False) -> Iterator[dict[str, Any]]:
-        """Each request that may have reached a provider, or with `dead` the attrition log."""
+        """Yield each request that may have reached a provider, or with `dead` the attrition log."""
         query = (
-            sa.select(*(units.c[name] for name in ("unit", "stage", "item", "condition", "variant", "seat", "draw")))
-            .add_columns(attempts.c.attempt, attempts.c.sent_at, replies.c.ended_at, replies.c.cause, replies.c.dead)
-            .add_columns(replies.c.counts, replies.c.http_status, replies.c.detail, CHARGED.label("charged"))
-            .select_from(_DEAD_CALLS if dead else _CALLS)
-            .where((replies if dead else attempts).c.run == self.id, replies.c.dead if dead else CONNECTED)
-            .order_by(attempts.c.sent_at, attempts.c.number)
+            sa.select(*units.c["unit", "stage", "item", "condition", "variant", "draw"])
+            .add_columns(*calls.c["seat", "call", "step", "purpose"], *attempts.c["source", "attempt", "sent_at"])
+            .add_columns(*replies.c["ended_at", "cause", "dead", "counts", "http_status", "detail"])
+            .add_columns(CHARGED.label("charged"))
+            .select_from(ATTEMPTS_OF_UNITS)
+            .where(calls.c.run == self.id, ~calls.c.shared, replies.c.dead if dead else CONNECTED)
+            .order_by(attempts.c.sent_at, attempts.c.number, calls.c.unit)
         )
         if bodies:
-            query = query.add_columns(replies.c.body, schema.blobs.c.content)
+            query = query.add_columns(replies.c.body.label("reply"), schema.blobs.c.content.label("request"))
             query = query.join(schema.blobs, schema.blobs.c.digest == attempts.c.request)
-        key = self.key
-        for unit, stage, item, code, variant, seat, draw, attempt, sent, ended, *reply in self.ledger.rows(query):
-            cause, was_dead, counts, status, detail, charged, *stored = reply
-            yield {
-                "unit": unit,
-                "stage": stage,
-                "item": item,
-                "arm": key[code],
-                "variant": variant,
-                "seat": seat,
-                "draw": draw,
-                "attempt": attempt,
-                "cause": cause or "in_flight",
-                "dead": bool(was_dead),
-                "counts": counts is not False,
-                "http_status": status,
-                "cost_usd": usd(charged),
-                "sent_at": sent,
-                "ended_at": ended,
-                **json.loads(detail or "{}"),
-                **({"reply": stored[0] or b"", "request": stored[1]} if bodies else {}),
+        for row in self.ledger.rows(query):
+            attempt = row._asdict()
+            attempt |= {
+                "arm": self.key[attempt.pop("condition")],
+                "cause": row.cause or "in_flight",
+                "dead": bool(row.dead),
+                "counts": row.counts is not False,
+                "cost_usd": usd(attempt.pop("charged")),
+                **json.loads(attempt.pop("detail") or "{}"),
             }
+            yield attempt | {"reply": row.reply or b""} if bodies else attempt
 
     def seal(self) -> None:
         """Freeze the digests of the complete grid and of its attempts. From here on the key may be used."""
         if self.last(Sealed) is None:
             grid = sa.select(units.c.unit, units.c.condition, outcomes.c.outcome, outcomes.c.score, outcomes.c.record)
             grid = grid.join(outcomes, UNIT_OUTCOME).where(units.c.run == self.id).order_by(units.c.unit)
-            calls = (
-                sa.select(replies.c.digest).where(replies.c.run == self.id).order_by(replies.c.unit, replies.c.number)
+            sent = (
+                sa.select(replies.c.digest).where(replies.c.run == self.id).order_by(replies.c.call, replies.c.number)
             )
-            self.note(Sealed, grid=self._digest(grid), attempts=self._digest(calls))
+            self.note(Sealed, grid=self._digest(grid), attempts=self._digest(sent))
 
     def _digest(self, query: sa.Executable) -> str:
         digest = hashlib.sha256()
@@ -279,24 +304,14 @@ class Run:
     def forget(self) -> None:
         """Remove a run that made no call, so that the study can be frozen again."""
         with self.ledger.begin() as connection:
-            for table in (outcomes, replies, attempts, units, conditions, events):
+            for table in (outcomes, replies, attempts, calls, units, conditions, events):
                 connection.execute(table.delete().where(table.c.run == self.id))
             connection.execute(runs.delete().where(runs.c.id == self.id))
 
 
-def _measured(
-    stored: str | None, charged: int | None, reserved: int | None
-) -> tuple[float | None, float | None, int | None]:
-    """A call's cost, latency and output tokens. One with no usage stands at its reservation, which is not its cost."""
-    detail = json.loads(stored) if stored else NOTHING
-    usage = detail.get("usage")
-    cost = charged if usage or "billed" in detail or charged != reserved else None
-    return usd(detail["reused"]["worth"] if "reused" in detail else cost), detail.get("latency_s"), usage and usage[3]
-
-
 def _run(ledger: Ledger, row: Any) -> Run:
     lock = json.loads(row.lock)
-    if lock["format"] > LOCK_FORMAT or lock.get("rulebook", 1) not in RULEBOOKS:
+    if lock["format"] > LOCK_FORMAT or lock.get("rulebook", 1) > RULEBOOK:
         raise InputError(f"{ledger.name}: a newer Equipoise froze run {row.number}. Upgrade to open it.")
     return Run(ledger, row.id, row.study, row.kind, row.number, lock)
 

@@ -19,9 +19,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "1"
-PROBE = "probe "
-"""A probe is an attempt of no unit. In place of a unit's id it has this, a token, a space and its seat."""
+REVISION = "2"
 metadata = MetaData()
 
 runs = Table(
@@ -75,17 +73,36 @@ units = Table(
     Index("units_by_slice", "run", "stage", "slice"),
 )
 
+# A call in a unit's episode. A probe has "" for its unit.
+calls = Table(
+    "calls",
+    metadata,
+    Column("run", Integer, primary_key=True),
+    Column("unit", Text, primary_key=True),
+    Column("call", Text, primary_key=True),
+    Column("step", Integer, nullable=False),
+    Column("purpose", Text, nullable=False),  # turn, user, inner, judge or probe
+    Column("seat", Text, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("prompt_bound", Integer),
+    Column("output_cap", Integer),
+    Column("api", Text),  # For a call from an application, where it is not the seat's own.
+    Column("shared", Boolean, nullable=False),  # Another unit has a row for the same call, and pays for it.
+)
+
 # The intent to send, committed before the request leaves.
 attempts = Table(
     "attempts",
     metadata,
     Column("run", Integer, primary_key=True),
-    Column("unit", Text, primary_key=True),
+    Column("call", Text, primary_key=True),
     Column("number", Integer, primary_key=True),  # Counts every sending, the throttled ones too.
     Column("attempt", Integer, nullable=False),
     Column("request", Text, nullable=False),
     Column("sent_at", Double, nullable=False),
     Column("reserved", BigInteger),
+    # live, batch, reused or file. The retry of a reused reply is live.
+    Column("source", Text, nullable=False, server_default="live"),
     CheckConstraint("attempt IN (1, 2)", name="two_attempts"),
 )
 
@@ -93,11 +110,11 @@ replies = Table(
     "replies",
     metadata,
     Column("run", Integer, primary_key=True),
-    Column("unit", Text, primary_key=True),
+    Column("call", Text, primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("ended_at", Double, nullable=False),
     Column("cause", Text, nullable=False),
-    Column("counts", Boolean, nullable=False),  # Whether it uses up one of the unit's two attempts.
+    Column("counts", Boolean, nullable=False),  # Whether it uses up one of the call's two attempts.
     Column("dead", Boolean, nullable=False),
     Column("http_status", Integer),
     Column("body", LargeBinary, nullable=False),
@@ -116,6 +133,10 @@ outcomes = Table(
     Column("score", Double),
     Column("sendings", Integer, nullable=False),
     Column("record", Text, nullable=False),
+    Column("cause", Text),
+    Column("cost", BigInteger),
+    Column("latency_s", Double),
+    Column("output_tokens", BigInteger),
 )
 
 events = Table(

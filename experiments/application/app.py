@@ -17,7 +17,7 @@ def words(text: str) -> set[str]:
 
 
 def ask_model(prompt: str) -> Any:
-    body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0, "max_tokens": 32}
+    body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0, "max_tokens": 200}
     url = os.environ["EQUIPOISE_URL_SMALL"] + "/chat/completions"
     request = Request(url, json.dumps(body).encode(), {"content-type": "application/json"})
     with build_opener(ProxyHandler({})).open(request) as response:
@@ -28,8 +28,11 @@ def answer(messages: list[dict[str, str]], params: dict[str, Any]) -> dict[str, 
     question = messages[-1]["content"]
     found = sorted(PASSAGES, key=lambda passage: -len(words(passage) & words(question)))[: params["passages"]]
     reply = ask_model("\n".join([*found, f"Question: {question} Answer in a few words."]))
+    choice = reply["choices"][0]
+    if choice["finish_reason"] == "length":  # Equipoise cannot see this cap, so the application must report it.
+        raise RuntimeError("the output cap cut the model's reply off")
     return {
-        "text": reply["choices"][0]["message"]["content"],
+        "text": choice["message"]["content"],
         "cost_usd": reply["usage"]["total_tokens"] * USD_A_TOKEN,
         "fields": {"retrieved": found},
     }

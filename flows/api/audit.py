@@ -4,11 +4,11 @@ import io
 from pathlib import Path
 
 from equipoise.errors import InputError
-from equipoise.files import decode, read_bytes, sha256, write_whole
 from equipoise.flows.runs import reissue, stored_run
+from equipoise.io.files import decode, read_bytes, sha256, write_whole
+from equipoise.io.tables import read_table
 from equipoise.ledger import events
-from equipoise.records import Json
-from equipoise.tables import read_table
+from equipoise.results.records import Json
 from equipoise.tasks.analysis.results import as_json
 from equipoise.tasks.analysis.worksheet import Worksheet
 from equipoise.tasks.report.export import TEXT, write_table
@@ -56,15 +56,15 @@ def worksheet(
         raise InputError(f"{output}: a worksheet is CSV. Give a name that ends in .csv.")
     if Path(output).exists():
         raise InputError(f"{output}: this file is already there, and may hold labels. Choose another name.")
-    with stored_run(folder, run) as (found, _):
-        sheet = Worksheet(found, stage, measure)
+    with stored_run(folder, run) as (stored, _):
+        sheet = Worksheet(stored, stage, measure)
         rows, content = sheet.sample(sheet.rows_for(items) if items else size), io.BytesIO()
         write_table(rows, dict.fromkeys(rows[0], TEXT), "csv", content)
         write_whole(Path(output), b"\xef\xbb\xbf" + content.getvalue())  # Without the mark, Excel misreads UTF-8.
         written: Json = {"stage": sheet.stage, "rows": len(rows), "graded": sheet.graded, "range": sheet.range}
         written |= {"measure": sheet.measure.name, "scale": sheet.scale, "clusters": sheet.whole_clusters(len(rows))}
-        found.note(events.Worksheet, **written)
-        return {"study": found.study, "run": found.number, "output": str(output), **written}
+        stored.note(events.Worksheet, **written)
+        return {"study": stored.study, "run": stored.number, "output": str(output), **written}
 
 
 def agreement(
@@ -82,12 +82,12 @@ def agreement(
     """
     content = read_bytes(Path(labels))
     table = read_table(content, str(labels), expect=["id", "label"], as_typed=["id"])
-    with stored_run(folder, run) as (found, source):
-        sheet = Worksheet(found, stage, measure)
+    with stored_run(folder, run) as (stored, source):
+        sheet = Worksheet(stored, stage, measure)
         given = sheet.read_labels(table)
         result: Json = {"stage": sheet.stage, "labeller": labeller, "sha256": sha256(content), "rows": len(table.rows)}
         result |= sheet.compare(given) | {"labels": {sheet.rows[id].unit: label for id, label in given.items()}}
         result |= {"measure": sheet.measure.name, "corrected": as_json(sheet.corrections(given))}
-        found.note(events.Agreement, **result)
-        reissue(found, source)
-        return {"study": found.study, "run": found.number, **result}
+        stored.note(events.Agreement, **result)
+        reissue(stored, source)
+        return {"study": stored.study, "run": stored.number, **result}

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from equipoise.errors import InputError, suggest
-from equipoise.records import Json
+from equipoise.results.records import Json
 
 if TYPE_CHECKING:
-    from equipoise.tasks.job import Control
+    from equipoise.tasks.dispatch.job import Control
 
 
 def cancel(folder: str | Path, *, control: "Control | None" = None) -> Json:
     """Cancel the open batches, wait for them to end, and keep the replies that had finished. Nothing is sent."""
+    from equipoise.design.loading import load_study
     from equipoise.flows.api.running import until_stopped
     from equipoise.flows.protocol import collect_cancelled
     from equipoise.flows.runs import stored_run
     from equipoise.ledger.batches import cancel_batches, open_batches
-    from equipoise.study import load_study
-    from equipoise.tasks.freeze import open_run
+    from equipoise.tasks.freeze.resume import open_run
 
     study = load_study(folder)
     with stored_run(folder) as (run, _):
@@ -48,15 +48,18 @@ def settle(
         if not free:
             raise InputError(f"{folder}: another process is running this study. Stop it first.")
         batches = batches_of(run)
-        asked = {one.token: one for one in batches if one.asked_at and not one.ending}
-        if (found := asked.get(batch)) is None:
+        asked = {candidate.token: candidate for candidate in batches if candidate.asked_at and not candidate.ending}
+        in_doubt = asked.get(batch)
+        if in_doubt is None:
             raise InputError(f'{folder}: run {run.label} is waiting for no batch "{batch}". {suggest(batch, asked)}')
-        if found.id and not (found.by_hand or lost):
-            raise InputError(f"The provider created this batch, as {found.id}. If its results are gone, give --lost.")
-        if id and any(one.id == id.strip() for one in batches if one is not found):
-            raise InputError(f"{id} is another batch of this run. Look for one of {found.calls:,} calls.")
+        if in_doubt.id and not (in_doubt.by_hand or lost):
+            raise InputError(
+                f"The provider created this batch, as {in_doubt.id}. If its results are gone, give --lost."
+            )
+        if id and any(other.id == id.strip() for other in batches if other is not in_doubt):
+            raise InputError(f"{id} is another batch of this run. Look for one of {in_doubt.calls:,} calls.")
         if id:
             run.note(events.BatchCreated, token=batch, id=id.strip(), by_hand=True)
         else:
             run.note(events.BatchLost if lost else events.BatchNotCreated, token=batch)
-    return {"study": run.study, "run": run.number, "batch": batch, "calls": found.calls}
+    return {"study": run.study, "run": run.number, "batch": batch, "calls": in_doubt.calls}

@@ -9,14 +9,15 @@ from typing import Any, Literal
 import polars as pl
 import tomli_w
 
-from equipoise.dataframes import Frame, is_frame, plain, records_of
+from equipoise.design.loading import load_study
+from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError
-from equipoise.files import parse_json, read_bytes, sha256, write_whole
-from equipoise.study import STUDY_FILE, load_study
+from equipoise.io.dataframes import Frame, is_frame, plain, records_of
+from equipoise.io.files import parse_json, read_bytes, sha256, write_whole
 
 ITEMS_FILE = "items.jsonl"
 DIGESTS_FILE = ".make_study.json"
-"""The digest of each file as `make_study` left it, by which it knows an edit."""
+"""Holds the digest of each file as `make_study` left it, so that an edit can be noticed."""
 
 
 def make_study(
@@ -36,7 +37,7 @@ def make_study(
     """
     target, files = Path(folder).expanduser(), {}
     if items is not None:
-        if not (isinstance(items, Mapping) and "path" in items):
+        if not (isinstance(items, Mapping) and items.keys() & {"path", "dataset"}):
             files[ITEMS_FILE], items = _items_text(items), {"path": ITEMS_FILE}
         keys["items"] = {"id": id, "cluster": cluster, **items}
     settings = _as_toml(plain(keys), "")
@@ -50,10 +51,10 @@ def make_study(
 
 
 def _items_text(items: Any) -> str:
-    """JSON lines, since they keep "007" as text and a list as a list."""
+    """Return the items as JSON lines, which keep "007" as text and a list as a list."""
     if is_frame(items):
         records = records_of(items, "items")
-    elif isinstance(items, list | tuple) and all(isinstance(one, Mapping) for one in items):
+    elif isinstance(items, list | tuple) and all(isinstance(item, Mapping) for item in items):
         records = plain(items)
     else:
         raise InputError('items: give a polars or pandas DataFrame, a list of dicts, or {"path": "items.csv"}.')
@@ -77,11 +78,13 @@ def _is_json(value: Any) -> bool:
 
 
 def _as_toml(value: Any, place: str) -> Any:
-    """TOML has no None, so such a key is left out, and takes its default."""
+    """Return a value as TOML can hold it. TOML has no None, so such a key is left out, and takes its default."""
     if isinstance(value, dict):
-        return {key: _as_toml(one, f"{place}.{key}".lstrip(".")) for key, one in value.items() if one is not None}
+        return {
+            key: _as_toml(member, f"{place}.{key}".lstrip(".")) for key, member in value.items() if member is not None
+        }
     if isinstance(value, list):
-        return [_as_toml(one, f"{place}[{at}]") for at, one in enumerate(value)]
+        return [_as_toml(member, f"{place}[{at}]") for at, member in enumerate(value)]
     if isinstance(value, str | int | float):
         return value
     cure = "Give text, a number, a list or a dict."
@@ -121,13 +124,16 @@ def export_frame(
     run: int | str | None = None,
     unblind: bool = False,
 ) -> pl.DataFrame:
-    """The table that `export` writes, as a polars frame. An unfinished run's scores are withheld unless `unblind`."""
+    """Return the table that `export` writes as a polars frame.
+
+    An unfinished run's scores are withheld unless `unblind`.
+    """
     from equipoise.flows.api.review import look_early
     from equipoise.flows.runs import stored_run
     from equipoise.tasks.report.export import COLUMNS, frame_of_records, table_records
 
     if table not in COLUMNS:
         raise InputError('The table must be "units" or "attempts".')
-    with stored_run(folder, run) as (found, _):
-        records = table_records(found, table, blind=not look_early(found, "export", unblind))
+    with stored_run(folder, run) as (stored, _):
+        records = table_records(stored, table, blind=not look_early(stored, "export", unblind))
         return frame_of_records(records, COLUMNS[table])

@@ -4,23 +4,25 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from equipoise.design.loading import load_study, study_folder
+from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError, counted
-from equipoise.files import write_json, write_whole
 from equipoise.flows.api.result import Result
 from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
+from equipoise.io.files import write_json, write_whole
 from equipoise.ledger import events
 from equipoise.ledger.copying import copy_run
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, list_runs
-from equipoise.records import Json, Results
-from equipoise.study import STUDY_FILE, load_study, study_folder
+from equipoise.results.records import RULEBOOK, Json, Results
 from equipoise.tasks.analysis.rescoring import differences, rescored
 from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.analysis.stored import results_of, stored_results
-from equipoise.tasks.errata import make_erratum
-from equipoise.tasks.freeze import changes
+from equipoise.tasks.freeze.changes import changes
+from equipoise.tasks.freeze.errata import make_erratum
+from equipoise.tasks.preflight.verdict import with_frozen_ranges
 from equipoise.tasks.report.dossier import run_dossier
 from equipoise.tasks.report.errata import errata_section, page_texts, struck_sections
 from equipoise.tasks.report.history import write_history
@@ -28,7 +30,7 @@ from equipoise.tasks.report.write import write_report
 
 
 def look_early(run: Run, how: str, unblind: bool) -> bool:
-    """Whether scores by arm may be shown. Looking before the grid is sealed is recorded."""
+    """Return whether scores by arm may be shown. Looking before the grid is sealed is recorded."""
     if run.kind != "run" or run.last(events.Sealed):
         return True
     if unblind:
@@ -37,7 +39,8 @@ def look_early(run: Run, how: str, unblind: bool) -> bool:
 
 
 def _finished(run: Run) -> Results:
-    if (results := stored_results(run)) is None:
+    results = stored_results(run)
+    if results is None:
         raise InputError(f"Run {run.label} has not finished, so it has no results. `equipoise run` resumes it.")
     return results
 
@@ -47,57 +50,58 @@ def verify(folder: str | Path, *, run: int | str | None = None, run_code: bool =
 
     The study's own Python is run only with `run_code`, for the independent check of its own adapter.
     """
-    with stored_run(folder, run) as (found, source):
-        _finished(found)
-        return {"study": found.study, "run": found.number, **verify_stored(found, source, run_code=run_code)}
+    with stored_run(folder, run) as (stored, source):
+        _finished(stored)
+        return {"study": stored.study, "run": stored.number, **verify_stored(stored, source, run_code=run_code)}
 
 
 def report(folder: str | Path, *, run: int | str | None = None) -> Json:
     """Write a finished run's report again, from its stored results."""
-    with stored_run(folder, run) as (found, source):
-        _finished(found)
-        reissue(found, source)
-        return Result(summary_of(found, source), source)
+    with stored_run(folder, run) as (stored, source):
+        _finished(stored)
+        reissue(stored, source)
+        return Result(summary_of(stored, source), source)
 
 
 def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool = False) -> Json:
     """Score the stored replies anew, and analyse them as the study now says.
 
-    If the design is unchanged this gives the stored results, with any `differences` that the newest rulebook finds.
+    If the design is unchanged this gives the stored results, with any `differences` that today's rules find.
     Otherwise the analysis is labelled exploratory, and is kept beside the registered one.
     """
     study = load_study(folder)
-    with stored_run(folder, run) as (found, source):
-        if not look_early(found, "analyze", unblind):
-            return Result(summary_of(found, source), source)
-        if found.kind == "pilot":
+    with stored_run(folder, run) as (stored, source):
+        if not look_early(stored, "analyze", unblind):
+            return Result(summary_of(stored, source), source)
+        if stored.kind == "pilot":
             study = replace(study, sample=len(study.items))  # A study with a sample takes no looks.
-        planned = {stage["name"] for stage in found.lock["stages"] if found.is_planned(stage["name"])}
+        planned = {stage["name"] for stage in stored.lock["stages"] if stored.is_planned(stage["name"])}
         if study.stage().name not in planned:
-            raise InputError(f"Run {found.label} has not reached its scored stage. `equipoise run` resumes it.")
-        stored, changed = stored_results(found), list(changes(study, found))
-        rows = rescored(study, found, changed)
-        then, now = found.rulebook.number, study.rulebook.number
+            raise InputError(f"Run {stored.label} has not reached its scored stage. `equipoise run` resumes it.")
+        registered, changed = stored_results(stored), list(changes(study, stored))
+        rows = rescored(study, stored, changed)
+        study = with_frozen_ranges(study, stored.lock["preflight"])
+        then, now = (registered or stored.lock).get("rulebook", 1), RULEBOOK
         newer = [f"This analysis uses rulebook {now}. The run was made under rulebook {then}."] if then != now else []
-        if stored and not changed:
-            fresh = results_of(study, found, rows, stored["label"])
-            summary = summary_of(found, source)
+        if registered and not changed:
+            fresh = results_of(study, stored, rows, registered["label"])
+            summary = summary_of(stored, source)
             summary["flags"] = [*newer, *summary["flags"]]
-            anew = {"differences": list(differences(stored, fresh)), "analysis_rulebook": fresh["rulebook"]}
+            anew = {"differences": list(differences(registered, fresh)), "analysis_rulebook": fresh["rulebook"]}
             return Result({**summary, **anew}, source)
-        results = results_of(study, found, rows, "exploratory")
-        place = f"runs/{found.label}/exploratory-{len(found.events(events.Explored)) + 1}"
+        results = results_of(study, stored, rows, "exploratory")
+        place = f"runs/{stored.label}/exploratory-{len(stored.events(events.Explored)) + 1}"
         results["report"] = page = f"{place}/report.html"
         results |= {"changes": changed, "exploratory": True}
         results["flags"] += [*newer, *(f"Changed since the freeze: {change}" for change in changed[:10])]
-        if stored is None:
+        if registered is None:
             results["flags"].insert(
                 0, f"The run has not finished: {counted(results['units']['pending'], 'unit is', 'units are')} pending."
             )
             results["status"] = "stopped"
-        found.note(events.Explored, report=page, changes=changed)
+        stored.note(events.Explored, report=page, changes=changed)
         write_json(source / place / "results.json", results)
-        write_report(run_dossier(found, results, None, rows), source / page)
+        write_report(run_dossier(stored, results, None, rows), source / page)
         return Result(results, source)
 
 
@@ -122,34 +126,35 @@ def erratum(
     figures = dict(figures or {})
     if from_analysis:
         analysis = analyze(folder, run=run)
-        with stored_run(folder, run) as (found, _):
-            found_now = analysis.get("differences") or differences(_finished(found), analysis)
+        with stored_run(folder, run) as (stored, _):
+            differing = analysis.get("differences") or differences(_finished(stored), cast(Results, analysis))
             figures = {
-                one["figure"]: one["now"]
-                for one in found_now
+                change["figure"]: change["now"]
+                for change in differing
                 if re.match(
-                    r"contrasts|arms|breakdown|pairwise|guesses|rules|cells|units|adapter|status", one["figure"]
+                    r"contrasts|arms|turns|breakdown|pairwise|guesses|rules|cells|units|adapter|status",
+                    change["figure"],
                 )
                 # Here None is an answer, such as "beaten by no arm", and not a figure withdrawn.
-                or (re.match(r"ranking|stopping", one["figure"]) and one["now"] is not None)
+                or (re.match(r"ranking|stopping", change["figure"]) and change["now"] is not None)
             } | figures
-    with stored_run(folder, run) as (found, source):
-        number = len(found.events(events.Erratum)) + 1
-        reissue(found, source, only_if_missing=True)
-        results, printed = _finished(found), page_texts((found.folder(source) / "report.html").read_text("utf-8"))
+    with stored_run(folder, run) as (stored, source):
+        number = len(stored.events(events.Erratum)) + 1
+        reissue(stored, source, only_if_missing=True)
+        results, printed = _finished(stored), page_texts((stored.folder(source) / "report.html").read_text("utf-8"))
         entry = make_erratum(
-            found, results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed
+            stored, results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed
         )
         # The report as it stood is kept, since a finished run's files are never rewritten.
-        for issued in found.folder(source).glob("report.*"):
+        for issued in stored.folder(source).glob("report.*"):
             write_whole(issued.with_name(f"before-erratum-{number}{issued.suffix}"), issued.read_bytes())
-        found.note(events.Erratum, **entry)
-        reissue(found, source)
-        if found.kind == "run":
-            _reissue_quotations(found, source)
-        noted = found.events(events.Erratum)[-1]
-        [said] = struck_sections([errata_section([noted], results)], [noted])
-        return {**noted, "text": said.text, "report": f"runs/{found.label}/report.html"}
+        stored.note(events.Erratum, **entry)
+        reissue(stored, source)
+        if stored.kind == "run":
+            _reissue_quotations(stored, source)
+        noted = stored.events(events.Erratum)[-1]
+        [section] = struck_sections([errata_section([noted], results)], [noted])
+        return {**noted, "text": section.text, "report": f"runs/{stored.label}/report.html"}
 
 
 def _reissue_quotations(run: Run, source: Path) -> None:
@@ -167,21 +172,19 @@ def export_run(folder: str | Path, target: str | Path, *, run: int | str | None 
     target = Path(target)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target}: this is not an empty folder. Choose a new one.")
-    with stored_run(folder, run) as (found, _), Ledger(target / "runs" / "ledger.sqlite") as ledger:
-        _finished(found)
-        copy_run(found, ledger)
-        for name, content in found.materials().items():
-            if "://" not in name and (target / name).resolve().is_relative_to(target.resolve()):
-                write_whole(target / name, content)
-        write_json(found.folder(target) / "lock.json", found.lock)
+    with stored_run(folder, run) as (stored, _), Ledger(target / "runs" / "ledger.sqlite") as ledger:
+        _finished(stored)
+        copy_run(stored, ledger)
+        stored.write_materials(target)
+        write_json(stored.folder(target) / "lock.json", stored.lock)
     return report(target) | {"folder": str(target)}
 
 
 def history(folder: str | Path) -> Json:
-    """Each finished run's contrasts, attrition and served models, as a table and as runs/history.html."""
+    """Return each finished run's contrasts, attrition and served models, and write them to runs/history.html."""
     source = study_folder(folder)
     with stored_runs(source) as runs:
-        return write_history([run for run in runs if run.kind == "run"], source)
+        return dict(write_history([run for run in runs if run.kind == "run"], source))
 
 
 def power(

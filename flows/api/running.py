@@ -6,24 +6,28 @@ Imports stand inside the functions so that no step pays for another's: Prefect a
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from equipoise.errors import InputError, Stopped, suggest
+from equipoise.errors import InputError, Stopped, listed_in_words, suggest
+from equipoise.flows.api.gate import commenting_on_failure, gated, require_claims, write_comment
 from equipoise.flows.api.result import Result
-from equipoise.records import Json
+from equipoise.results.records import Json
 
 if TYPE_CHECKING:
-    from equipoise.flows.runtime.drive import Work
-    from equipoise.study import Study
-    from equipoise.tasks.job import Control
+    from equipoise.design.study import Study
+    from equipoise.flows.drive import Work
+    from equipoise.tasks.dispatch.job import Control
+    from equipoise.tasks.freeze.resume import RunChoice
 
 TEMPLATES = (
     "prompt",
     "judged",
     "application",
+    "agent",
+    "own_agent",
     "text-arms",
     "chess",
     "rerolls",
@@ -34,13 +38,52 @@ TEMPLATES = (
 )
 
 
-def init(template: str, folder: str | Path) -> Json:
-    """Lay out a ready study in a folder. No file that is there is overwritten."""
+def init(
+    template: str,
+    folder: str | Path,
+    *,
+    items: str | Path | None = None,
+    target: str | None = None,
+    arms: Mapping[str, str | Path] | None = None,
+    model: str | None = None,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    question: str | None = None,
+    margin: float | None = None,
+    simulated: bool = False,
+) -> Json:
+    """Lay out a study in a folder. No file that is there is overwritten.
+
+    With `items`, `target`, `arms` (each name's prompt file, the control first) and `model`, it is written for those.
+    Otherwise it is the ready study that `template` names.
+    """
+    if not (items or target or arms or model or base_url or api_key_env or question or simulated) and margin is None:
+        return _copy_template(template, folder)
+    from equipoise.flows.api.first_study import Request, write_first_study
+
+    if template != "prompt":
+        raise InputError(
+            f'Only the template "prompt" is made from your own files. Take the options out for "{template}".'
+        )
+    if not (items and target and model and arms and len(arms) > 1):
+        needs = {"--items FILE": items, "--target COLUMN": target, "--model NAME": model}
+        lacking = [option for option, given in needs.items() if not given]
+        lacking += ["--arm NAME=FILE for each of two arms or more"] * (len(arms or ()) < 2)
+        raise InputError(f"A study from your own files also needs {listed_in_words(lacking)}.")
+    files = {name: Path(file).expanduser() for name, file in arms.items()}
+    request = Request(
+        Path(items).expanduser(), target, files, model, base_url, api_key_env, question, margin, simulated
+    )
+    return write_first_study(Path(folder), request)
+
+
+def _copy_template(template: str, folder: str | Path) -> Json:
     import tomllib
     from importlib.resources import files
 
-    from equipoise.files import write_json, write_whole
-    from equipoise.study import STUDY_FILE, study_schema
+    from equipoise.design.loading import study_schema
+    from equipoise.design.study import STUDY_FILE
+    from equipoise.io.files import write_json, write_whole
 
     if template not in TEMPLATES:
         raise InputError(f'There is no template "{template}". {suggest(template, TEMPLATES)}')
@@ -64,13 +107,13 @@ def preflight(folder: str | Path, *, flow: bool = False, reuse: bool = False) ->
 
     With `reuse`, price only what the study's earlier runs have no reply to.
     """
-    from equipoise.study import load_study
+    from equipoise.design.loading import load_study
     from equipoise.tasks.preflight.verdict import preflight_study
 
     study, earlier = load_study(folder), None
     if reuse:
         from equipoise.flows.runs import earlier_runs, stored_runs
-        from equipoise.tasks.reuse import Earlier
+        from equipoise.tasks.dispatch.reuse import Earlier
 
         with stored_runs(study.folder) as runs:
             earlier = earlier_runs(study, runs[0].ledger) if runs else Earlier(study, [])
@@ -85,28 +128,32 @@ def preflight(folder: str | Path, *, flow: bool = False, reuse: bool = False) ->
     return dict(preflight_study(study, more=freeze_checks(study)).verdict)
 
 
-def freeze(folder: str | Path, *, new: bool = False, reason: str = "") -> Json:
-    """Write the lock of the study's next run, and send nothing."""
-    from equipoise.flows.runs import study_ledger
-    from equipoise.study import load_study
-    from equipoise.tasks.freeze import freeze_next, open_run
+def freeze(folder: str | Path, *, new: bool = False, reason: str = "", abandon: bool = False) -> Json:
+    """Write the lock of the study's next run, and send nothing. `new` and `abandon` are as for `run`."""
+    from equipoise.design.loading import load_study
+    from equipoise.flows.runs import require_writable, study_ledger
+    from equipoise.tasks.freeze.lock import freeze_next
+    from equipoise.tasks.freeze.resume import RunChoice, open_run
     from equipoise.tasks.preflight.verdict import preflight_study
 
     study = load_study(folder)
+    require_writable(study.folder)
     with (
         study_ledger(study.folder, study.spec.dispatch.ledger) as ledger,
         ledger.hold_study(study.spec.name) as free,
     ):
         if not free:
             raise InputError(f"{folder}: another process is running this study. Wait for it to end.")
-        if (run := open_run(study, ledger, new=new, reason=reason)) is None:
+        run = open_run(study, ledger, RunChoice(new, reason, abandon=abandon))
+        if run is None:
             run = freeze_next(study, ledger, preflight_study(study).verdict, reason)
+        continued = new and run.has_calls
     lock = {
         "lock": f"runs/{run.label}/lock.json",
         "frozen_at": run.lock["frozen_at"],
         "digests": run.lock["digests"],
     }
-    return {"study": study.spec.name, "run": run.number, **lock}
+    return {"study": study.spec.name, "run": run.number, "continued": continued, **lock}
 
 
 def run(
@@ -115,72 +162,91 @@ def run(
     new: bool = False,
     reason: str = "",
     reuse: bool = False,
+    abandon: bool = False,
     detach: bool = False,
+    baseline: str | Path | None = None,
+    gate: bool = False,
+    summary: str | Path | None = None,
     control: "Control | None" = None,
 ) -> Json:
     """Take a study from its file to a verified report. Given again, it resumes.
 
     A run that stops early is no error: its `status` is "stopped", and `reasons` says why. `control` is the command
     line's way to follow and stop it. With `reuse`, a new run takes from earlier ones each reply whose request is
-    unchanged. With `detach`, it stops where it would wait for a batch.
+    unchanged. With `detach`, it stops where it would wait for a batch. `new` continues an unfinished run of the same
+    design, unless `abandon`. `baseline` is another study folder to reuse replies from. With `gate`, the result has
+    the decision on all claims together. `summary` is a file for the result as short Markdown.
     """
-    from equipoise.study import load_study
+    from equipoise.design.loading import load_study
 
-    study = load_study(folder)  # First, so that a large table is not read on top of the imports' memory.
+    with commenting_on_failure(Path(summary)) if summary else nullcontext():
+        study = load_study(folder)  # First, so that a large table is not read on top of the imports' memory.
+        from equipoise.flows.baseline import baseline_folder
+        from equipoise.flows.runs import unchanged_summary
+        from equipoise.tasks.dispatch.job import Control
+        from equipoise.tasks.freeze.resume import RunChoice
+
+        if gate:
+            require_claims(study)
+        choice = RunChoice(new, reason, reuse, abandon, None if baseline is None else str(baseline_folder(baseline)))
+        control = replace(control or Control(), detach=detach)
+        unchanged = unchanged_summary(study)
+        result = dict(unchanged) if unchanged else _run(study, choice, control)
+        result.update(gated(result) if gate else {})
+        if summary:
+            write_comment(Path(summary), result, study.folder)
+        return result
+
+
+def _run(study: "Study", choice: "RunChoice", control: "Control") -> Json:
     from equipoise.flows.protocol import run_study
-    from equipoise.flows.runs import reissue, require_new_for_reuse, stored_runs, summary_of
+    from equipoise.flows.runs import reissue, require_writable, stored_runs, summary_of
     from equipoise.ledger import events
     from equipoise.tasks.dispatch.seats import read_keys
-    from equipoise.tasks.freeze import open_run
-    from equipoise.tasks.job import Control
+    from equipoise.tasks.freeze.latest import link_latest
+    from equipoise.tasks.freeze.resume import open_run
 
-    require_new_for_reuse(new, reuse)
-    control = replace(control or Control(), detach=detach)
     # What needs no sending needs no Prefect: a changed design, a finished run, a missing key.
     with stored_runs(study.folder) as runs:
-        current = open_run(study, runs[0].ledger, new=new, reason=reason) if runs else None
+        current = open_run(study, runs[0].ledger, choice) if runs else None
+        if current:
+            link_latest(current.folder(study.folder))  # An earlier release made no link.
         if current and current.last(events.Finished):
             control.on_message(f"Run {current.number} had already finished, so nothing was sent. --new starts another.")
             reissue(current, study.folder, only_if_missing=True)
             return Result(summary_of(current, study.folder), study.folder)
+    require_writable(study.folder)
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
-    work = partial(run_study, study, new=new, reason=reason, reuse=reuse)
-    return until_stopped("run", study, work, control, new=new, reason=reason, reuse=reuse)
-
-
-def require_claims(folder: str | Path) -> None:
-    """A gate with nothing to decide must not pass, nor cost anything."""
-    from equipoise.study import STUDY_FILE, load_study
-
-    if not any(contrast.claim for contrast in load_study(folder).spec.contrasts):
-        cure = 'Give one a claim, such as claim = "no-worse" with margin = 0.02.'
-        raise InputError(f"{STUDY_FILE}: contrasts: --gate needs a claim, and no contrast makes one. {cure}")
+    work = partial(run_study, study, **asdict(choice))
+    return until_stopped("run", study, work, control, **asdict(choice))
 
 
 def pilot(folder: str | Path, *, blocks: int = 8, local: bool | str = False, control: "Control | None" = None) -> Json:
     """Run a few blocks on each seat, apart from the registered runs. `local` is True, or a local model's name."""
-    from equipoise.flows.protocol import run_apart
+    from equipoise.design.loading import load_study
+    from equipoise.flows.protocol import run_unregistered
     from equipoise.flows.runs import LOCAL_MODEL, pilot_study
-    from equipoise.study import load_study
 
     model = LOCAL_MODEL if local is True else local or None
     study = pilot_study(load_study(folder), blocks, local)
-    return until_stopped("pilot", study, partial(run_apart, study, kind="pilot"), control, blocks=blocks, local=model)
+    return until_stopped(
+        "pilot", study, partial(run_unregistered, study, kind="pilot"), control, blocks=blocks, local=model
+    )
 
 
 def critique(folder: str | Path, *, seats: Sequence[str] = (), answers: Mapping[str, str] | None = None) -> Json:
     """Send the design to the critics. Or, with `answers`, record what each finding changed and send nothing."""
-    from equipoise.flows.protocol import run_apart
+    from equipoise.design.loading import load_study
+    from equipoise.flows.protocol import run_unregistered
     from equipoise.flows.runs import study_ledger
     from equipoise.ledger.run import list_runs
-    from equipoise.study import load_study
     from equipoise.tasks.critic import critique_study, critiques, record_answers
 
     study = load_study(folder)
     if answers is None:
         asking = critique_study(study, seats)
-        _drive("critique", asking, partial(run_apart, asking, kind="critique"), seats=list(asking.spec.seats))
+        _drive("critique", asking, partial(run_unregistered, asking, kind="critique"), seats=list(asking.spec.seats))
     with study_ledger(study.folder, study.spec.dispatch.ledger) as ledger:
         runs = list_runs(ledger, study.spec.name, "critique")
         record_answers(runs, answers or {})
@@ -191,31 +257,32 @@ def _drive(title: str, study: "Study", work: "Work", control: "Control | None" =
     from equipoise.flows.runtime.server import server_for_run
 
     with server_for_run() as server:
-        from equipoise.flows.runtime.drive import drive_here
-        from equipoise.tasks.job import Control
+        from equipoise.flows.drive import drive_here
+        from equipoise.tasks.dispatch.job import Control
 
         return drive_here(title, study, work, control or Control(), server, parameters)
 
 
 def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | None", **parameters: object) -> Json:
+    """Do the work as a flow, and return its results, or a summary of how far it got if it is stopped."""
     from equipoise.flows.runs import stopped_summary
-    from equipoise.tasks.report.painter import painting_apart
+    from equipoise.tasks.report.painter import painting_in_child_process
 
     is_large = study.materials.item_table or len(study.items) > 20_000
     try:
         # A large study has more need of the memory than of half a second.
-        with nullcontext() if is_large else painting_apart():
+        with nullcontext() if is_large else painting_in_child_process():
             return Result(_drive(kind, study, work, control, **parameters), study.folder)
     except Stopped as stop:
         return Result(stopped_summary(study.folder, kind, stop), study.folder)
 
 
 def status(folder: str | Path, *, run: int | str | None = None) -> Json:
-    """How far a run is, with its attrition log, and its results once it has finished."""
+    """Return how far a run is, with its attrition log, and its results once it has finished."""
     from equipoise.flows.runs import stored_run, summary_of
 
-    with stored_run(folder, run) as (found, source):
-        return Result(summary_of(found, source), source)
+    with stored_run(folder, run) as (stored, source):
+        return Result(summary_of(stored, source), source)
 
 
 def export(
@@ -241,9 +308,9 @@ def export(
         return export_run(folder, output, run=run)
     if table not in COLUMNS or format not in ("csv", "jsonl", "parquet"):
         raise InputError('The table must be "units" or "attempts", and the format csv, jsonl, parquet or folder.')
-    with stored_run(folder, run) as (found, _):
-        blind = not look_early(found, "export", unblind)
-        records = table_records(found, table, blind=blind)
+    with stored_run(folder, run) as (stored, _):
+        blind = not look_early(stored, "export", unblind)
+        records = table_records(stored, table, blind=blind)
         if output is None:
             if not hasattr(sys.stdout, "buffer"):
                 raise InputError("Standard output takes no bytes here. Give `output` a path.")

@@ -1,21 +1,16 @@
-"""Messages name commands. For a flow run that the UI can start and retry, they name its controls instead."""
+"""Messages name commands. For a flow run that the UI can start and retry, a further sentence names its controls."""
 
-import re
+from equipoise.errors import DesignChanged, Stopped
 
-_CONTROLS = {
-    r'equipoise run --new --reason "\.\.\."': 'choose Run and Custom run, switch on "New run" and fill in "Reason".',
-    r'(?<=new run )with --new --reason "\.\.\."': 'with "New run" switched on and a "Reason"',
-    r'with --new --reason "\.\.\."': 'under "Reason" in a custom run that has "New run" switched on.',
-    r"Add --reuse\b": 'Switch on "Reuse replies"',
-    r"use --new\b": 'start a custom run with "New run" switched on',
-    r"`equipoise run`": "Retry",
-    r"(?:(?<=then )|(?<=Or ))run again\b": "press Retry",
-    r"(?<=\. )Run again\b": "Press Retry",
-    r"(?<=Raise the limit) to go on\b": ", then press Retry",
-}
+RETRY = "In the Prefect UI, press Retry to run again."
+NEW_RUN = (
+    'For a new run in the Prefect UI, choose Run and Custom run, switch on "New run" and fill in "Reason". '
+    '"Reuse replies" does what --reuse does.'
+)
 
 
-def for_the_ui(text: str) -> str:
-    for command, control in _CONTROLS.items():
-        text = re.sub(command, control, text)
-    return text
+def controls_for(ending: object) -> str:
+    """Return the sentence that says how to go on in the UI after a flow run has ended in this way, or nothing."""
+    if isinstance(ending, DesignChanged):
+        return NEW_RUN
+    return RETRY if isinstance(ending, Stopped) else ""

@@ -14,9 +14,11 @@ from uuid import uuid4
 from httpx import HTTPStatusError
 
 from equipoise.errors import Stopped
-from equipoise.flows.runtime.outbox import PATIENCE_S, Outbox, Unanswered
+from equipoise.flows.runtime.artifacts import as_text
+from equipoise.flows.runtime.outbox import Outbox, Unanswered
+from equipoise.flows.runtime.watch import APPROVAL_KEY
+from equipoise.tasks.dispatch.job import Control
 from equipoise.tasks.dispatch.signals import Halted
-from equipoise.tasks.job import Control
 
 APPROVAL = timedelta(days=7)
 LEASE_S = 60
@@ -27,16 +29,16 @@ UNASKED_S = 300
 def approved(outbox: Outbox, question: str, stop: threading.Event) -> bool:
     """Pause the flow run, and tell whether someone resumed this very pause."""
     outbox.wait_for_flow_run(stop)
-    key, expires = uuid4().hex, datetime.now(UTC) + APPROVAL  # Prefect skips a pause whose key it has seen.
+    key, expires = APPROVAL_KEY + uuid4().hex, datetime.now(UTC) + APPROVAL  # A used key would be skipped.
     inputs = {name: f"paused-{key}-{name}" for name in ("schema", "description", "response")}
     details = {"pause_key": key, "pause_timeout": expires.isoformat(), "run_input_keyset": inputs}
     pause = {"type": "PAUSED", "message": question, "state_details": details}
     outbox.insist("POST", f"{outbox.path}/set_state", {"state": pause}, stop=stop)
     # With these, the dialog behind Resume shows the question.
-    for name, value in {"description": question, "schema": {"type": "object", "properties": {}}}.items():
+    for name, value in {"description": as_text(question), "schema": {"type": "object", "properties": {}}}.items():
         with suppress(HTTPStatusError):  # It is there already, from a try whose answer was lost.
             outbox.insist("POST", f"{outbox.path}/input", {"key": inputs[name], "value": json.dumps(value)}, stop=stop)
-    outbox.log(question)
+    outbox.log(question, may_quote=False)
     while datetime.now(UTC) < expires:
         if stop.wait(outbox.every_s):
             raise Stopped("Stopped on request, before the price was approved.")
@@ -46,25 +48,23 @@ def approved(outbox: Outbox, question: str, stop: threading.Event) -> bool:
             if key not in keys:
                 return False
             if after := states[keys.index(key) + 1 :]:
-                if after[0]["type"] == "CANCELLING" and outbox.flow_run["deployment_id"]:
-                    stop.wait(PATIENCE_S)  # The runner's signal follows, and makes this a cancel and no failure.
                 return bool(after[0]["type"] == "RUNNING")  # Cancel and then Retry also lead to it, but not at once.
     return False
 
 
 def secret(outbox: Outbox, block: str, stop: threading.Event) -> str | None:
     path = f"/block_types/slug/secret/block_documents/name/{quote(block, safe='')}?include_secrets=true"
-    found = outbox.find(path, stop=stop)
-    return found and str(found["data"]["value"])
+    current = outbox.find(path, stop=stop)
+    return current and str(current["data"]["value"])
 
 
 def schedule_is_on(outbox: Outbox, flow_run: Any, stop: threading.Event) -> bool:
-    """Switching a schedule off deletes its future runs, and leaves those that are queued."""
+    """Return whether a scheduled run's schedule is still on. Switching it off leaves the runs that are queued."""
     deployment = outbox.find(f"/deployments/{flow_run['deployment_id']}", stop=stop)
     if deployment is None or deployment["paused"]:
         return False
     maker = (flow_run["created_by"] or {}).get("id")
-    return any(one["active"] and maker in (None, one["id"]) for one in deployment["schedules"])
+    return any(schedule["active"] and maker in (None, schedule["id"]) for schedule in deployment["schedules"])
 
 
 class SharedLimits:

@@ -14,28 +14,30 @@ from prefect.events import emit_event
 from prefect.logging.handlers import PrefectConsoleHandler
 from prefect.settings import Settings
 from prefect.utilities import engine
+from pydantic import SecretStr
 
 from equipoise.errors import EquipoiseError
 from equipoise.flows.runtime.outbox import Outbox, trust
 from equipoise.flows.runtime.server import Server
 from equipoise.tasks.dispatch.slices import DeadCalls
+from equipoise.tasks.report.markdown import printable
 
 _current: ContextVar[Outbox | None] = ContextVar("outbox", default=None)
 
 
 def run_settings(server: Server) -> SettingsContext:
-    """Prefect's settings for a run. The outbox does the retrying, and nothing is asked of the server in advance."""
+    """Return Prefect's settings for a run. The outbox does the retrying, and the server is not asked in advance."""
     outer = get_settings_context()
-    api, password = outer.settings.api, outer.settings.server.api.auth_string
+    api, password = outer.settings.api, server.auth_string()
     client = outer.settings.client.model_copy(update={"max_retries": 0, "server_version_check_enabled": False})
-    found = {} if api.url else {"url": server.api, "auth_string": api.auth_string or password}
-    settings: Settings = outer.settings.model_copy(update={"api": api.model_copy(update=found), "client": client})
+    connection = {"url": api.url or server.api, "auth_string": SecretStr(password) if password else None}
+    settings: Settings = outer.settings.model_copy(update={"api": api.model_copy(update=connection), "client": client})
     return SettingsContext(profile=outer.profile, settings=settings)
 
 
 @asynccontextmanager
 async def captured(outbox: Outbox) -> AsyncIterator[None]:
-    """Within this, a task whose `version` is the outbox's id is shown through that outbox."""
+    """Within the block, show each task whose `version` is the outbox's id through that outbox."""
     _current.set(outbox)
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_to_outbox)
@@ -52,13 +54,15 @@ async def captured(outbox: Outbox) -> AsyncIterator[None]:
 
 
 def _is_not_ours(record: logging.LogRecord) -> bool:
-    """The terminal is for progress and the finding."""
+    """Return whether a log record comes from outside our run. Ours stay off the terminal, which shows progress."""
     return _current.get() is None
 
 
 def _to_outbox(record: logging.LogRecord) -> bool:
     if (outbox := _current.get()) is None:
         return True
+    if record.levelno < logging.WARNING or record.getMessage().startswith("Finished in state"):
+        return False  # A task run's state shows that already, and a line for each would bury the lines that matter.
     expected = record.exc_info and isinstance(record.exc_info[1], DeadCalls | EquipoiseError)
     text = record.getMessage() if expected else logging.Formatter().format(record)
     outbox.log(text, record.levelno, getattr(record, "task_run_id", None))
@@ -72,5 +76,8 @@ def _emit(**event: Any) -> object:
         return emit_event(**event)
     # The server takes some 10 ms over each event, and a task is pending for less than that.
     if event["event"] != "prefect.task-run.Pending":
+        for state in (event["payload"].get("initial_state"), event["payload"]["validated_state"], event["resource"]):
+            for key in {"message", "prefect.state-message"}.intersection(state or ()):
+                state[key] = printable(state[key] or "") if outbox.shares_text else ""
         outbox.event(event | {"id": str(event["id"]), "occurred": event["occurred"].isoformat(), "follows": None})
     return None

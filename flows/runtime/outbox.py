@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Any
 from uuid import uuid4
 
 import httpx
 from prefect import get_client
+from prefect.settings import get_current_settings
 
 from equipoise.errors import Stopped
+from equipoise.flows.runtime.privacy import shares_text
 from equipoise.flows.runtime.server import Server
-from equipoise.records import Json
+from equipoise.results.records import Json
+from equipoise.tasks.report.markdown import printable
 
 EVERY_S = 1.0
 SHORT_RUN_S = 3
@@ -26,7 +28,12 @@ REQUEST_S = 15
 # How long a server may go without answering: once the run needs its answer, or has ended.
 PATIENCE_S = 20
 STARTING_S = 180
-BATCH = 400
+CHUNK = 400
+# Prefect Cloud cuts a longer log, and counts each log and event: its smallest plan allows 500 a minute.
+LONGEST_LOG = 25_000
+CLOUD_CHUNK, CLOUD_ENTRIES_A_SECOND = 40, 8
+LONGEST_CHUNK = 1_000_000
+LONGEST_RETRY_AFTER_S = 120
 
 
 class Unanswered(Stopped):
@@ -37,7 +44,7 @@ class Unanswered(Stopped):
 
 
 def trust(server: Server) -> dict[str, Any]:
-    """httpx's settings. Certificates are slow to load, so the client of a plain server on this machine gets none."""
+    """Return httpx's TLS settings. Certificates are slow to load, so a plain server on this machine gets none."""
     plain = server.api.startswith(("http://127.0.0.1:", "http://localhost:"))
     return {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)} if plain else {}
 
@@ -48,9 +55,13 @@ class Outbox:
     def __init__(self, server: Server) -> None:
         self.id, self.server, self.every_s = uuid4().hex, server, EVERY_S
         self.flow_run: Json = {}
-        """As the server gives it. Empty until the server has made it, and nothing else is sent before."""
+        """The flow run as the server gives it. It is empty until the server has made it, and nothing is sent before."""
         self.fault: str | None = None
         """Why the server's history of this flow run is incomplete, if it is."""
+        self.shares_text = shares_text()
+        self._is_cloud = get_current_settings().connected_to_cloud
+        self._quiet_until = 0.0
+        self._retry_after_s = 0.0
         self._client: Any = get_client({"timeout": REQUEST_S} | trust(server), sync_client=True).__enter__()
         self._related: list[dict[str, str]] = []
         self._events: deque[Json] = deque()
@@ -72,12 +83,16 @@ class Outbox:
         return f"/flow_runs/{self.flow_run['id']}"
 
     def ask(self, method: str, path: str, body: object = None, *, seconds: float = REQUEST_S) -> Any:
-        """One try. A refusal, which trying again would not mend, is raised as httpx's."""
+        """Send a request once. A refusal, which trying again would not mend, is raised as httpx's error."""
         try:
             response = self._client.request(method, path, json=body, timeout=seconds)
         except httpx.HTTPError as error:
-            status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
-            if status and status < 500 and status not in (408, 429):
+            refusal = error.response if isinstance(error, httpx.HTTPStatusError) else None
+            status = refusal.status_code if refusal else None
+            if refusal and refusal.headers.get("Retry-After", "").isdecimal():
+                self._retry_after_s = min(int(refusal.headers["Retry-After"]), LONGEST_RETRY_AFTER_S)
+                self._quiet_until = time.monotonic() + self._retry_after_s
+            if refusal and not _is_passing(refusal):
                 self._answered_at, self._gone = time.monotonic(), False
                 raise
             self._gone = isinstance(error, httpx.ConnectError)
@@ -93,13 +108,13 @@ class Outbox:
             try:
                 return self.ask(method, path, body)
             except Unanswered:
-                if stop.wait(self.every_s):
+                if stop.wait(max(self.every_s, self._quiet_until - time.monotonic())):
                     raise Stopped("Stopped on request.") from None
                 if self._out_of_patience(since):
                     raise
 
     def find(self, path: str, *, stop: threading.Event) -> Any:
-        """What the server has at a path, or None if it has nothing there."""
+        """Return what the server has at a path, or None if it has nothing there."""
         try:
             return self.insist("GET", path, stop=stop)
         except httpx.HTTPStatusError as refusal:
@@ -116,17 +131,19 @@ class Outbox:
                 raise Unanswered(self.fault or self._trouble)
 
     def _out_of_patience(self, since: float) -> bool:
-        return time.monotonic() - since > (STARTING_S if self.starting else PATIENCE_S)
+        return time.monotonic() - since > (STARTING_S if self.starting else PATIENCE_S + self._retry_after_s)
 
     def open(self, flow: str, flow_run: Callable[[], Json]) -> None:
         """Start sending. `flow_run` gives the flow run, and may ask the server for it."""
 
         def attach() -> None:
-            found = flow_run()
-            related = [("flow-run", found["id"], found["name"]), ("flow", found["flow_id"], flow)]
-            related += [("deployment", found["deployment_id"], "")] if found["deployment_id"] else []
-            self._related = [_resource(*one) for one in (*related, *(("tag", tag, "") for tag in found["tags"]))]
-            self.flow_run = found
+            created = flow_run()
+            related = [("flow-run", created["id"], created["name"]), ("flow", created["flow_id"], flow)]
+            related += [("deployment", created["deployment_id"], "")] if created["deployment_id"] else []
+            self._related = [
+                _resource(*resource) for resource in (*related, *(("tag", tag, "") for tag in created["tags"]))
+            ]
+            self.flow_run = created
 
         threading.Thread(target=copy_context().run, args=(self._deliver, attach), daemon=True).start()
 
@@ -135,16 +152,25 @@ class Outbox:
         self._errands.append(errand)
 
     def at_the_end(self, errand: Callable[[], object]) -> None:
-        """Like `later`, once all else has been sent."""
+        """Have the outbox's thread do an errand as `later` does, but only once all else has been sent."""
         self._at_the_end = errand
 
     def event(self, event: Json) -> None:
         self._events.append(event)
 
-    def log(self, text: str, level: int = logging.INFO, task_run: str | None = None) -> None:
+    def log(self, text: str, level: int = logging.INFO, task_run: str | None = None, *, may_quote: bool = True) -> None:
+        """Queue a line for the flow run's log. One that may quote an item or a reply obeys the privacy switch."""
+        if may_quote and not self.shares_text:
+            return
+        text = printable(text)
+        text = text if len(text) <= LONGEST_LOG else text[: LONGEST_LOG - 1] + "…"
         name = "prefect.task_runs" if task_run else "prefect.flow_runs"
         at = datetime.now(UTC).isoformat()
         self._logs.append({"name": name, "level": level, "message": text, "timestamp": at, "task_run_id": task_run})
+
+    def discard(self) -> None:
+        """Send nothing more, as when the flow run has been deleted."""
+        self._closed.set()
 
     def close(self, waiting: Callable[[], None], at_most_s: float) -> None:
         """Send what is left, for as long as the server takes any of it. `waiting` is told if that is slow."""
@@ -166,6 +192,7 @@ class Outbox:
     def _deliver(self, attach: Callable[[], None]) -> None:
         try:
             while not self._closed.is_set():
+                self._keep_quiet()
                 last = self._closing.is_set()
                 with suppress(Unanswered):
                     if not self.flow_run:
@@ -188,17 +215,33 @@ class Outbox:
 
     def _send_all(self, *, last: bool) -> None:
         errands = len(self._errands)  # What was logged before each of these goes first.
-        for batch in _batches(self._logs):
-            self._try(self.ask, "POST", "/logs/", [log | {"flow_run_id": self.flow_run["id"]} for log in batch])
+        for chunk in self._paced_chunks(self._logs):
+            self._try(self.ask, "POST", "/logs/", [log | {"flow_run_id": self.flow_run["id"]} for log in chunk])
         for _ in range(errands):
             self._try(self._errands[0])
             self._errands.popleft()
         # Events keep the server busy long after it has taken them. So they go last, and a short run's go as it ends.
         if last or self.server.log or time.monotonic() > self._events_from:
-            for batch in _batches(self._events):
-                self._try(self.ask, "POST", "/events", [self._attached(event) for event in batch])
+            for chunk in self._paced_chunks(self._events):
+                self._try(self.ask, "POST", "/events", [self._attached(event) for event in chunk])
         if last:
             self._try(self._at_the_end)
+
+    def _keep_quiet(self) -> None:
+        """Wait for as long as the server has asked, or as Prefect Cloud's allowance needs."""
+        self._closed.wait(max(self._quiet_until - time.monotonic(), 0))
+
+    def _paced_chunks(self, queue: deque[Json]) -> Iterator[list[Json]]:
+        """Yield what the queue holds now. Each chunk leaves the queue once the caller comes back for the next."""
+        for chunk in _chunks(queue.copy(), CLOUD_CHUNK if self._is_cloud else CHUNK):
+            self._keep_quiet()
+            if self._closed.is_set():
+                return
+            yield chunk
+            for _ in chunk:
+                queue.popleft()
+            if self._is_cloud:
+                self._quiet_until = time.monotonic() + len(chunk) / CLOUD_ENTRIES_A_SECOND
 
     def _try(self, send: Callable[..., object], *given: object) -> None:
         try:
@@ -209,17 +252,27 @@ class Outbox:
     def _attached(self, event: Json) -> Mapping[str, Any]:
         if task_run := event["payload"].get("task_run"):
             task_run["flow_run_run_count"] = self.flow_run["run_count"]
-        named = {one["prefect.resource.id"]: one for one in (*self._related, *event["related"])}
+        named = {resource["prefect.resource.id"]: resource for resource in (*self._related, *event["related"])}
         return event | {"related": [*named.values()]}
 
 
-def _batches(queue: deque[Json]) -> Iterator[list[Json]]:
-    """What the queue holds now. Each batch leaves it once the caller comes back for the next."""
-    waiting = iter(queue.copy())
-    while batch := list(islice(waiting, BATCH)):
-        yield batch
-        for _ in batch:
-            queue.popleft()
+def _chunks(entries: deque[Json], most: int) -> Iterator[list[Json]]:
+    """Cut logs or events into chunks of at most `most` entries and `LONGEST_CHUNK` characters of messages."""
+    chunk: list[Json] = []
+    characters = 0
+    for entry in entries:
+        chunk.append(entry)
+        characters += len(entry.get("message", ""))
+        if len(chunk) == most or characters > LONGEST_CHUNK - LONGEST_LOG:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
+
+
+def _is_passing(refusal: httpx.Response) -> bool:
+    """Tell whether the same request may work later. Prefect's client replaces a CSRF token that has been refused."""
+    return refusal.status_code >= 500 or refusal.status_code in (408, 429) or "Invalid CSRF token" in refusal.text
 
 
 def _resource(role: str, id: str, name: str) -> dict[str, str]:

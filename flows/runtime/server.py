@@ -1,6 +1,5 @@
 """Finds a Prefect server, or starts one. Importing this loads no Prefect, so a server can start meanwhile."""
 
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -9,24 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from equipoise.children import ChildFailed, answers, child, free_port
 from equipoise.errors import InputError
-from equipoise.files import write_json
-from equipoise.home import home
+from equipoise.flows.runtime.access import PASSWORD_VARIABLE, announced, announced_api, lasting_password, new_password
+from equipoise.io.home import home
+from equipoise.processes.children import ChildFailed, answers, child, free_port
 
 NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
-# Recording task runs in batches costs the server a fifth as much.
-_TUNING = {
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
-    "PREFECT_SERVER_UI_API_URL": "/api",
-    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-}
-# A run creates no block, and registering their types takes seconds.
-_TEMPORARY = {
-    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
-}
 
 
 class Server(NamedTuple):
@@ -35,6 +22,21 @@ class Server(NamedTuple):
     """Only a temporary server has one."""
     alive: Callable[[], bool] = lambda: False
     """Whether it is a temporary server whose process lives, so that it may yet come up."""
+    password: str | None = None
+    """The password that we generated for a server of our own. It counts only if the user has set none."""
+
+    def __repr__(self) -> str:
+        return f"Server({self.api!r})"
+
+    def auth_string(self) -> str | None:
+        """Return the "user:password" that a client must send, in which the user's own settings come first."""
+        from prefect.settings import get_current_settings
+
+        settings = get_current_settings()
+        chosen = settings.api.auth_string
+        if self.password:
+            chosen = settings.server.api.auth_string or chosen
+        return chosen.get_secret_value() if chosen else self.password
 
 
 def silence_telemetry() -> None:
@@ -42,22 +44,22 @@ def silence_telemetry() -> None:
         os.environ.setdefault(name, value)
 
 
-def known_server() -> str | None:
-    """The API that Prefect is configured for, or else the one that `equipoise serve` is running."""
+def known_server() -> Server | None:
+    """Return the server that Prefect is configured for, or else the one that `equipoise serve` is running."""
     silence_telemetry()
     from prefect.settings import get_current_settings
 
-    if api := get_current_settings().api.url or _served():
-        keep_from_proxy(api)
-    return api
+    served = _served()
+    if (api := get_current_settings().api.url or served) is None:
+        return None
+    keep_from_proxy(api)
+    is_ours = api.rstrip("/").replace("//localhost:", "//127.0.0.1:") == served
+    return Server(api, password=lasting_password() if is_ours else None)
 
 
 def _served() -> str | None:
-    try:
-        url = str(json.loads((home() / "server.json").read_text())["api_url"])
-    except (OSError, ValueError, KeyError):
-        return None
-    return url if answers(f"{url}/health") else None
+    api = announced_api()
+    return api if api and answers(f"{api}/health") else None
 
 
 def keep_from_proxy(api: str, *, ours: bool = False) -> None:
@@ -74,42 +76,41 @@ def keep_from_proxy(api: str, *, ours: bool = False) -> None:
 
 @contextmanager
 def server_for_run() -> Iterator[Server]:
-    """The known server, or else a temporary one, which may still be starting."""
+    """Yield the known server, or else a temporary one, which may still be starting."""
     with ExitStack() as stack:
         # Only Prefect can read its profiles, and it is slow to load. So a server that is likely needed starts now.
         likely = not ("prefect.settings" in sys.modules or os.environ.get("PREFECT_API_URL") or _served())
         early = stack.enter_context(_started(wait=False)) if likely else None
-        if api := known_server():
+        if known := known_server():
             stack.close()
-            yield Server(api)
+            yield known
         else:
             yield early or stack.enter_context(_started(wait=False))
 
 
 @contextmanager
-def own_server(*, host: str = "127.0.0.1", port: int | None = None, lasting: bool = False) -> Iterator[str]:
-    """A server over Prefect's usual database, which keeps the history. A `lasting` one has the UI and schedules."""
-    with _started(host, port, lasting=lasting, wait=True) as server, ExitStack() as stack:
-        if lasting:
-            write_json(home() / "server.json", {"api_url": server.api})
-            stack.callback((home() / "server.json").unlink, missing_ok=True)
-        yield server.api
+def lasting_server(*, host: str = "127.0.0.1", port: int | None = None) -> Iterator[Server]:
+    """Run a server with the UI and schedules, over Prefect's usual database. The user's other commands find it."""
+    with _started(host, port, lasting=True, wait=True) as server, announced(server.api):
+        yield server._replace(log=None)
 
 
 @contextmanager
 def _started(
     host: str = "127.0.0.1", port: int | None = None, *, lasting: bool = False, wait: bool
 ) -> Iterator[Server]:
+    silence_telemetry()
     port = port or free_port()
     reached_at = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     api, log = f"http://{reached_at}:{port}/api", home("logs") / f"prefect-{port}.log"
     keep_from_proxy(api, ours=True)
     kind = "lasting" if lasting else "temporary"
     command = [sys.executable, "-P", "-m", "equipoise.flows.runtime.server_process", host, str(port), kind]
-    env = _TUNING | NO_TELEMETRY | ({} if lasting else _TEMPORARY)
+    password = lasting_password() if lasting else new_password()
+    env = {PASSWORD_VARIABLE: password}
     try:
         with child(command, log=log, env=env, ready=lambda: not wait or answers(f"{api}/health")) as keeper:
-            yield Server(api, log, lambda: keeper.poll() is None)
+            yield Server(api, log, lambda: keeper.poll() is None, password)
             lived = keeper.poll() in (None, 0)
     except ChildFailed as failure:
         raise InputError(f"Prefect's server did not start. Its log, {log}, ends:\n{failure}") from None

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from equipoise.errors import CheckFailed, EquipoiseError, InputError, Stopped, describe
-from equipoise.records import Json
+from equipoise.results.records import Json
 
 Ending = Mapping[str, Any] | BaseException
-"""What a flow's work gave, or raised."""
+"""The value that a flow's work returned, or the error that it raised."""
 
 
 class NothingToDo(EquipoiseError):
@@ -23,7 +23,7 @@ class FinalState(NamedTuple):
     message: str | None
 
     def event(self, study: str, flow: str) -> Json:
-        """`StoppedAtCeiling` gives "equipoise.stopped-at-ceiling"."""
+        """Return the Prefect event for this ending: `StoppedAtCeiling` gives "equipoise.stopped-at-ceiling"."""
         return {
             "id": str(uuid4()),
             "occurred": datetime.now(UTC).isoformat(),
@@ -35,6 +35,7 @@ class FinalState(NamedTuple):
 
 
 def state_of(ending: Ending) -> FinalState:
+    """Return the final Prefect state for a flow's results, preflight verdict or exception."""
     match ending:
         case NothingToDo():
             return FinalState("COMPLETED", "NothingToDo", str(ending))
@@ -46,8 +47,10 @@ def state_of(ending: Ending) -> FinalState:
             return FinalState("FAILED", "Failed", describe(ending))
     if ending.get("go") is False:
         return FinalState("FAILED", "NoGo", "\n".join(ending["problems"]))
+    if ending.get("go"):
+        return FinalState("COMPLETED", "Completed", "\n".join(["GO", *ending["warnings"]]))
     if not ending.get("verification", {"verified": True})["verified"]:
         return FinalState("FAILED", "Mismatch", "\n".join(ending["verification"]["mismatches"]))
     if ending.get("status") in ("void", "unreliable"):
         return FinalState("COMPLETED", ending["status"].capitalize(), " ".join(ending["reasons"]))
-    return FinalState("COMPLETED", "Completed", ending.get("headline", "GO" if ending.get("go") else None))
+    return FinalState("COMPLETED", "Completed", ending.get("headline"))

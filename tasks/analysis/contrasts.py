@@ -3,29 +3,32 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
 
 import polars as pl
 
-from equipoise import records
-from equipoise.errors import counted
-from equipoise.measure import Measure
-from equipoise.records import BOOTSTRAP, ContrastResult
-from equipoise.rulebooks import Rulebook, newest
-from equipoise.spec import Contrast
-from equipoise.study import Study
-from equipoise.tasks.analysis.claims import at_most, decided, support
-from equipoise.tasks.analysis.frames import frame_of, given_up_seats, with_waves
+from equipoise.design.given_up import given_up_seats
+from equipoise.design.study import Study
+from equipoise.results import cautions
+from equipoise.results.claims import claim_sentence
+from equipoise.results.contrasts import BOOTSTRAP, DEFAULT_FAMILY, ContrastResult, Ends, LookRecord
+from equipoise.results.contrasts import Course as CourseRecord
+from equipoise.results.wording import sentence
+from equipoise.spec.contrasts import Contrast
+from equipoise.tasks.analysis.claims import ClaimTest, QuantileClaimTest, at_most, conclusions, without_failures
+from equipoise.tasks.analysis.families import family_label, family_size
+from equipoise.tasks.analysis.frames import as_passes, frame_of, with_waves
 from equipoise.tasks.analysis.significance import TESTS, Test
+from equipoise.tasks.analysis.significance.over_draws import OverDraws
+from equipoise.tasks.analysis.significance.quantile import OrderStatistics
 from equipoise.tasks.analysis.splits import supporting, supporting_flags
-from equipoise.tasks.analysis.wording import sentence
-from equipoise.tasks.stats import TestResult, attrition_bounds, holm
+from equipoise.tasks.stats import TestResult
 from equipoise.tasks.stats.boundaries import Shares, thresholds
-from equipoise.tasks.stats.claims import Claim, Support
+from equipoise.tasks.stats.claims import Claim, Support, support_for
 from equipoise.tasks.stats.result import Alternative
 from equipoise.tasks.stats.sequential import Course, level_at
 from equipoise.tasks.stats.supporting import rows_differ
-from equipoise.units import Rows
+from equipoise.units.measure import CallMeasure, Measure
+from equipoise.units.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,6 @@ class Comparison:
     """Whether a finding may be called better or worse. The accuracy of an attacker is not."""
     ordered: bool = True
     """Whether the frame's positions are an order of dispatch."""
-    rulebook: Rulebook = field(default_factory=newest)
     course: Course | None = None
     """Its way through the looks, at which these `shares` of the clusters had been seen."""
     shares: Shares = (1.0,)
@@ -56,6 +58,8 @@ class Comparison:
     score_name: str | None = None
     given_up: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """The rows of each seat that was given up, which `frame` lacks."""
+    draws: int = 1
+    """The k of a test of pass^k or pass@k."""
 
     @property
     def name(self) -> str:
@@ -67,7 +71,9 @@ class Comparison:
 
     @property
     def method(self) -> Test:
-        return TESTS[self.contrast.test](self)
+        if self.contrast.quantile:
+            return OrderStatistics(self)
+        return TESTS[self.contrast.test](self) if self.contrast.over_draws == "mean" else OverDraws(self)
 
     @property
     def claim(self) -> Claim | None:
@@ -75,18 +81,29 @@ class Comparison:
         return kind and Claim(kind, self.contrast.margin or 0.0, self.measure.better)
 
     @property
+    def family(self) -> str:
+        """The name of the Holm family. The contrasts that register none form one together."""
+        return self.contrast.family or DEFAULT_FAMILY
+
+    @property
+    def passes_jointly(self) -> bool:
+        """Whether this is a claim with no registered family. If all such claims pass, none needs adjusting."""
+        return bool(self.contrast.claim and not self.contrast.family)
+
+    @property
     def alternative(self) -> Alternative:
         return self.claim.alternative if self.claim else self.contrast.alternative
 
     @property
     def level(self) -> float:
-        """To ask of an interval. After looks it is above the registered one, which the interval then truly has."""
+        """The level to ask of an interval. After looks it is raised, so that the registered level holds."""
         level = self.contrast.level
         return level_at(self.shares, len(self.course.seen), level) if self.course else level
 
     @property
     def margin_fault(self) -> str | None:
-        (low, high), margin = self.measure.range or (0, math.inf), self.contrast.margin or 0
+        """Why the margin makes no sense on the measure's range, or None if it does."""
+        (low, high), margin = self.measure.claim_range or (0, math.inf), self.contrast.margin or 0
         if margin < high - low:
             return None
         return (
@@ -94,13 +111,36 @@ class Comparison:
             "units: two points of accuracy are 0.02."
         )
 
-    def result(self, frame: pl.DataFrame, *, with_interval: bool = True) -> TestResult:
-        """Of the registered test on these rows. With a claim, p and the interval are the claim's."""
-        result = self.method.run(frame, with_interval=with_interval and not self.contrast.margin)
-        return self.claim.tested(result, self.level if with_interval else None) if self.claim else result
+    def claim_test(self, frame: pl.DataFrame) -> ClaimTest | None:
+        """Return the test of the claim on these rows, or None if the contrast makes no claim."""
+        kind = QuantileClaimTest if self.contrast.quantile else ClaimTest
+        return kind(self, self.claim, frame) if self.claim else None
+
+    def result(self, frame: pl.DataFrame) -> TestResult:
+        """Return the result of the registered test on these rows. With a claim, p and the interval are the claim's."""
+        claim_test = self.claim_test(frame)
+        return claim_test.result() if claim_test else self.method.run(frame)
+
+    def support(self, frame: pl.DataFrame) -> Support:
+        """Return how far these rows support the claim, or else a difference."""
+        if claim_test := self.claim_test(frame):
+            return claim_test.support()
+        return support_for(self.method.run(frame, with_interval=False), self.alternative)
+
+    def filled(self, frame: pl.DataFrame, raising: float, lowering: float) -> pl.DataFrame:
+        """Return the frame with each missing score set by whether its arm raises the difference or lowers it."""
+        raises = pl.col("arm").is_in([*self.treatment, *(self.minus[1] if self.minus else ())])
+        scores = pl.col("score").fill_nan(None).fill_null(pl.when(raises).then(raising).otherwise(lowering))
+        return frame.with_columns(scores)
+
+    def fresh_course(self) -> Course:
+        """Return the test's course before any look."""
+        alpha, sides = self.contrast.alpha, self.contrast.sides
+        return Course(self.arms, alpha, sides, self.family, bool(self.claim), self.passes_jointly)
 
 
 def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
+    """Yield each registered contrast's test, or with `by`, one for each seat."""
     frames: dict[tuple[str, str], pl.DataFrame] = {}
     for contrast in study.spec.contrasts:
         stage, minus = study.stage(contrast.stage), contrast.minus
@@ -108,6 +148,11 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
         if (source := (stage.name, contrast.measure)) not in frames:
             frames[source] = with_waves(frame_of(rows[stage.name], measure), study.waves)
         frame, gone = frames[source], [] if contrast.by else given_up_seats(study, rows[stage.name])
+        if contrast.claim and isinstance(measure, CallMeasure):
+            frame = without_failures(frame)  # A failed call is not cheap.
+        score_name = stage.score_name if measure.name == "score" else None
+        if contrast.over_draws != "mean":
+            frame, measure, score_name = as_passes(frame, measure), Measure(measure.name, (0, 1)), None
         given_up = {seat: frame.filter(pl.col("seat") == seat) for seat in gone}
         frame = frame.filter(~pl.col("seat").is_in(gone)) if gone else frame
         subsets = {name: _matching(study, where) for name, where in contrast.subsets.items()}
@@ -125,20 +170,20 @@ def comparisons(study: Study, rows: Rows) -> Iterator[Comparison]:
                 staged=is_staged(study),
                 seed=study.spec.seed,
                 subsets=subsets,
-                rulebook=study.rulebook,
-                score_name=stage.score_name if measure.name == "score" else None,
+                score_name=score_name,
                 given_up=given_up,
+                draws=study.spec.draws,
             )
 
 
 def is_staged(study: Study) -> bool:
-    """Whether several stages give scores, so that a finding must name its own."""
-    return sum(one.is_scored and not one.grades for one in study.stages) > 1
+    """Return whether several stages give scores, so that a finding must name its own."""
+    return sum(stage.is_scored and not stage.grades for stage in study.stages) > 1
 
 
-def _matching(study: Study, where: Mapping[str, Any]) -> list[str]:
+def _matching(study: Study, where: Mapping[str, object]) -> list[str]:
     wanted = {
-        name: {str(one).casefold() for one in (value if isinstance(value, list) else [value])}
+        name: {str(option).casefold() for option in (value if isinstance(value, list) else [value])}
         for name, value in where.items()
     }
     return [
@@ -148,45 +193,52 @@ def _matching(study: Study, where: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def adjusted(tests: Sequence[Comparison], p: Sequence[float | None]) -> list[float | None]:
-    """Holm within each family. A test in no family keeps its p."""
-    out = list(p)
-    for family in {test.contrast.family for test in tests} - {None}:
-        members = [at for at, test in enumerate(tests) if test.contrast.family == family]
-        for at, value in zip(members, holm([p[at] for at in members]), strict=True):
-            out[at] = value
-    return out
-
-
-def family_size(tests: Sequence[Comparison], test: Comparison) -> int:
-    return sum(other.contrast.family == test.contrast.family for other in tests) if test.contrast.family else 1
-
-
 def run_contrasts(tests: Sequence[Comparison], status: str = "complete") -> list[ContrastResult]:
-    """`status` is the run's, on which a claim's decision depends."""
-    results = [test.result(test.frame) for test in tests]
-    shown = [_shown(test, result) for test, result in zip(tests, results, strict=True)]
-    results = [replace(result, p=one.p, exact=one.exact) for result, one in zip(results, shown, strict=True)]
-    p_adjusted, p_opposite = (adjusted(tests, [getattr(one, p) for one in shown]) for p in ("p", "p_opposite"))
-    entries = []
-    for test, result, p, opposite in zip(tests, results, p_adjusted, p_opposite, strict=True):
-        entry = _entry(test, result, p, family := family_size(tests, test))
-        if test.claim:
-            entry["p_opposite"] = opposite
-            entry |= decided(test, test.claim, result, entry, family, status)
+    """Return each test's entry in the results. `status` is the run's, on which a claim's decision depends."""
+    claim_tests = [test.claim_test(test.frame) for test in tests]
+    results, supports = [], []
+    for test, claim_test in zip(tests, claim_tests, strict=True):
+        result = claim_test.result() if claim_test else test.method.run(test.frame)
+        supports.append(support := _final_support(test, result, claim_test))
+        results.append(replace(result, p=support.p, exact=support.exact))
+    entries, concluded = [], conclusions(tests, supports, status)
+    for test, claim_test, result, conclusion in zip(tests, claim_tests, results, concluded, strict=True):
+        alpha = test.contrast.alpha / family_size(tests, test)
+        entry = _entry(test, result, conclusion.p, family_label(tests, test), alpha)
+        if test.claim and claim_test:
+            settled = any(at_most(p, test.contrast.alpha) for p in (conclusion.p_worst_case, conclusion.p_opposite))
+            entry |= {
+                "claim": test.claim.kind,
+                "margin": test.claim.margin,
+                "claim_range": claim_test.range,
+                "claim_bounds": claim_test.bounds(),
+                "p_worst_case": conclusion.p_worst_case,
+                "p_opposite": conclusion.p_opposite,
+                "decision": conclusion.decision,
+                "more_items": None if settled else claim_test.more_items(alpha),
+            }
+            entry["sentence"] = claim_sentence(
+                test.contrast,
+                entry,
+                status,
+                staged=test.staged,
+                counts_items=test.method.counts_items,
+                has_looks=len(test.shares) > 1,
+            )
         entries.append(entry)
     return entries
 
 
-def _shown(test: Comparison, result: TestResult) -> Support:
-    if test.course is None:
-        return support(test, result, test.frame)
-    return Support(test.course.p(test.shares), p_opposite=test.course.p(test.shares, opposite=True))
+def _final_support(test: Comparison, result: TestResult, claim_test: ClaimTest | None) -> Support:
+    """Return the support on all of the test's data. After looks, its p-values are sequential."""
+    if test.course:
+        return test.course.support(test.shares)
+    return claim_test.support() if claim_test else support_for(result, test.alternative)
 
 
-def _course_record(test: Comparison, course: Course) -> records.Course:
+def _course_record(test: Comparison, course: Course) -> CourseRecord:
     limits = thresholds(test.shares, course.alpha / course.sides)
-    looks = [
+    looks: list[LookRecord] = [
         {"p": seen.p, "exact": seen.exact, "z": seen.z, "threshold": course.sides * limit}
         for seen, limit in zip(course.seen, limits, strict=False)
     ]
@@ -194,7 +246,7 @@ def _course_record(test: Comparison, course: Course) -> records.Course:
 
 
 def merged_flags(entries: Sequence[ContrastResult]) -> list[str]:
-    """The contrasts' flags, with each that several share said once."""
+    """Return the contrasts' flags, with each that several share said once."""
     names: dict[str, list[str]] = {}
     for entry in entries:
         for flag in entry["flags"]:
@@ -202,62 +254,82 @@ def merged_flags(entries: Sequence[ContrastResult]) -> list[str]:
     return [f"{', '.join(shared)}: {text}" for text, shared in names.items()]
 
 
-def _entry(test: Comparison, result: TestResult, p_adjusted: float | None, family: int) -> ContrastResult:
-    contrast = test.contrast
-    frame = test.frame.filter(pl.col("arm").is_in(test.arms))
-    bounds = None
-    if score_range := test.measure.range:
-        options: dict[str, Any] = {"score_range": score_range, "minus": test.minus, "strata": test.method.strata}
-        bounds = attrition_bounds(frame, test.treatment, test.control, **options)
-    entry: Any = {
+def _entry(
+    test: Comparison, result: TestResult, p_adjusted: float | None, family: str | None, planned_alpha: float
+) -> ContrastResult:
+    contrast, frame = test.contrast, test.frame.filter(pl.col("arm").is_in(test.arms))
+    entry: ContrastResult = {
         "name": test.name,
-        **{name: figure for name, figure in vars(result).items() if name != "evidence"},
+        "estimate": result.estimate,
+        "treatment_mean": result.treatment_mean,
+        "control_mean": result.control_mean,
+        "items": result.items,
+        "clusters": result.clusters,
+        "units": result.units,
+        "p": result.p,
+        "exact": result.exact,
+        "interval": result.interval,
+        "interval_method": result.interval_method,
+        "inverted_interval": result.inverted_interval,
+        "degenerate": result.degenerate,
+        "standard_error": result.standard_error,
+        "least_p": result.least_p,
+        "notes": list(result.notes),
         "p_adjusted": p_adjusted,
         "significant": at_most(p_adjusted, contrast.alpha),
         "decision": None,
-        "bounds": bounds,
-        "detectable": _detectable(test, result, contrast.alpha / family),
-        **contrast.model_dump(include={"test", "alpha", "level", "family", "measure", "factor"}),
+        "bounds": _attrition_bounds(test, frame, result),
+        "detectable": None if test.claim or test.course else result.detectable(planned_alpha, contrast.alternative),
+        "factor": contrast.factor,
+        "test": contrast.test,
+        "alpha": contrast.alpha,
+        "level": contrast.level,
+        "family": family,
+        "measure": contrast.measure,
         "alternative": test.alternative,
         "contrast": contrast.name,
         "seat": test.seat,
         "stage": test.stage,
         "better": test.measure.better,
-        "treatment": test.treatment,
-        "control": test.control,
-        "minus": test.minus,
+        "treatment": list(test.treatment),
+        "control": list(test.control),
+        "minus": (list(test.minus[0]), list(test.minus[1])) if test.minus else None,
         "supporting": list(supporting(test, frame)),
     }
-    entry |= {"stopping": _course_record(test, test.course)} if test.course else {}
+    if contrast.over_draws != "mean":
+        entry |= {"over_draws": contrast.over_draws, "draws": test.draws}
+    if contrast.quantile:
+        entry["statistic"] = contrast.quantile
+    if test.course:
+        entry["stopping"] = _course_record(test, test.course)
     entry["flags"] = [*_interval_flags(test, result), *_flags(test, frame, entry)]
     entry["sentence"] = sentence(
         contrast, entry, valued=test.valued, room=result.room(), staged=test.staged, score_name=test.score_name
     )
-    return cast(ContrastResult, entry)
+    return entry
 
 
-def _detectable(test: Comparison, result: TestResult, alpha: float) -> float | None:
-    if test.claim or test.course:
+def _attrition_bounds(test: Comparison, frame: pl.DataFrame, result: TestResult) -> Ends | None:
+    """Return the lowest and the highest estimate that the missing scores allow, or None with no range."""
+    if test.measure.range is None:
         return None
-    if test.rulebook.exact_detectable:
-        return result.detectable(alpha, test.contrast.alternative)
-    if result.standard_error != 0 or test.measure.range is None or (result.least_p or 1) > alpha:
-        return result.normal_detectable(alpha, test.contrast.alternative)
-    # With no variation to go by: the fewest clusters or calls that, moved the whole range, would pass the test.
-    fewest = next(count for count in range(1, 2000) if test.contrast.sides * 0.5**count <= alpha)
-    return min(fewest / test.method.size(result)[0], 1) * (test.measure.range[1] - test.measure.range[0])
+    if not frame["score"].fill_nan(None).has_nulls():
+        return result.estimate, result.estimate
+    low, high = test.measure.range
+    lowest, highest = (test.method.estimate(test.filled(frame, *ends)) for ends in ((low, high), (high, low)))
+    return lowest.estimate, highest.estimate
 
 
 def _interval_flags(test: Comparison, result: TestResult) -> Iterator[str]:
     (low, high), name = result.interval, test.name
     if result.degenerate:
-        yield f"{name}: the interval has no width because the scores do not vary. That is not precision."
+        yield f"{name}: {cautions.NO_WIDTH}"
     elif result.estimate is not None:
         yield from (f"{name}: {note[0].lower()}{note[1:]}" for note in result.notes)
     if result.interval_method == BOOTSTRAP and result.evidence and low is not None and high is not None:
         rejected = min(result.evidence.tails) <= (1 - test.level) / 2
         if not rejected and (low > 0 or high < 0):
-            yield f"{name}: the registered bootstrap interval excludes 0, and the test does not. Go by the test."
+            yield f"{name}: {cautions.BOOTSTRAP_DISAGREES}"
 
 
 def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iterator[str]:
@@ -265,21 +337,22 @@ def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iter
     if found is None:
         return
     failures = frame.filter("failed")["score"]
-    if left_out := failures.null_count():
-        yield (
-            f"{name}: {counted(left_out, 'model failure has', 'model failures have')} no {test.measure.name}, and "
-            f"{'is' if left_out == 1 else 'are'} left out. "
-            "That can flatter the arm that fails more."
-        )
+    left_out = failures.null_count()
+    if left_out:
+        yield f"{name}: {cautions.failures_left_out(left_out, test.measure.name, is_claim=bool(test.claim))}"
     elif len(failures) > frame.height / 10:
-        stand = "stand at the worst score" if test.measure.range else f"count with their own {test.measure.name}"
-        yield f"{name}: over a tenth of the units are model failures, which {stand}."
+        yield f"{name}: {cautions.many_model_failures(test.measure)}"
+    if "over_draws" in entry:
+        if lacking := frame.filter(pl.col("score").is_null())["item"].n_unique():
+            yield f"{name}: {cautions.draws_lost(lacking)}"
+        if partial := int(frame["partial"].sum()):
+            yield f"{name}: {cautions.partial_scores(partial)}"
     yield from supporting_flags(test, frame, entry, found)
     if bounds and (bounds[0] or 0) < 0 < (bounds[1] or 0):
-        yield f"{name}: the missing units could reverse the sign."
+        yield f"{name}: {cautions.MISSING_COULD_REVERSE}"
     arms = frame.partition_by("arm")
     if rows_differ([[arm["score"].null_count(), arm["score"].count()] for arm in arms]):
-        yield f"{name}: the arms lost different shares of their units."
+        yield f"{name}: {cautions.UNEQUAL_LOSSES}"
     routes = frame["route"].drop_nulls().unique()
     if rows_differ([[int((arm["route"] == route).sum()) for route in routes] for arm in arms]):
-        yield f"{name}: the arms were served by different routes."
+        yield f"{name}: {cautions.UNEQUAL_ROUTES}"

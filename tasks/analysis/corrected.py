@@ -1,17 +1,17 @@
 """A judged contrast, corrected by people's labels of a random sample of the items."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 
-from equipoise.measure import ANSWERED, Measure
-from equipoise.records import ContrastResult, Correction
+from equipoise.results.contrasts import ContrastResult, Correction
+from equipoise.results.labels import FEWEST_LABELLED
 from equipoise.tasks.analysis.splits import GIVEN_UP_SEAT
 from equipoise.tasks.stats.differences import arm_weights
 from equipoise.tasks.stats.ppi import corrected_difference
-from equipoise.units import Row
+from equipoise.units.measure import ANSWERED, Measure
+from equipoise.units.rows import Row
 
-FEWEST_LABELLED = 30
 Value = Callable[[Row], float | None]
 
 
@@ -22,8 +22,9 @@ def correction(
     labels: Mapping[str, float | None],
     order: list[str],
 ) -> Correction:
-    """`labels` has a label, or None, for each of the `rows` that was put to the judge. `order` is that of sampling.
+    """Return the contrast's difference as people's labels correct it.
 
+    `labels` has a label, or None, for each of the `rows` that was put to the judge. `order` is that of sampling.
     The unit of sampling is the cluster. A reply that the judge failed to grade stays in, at the middle of the range.
     """
     low, high = measure.range or (0, 1)
@@ -44,7 +45,7 @@ def correction(
     paired = {
         name: items
         for name in order
-        if (items := [one for one in clusters[name].values() if {row.arm for row in one} == weights.keys()])
+        if (items := [item for item in clusters[name].values() if _is_complete(item, weights, contrast)])
     }
     asked = {
         name: [labels[row.unit] for item in items for row in item if row.unit in labels]
@@ -70,7 +71,7 @@ def correction(
 
     def differences(value: Value, *, in_sample: bool) -> list[float]:
         return [
-            sum(_difference(item, weights, value) for item in items) / mean_size
+            sum(_difference(item, weights, value, contrast, measure) for item in items) / mean_size
             for name, items in paired.items()
             if (name in labelled) == in_sample
         ]
@@ -80,10 +81,31 @@ def correction(
         differences(by_judge, in_sample=True),
         differences(by_judge, in_sample=False),
         level=contrast["level"],
-        span=high - low,
+        span=1 if "over_draws" in contrast else high - low,
     )
     return found | {"estimate": result.estimate, "interval": result.interval, "p": result.p}
 
 
-def _difference(item: Sequence[Row], weights: Mapping[str, float], value: Value) -> float:
-    return sum(weight * fmean(value(row) or 0.0 for row in item if row.arm == arm) for arm, weight in weights.items())
+def _draws_of(rows: Iterable[Row]) -> list[list[Row]]:
+    """Return an item's rows, grouped by arm, variant and seat."""
+    tasks = defaultdict(list)
+    for row in rows:
+        tasks[row.arm, row.variant, row.stratum].append(row)
+    return list(tasks.values())
+
+
+def _is_complete(item: Sequence[Row], weights: Mapping[str, float], contrast: ContrastResult) -> bool:
+    lacks_a_draw = "draws" in contrast and any(len(draws) != contrast["draws"] for draws in _draws_of(item))
+    return {row.arm for row in item} == weights.keys() and not lacks_a_draw
+
+
+def _difference(
+    item: Sequence[Row], weights: Mapping[str, float], value: Value, contrast: ContrastResult, measure: Measure
+) -> float:
+    def mean(rows: Sequence[Row]) -> float:
+        if "over_draws" not in contrast:
+            return fmean(value(row) or 0.0 for row in rows)
+        join = all if contrast["over_draws"] == "all" else any
+        return fmean(join(value(row) == measure.best for row in draws) for draws in _draws_of(rows))
+
+    return sum(weight * mean([row for row in item if row.arm == arm]) for arm, weight in weights.items())

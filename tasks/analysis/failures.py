@@ -3,52 +3,48 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from equipoise.errors import counted
-from equipoise.measure import FAILURES
-from equipoise.study import Study
-from equipoise.tasks.score.reading import CURES, WAYS
-from equipoise.units import Outcome, Row, Rows
+from equipoise.design.study import Study
+from equipoise.results.cautions import commonest_cause, failed_share, nothing_scored
+from equipoise.tasks.analysis.frames import rows_by_seat
+from equipoise.tasks.score.reading import CURES
+from equipoise.units.measure import FAILURES
+from equipoise.units.rows import Outcome, Row, Rows
 
 MANY = 0.1
 
 
 def unscored(study: Study, rows: Rows) -> Iterator[str]:
-    """A reason to void the run for each stage that its answer rests on, and in which every unit was lost."""
+    """Yield a reason to void the run for each stage that its answer rests on, and in which every unit was lost."""
     contrasts = study.spec.contrasts
-    tested = {(study.stage().name, "score"), *((study.stage(one.stage).name, one.measure) for one in contrasts)}
-    judges = [one.name for one in study.stages if tested & {(one.grades, measure) for measure in one.supplies}]
-    for stage in sorted({*(name for name, _ in tested), *judges}) if study.rulebook.voids_unscored else ():
+    tested = {(study.stage().name, "score"), *((study.stage(test.stage).name, test.measure) for test in contrasts)}
+    judges = [judge.name for judge in study.stages if tested & {(judge.grades, name) for name in judge.supplies}]
+    for stage in sorted({*(name for name, _ in tested), *judges}):
         outcomes = {row.outcome for row in rows[stage]} - {Outcome.SKIPPED}
         if outcomes <= set(FAILURES) and (outcomes or stage not in judges):
-            yield f'Nothing was scored in the stage "{stage}", so there is no result.'
+            yield nothing_scored(stage)
 
 
 def many_failures(study: Study, rows: Rows) -> Iterator[str]:
-    """For each stage in which an arm lost over a tenth of its units: their share, commonest cause and cure."""
-    for stage, found in rows.items():
-        sent = [row for row in found if row.outcome not in (Outcome.SKIPPED, Outcome.PENDING)]
-        lost = [row for row in sent if row.outcome in FAILURES]
-        sizes = Counter(row.arm for row in sent)
-        shares = {arm: count / sizes[arm] for arm, count in sorted(Counter(row.arm for row in lost).items())}
+    """Yield a warning for each stage in which an arm lost over a tenth of its units on some seat."""
+    for stage, members in rows.items():
+        sent = [
+            (f"{row.arm} on {seat}" if seat else row.arm, row)
+            for seat, own in rows_by_seat(study, members).items()
+            for row in own
+            if row.outcome not in (Outcome.SKIPPED, Outcome.PENDING)
+        ]
+        lost = [row for _, row in sent if row.outcome in FAILURES]
+        sizes, losses = Counter(arm for arm, _ in sent), Counter(arm for arm, row in sent if row.outcome in FAILURES)
+        shares = {arm: count / sizes[arm] for arm, count in sorted(losses.items())}
         if shares and shares[worst := max(shares, key=shares.__getitem__)] > MANY:
-            where = f' in the stage "{stage}"' if len(rows) > 1 else ""
-            share = f"{len(lost) / len(sent):.0%}"
-            share += f", and {shares[worst]:.0%} in {worst}" if f"{shares[worst]:.0%}" != share else ""
-            yield f"{len(lost):,} of {counted(len(sent), 'unit')} failed{where} ({share}). {_commonest(study, lost)}"
+            share = failed_share(len(lost), len(sent), worst, shares[worst], stage if len(rows) > 1 else None)
+            yield f"{share} {_commonest(lost)}"
 
 
-def _commonest(study: Study, lost: Sequence[Row]) -> str:
-    def kind(row: Row) -> tuple[Outcome, str]:
-        """What follows a colon is one call's detail."""
-        return row.outcome, (row.reason or "").partition(":")[0]
-
-    (outcome, cause), count = Counter(map(kind, lost)).most_common(1)[0]
-    example = next(row for row in lost if kind(row) == (outcome, cause))
-    if outcome is Outcome.FAILED and (seat := study.spec.seats.get(example.seat)) and seat.wire.application:
-        cause = cause if cause in WAYS else "application_failed"
-    cure = CURES.get(outcome if outcome is Outcome.HARNESS_ERROR else WAYS.get(cause, cause))
-    otherwise = (
-        f"Look them over with `equipoise export --table {'attempts' if outcome is Outcome.DROPPED else 'units'}`"
-    )
-    said = " ".join((example.reason or "none was recorded").split())[:200].rstrip(".")
-    return f"The commonest cause, in {count:,} of them: {said}. {cure or otherwise}."
+def _commonest(lost: Sequence[Row]) -> str:
+    """Return the commonest cause among these failures, counted by its code, and its cure."""
+    cause, count = Counter(row.cause for row in lost).most_common(1)[0]
+    alike = [row for row in lost if row.cause == cause]
+    reason, times = Counter(row.reason for row in alike).most_common(1)[0]
+    table = "attempts" if alike[0].outcome is Outcome.DROPPED else "units"
+    return commonest_cause(count, reason, cause if times < count else None, CURES.get(cause or ""), table)

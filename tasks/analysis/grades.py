@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from equipoise.adapter import Stage
-from equipoise.judges import ORDERS
-from equipoise.measure import ANSWERED, has_reply
-from equipoise.units import Row
+from equipoise.design.adapter import Stage
+from equipoise.scoring.judges import ORDERS
+from equipoise.units.measure import ANSWERED, has_reply
+from equipoise.units.rows import Row
 
 Place = tuple[str, str, str, str, int]
 
@@ -22,7 +22,10 @@ class Pair(NamedTuple):
 
     @property
     def score(self) -> float | None:
-        """A win or a loss needs both orders to agree. A model failure loses to a reply, and ties with a failure."""
+        """The arm's score against the baseline: 1 or 0 if both orders agree, and else 0.5.
+
+        A model failure loses to a reply, and ties with another failure.
+        """
         baseline_failed = self.baseline and self.baseline.outcome in ANSWERED and not has_reply(self.baseline)
         if not has_reply(self.row):
             return None if self.row.outcome not in ANSWERED else 0.5 if baseline_failed else 0.0
@@ -33,10 +36,12 @@ class Pair(NamedTuple):
 
 
 def place(row: Row, variant: str | None = None) -> Place:
+    """Return a unit's place in the design, which a judge's unit shares with the unit that it grades."""
     return row.item, row.arm, row.variant if variant is None else variant, row.stratum, row.draw
 
 
 def pairs_of(judge: Stage, source: Sequence[Row], verdicts: Sequence[Row]) -> Iterator[Pair]:
+    """Return each unit of `source` outside the baseline arm, with the baseline's unit and the judge's verdicts."""
     baselines = {row.block: row for row in source if row.arm == judge.against}
     scores: dict[Place, dict[str, float | None]] = defaultdict(dict)
     for row in verdicts:
@@ -46,7 +51,7 @@ def pairs_of(judge: Stage, source: Sequence[Row], verdicts: Sequence[Row]) -> It
 
 
 def with_grades(judge: Stage, source: Sequence[Row], grades: Sequence[Row]) -> list[Row]:
-    """A reply that the judge did not grade has no value for its measures."""
+    """Return the rows of `source` with the judge's grades. An ungraded reply has no value for its measures."""
     own, *criteria = judge.supplies
     if judge.against:
         scores = {pair.row.unit: pair.score for pair in pairs_of(judge, source, grades)}

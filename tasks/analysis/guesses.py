@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 
-from equipoise.records import Guesses
+from equipoise.results.arms import Guesses
+from equipoise.results.cautions import unequal_guesses
 from equipoise.tasks.stats.supporting import rows_differ
-from equipoise.units import Rows
+from equipoise.units.rows import Rows
 
 
 def guesses_of(rows: Rows) -> list[Guesses]:
+    """Return, for each stage, measure and arm, how many answers were read and how many of those were guessed."""
     counts = Counter(
         (stage, field.removesuffix("marked").removesuffix(".") or "score", row.arm, marked)
         for stage, members in rows.items()
@@ -30,12 +33,8 @@ def guesses_of(rows: Rows) -> list[Guesses]:
 
 
 def guess_flags(guesses: Sequence[Guesses]) -> Iterator[str]:
-    for (stage, measure), group in groupby(guesses, lambda one: (one["stage"], one["measure"])):
-        arms = sorted(group, key=lambda one: one["guessed"] / one["readings"])
-        if rows_differ([[one["guessed"], one["readings"] - one["guessed"]] for one in arms]):
-            most, least = (f"{one['guessed'] / one['readings']:.0%} in {one['arm']}" for one in (arms[-1], arms[0]))
-            yield (
-                f"The arms differ in how often the answer had to be guessed ({measure}, in the stage {stage}): {most}, "
-                f"against {least}. A difference may come from the layout of the replies. "
-                'Ask for a last line "Answer: ...".'
-            )
+    """Yield a warning for each measure whose arms differ beyond chance in their share of guessed answers."""
+    for _, group in groupby(guesses, itemgetter("stage", "measure")):
+        arms = sorted(group, key=lambda arm: arm["guessed"] / arm["readings"])
+        if rows_differ([[arm["guessed"], arm["readings"] - arm["guessed"]] for arm in arms]):
+            yield unequal_guesses(most=arms[-1], least=arms[0])

@@ -1,60 +1,60 @@
 """Takes a study's looks on its rows. The run, its analysis and `power` all decide here."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from equipoise.records import ContrastResult, Stop
-from equipoise.stopping import Waves, is_unsent, sent_rows
-from equipoise.study import Study
-from equipoise.tasks.analysis.claims import support
+from equipoise.design.study import Study
+from equipoise.design.waves import Waves, is_unsent, sent_rows
+from equipoise.results.contrasts import Stop
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons
 from equipoise.tasks.analysis.frames import up_to_look
 from equipoise.tasks.analysis.ranking import Contest
-from equipoise.tasks.stats.sequential import Course, Looks, shares_of
-from equipoise.units import Row, Rows
+from equipoise.tasks.stats.sequential import Looks, shares_of
+from equipoise.units.rows import Row, Rows
 
 
 def fresh_looks(study: Study, tests: Sequence[Comparison], waves: Waves) -> Looks:
+    """Return the study's looks before any is taken."""
     stopping, ranking = study.spec.stopping, study.spec.ranking
     return Looks(
         shares_of(waves.sizes),
         sorted(study.arms),
-        [Course(test.arms, test.contrast.alpha, test.contrast.sides, test.contrast.family) for test in tests],
+        [test.fresh_course() for test in tests],
         futility=bool(stopping and stopping.futility),
         ranked=ranking is not None,
         drop_losers=bool(ranking and ranking.drop_losers),
     )
 
 
-def take_look(looks: Looks, tests: Sequence[Comparison], contest: Contest | None = None) -> None:
+def take_look(looks: Looks, tests: Sequence[Comparison], contests: Sequence[Contest] = ()) -> None:
+    """Test each open contrast on the waves so far, drop the arms that trail, and close what is decided."""
     look = looks.taken + 1
     for course, test in zip(looks.courses, tests, strict=True):
         if course.reason is None:
-            frame = up_to_look(test.frame, look)
-            course.seen.append(support(test, test.result(frame, with_interval=False), frame))
-    if contest:
-        so_far = replace(contest, frame=up_to_look(contest.frame, look))
-        looks.drop(so_far.best_first(looks.survivors), so_far.lead)
+            course.seen.append(test.support(up_to_look(test.frame, look)))
+    if contests:
+        so_far = [replace(contest, frame=up_to_look(contest.frame, look)) for contest in contests]
+        looks.drop_on_every_seat([(contest.best_first(looks.survivors), contest.lead) for contest in so_far])
     looks.decide()
 
 
 def follow(study: Study, rows: Rows) -> tuple[list[Comparison], Looks | None]:
-    """The registered tests, each on the data that it had when it was closed, and the looks that these rows allow."""
+    """Return the registered tests, each on its data when it was closed, and the looks that these rows allow."""
     sent = sent_rows(rows)
     tests = list(comparisons(study, sent))
     if (waves := study.waves) is None:
         return tests, None
     looks = fresh_looks(study, tests, waves)
-    contest = Contest.of(study, sent) if looks.drop_losers else None
+    contests = list(Contest.by_seat(study, sent).values()) if looks.drop_losers else []
     unsent: dict[int, set[str]] = {}
     for row in rows[study.stage().name]:
         unsent.setdefault(waves.of_cluster.get(row.cluster, 0), set()).update([row.arm] * is_unsent(row))
-    take_look(looks, tests, contest)
+    take_look(looks, tests, contests)
     # A run in progress lacks its later waves, and replies that are scored anew may ask for one that was never sent.
     while looks.going and looks.taken + 1 in unsent and unsent[looks.taken + 1].isdisjoint(looks.going):
-        take_look(looks, tests, contest)
+        take_look(looks, tests, contests)
     return [
         replace(test, frame=up_to_look(test.frame, len(course.seen)), course=course, shares=looks.shares)
         for test, course in zip(tests, looks.courses, strict=True)
@@ -62,7 +62,7 @@ def follow(study: Study, rows: Rows) -> tuple[list[Comparison], Looks | None]:
 
 
 def stop_of(study: Study, waves: Waves, looks: Looks, rows: Rows) -> Stop:
-    """Where the run stopped, and what that saved. A unit never sent would have cost what its like did on average."""
+    """Return where the run stopped and what that saved. An unsent unit is priced at the mean of its arm and seat."""
     alike: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     for row in (row for stage in study.stages if stage.read for row in rows[stage.name]):
         alike[row.stage, row.arm, row.seat].append(row)
@@ -80,13 +80,3 @@ def stop_of(study: Study, waves: Waves, looks: Looks, rows: Rows) -> Stop:
         "calls_saved": calls,
         "saved_usd": None if None in amounts else sum(filter(None, amounts)),
     }
-
-
-def look_flags(stop: Stop, contrasts: Sequence[ContrastResult], *, own_figures: bool) -> Iterator[str]:
-    if early := [one["name"] for one in contrasts if one["stopping"]["reason"] == "efficacy"]:
-        yield (
-            f"{', '.join(early)}: an estimate at an early stop tends to run high, in the direction that stopped it. "
-            "The p and the interval allow for the looks."
-        )
-    if own_figures and stop["looks"] > 1:
-        yield "The adapter's own figures make no allowance for the looks. The registered contrasts do."

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from equipoise.measure import OF_THE_CALL, Measure
-from equipoise.records import MeasureWords
-from equipoise.scorers import Judge, Scorer
-from equipoise.study import Study
+from equipoise.design.study import Study
+from equipoise.results.arms import MeasureWords
+from equipoise.scoring.scorers import Scorer
 from equipoise.tasks.analysis.arms import Frames
 from equipoise.tasks.analysis.contrasts import is_staged
+from equipoise.units.measure import OF_THE_CALL, Measure
 
 
 def measure_words(study: Study, frames: Frames) -> Iterator[MeasureWords]:
-    """For the main stage's measures that the study file or the adapter names, and those of the call."""
+    """Yield the everyday name of each built-in measure, and of each that the study file or the adapter names."""
     scorers = study.spec.scorers
-    defined = {one.name: scorer for table, scorer in scorers.items() for one in scorer.measures(table)}
+    defined = {measure.name: scorer for table, scorer in scorers.items() for measure in scorer.measures(table)}
     for measure, frame in frames.items():
         is_rate = measure.range == (0, 1) and bool(frame["score"].drop_nulls().is_in([0.0, 1.0]).all())
         if (name := measure.name) == "score":
@@ -26,8 +26,8 @@ def measure_words(study: Study, frames: Frames) -> Iterator[MeasureWords]:
 
 
 def _score_words(study: Study, scorer: Scorer | None, measure: Measure, *, is_rate: bool) -> str | None:
-    if isinstance(scorer, Judge):  # An adapter may have it grade another stage.
-        return "the judge's score" if any(one.grades == study.stage().name for one in study.stages) else None
+    if scorer and scorer.as_judge:  # An adapter may have it grade another stage.
+        return "the judge's score" if any(stage.grades == study.stage().name for stage in study.stages) else None
     if scorer is None:
         return None
     return "accuracy" if is_rate and scorer.target and not scorer.graded and measure.better == "higher" else "the score"

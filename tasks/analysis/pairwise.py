@@ -1,27 +1,29 @@
 """A pairwise judge's wins, ties and losses, and how often order or length went with its verdict."""
 
 from collections.abc import Iterator, Sequence
-from math import sqrt
 
-from equipoise.adapter import Stage
-from equipoise.judges import ORDERS
-from equipoise.measure import ANSWERED
-from equipoise.records import PairwiseTally
+from equipoise.design.adapter import Stage
+from equipoise.design.study import Study
+from equipoise.results.arms import PairwiseTally
+from equipoise.scoring.judges import ORDERS
+from equipoise.tasks.analysis.frames import rows_by_seat
 from equipoise.tasks.analysis.grades import Pair, pairs_of
-from equipoise.units import Rows
+from equipoise.units.measure import ANSWERED
+from equipoise.units.rows import Rows
 
-MUCH_BY_ORDER, MUCH_BY_LENGTH = 0.2, 0.75
 
-
-def pairwise_tallies(stages: Sequence[Stage], rows: Rows) -> Iterator[PairwiseTally]:
-    for judge in stages:
+def pairwise_tallies(study: Study, rows: Rows) -> Iterator[PairwiseTally]:
+    """Yield each pairwise judge's counts for each arm, on each seat that the results count."""
+    for judge in study.stages:
         if judge.against and judge.grades:
-            pairs = list(pairs_of(judge, rows[judge.grades], rows[judge.name]))
-            for arm in sorted({pair.row.arm for pair in pairs}):
-                yield _tally(judge, arm, [pair for pair in pairs if pair.row.arm == arm])
+            for seat, members in rows_by_seat(study, rows[judge.grades]).items():
+                pairs = list(pairs_of(judge, members, rows[judge.name]))
+                for arm in sorted({pair.row.arm for pair in pairs}):
+                    yield _tally(judge, arm, seat, [pair for pair in pairs if pair.row.arm == arm])
 
 
-def _tally(judge: Stage, arm: str, pairs: Sequence[Pair]) -> PairwiseTally:
+def _tally(judge: Stage, arm: str, seat: str | None, pairs: Sequence[Pair]) -> PairwiseTally:
+    """Count an arm's wins, ties and losses against the baseline, and the signs of order and length bias."""
     scores = [pair.score if pair.baseline and pair.baseline.outcome in ANSWERED else None for pair in pairs]
     judged = [pair for pair in pairs if len(pair.scores) == len(ORDERS)]
     verdicts = [tuple(pair.scores[order] for order in ORDERS) for pair in judged]
@@ -36,6 +38,7 @@ def _tally(judge: Stage, arm: str, pairs: Sequence[Pair]) -> PairwiseTally:
         "stage": judge.name,
         "measure": judge.supplies[0],
         "arm": arm,
+        "seat": seat,
         "against": judge.against or "",
         "wins": scores.count(1),
         "ties": scores.count(0.5),
@@ -47,21 +50,3 @@ def _tally(judge: Stage, arm: str, pairs: Sequence[Pair]) -> PairwiseTally:
         "longer_won": sum(longer_won),
         "shorter_won": len(longer_won) - sum(longer_won),
     }
-
-
-def pairwise_flags(tallies: Sequence[PairwiseTally]) -> Iterator[str]:
-    for one in tallies:
-        name = f"{one['measure']}, {one['arm']} against {one['against']}"
-        first, second = one["first_won_twice"], one["second_won_twice"]
-        if first + second > MUCH_BY_ORDER * one["judged"]:
-            yield (
-                f"{name}: order alone decided {first + second:,} of {one['judged']:,} pairs. The judge chose the first "
-                f"reply both times in {first:,}, and the second in {second:,}. These count as ties."
-            )
-        longer, shorter = one["longer_won"], one["shorter_won"]
-        most, decided = max(longer, shorter), longer + shorter
-        if most >= MUCH_BY_LENGTH * decided and abs(longer - shorter) > 2 * sqrt(decided):
-            yield (
-                f"{name}: the {'longer' if longer > shorter else 'shorter'} reply won {most:,} of the {decided:,} "
-                "decided pairs of unequal length, so length alone could explain the verdicts."
-            )

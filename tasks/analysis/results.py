@@ -4,69 +4,68 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from math import fsum
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from equipoise.adapter import Findings
-from equipoise.errors import counted, describe
-from equipoise.measure import ANSWERED, Measure
-from equipoise.records import ContrastResult, Results
-from equipoise.stopping import sent_rows
-from equipoise.study import Study
+from equipoise.design.adapter import Findings, Section
+from equipoise.design.study import Study
+from equipoise.design.waves import sent_rows
+from equipoise.errors import describe
+from equipoise.results import cautions
+from equipoise.results.conclusions import ranking_sentence
+from equipoise.results.contrasts import ContrastResult
+from equipoise.results.records import COUNTS, RULEBOOK, AdapterResults, Cell, Results, Status, StoredSection, Units
+from equipoise.results.wording import headline
 from equipoise.tasks.analysis.arms import arm_means, breakdown_of, measure_frames
-from equipoise.tasks.analysis.contrasts import merged_flags, run_contrasts
+from equipoise.tasks.analysis.attrition import attrition_rule
+from equipoise.tasks.analysis.contrasts import is_staged, merged_flags, run_contrasts
+from equipoise.tasks.analysis.cut_off import cut_off_doubts, cut_off_flags
 from equipoise.tasks.analysis.failures import many_failures, unscored
-from equipoise.tasks.analysis.frames import SCORE, graded
+from equipoise.tasks.analysis.frames import graded, mean_of, was_cut_off
 from equipoise.tasks.analysis.guesses import guess_flags, guesses_of
-from equipoise.tasks.analysis.looks import follow, look_flags, stop_of
+from equipoise.tasks.analysis.looks import follow, stop_of
 from equipoise.tasks.analysis.measure_words import measure_words
-from equipoise.tasks.analysis.pairwise import pairwise_flags, pairwise_tallies
-from equipoise.tasks.analysis.ranking import ranking_flags, ranking_of, ranking_sentence
-from equipoise.tasks.analysis.wording import headline, number
-from equipoise.units import Outcome, Row, Rows
+from equipoise.tasks.analysis.pairwise import pairwise_tallies
+from equipoise.tasks.analysis.ranking import ranking_flags, ranking_of
+from equipoise.tasks.analysis.reliability import reliability_of
+from equipoise.tasks.analysis.rules import rule_results
+from equipoise.tasks.analysis.turns import turn_means
+from equipoise.tasks.score.reading import scorer_failures
+from equipoise.units.measure import ANSWERED
+from equipoise.units.rows import Outcome, Row, Rows
 
 RESULTS_FORMAT = 1
-COUNTS = ("planned", *(outcome.value for outcome in Outcome))
+Record = TypeVar("Record")
 
 
-def total_units(cells: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    return {name: sum(cell[name] for cell in cells) for name in COUNTS}
-
-
-def mean_of(rows: Sequence[Row], measure: Measure = SCORE) -> float | None:
-    values = [value for row in rows if (value := measure.of(row)) is not None]
-    return fsum(values) / len(values) if values else None
+def total_units(cells: Sequence[Units]) -> Units:
+    """Return the counts of units, summed over these cells."""
+    return cast(Units, {name: sum(cell[name] for cell in cells) for name in COUNTS})
 
 
 def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
-    """Every figure that rests on the outcomes.
+    """Return every figure that rests on the outcomes.
 
     `strict` is for a rehearsal: a fault in the adapter's findings is raised, and the arms' means are left out.
     """
     planned = graded(study.stages, rows)
     rows, cells = sent_rows(planned), list(cells_of(planned))
     units = total_units(cells)
-    try:
-        findings = study.adapter.findings(study, rows)
-        added = as_json({"figures": findings.figures, "sections": [asdict(one) for one in findings.sections]})
-        added |= {"withheld": list(findings.withheld)} if findings.withheld else {}
-    except Exception as error:
-        if strict:
-            raise
-        # The registered tests must not be lost to a fault in the adapter's extras.
-        findings = Findings(flags=[f"The adapter's own figures are missing: it raised {describe(error)}."])
-        added = {"figures": {}, "sections": []}
-    rules = list(_rules(study, rows, units))
-    void = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "void"] + list(
-        findings.void
-    )
-    void += (empty := list(unscored(study, rows)))
-    unreliable = [rule["detail"] for rule in rules if rule["passed"] is False and rule["breaks"] == "unreliable"]
-    status = "void" if void else "unreliable" if unreliable else "complete"
+    findings, adapter = _adapter_findings(study, rows, strict=strict)
+    rules = [*rule_results(study, rows, units["dropped"]), *attrition_rule(study, rows)]
+    broken = [rule for rule in rules if rule["passed"] is False]
+    nothing_scored = list(unscored(study, rows))
+    void = [*(rule["detail"] for rule in broken if rule["breaks"] == "void"), *findings.void, *nothing_scored]
+    unreliable = [rule["detail"] for rule in broken if rule["breaks"] == "unreliable"]
+    status: Status = "void" if void else "unreliable" if unreliable else "complete"
     tests, looks = follow(study, planned)
     contrasts = run_contrasts(tests, "stopped" if units["pending"] else status)
-    guesses, pairwise = guesses_of(rows), list(pairwise_tallies(study.stages, rows))
-    flags = [*pairwise_flags(pairwise), *merged_flags(contrasts), *guess_flags(guesses)]
+    guesses, pairwise = guesses_of(rows), list(pairwise_tallies(study, rows))
+    flags = [
+        *cut_off_flags(study, rows),
+        *cautions.pairwise_flags(pairwise),
+        *merged_flags(contrasts),
+        *guess_flags(guesses),
+    ]
     frames = {} if strict else measure_frames(study, rows)
     arms, ranking, stop = list(arm_means(study, frames)), None, None
     if study.spec.ranking and arms:
@@ -74,58 +73,89 @@ def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
         flags += ranking_flags(ranking, study, rows)
     if study.waves and looks:
         stop = stop_of(study, study.waves, looks, planned)
-        flags += look_flags(stop, contrasts, own_figures=bool(findings.figures))
+        flags += cautions.look_flags(stop, contrasts, own_figures=bool(findings.figures))
     elif any(len(rows[stage]) < len(planned[stage]) for stage in rows):
-        flags.append("The run was stopped at a look, and without [stopping] no p or interval here allows for that.")
-    if broken := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
-        flags.insert(0, f"Harness errors leave out {counted(len(broken), 'unit')}. The first: {broken[0].reason}.")
-    answer = _headline(findings, contrasts, ranking_sentence(study, ranking) if ranking else None)
-    results: Results = as_json(
-        {
-            "format": RESULTS_FORMAT,
-            "rulebook": study.rulebook.number,
-            "study": study.spec.name,
-            "question": study.spec.question,
-            "status": status,
-            "headline": "\n".join([*many_failures(study, rows), *(empty or [answer])]),
-            "reasons": void + unreliable,
-            "flags": [*findings.flags, *flags],
-            "units": units,
-            "contrasts": contrasts,
-            "cells": cells,
-            "stopping": stop,
-            "ranking": ranking,
-            "arms": arms,
-            "measure_words": list(measure_words(study, frames)),
-            "breakdown": list(breakdown_of(study, rows, frames)),
-            "pairwise": pairwise,
-            "guesses": guesses,
-            "rules": rules,
-            "limits": study.spec.rules.limits,
-            "adapter": {"name": study.adapter.name, **added},
-        }
-    )
-    return results
+        flags.append(cautions.STOPPED_WITHOUT_LOOKS)
+    flags += scorer_failures(rows)
+    if errors := [row for stage in rows.values() for row in stage if row.outcome is Outcome.HARNESS_ERROR]:
+        flags.insert(0, cautions.harness_errors(len(errors), errors[0].reason))
+    winner = ranking_sentence(ranking, study.stage().name if is_staged(study) else None) if ranking else None
+    answer = nothing_scored or [
+        *cut_off_doubts(study, rows, tests, contrasts, ranking or ()),
+        _headline(findings, contrasts, winner),
+    ]
+    results: Results = {
+        "format": RESULTS_FORMAT,
+        "rulebook": RULEBOOK,
+        "study": study.spec.name,
+        "question": study.spec.question,
+        "status": status,
+        "headline": "\n".join([*many_failures(study, rows), *answer]),
+        "reasons": void + unreliable,
+        "flags": [*findings.flags, *flags],
+        "units": units,
+        "contrasts": contrasts,
+        "cells": cells,
+        "stopping": stop,
+        "ranking": ranking,
+        "arms": arms,
+        "reliability": [] if strict else list(reliability_of(study, rows)),
+        "turns": list(turn_means(study, rows)),
+        "measure_words": list(measure_words(study, frames)),
+        "breakdown": list(breakdown_of(study, rows, frames)),
+        "pairwise": pairwise,
+        "guesses": guesses,
+        "rules": rules,
+        "limits": study.spec.rules.limits,
+        "adapter": adapter,
+    }
+    return as_json(results)
+
+
+def _adapter_findings(study: Study, rows: Rows, *, strict: bool) -> tuple[Findings, AdapterResults]:
+    """Return the adapter's findings, and the part of them that results.json stores."""
+    name = study.adapter.name
+    try:
+        findings = study.adapter.findings(study, rows)
+        sections = list(map(stored_section, findings.sections))
+        adapter: AdapterResults = {"name": name, "figures": dict(findings.figures), "sections": sections}
+        if findings.withheld:
+            adapter["withheld"] = list(findings.withheld)
+        return findings, as_json(adapter)
+    except Exception as error:
+        if strict:
+            raise
+        # The registered tests must not be lost to a fault in the adapter's extras.
+        return Findings(flags=[cautions.adapter_failed(describe(error))]), {"name": name, "figures": {}, "sections": []}
+
+
+def stored_section(section: Section) -> StoredSection:
+    """Return a section as results.json stores it."""
+    table, plots = list(map(dict, section.table)), list(map(asdict, section.plots))
+    return {"title": section.title, "text": section.text, "table": table, "plots": plots}
 
 
 def _headline(findings: Findings, contrasts: Sequence[ContrastResult], ranking: str | None) -> str:
-    """The adapter's own headline stands in for the contrasts', but not for a decision or a ranking."""
+    """Return the headline. An adapter's own replaces the contrasts' sentences, but not a decision or a ranking."""
     lines = list(findings.lead)
     if findings.headline:
-        lines += [findings.headline, *(one["sentence"] for one in contrasts if one["decision"])]
+        lines += [findings.headline, *(entry["sentence"] for entry in contrasts if entry["decision"])]
     elif contrasts or not (ranking or lines):
         lines.append(headline(contrasts))
     return "\n".join([*lines, ranking] if ranking else lines)
 
 
-def as_json(value: Any) -> Any:
+def as_json(record: Record) -> Record:
+    """Return the record as it reads back from JSON: with lists for tuples, and Python's numbers for numpy's."""
+
     def plain(other: Any) -> Any:
         return other.item() if hasattr(other, "item") else dict(other) if isinstance(other, Mapping) else list(other)
 
-    return json.loads(json.dumps(value, allow_nan=False, default=plain))
+    return cast(Record, json.loads(json.dumps(record, allow_nan=False, default=plain)))
 
 
-def cells_of(rows: Rows) -> Iterator[dict[str, Any]]:
+def cells_of(rows: Rows) -> Iterator[Cell]:
+    """Yield the outcomes and the mean score of each stage, arm and seat."""
     for stage, found in rows.items():
         cells: dict[tuple[str, str], list[Row]] = defaultdict(list)
         for row in found:
@@ -137,50 +167,13 @@ def cells_of(rows: Rows) -> Iterator[dict[str, Any]]:
                 "arm": arm,
                 "seat": seat,
                 "planned": len(members),
-                **{outcome.value: counts[outcome] for outcome in Outcome},
+                "scored": counts[Outcome.SCORED],
+                "failed": counts[Outcome.FAILED],
+                "dropped": counts[Outcome.DROPPED],
+                "skipped": counts[Outcome.SKIPPED],
+                "harness_error": counts[Outcome.HARNESS_ERROR],
+                "pending": counts[Outcome.PENDING],
+                "cut_off": sum(map(was_cut_off, members)),
                 "mean": mean_of(members),
                 "distinct_replies": len({row.text for row in members if row.outcome in ANSWERED}),
             }
-
-
-def _rules(study: Study, rows: Rows, units: Mapping[str, int]) -> Iterator[dict[str, Any]]:
-    """Each registered rule, and whether the run kept it. With no data, `passed` is None."""
-    rules = study.spec.rules
-    for floor in rules.void_under:
-        stage = study.stage(floor.stage)
-        measure = study.measure(stage, floor.measure)
-        value = mean_of([row for row in rows[stage.name] if floor.arm in (None, row.arm)], measure)
-        what = f"The mean of {floor.measure}" + (f" in {floor.arm}" if floor.arm else "")
-        passed = None if value is None else value >= floor.floor - 1e-12
-        how = "was not evaluated" if value is None else f"is {number(value)}"
-        if passed is False and number(value) == number(floor.floor):
-            how = f"is {value:.12g}"
-        detail = f"{what} {how}, against a floor of {floor.floor:g}."
-        yield {"rule": "void_under", "breaks": "void", "value": value, "passed": passed, "detail": detail}
-    stage = study.stage()
-    if rules.void_if_all_best and stage.score_range:
-        scores = [score for row in rows[stage.name] if (score := SCORE.of(row)) is not None]
-        below = sum(score != stage.score_range[stage.better == "higher"] for score in scores)
-        detail = (
-            f"{counted(below, 'unit is', 'units are')} short of the best score."
-            if below
-            else "Every arm is at the best score."
-        )
-        passed, detail = (below > 0, detail) if scores else (None, "The ceiling was not evaluated.")
-        yield {
-            "rule": "void_if_all_best",
-            "breaks": "void",
-            "value": below,
-            "passed": passed,
-            "detail": detail,
-        }
-    if rules.max_dropped is not None:
-        dropped = units["dropped"]
-        detail = f"{counted(dropped, 'unit was', 'units were')} dropped, and the study allows {rules.max_dropped:,}."
-        yield {
-            "rule": "max_dropped",
-            "breaks": "unreliable",
-            "value": dropped,
-            "passed": dropped <= rules.max_dropped,
-            "detail": detail,
-        }

@@ -1,35 +1,38 @@
 """A run's results, from the ledger to results.json, and its status before it has any."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from equipoise.adapter import Stage
-from equipoise.errors import InputError, counted
-from equipoise.files import sha256, write_whole
+from equipoise.design.adapter import Stage
+from equipoise.design.study import Study
+from equipoise.errors import InputError
+from equipoise.io.files import sha256, write_whole
 from equipoise.ledger import events
 from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
-from equipoise.measure import Measure
-from equipoise.records import Results
-from equipoise.study import Study
+from equipoise.results import run_notes
+from equipoise.results.records import DeadCall, Results, Served, UsageTotal
 from equipoise.tasks.analysis.frames import graded
+from equipoise.tasks.analysis.labelled import decided_by_labels
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
 from equipoise.tasks.analysis.reused import reuse_flags
 from equipoise.tasks.wire.values import Usage
-from equipoise.units import Rows
+from equipoise.units.measure import Measure
+from equipoise.units.rows import Rows
 
-LOG_COLUMNS = ("unit", "stage", "item", "arm", "seat", "attempt", "cause", "http_status", "excerpt")
 
-
-def attrition_log(run: Run, most: int | None = None) -> list[dict[str, Any]]:
-    return [{name: call.get(name) for name in LOG_COLUMNS} for call in islice(run.attempts(dead=True), most)]
+def attrition_log(run: Run, most: int | None = None) -> list[DeadCall]:
+    """Return the run's dead calls, or the first `most` of them."""
+    calls = islice(run.attempts(dead=True), most)
+    return [cast(DeadCall, {name: call.get(name) for name in DeadCall.__annotations__}) for call in calls]
 
 
 def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
+    """Return the analysis of these rows, with the run's own usage, spend and history."""
     results = analyse(study, rows)
     usage, served = _usage(run)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
@@ -60,6 +63,7 @@ def finish(study: Study, run: Run) -> None:
 
 
 def stored_results(run: Run) -> Results | None:
+    """Return the results that the run stored when it finished, or None if it has not."""
     if (finished := run.last(events.Finished)) is None:
         return None
     results: Results = json.loads(run.ledger.blob(finished["results"]))
@@ -69,22 +73,21 @@ def stored_results(run: Run) -> Results | None:
 
 
 def restore_results(run: Run, folder: Path) -> None:
-    """Write results.json if it is missing. One that is there is never touched."""
+    """Write results.json if it is missing. A file that is there is never touched."""
     path, finished = run.folder(folder) / "results.json", run.last(events.Finished)
     if finished and not path.exists():
         write_whole(path, run.ledger.blob(finished["results"]))
 
 
 def status_of(run: Run) -> Results:
-    """The results of a finished run, or else how far it is, with no score."""
+    """Return a finished run's results, with judged claims decided by its labels, or else its progress and no score."""
     log: Results = {"attrition": attrition_log(run, 1000)}
     if results := stored_results(run):
-        return results | log
+        return decided_by_labels(results, run.events(events.Agreement)) | log
     cells, stop = run.cells(), run.last(events.Stopped)
     reasons = [stop["reason"]] if stop else []
     if plan := run.lock["preflight"].get("stopping"):
-        taken = f"{len(run.events(events.Look))} of {len(plan['clusters'])} looks have been taken"
-        reasons.append(f"{taken}. A wave's units are counted once it is reached.")
+        reasons.append(run_notes.looks_so_far(len(run.events(events.Look)), len(plan["clusters"])))
     return {
         "study": run.study,
         "run": run.number,
@@ -99,65 +102,82 @@ def status_of(run: Run) -> Results:
     }
 
 
-def _usage(run: Run) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    cells: dict[tuple[str, ...], dict[str, Any]] = {}
-    served: Counter[tuple[str, ...]] = Counter()
-    names = [f"{name}_tokens" for name in Usage._fields]
+def _usage(run: Run) -> tuple[list[UsageTotal], list[Served]]:
+    """Return the tokens and cost of each stage, seat and arm, and the models that answered each seat."""
+    totals: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+    served: Counter[tuple[str, str, str, str]] = Counter()
     for stage, seat, arm, charged, detail in run.bills():
-        if (cell := cells.get((stage, seat, arm))) is None:
-            zeros = dict.fromkeys(["attempts", "with_usage", *names, "cost_usd"], 0)
-            cell = cells[stage, seat, arm] = {"stage": stage, "seat": seat, "arm": arm} | zeros
-        cell["attempts"] += 1
-        cell["with_usage"] += "usage" in detail
-        for name, tokens in zip(names, detail.get("usage", ()), strict=False):
-            cell[name] += tokens
-        cell["cost_usd"] = None if None in (cell["cost_usd"], charged) else cell["cost_usd"] + charged
+        total = totals[stage, seat, arm]
+        total["attempts"] += 1
+        total["with_usage"] += "usage" in detail
+        total["unpriced"] += charged is None
+        total["picodollars"] += charged or 0
+        for kind, tokens in zip(Usage._fields, detail.get("usage", ()), strict=False):
+            total[kind] += tokens
         if "model" in detail:
             served[seat, detail["model"], detail.get("route", ""), detail.get("fingerprint", "")] += 1
-    keys = ("seat", "model", "route", "fingerprint", "calls")
-    return [cell | {"cost_usd": usd(cell["cost_usd"])} for _, cell in sorted(cells.items())], [
-        dict(zip(keys, (*who, count), strict=True)) for who, count in sorted(served.items())
+    usage: list[UsageTotal] = [
+        {
+            "stage": stage,
+            "seat": seat,
+            "arm": arm,
+            "attempts": total["attempts"],
+            "with_usage": total["with_usage"],
+            "input_tokens": total["input"],
+            "cache_read_tokens": total["cache_read"],
+            "cache_write_tokens": total["cache_write"],
+            "output_tokens": total["output"],
+            "cost_usd": None if total["unpriced"] else usd(total["picodollars"]),
+        }
+        for (stage, seat, arm), total in sorted(totals.items())
+    ]
+    return usage, [
+        {"seat": seat, "model": model, "route": route, "fingerprint": fingerprint, "calls": calls}
+        for (seat, model, route, fingerprint), calls in sorted(served.items())
     ]
 
 
-def _run_flags(run: Run, label: str, simulated: list[str], served: list[dict[str, Any]]) -> Iterator[str]:
+def _run_flags(run: Run, label: str, simulated: Sequence[str], served: Sequence[Served]) -> Iterator[str]:
+    """Yield what a reader must know of how the run was made."""
     if simulated:
-        yield f"Simulated replies, from the seats {', '.join(simulated)}. This says nothing about any real model."
-    if label == "pilot":
-        yield "This is a pilot, kept apart from the registered runs."
-    if label == "exploratory":
-        yield "Exploratory: this is not the registered analysis."
+        yield run_notes.simulated(simulated)
+    if run.is_older and run.last(events.Finished) is None:
+        yield run_notes.begun_by(run.lock["equipoise"])
+    if label in run_notes.LABEL_NOTES:
+        yield run_notes.LABEL_NOTES[label]
     if amendment := run.lock.get("amendment"):
-        yield f"The design was amended after run {amendment['after']}: {amendment['reason']}"
-    for look in run.events(events.Looked):
-        yield f"Scores by arm were looked at early, on {look['at']}, with {counted(look['pending'], 'unit')} pending."
-    for event in run.events(events.GaveUp):
-        yield f"The seat {event['seat']} was given up, as registered, when the ceiling neared."
+        yield run_notes.amended(amendment)
+    yield from (run_notes.looked_early(look["at"], look["pending"]) for look in run.events(events.Looked))
+    yield from (run_notes.gave_up(event["seat"]) for event in run.events(events.GaveUp))
+    if diverged := run.events(events.Diverged):
+        yield run_notes.diverged(len(diverged))
     seats = run.lock["design"]["seats"]
-    models = {(one["seat"], one["model"]) for one in served if one["model"] not in seats[one["seat"]]["loras"]}
-    for seat, count in sorted(Counter(seat for seat, _ in models).items()):
-        if count > 1:
-            yield f"The seat {seat} was served by {count} different models."
+    models = {
+        (entry["seat"], entry["model"]) for entry in served if entry["model"] not in seats[entry["seat"]]["loras"]
+    }
+    counts = Counter(seat for seat, _ in models)
+    yield from (run_notes.several_models(seat, count) for seat, count in sorted(counts.items()) if count > 1)
 
 
 def frozen_stages(run: Run) -> list[Stage]:
-    """As much of a run's stages as its lock tells, which is enough to read its rows."""
+    """Return a run's stages as far as its lock describes them, which is enough to read its rows."""
     return [
         Stage(
-            name=one["name"],
+            name=frozen["name"],
             plan=lambda rows: (),
-            score_range=one["score_range"],
-            better=one["better"],
-            judge=one["judge"],
-            grades=one["grades"],
-            measures=[Measure(**measure) for measure in one.get("measures", ())],
-            supplies=one.get("supplies", ["score"]),
-            against=one.get("against"),
+            score_range=frozen["score_range"],
+            better=frozen["better"],
+            judge=frozen["judge"],
+            grades=frozen["grades"],
+            measures=[Measure(**measure) for measure in frozen.get("measures", ())],
+            supplies=frozen.get("supplies", ["score"]),
+            against=frozen.get("against"),
         )
-        for one in run.lock["stages"]
+        for frozen in run.lock["stages"]
     ]
 
 
 def graded_rows(run: Run) -> Rows:
+    """Return a run's stored rows, with each judge's grades on the units that it graded."""
     stages = frozen_stages(run)
     return graded(stages, {stage.name: run.rows(stage.name) for stage in stages})

@@ -7,23 +7,25 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from math import fsum
-from typing import Any
 
-from equipoise.adapter import Stage
+from equipoise.design.adapter import Stage
+from equipoise.design.study import abridge
 from equipoise.errors import InputError, suggest
-from equipoise.files import canonical, sha256
-from equipoise.judges import ORDERS
+from equipoise.io.files import canonical, sha256
+from equipoise.io.tables import Table
 from equipoise.ledger import events
 from equipoise.ledger.run import Run, list_runs
-from equipoise.measure import Measure
-from equipoise.records import Correction
-from equipoise.study import abridge
-from equipoise.tables import Table
+from equipoise.results.contrasts import Correction
+from equipoise.results.labels import JudgeAgreement, LabelComparison
+from equipoise.scoring.judges import ORDERS
+from equipoise.scoring.reading.numerals import as_number
 from equipoise.tasks.analysis.corrected import correction
 from equipoise.tasks.analysis.grades import place
+from equipoise.tasks.analysis.labelled import with_decisions
 from equipoise.tasks.analysis.stored import frozen_stages, graded_rows, stored_results
 from equipoise.tasks.render.contracts import prompt_texts
-from equipoise.units import Outcome, Row
+from equipoise.units.measure import Measure
+from equipoise.units.rows import Outcome, Row
 
 Pairs = Sequence[tuple[float, float]]
 """For each row, the judge's score and the label."""
@@ -38,12 +40,13 @@ class Worksheet:
         judge, self.stage = self._judge, self._judge.name
         if (seal := run.last(events.Sealed)) is None:
             raise InputError(f"Run {run.label} has not finished, so it has no sample. `equipoise run` resumes it.")
-        contrasts = [one for one in (stored_results(run) or {}).get("contrasts", ()) if one["stage"] == judge.grades]
-        name = measure or next((one["measure"] for one in contrasts if one["measure"] in judge.supplies), None)
-        self._contrasts = [one for one in contrasts if one["measure"] == (name or judge.supplies[0])]
-        declared = [one for each in frozen_stages(run) if each.name == judge.grades for one in each.measures]
+        self._results = stored_results(run) or {}
+        contrasts = [entry for entry in self._results.get("contrasts", ()) if entry["stage"] == judge.grades]
+        name = measure or next((entry["measure"] for entry in contrasts if entry["measure"] in judge.supplies), None)
+        self._contrasts = [entry for entry in contrasts if entry["measure"] == (name or judge.supplies[0])]
+        declared = [known for graded in frozen_stages(run) if graded.name == judge.grades for known in graded.measures]
         own = Measure(name or judge.supplies[0], judge.score_range)
-        self.measure = next((one for one in declared if one.name == own.name), own)
+        self.measure = next((known for known in declared if known.name == own.name), own)
         self.range = self.measure.range or (0, 1)
         self.verdicts = _verdicts(run, judge)
 
@@ -76,7 +79,7 @@ class Worksheet:
         return source.score if self.measure.name == "score" else source.fields.get(self.measure.name)
 
     def rows_for(self, items: int) -> int:
-        """How many rows hold every arm of so many items, in whole clusters."""
+        """Return how many rows hold every arm of so many items, in whole clusters."""
         seen: set[str] = set()
         count = 0
         for _, group in groupby(self.rows.values(), lambda row: row.cluster):
@@ -88,12 +91,12 @@ class Worksheet:
         return count
 
     def sample(self, size: int) -> list[dict[str, str]]:
-        """People get the very text that the judge got. A larger sample starts with the smaller one."""
+        """Return the first rows, with the very text that the judge got. A larger sample starts with the smaller one."""
         rows = list(self.rows.items())[:size]
         return [{"id": id, "text": self._asked(row), **self._named, "label": ""} for id, row in rows]
 
     def whole_clusters(self, size: int) -> int:
-        """How many clusters have all of their rows in a sample of this size."""
+        """Return how many clusters have all of their rows in a sample of this size."""
         clusters = [row.cluster for row in self.rows.values()]
         return len(set(clusters[:size]) - set(clusters[size:]))
 
@@ -101,7 +104,7 @@ class Worksheet:
         return "\n\n".join(text for _, _, text in prompt_texts(json.loads(self._run.request(row.unit) or "{}")))
 
     def read_labels(self, table: Table) -> dict[str, float]:
-        """The label of each id. A blank one is left out."""
+        """Return the label of each id. A blank one is left out."""
         table.require("id", "label")
         labels, faults = {}, []
         earlier = self._earlier_ids() if any(str(row["id"]).strip() not in self.rows for row in table.rows) else {}
@@ -127,7 +130,7 @@ class Worksheet:
         return labels
 
     def _earlier_ids(self) -> dict[str, str | None]:
-        """For each id of an earlier run's worksheet, ours for the same reply to the same request, if we have it."""
+        """Map each id of an earlier run's worksheet to this run's id for the same reply and request, or to None."""
         ours, found = {row.unit: id for id, row in self.rows.items()}, dict[str, str | None]()
         for run in list_runs(self._run.ledger, self._run.study):
             if run.number < self._run.number and "reuse" in self._run.lock["preflight"]:
@@ -156,17 +159,19 @@ class Worksheet:
             return for_first if for_first is None or row.data["order"] == ORDERS[0] else 1 - for_first
         low, high = self.range
         label = _YES_OR_NO.get(text.casefold()) if (low, high) == (0, 1) else None
-        number = self._run.rulebook.as_number(text)
+        number = as_number(text)
         return float(number) if number is not None and low <= number <= high else label
 
     def corrections(self, labels: Mapping[str, float]) -> list[Correction]:
-        """Each registered contrast on the judge's measure, corrected by the labels."""
+        """Return each contrast on the judge's measure as the labels correct it, with the decision on its claim."""
         given = {self._source(row).unit: labels.get(id) for id, row in self.rows.items()}
         rows = list(self._graded.values())
         order = sorted({row.cluster for row in rows}, key=self._rank)
-        return [correction(contrast, self.measure, rows, given, order) for contrast in self._contrasts]
+        corrections = [correction(contrast, self.measure, rows, given, order) for contrast in self._contrasts]
+        return with_decisions(corrections, self._results, self.range)
 
-    def compare(self, labels: Mapping[str, float]) -> dict[str, Any]:
+    def compare(self, labels: Mapping[str, float]) -> LabelComparison:
+        """Return the judge's agreement with these labels, over all rows and in each arm."""
         by_arm: dict[str, list[tuple[float, float]]] = {}
         for id, label in labels.items():
             if (grade := self._grade(self.rows[id])) is not None:
@@ -174,7 +179,8 @@ class Worksheet:
         if not by_arm:
             raise InputError("The judge graded none of the labelled rows. Label more of them.")
         pairs = [pair for members in by_arm.values() for pair in members]
-        return agreement(pairs) | {
+        return {
+            **agreement(pairs),
             "arms": [{"arm": arm, **agreement(by_arm[arm])} for arm in sorted(by_arm)],
             "confusion": [
                 {"judge": score, "label": label, "rows": count}
@@ -184,7 +190,7 @@ class Worksheet:
 
 
 def _judge_of(run: Run, stage: str | None, measure: str | None) -> Stage:
-    judges = {one.name: one for one in frozen_stages(run) if one.judge}
+    judges = {frozen.name: frozen for frozen in frozen_stages(run) if frozen.judge}
     if not judges:
         raise InputError(f'Run {run.label} has no judge. A study gets one from kind = "judge" under [score].')
     if stage is not None and stage not in judges:
@@ -198,14 +204,14 @@ def _judge_of(run: Run, stage: str | None, measure: str | None) -> Stage:
 
 
 def _verdicts(run: Run, judge: Stage) -> list[str]:
-    """A pairwise judge's words for the first reply, the second and neither."""
+    """Return a pairwise judge's words for the first reply, the second and neither."""
     design = run.lock["design"]
     tables = design.get("measures", {}) | {"score": design["score"]}
     return list(tables[judge.supplies[0]]["verdicts"]) if judge.against else []
 
 
-def agreement(pairs: Pairs) -> dict[str, Any]:
-    """Cohen's kappa is unweighted. It is undefined, and None, when both sides give one same value throughout."""
+def agreement(pairs: Pairs) -> JudgeAgreement:
+    """Return the judge's agreement with the labels. Cohen's kappa is unweighted, and None if neither side varies."""
     count, same = len(pairs), sum(score == label for score, label in pairs)
     scores, labels = (Counter(side) for side in zip(*pairs, strict=True))
     by_chance = sum(scores[value] * labels[value] for value in scores)

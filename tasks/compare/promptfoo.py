@@ -2,21 +2,22 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
-from equipoise.errors import InputError
-from equipoise.files import sha256
+from equipoise.errors import InputError, counted
+from equipoise.io.files import sha256
 from equipoise.tasks.compare.samples import (
     Columns,
     Sample,
     Source,
     choose_metric,
     label_of,
-    read_scores,
     spelled,
     targets_of,
 )
+from equipoise.tasks.compare.scores import read_scores
 
 Json = Mapping[str, Any]
 PASS = "pass"
@@ -31,13 +32,13 @@ def is_result(row: Json) -> bool:
 
 
 def read_results(name: str, results: Sequence[Json], columns: Columns) -> Source:
-    # They are written in the order in which the calls ended.
+    # promptfoo writes its results in the order in which the calls ended.
     rows = sorted(results, key=itemgetter("promptIdx", "testIdx"))
     if not any(row["testCase"].get("assert") for row in rows):
         raise InputError(f"{name}: none of its tests has an assertion, so they all pass. Add some, and run them again.")
     metrics = [{**(row.get("namedScores") or {}), PASS: row["success"], "score": row["score"]} for row in rows]
     metric = choose_metric(name, metrics, columns.score or PASS)
-    values = [None if _fault(row) else one.get(metric) for row, one in zip(rows, metrics, strict=True)]
+    values = [None if _fault(row) else of_row.get(metric) for row, of_row in zip(rows, metrics, strict=True)]
     scores = read_scores(name, metric, zip((f"test {row['testIdx'] + 1}" for row in rows), values, strict=True))
     arms = _arms(rows)
     samples = [
@@ -45,10 +46,13 @@ def read_results(name: str, results: Sequence[Json], columns: Columns) -> Source
         for row, score in zip(rows, scores, strict=True)
     ]
     # A named score belongs to the tests that assert it, so the others do not lack it.
-    ungraded = {one.item for one in samples if one.score is None and not one.error}
-    ungraded -= {one.item for one in samples if one.score is not None}
-    samples = [one for one in samples if one.item not in ungraded]
-    return Source(name, samples, metric, _provider(rows[0]) if len(arms) == 1 else None, whole_run=True)
+    ungraded = {sample.item for sample in samples if sample.score is None and not sample.error}
+    ungraded -= {sample.item for sample in samples if sample.score is not None}
+    unasserted = {sample.item for sample in samples if not sample.graded}
+    note = f"Any reply passes a test with no assertion, so {name} has {counted(len(unasserted), 'test')} left out."
+    samples = [replace(sample, graded=False) if sample.item in ungraded else sample for sample in samples]
+    model = _provider(rows[0]) if len(arms) == 1 else None
+    return Source(name, samples, metric, model, [note] if unasserted else [], whole_run=True)
 
 
 def _sample(name: str, row: Json, score: float | None, arm: str | None, columns: Columns) -> Sample:
@@ -66,12 +70,26 @@ def _sample(name: str, row: Json, score: float | None, arm: str | None, columns:
         question,
         output if isinstance(output, str) else json.dumps(output, ensure_ascii=False),
         _fault(row),
-        targets_of([one.get("value") for one in test.get("assert") or () if one["type"] in _EXPECTING]),
+        targets_of(
+            [assertion.get("value") for assertion in test.get("assert") or () if assertion["type"] in _EXPECTING]
+        ),
+        cached=bool((row.get("response") or {}).get("cached")),
+        assertions=_assertions(test),
+        graded=bool(test.get("assert")),
     )
 
 
+def _assertions(test: Json) -> str:
+    """Return all that decides whether a reply passes the test, in a form that the order of keys does not change."""
+    options = test.get("options") or {}
+    rules = {key: test.get(key) for key in ("threshold", "assertScoringFunction")}
+    rules |= {"grader": options.get("provider"), "rubricPrompt": options.get("rubricPrompt")}
+    parts = [*(test.get("assert") or ()), *({key: rule} for key, rule in rules.items() if rule is not None)]
+    return " ".join(sorted(json.dumps(part, sort_keys=True, ensure_ascii=False) for part in parts))
+
+
 def _fault(row: Json) -> str | None:
-    """promptfoo scores these as 0, though the model got nothing wrong."""
+    """Return the error of a call or a grader. promptfoo scores these as 0, though the model got nothing wrong."""
     grading = row.get("gradingResult")
     if row.get("failureReason") == _ERROR or (row.get("error") and not grading):
         return str(row.get("error") or "an error")
@@ -85,7 +103,7 @@ def _provider(row: Json) -> str:
 
 
 def _arms(rows: Sequence[Json]) -> dict[int, str]:
-    """Each column of promptfoo's table, named by what sets it apart: its prompt, its provider, or its number."""
+    """Return a name for each column of promptfoo's table: its prompt, its provider, or else its number."""
     columns = {row["promptIdx"]: (str(row["prompt"]["label"]), _provider(row)) for row in rows}
     prompts, providers = (list(dict.fromkeys(names)) for names in zip(*columns.values(), strict=True))
     names = {}

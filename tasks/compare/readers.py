@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from equipoise.dataframes import Frame, is_frame, records_of
 from equipoise.errors import InputError, describe, suggest
-from equipoise.files import decode, parse_json, read_bytes
-from equipoise.tables import Fields, Table, fold, read_table
+from equipoise.io.dataframes import Frame, is_frame, records_of
+from equipoise.io.files import decode, parse_json, read_bytes
+from equipoise.io.tables import Fields, Table, fold, read_table
 from equipoise.tasks.compare import inspect_ai, lm_eval, promptfoo
 from equipoise.tasks.compare.samples import (
     Columns,
@@ -15,32 +15,34 @@ from equipoise.tasks.compare.samples import (
     Source,
     flattened,
     item_id,
-    list_notes,
-    read_scores,
     targets_of,
 )
+from equipoise.tasks.compare.scores import list_notes, read_scores
 
 
-def read_sources(given: Sequence[str | Path | Frame], columns: Columns) -> list[Source]:
-    paths = [Path(one).resolve() for one in given if isinstance(one, str | Path)]
+def read_sources(given: Sequence[str | Path | Frame | Source], columns: Columns) -> list[Source]:
+    """Return the sources that the files and frames hold. One that has been read already is kept."""
+    paths = [Path(path).resolve() for path in given if isinstance(path, str | Path)]
     if len(set(paths)) < len(paths):
         raise InputError("The same file is given twice. Give one file for each run.")
     sources: list[Source] = []
-    for number, one in enumerate(given, 1):
-        if is_frame(one):
-            sources.append(_frame(one, f"frame {number}", columns))
-        elif not isinstance(one, str | Path):
+    for number, source in enumerate(given, 1):
+        if isinstance(source, Source):
+            sources.append(source)
+        elif is_frame(source):
+            sources.append(_frame(source, f"frame {number}", columns))
+        elif not isinstance(source, str | Path):
             raise InputError(
-                f"compare takes paths, and DataFrames of polars or pandas. This is a {type(one).__name__}. "
+                f"compare takes paths, and DataFrames of polars or pandas. This is a {type(source).__name__}. "
                 "Give each as an argument of its own, as in compare(old, new)."
             )
         else:
             try:
-                path = Path(one)
+                path = Path(source)
                 sources += lm_eval.read_folder(path, columns) if path.is_dir() else [_file(path, columns)]
             except (AttributeError, LookupError, TypeError) as error:
                 raise InputError(
-                    f"{one}: this is not a log as its tool writes them ({describe(error)}). Check the file."
+                    f"{source}: this is not a log as its tool writes them ({describe(error)}). Check the file."
                 ) from None
     lm_eval.refuse_loose_subtasks(sources)
     return sources
@@ -64,7 +66,7 @@ def _file(path: Path, columns: Columns) -> Source:
     table = read_table(content, name, expect=[columns.item], as_typed=keys)
     if promptfoo.is_result(table.rows[0]):
         return promptfoo.read_results(name, table.rows, columns)
-    return lm_eval.read_samples(table, columns) if lm_eval.is_samples(table) else _table(table, columns)
+    return lm_eval.read_samples(path, table, columns) if lm_eval.is_samples(table) else _table(table, columns)
 
 
 def _object_in(content: bytes, name: str) -> Mapping[str, Any]:
@@ -76,7 +78,8 @@ def _object_in(content: bytes, name: str) -> Mapping[str, Any]:
 
 
 def _frame(frame: object, name: str, columns: Columns) -> Source:
-    if not (rows := list(map(Fields, records_of(frame, name)))):
+    rows = list(map(Fields, records_of(frame, name)))
+    if not rows:
         raise InputError(f"{name}: it has no rows. Give a row for each item in each arm.")
     ids = next((column for column in rows[0] if fold(column) == fold(columns.item)), None)
     for row in rows:
@@ -86,7 +89,7 @@ def _frame(frame: object, name: str, columns: Columns) -> Source:
 
 
 def _with_nested(table: Table, metric: str) -> Table:
-    """The table, with a column for each nested field too. The metric may lie in a cell of JSON, as in an export."""
+    """Return the table with a column for each nested field. The metric may lie in a cell of JSON, as in an export."""
     rows, holder = table.rows, metric.partition(".")[0]
     if not table.has(metric) and table.has(holder):
         rows = [
@@ -102,7 +105,9 @@ def _with_nested(table: Table, metric: str) -> Table:
 
 
 def _table(table: Table, columns: Columns) -> Source:
-    table = _with_nested(table, metric := columns.score or "score")
+    """Return a table of scores as a source, with one sample for each row."""
+    metric = columns.score or "score"
+    table = _with_nested(table, metric)
     flags = {"--item": columns.item, "--score": metric, "--cluster": columns.cluster}
     flags |= {"--arm": columns.arm} if columns.arm != Columns.arm else {}
     if missing := {flag: column for flag, column in flags.items() if column and not table.has(column)}:
@@ -115,14 +120,39 @@ def _table(table: Table, columns: Columns) -> Source:
     keys = [columns.item, columns.arm if table.has(columns.arm) else None, columns.cluster]
     values = [row.get(metric) for row in table.rows]
     scores = read_scores(table.name, metric, zip((f"row {line}" for line in table.lines), values, strict=True))
-    asks = "question" if table.has("question") else None
-    says = next(filter(table.has, ("text", "reply", "output", "response", "answer")), None)
-    expects = next(filter(table.has, ("target", "expected", "reference")), None)
+    question_column = "question" if table.has("question") else None
+    reply_column = next(filter(table.has, ("text", "reply", "output", "response", "answer")), None)
+    target_column = next(filter(table.has, ("target", "expected", "reference")), None)
     samples = []
     for row, line, score in zip(table.rows, table.lines, scores, strict=True):
         if blank := [key for key in keys if key and row.get(key) in (None, "")]:
             raise InputError(f'{table.name}, row {line}: "{blank[0]}" is empty. Fill it in, or take the row out.')
         item, arm, cluster = (key and str(row[key]).strip() for key in keys)
-        text, targets = str(row.get(says) or "") if says else "", targets_of(row.get(expects)) if expects else ()
-        samples.append(Sample(item or "", score, arm, cluster, asks and str(row.get(asks)), text, targets=targets))
+        text = str(row.get(reply_column) or "") if reply_column else ""
+        targets = targets_of(row.get(target_column)) if target_column else ()
+        samples.append(
+            Sample(
+                item or "",
+                score,
+                arm,
+                cluster,
+                question_column and str(row.get(question_column)),
+                text,
+                targets=targets,
+            )
+        )
+    _refuse_mixed_metrics(table, samples)
     return Source(table.name, samples, metric, notes=list_notes(metric, values))
+
+
+def _refuse_mixed_metrics(table: Table, samples: Sequence[Sample]) -> None:
+    """Refuse an item's rows that measure different things, since they would be averaged as repeats."""
+    for column in filter(table.has, ("filter", "metric", "scorer", "reducer")):
+        first: dict[tuple[str, str | None], Any] = {}
+        for sample, row, line in zip(samples, table.rows, table.lines, strict=True):
+            earlier = first.setdefault((sample.item, sample.arm), row.get(column))
+            if earlier != row.get(column):
+                raise InputError(
+                    f'{table.name}, row {line}: the item "{sample.item}" has a score for the {column} "{earlier}", and '
+                    f'another for "{row.get(column)}". Keep the rows of one {column}.'
+                )

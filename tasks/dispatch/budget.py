@@ -2,26 +2,26 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from equipoise.ledger import events
+from equipoise.ledger.calls import Attempt, Call
 from equipoise.ledger.database import usd
-from equipoise.ledger.journal import Claim, Owed, in_flight, pending_by_seat, spent
-from equipoise.tasks.analysis.wording import money
+from equipoise.ledger.journal import in_flight, spent
+from equipoise.ledger.owed import pending_by_seat
+from equipoise.results.wording import money
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.tasks.dispatch.signals import Halted, Signals
-from equipoise.tasks.job import Job
-from equipoise.tasks.wire.prices import Tariff
+from equipoise.tasks.wire.prices import PriceList
 from equipoise.tasks.wire.replies import ParsedReply
-
-CallSize = tuple[str, int, int | None]
-"""A seat, a prompt's upper bound and an output cap."""
 
 
 class Budget:
     def __init__(self, job: Job, stage: str, recorder: Recorder, signals: Signals) -> None:
         self._run, self._spec, self._recorder, self._signals = job.run, job.study.spec, recorder, signals
-        self.tariffs = {name: Tariff.of(seat) for name, seat in self._spec.seats.items()}
+        self.prices = {name: PriceList(seat) for name, seat in self._spec.seats.items()}
         self.given_up = {event["seat"] for event in job.run.events(events.GaveUp)}
         self.active = 0
         """Calls that were let in and have not ended."""
@@ -38,35 +38,41 @@ class Budget:
         self._unbilled: set[str] = set()
         self._earmarks: dict[object, list[int]] = {}
         self._earmarked = 0
+        self._parked = 0
 
     def prompt_tokens(self, seat: str, bound: int) -> int:
         return self._spec.seats[seat].prompt_tokens or bound
 
-    def worst(self, seat: str, bound: int, cap: int | None) -> int | None:
-        worst = self.tariffs[seat].worst(self.prompt_tokens(seat, bound), cap)
+    def worst(self, call: Call) -> int | None:
+        """Return the most that an attempt at a call can cost, or None if it has no price or no output cap."""
+        return self._worst(call.seat, call.prompt_bound, call.output_cap, call.body)
+
+    def _worst(self, seat: str, bound: int, cap: int | None, body: bytes = b"") -> int | None:
+        worst = self.prices[seat].tariff(body).worst(self.prompt_tokens(seat, bound), cap)
         return None if worst is None else worst + self._surcharge[seat]
 
-    def reservation(self, seat: str, bound: int, cap: int | None) -> int | None:
-        """What `admit` would set aside for a call now. A declared prompt size is trusted once a bill bears it out."""
-        worst = self.worst(seat, bound, cap)
-        if worst is None or self._bills[seat] or not (self.active or self.batched):
+    def reservation(self, call: Call) -> int | None:
+        """Return what `admit` sets aside for a call. A declared prompt size is trusted once a bill bears it out."""
+        worst = self.worst(call)
+        if worst is None or self._bills[call.seat] or not (self.active or self.batched):
             return worst
-        return max(worst, self.tariffs[seat].worst(bound, cap) or 0)
+        return max(worst, self.prices[call.seat].tariff(call.body).worst(call.prompt_bound, call.output_cap) or 0)
 
     def has_earmark(self, key: object) -> bool:
         return key in self._earmarks
 
-    def learn(self, owed: Owed, response: ParsedReply, cost: int | None) -> None:
-        """A bill or a prompt above what was reserved for raises the seat's later reservations."""
-        seat = owed.unit.seat
+    def learn(self, call: Call, response: ParsedReply, cost: int | None) -> None:
+        """Record a call's bill, and raise the seat's later reservations if this one was too small."""
+        seat = call.seat
         if cost is None or response.unbilled:
             if response.reply is not None:
                 self._unbilled.add(seat)
             return
         self._billed[seat] += cost
         self._bills[seat] += 1
-        needed = self.tariffs[seat].worst(response.usage.prompt if response.usage else 0, owed.output_cap)
-        reserved = self.worst(seat, owed.prompt_bound, owed.output_cap)
+        tariff = self.prices[seat].tariff(call.body)
+        needed = tariff.worst(response.usage.prompt if response.usage else 0, call.output_cap)
+        reserved = self.worst(call)
         if reserved is not None and (excess := max(cost, needed or 0) - reserved) > 0:
             self._surcharge[seat] += excess
             # Calls that were let in at the declared size may still be in flight, and may cost as much as this one.
@@ -75,16 +81,21 @@ class Budget:
             self._earmarked = sum(map(sum, self._earmarks.values()))
             self._run.note(events.ReservationRaised, seat=seat, surcharge=self._surcharge[seat])
 
-    async def admit(self, key: object, calls: Sequence[CallSize]) -> bool:
+    async def admit(self, key: object, calls: Sequence[Call]) -> bool:
         """Set money aside for a block, or for one retry. False if it must wait for a batch, or will never fit."""
         waited_from = time.monotonic()
         while key not in self._earmarks and (room := self._recorder.room) and not self._signals.halted:
-            calls = [call for call in calls if call[0] not in self.given_up]
-            amounts = [self.reservation(*call) or 0 for call in calls]
+            calls = [call for call in calls if call.seat not in self.given_up]
+            reservations = [self.reservation(call) for call in calls]
+            if None in reservations:
+                unpriced = f"seats.{calls[reservations.index(None)].seat}: a request has no price or no output cap"
+                self._signals.halt(f"{unpriced}, so {room[1]} cannot hold. Give it both, and start a new run.")
+                break
+            amounts = [amount or 0 for amount in reservations]
             free = room[0] - self._earmarked - sum(amounts)
             # The daily cap comes back tomorrow, so no seat is given up for it.
             spare = free - room[0] + self._recorder.under_ceiling
-            yielding = next((seat for seat, _, _ in calls if spare < self._kept_for_others(seat)), None)
+            yielding = next((call.seat for call in calls if spare < self._kept_for_others(call.seat)), None)
             if free >= 0 and yielding is None:
                 self._earmarks[key] = amounts
                 self._earmarked += sum(amounts)
@@ -105,21 +116,31 @@ class Budget:
                 return False
         return not self._signals.halted
 
-    async def claim(self, claim: Claim) -> bool:
+    async def claim(self, attempt: Attempt) -> bool:
         """Commit the intent to send, with its reservation. False if the money or the run has come to an end."""
         waited_from = time.monotonic()
         self._signals.heed_stop()
         while not self._signals.halted:
-            if await self._recorder.claim(claim):
+            if await self._recorder.claim(attempt):
                 return True
-            if self._recorder.flying:
+            if self._recorder.flying > self._parked:
                 await self._signals.sleep(0.05)
             elif not (self._signals.halted or await self._others_may_settle(waited_from)):
-                self.run_out(claim.reserved or 0)
+                self.run_out(attempt.reserved or 0)
                 break
         return False
 
+    @contextmanager
+    def parking(self, attempt: Attempt) -> Iterator[None]:
+        """Mark the reservation of a program as money that will not come back while its own calls wait."""
+        self._parked += attempt.reserved or 0
+        try:
+            yield
+        finally:
+            self._parked -= attempt.reserved or 0
+
     def run_out(self, needed: int) -> None:
+        """Record that the ceiling or the daily cap cannot cover the next calls, as the reason to stop."""
         left, limit = self._recorder.room or (0, "ceiling_usd")
         short = needed - max(left, 0)
         lacking = f", which is {money(usd(short))} more than is left" if short > 0 else ", and no longer fit"
@@ -140,17 +161,18 @@ class Budget:
         self._recorder.committed = spent(self._run)
         return True
 
-    def release(self, key: object, seat: str | None = None) -> None:
-        """One of the calls that were let in under this key has ended."""
-        if seat:
-            self._ended[seat] += 1
+    def count_ended(self, seat: str) -> None:
+        self._ended[seat] += 1
+
+    def release(self, key: object) -> None:
+        """Give back the earmark of one of the calls that were let in under this key."""
         if amounts := self._earmarks.get(key):
             self._earmarked -= amounts.pop(amounts.index(min(amounts)))
         if not amounts:
             self._earmarks.pop(key, None)
 
     def _kept_for_others(self, seat: str) -> float:
-        """For a seat that may be given up: what the seats that outlast it are likely still to cost."""
+        """Return the likely remaining cost of the seats that outlast a seat that may be given up."""
         order = self._spec.rules.give_up
         if seat not in order:
             return float("-inf")
@@ -161,7 +183,8 @@ class Budget:
         )
 
     def _likely(self, seat: str, bound: int, cap: int | None) -> int:
+        """Return what one more unit on a seat is likely to cost."""
         if self._bills[seat]:
-            return self._billed[seat] // self._bills[seat]
+            return self._billed[seat] // (min(self._ended[seat], self._bills[seat]) or self._bills[seat])
         # Before a seat's first answer, its worst case is a reason to wait, and none to give another up.
-        return (self.worst(seat, bound, cap) or 0) if self.active or self.batched or seat in self._unbilled else 0
+        return (self._worst(seat, bound, cap) or 0) if self.active or self.batched or seat in self._unbilled else 0

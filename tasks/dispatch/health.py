@@ -19,7 +19,7 @@ class Health:
         """It starts low and grows with each retry that is answered, so that a second outage meets few."""
         self.probe_at = now + FIRST_WAIT_S
         self._wait_s = FIRST_WAIT_S
-        self._up_at = self._first_failure_left_at = -math.inf
+        self._up_at = self._outage_seen_at = self._first_failure_left_at = -math.inf
         self._died_at: dict[str, float] = {}
         self._retry_died_last = False
         self._on_trial = False
@@ -37,6 +37,14 @@ class Health:
             return not first_attempts_wait
         return not self.failures and self._up_at > self._died_at.get(unit, -math.inf)
 
+    def outage_since(self, moment: float) -> bool:
+        """Return whether the seat has since been found down in a way that no one prompt can explain."""
+        return self._outage_seen_at >= moment
+
+    def up_since(self, moment: float) -> bool:
+        """Return whether the seat has answered a request that left after that moment."""
+        return self._up_at > moment
+
     def sent(self) -> None:
         self._on_trial = False
 
@@ -53,14 +61,17 @@ class Health:
             self._count_failure(now, sent_at)
             self._retry_died_last = retry
             if self.down and not retry:
-                self.retries_at_once = 1
+                self.retries_at_once, self._outage_seen_at = 1, now
 
     def unreachable(self, now: float, sent_at: float) -> None:
-        """A probe failed, or a call could not connect. No prompt can be to blame for that."""
+        """Mark the seat as down after a failed probe or connection, unless it has been up since.
+
+        A probe failed, or a call could not connect. No prompt can be to blame for that.
+        """
         if sent_at >= self._up_at:
             self._count_failure(now, sent_at)
             self.failures = max(self.failures, FAILURES_TO_BE_DOWN)
-            self.retries_at_once, self._retry_died_last = 1, False
+            self.retries_at_once, self._retry_died_last, self._outage_seen_at = 1, False, now
 
     def probing(self) -> None:
         self._wait_s = min(2 * self._wait_s, LONGEST_WAIT_S)

@@ -6,15 +6,16 @@ from itertools import groupby
 from sys import intern
 from typing import Any, NamedTuple
 
-from equipoise.adapter import Stage
+from equipoise.design.adapter import Stage
+from equipoise.design.study import Study
+from equipoise.design.waves import Wave
 from equipoise.errors import CheckFailed
-from equipoise.files import sha256
-from equipoise.stopping import NOT_SENT, Wave
-from equipoise.study import Study
+from equipoise.io.files import sha256
 from equipoise.tasks.analysis.frames import graded
-from equipoise.tasks.job import Job
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.render.units import render_stage, stage_digest
 from equipoise.tasks.wire.requests import output_cap
+from equipoise.units.rows import SKIP_REASONS, Cause
 
 SINGLE_CALL_SLICES = 100
 # The most bytes of requests in one write to the ledger, or in one slice.
@@ -46,28 +47,42 @@ def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
     """
     study, run = job.study, job.run
     earlier = study.stages[: study.stages.index(stage)]
-    rows = graded(earlier, {one.name: run.rows(one.name) for one in earlier})
+    rows = graded(earlier, {before.name: run.rows(before.name) for before in earlier})
     waves = study.waves.of_cluster if study.waves else {}
     if wave and study.waves:
         rows = study.waves.rows_in(wave.number, rows)
     placed, digests, skips, held = [], [], {}, 0
     bodies: dict[str, bytes] = {}
-    for one in (not earlier and job.requests) or render_stage(study, stage, rows):
-        belongs = wave is None or waves[study.cluster_of(one.unit.item)] == wave.number
+    for rendered in (not earlier and job.requests) or render_stage(study, stage, rows):
+        belongs = wave is None or waves[study.cluster_of(rendered.unit.item)] == wave.number
         if belongs or not earlier:  # Each wave holds the whole of the first stage against its frozen digest.
-            digests.append(one.digest)
+            digests.append(rendered.digest)
         if not belongs:
             continue
-        unit, request = one.unit, sha256(one.body) if one.body else None
-        block_rank, unit_rank = int(study.rank(stage.name, *one.block)[:15], 16), int(study.rank(one.id)[:15], 16)
-        place = (block_rank, unit_rank, one.id, unit.item, unit.arm, unit.variant, unit.seat, one.stratum, unit.draw)
-        placed.append(_Placed(*place, request, one.prompt_bound, output_cap(one.params), intern(one.data)))
+        unit, request = rendered.unit, sha256(rendered.body) if rendered.body else None
+        placed.append(
+            _Placed(
+                block_rank=int(study.rank(stage.name, *rendered.block)[:15], 16),
+                unit_rank=int(study.rank(rendered.id)[:15], 16),
+                unit=rendered.id,
+                item=unit.item,
+                arm=unit.arm,
+                variant=unit.variant,
+                seat=unit.seat,
+                stratum=rendered.stratum,
+                draw=unit.draw,
+                request=request,
+                prompt_bound=rendered.prompt_bound,
+                output_cap=output_cap(rendered.params),
+                data=intern(rendered.data),
+            )
+        )
         if wave and not wave.sends(unit.arm):
-            skips[one.id] = NOT_SENT
+            skips[rendered.id] = Cause.STOPPED_EARLY, SKIP_REASONS[Cause.STOPPED_EARLY]
         elif unit.skip is not None:
-            skips[one.id] = unit.skip
+            skips[rendered.id] = Cause.NO_INPUT, unit.skip
         if request:
-            bodies[request], held = one.body, held + len(one.body)
+            bodies[request], held = rendered.body, held + len(rendered.body)
         if len(bodies) >= 5000 or held >= HELD_BYTES:
             run.ledger.store(bodies)
             bodies, held = {}, 0
@@ -75,12 +90,15 @@ def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
     if wave is None:
         job.requests.clear()
     digest = stage_digest(digests)
-    if stage is study.stages[0] and digest != run.lock["digests"]["requests"]:
+    # An earlier release may have built a request otherwise, and its run must still continue.
+    if stage is study.stages[0] and digest != run.lock["digests"]["requests"] and not run.is_older:
         raise CheckFailed(
             f'The stage "{stage.name}" now gives other requests than those frozen. Its plan must not vary.'
         )
     placed.sort()
-    single = stage.read is not None and len(placed) * max(waves.values(), default=1) <= SINGLE_CALL_SLICES
+    # The episodes of a block may share calls, so a block stays in one slice.
+    small = len(placed) * max(waves.values(), default=1) <= SINGLE_CALL_SLICES
+    single = small and stage.read is not None and stage.episodes is None
     in_slices = _in_slices(study, placed, *run.planned_so_far(stage.name), single=single)
     run.plan(stage.name, in_slices, skips, digest, wave.number if wave else None)
 
@@ -92,14 +110,15 @@ def _in_slices(
     # Small stages get small slices, which read better in the UI. Large ones get about ten, until that would hold
     # over 2,000 requests in memory, or too many bytes.
     alone = max(math.sqrt(len(placed)) * 6, min(len(placed) / 10, 2000))
-    alone = min(alone, HELD_BYTES * len(placed) / max(sum(one.prompt_bound for one in placed), 1))
+    alone = min(alone, HELD_BYTES * len(placed) / max(sum(unit.prompt_bound for unit in placed), 1))
     size = max(math.ceil(alone / study.spec.dispatch.workers), len(placed) // 200)
     filling: dict[str, list[int]] = {}
     for block, (_, members) in enumerate(groupby(placed, key=lambda unit: unit.block_rank), blocks):
-        for at, one in enumerate(members):
-            if single or one.stratum not in filling or (at == 0 and filling[one.stratum][1] >= size):
-                filling[one.stratum] = [slices := slices + 1, 0]
-            filling[one.stratum][1] += 1
-            order = {"position": position, "block": block, "slice": filling[one.stratum][0]}
-            yield (dict(zip(one._fields[2:], one[2:], strict=True)) | order | {"cluster": study.cluster_of(one.item)})
+        for at, unit in enumerate(members):
+            if single or unit.stratum not in filling or (at == 0 and filling[unit.stratum][1] >= size):
+                filling[unit.stratum] = [slices := slices + 1, 0]
+            filling[unit.stratum][1] += 1
+            order = {"position": position, "block": block, "slice": filling[unit.stratum][0]}
+            columns = dict(zip(unit._fields[2:], unit[2:], strict=True))
+            yield columns | order | {"cluster": study.cluster_of(unit.item)}
             position += 1

@@ -1,21 +1,22 @@
-"""Commits claims, replies and outcomes in groups. No request leaves, and no reply is scored, before its commit."""
+"""Commits attempts, replies and outcomes in groups. No request leaves, and no reply is scored, before its commit."""
 
 import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Self
 
-from equipoise.home import daily_cap, home
+from equipoise.io.files import sha256
+from equipoise.io.home import daily_cap, home
+from equipoise.ledger.calls import Attempt, CallOfUnit, ReplyRow, UnitEnd
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import Claim, OutcomeRow, ReplyRow, affordable, commit, refile, spent, write
+from equipoise.ledger.journal import Entries, affordable, commit, spent, write
 from equipoise.ledger.run import Run
-from equipoise.spec import Dispatch
+from equipoise.spec.study_file import Dispatch
 from equipoise.tasks.dispatch.signals import PaidWork, Signals
 from equipoise.tasks.wire.prices import pico
 
@@ -26,10 +27,9 @@ SPARE_BYTES = 8 * 1024**2
 class _Group:
     """What the next commit writes, and the promises that it settles."""
 
-    claims: list[Claim] = field(default_factory=list)
-    replies: list[ReplyRow] = field(default_factory=list)
-    refiled: list[ReplyRow] = field(default_factory=list)
-    endings: list[OutcomeRow] = field(default_factory=list)
+    entries: Entries = field(default_factory=Entries)
+    free: list[Attempt] = field(default_factory=list)
+    """Attempts that are stored together with their replies, and that no limit on money can refuse."""
     granted: "list[asyncio.Future[bool]]" = field(default_factory=list)
     stored: "list[asyncio.Future[bool]]" = field(default_factory=list)
 
@@ -47,10 +47,10 @@ class Day:
         if self.cap is not None:
             self.reserve([])
 
-    def settle(self, claim: Claim, charged: int | None) -> None:
-        if change := (charged or 0) - (claim.reserved or 0):
-            self._changes[self._day_of[claim.unit]] += change
-        del self._day_of[claim.unit]
+    def settle(self, attempt: Attempt, charged: int | None) -> None:
+        if change := (charged or 0) - (attempt.reserved or 0):
+            self._changes[self._day_of[attempt.call]] += change
+        self._day_of.pop(attempt.call, None)
 
     def correct(self, reserved_at: str, change: int) -> None:
         """Settle a batch, which another process may have reserved, and on another day."""
@@ -63,23 +63,23 @@ class Day:
             with suppress(LedgerFault):
                 self.reserve([], now=now)
 
-    def reserve(self, claims: list[Claim], *, now: bool = False) -> int:
-        """How many of the claims fit under the cap. With no cap, the total is written only once a second."""
-        today, granted = f"day {datetime.now(UTC).date()}", len(claims)
+    def reserve(self, attempts: list[Attempt], *, now: bool = False) -> int:
+        """Return how many of the attempts fit under the cap. With no cap, the total is written only once a second."""
+        today, granted = f"day {datetime.now(UTC).date()}", len(attempts)
         if self.cap is None:
-            self._changes[today] += sum(claim.reserved or 0 for claim in claims)
+            self._changes[today] += sum(attempt.reserved or 0 for attempt in attempts)
         if self.cap is not None or (any(self._changes.values()) and (now or time.monotonic() > self._written_at + 1)):
             with self._ledger.begin() as connection:
                 for day in sorted({*self._changes, today}):
                     self.total = self._ledger.add(connection, day, self._changes[day])
                 if self.cap is not None:
-                    granted = affordable(claims, self.cap - self.total)
+                    granted = affordable(attempts, self.cap - self.total)
                     self.total = self._ledger.add(
-                        connection, today, sum(claim.reserved or 0 for claim in claims[:granted])
+                        connection, today, sum(attempt.reserved or 0 for attempt in attempts[:granted])
                     )
             self._changes.clear()
             self._written_at = time.monotonic()
-        self._day_of.update((claim.unit, today) for claim in claims[:granted])
+        self._day_of.update((attempt.call, today) for attempt in attempts[:granted])
         return granted
 
 
@@ -136,8 +136,8 @@ class Recorder:
         return math.inf if self.ceiling is None else self.ceiling - self.committed + self.flying
 
     def reserve_for_batches(self, amount: int) -> bool:
-        """Whether it fits under both limits. If so, the day counts it, and the caller claims the calls."""
-        whole = Claim("batches", 1, 1, "", amount)
+        """Reserve an amount under the daily cap if it also fits the ceiling, and say if it did."""
+        whole = Attempt("batches", 1, 1, "", amount)
         if (self.ceiling is not None and self.committed + amount > self.ceiling) or not self.day.reserve(
             [whole], now=True
         ):
@@ -145,19 +145,42 @@ class Recorder:
         self.day.settle(whole, amount)
         return True
 
-    def claim(self, claim: Claim) -> "asyncio.Future[bool]":
-        """Resolves to whether the request may leave."""
-        self._next.claims.append(claim)
+    def add_call(self, step: CallOfUnit, *, is_frozen: bool) -> None:
+        """Put a call in the next commit, with its request unless the ledger has that from the plan."""
+        self._next.entries.calls.append(step)
+        if not (is_frozen or step.call.is_recorded):
+            self._next.entries.blobs[step.call.request] = step.call.body
+        step.call.is_recorded = True
+
+    def add_blob(self, content: bytes) -> str:
+        """Put a blob in the next commit, and return its digest."""
+        digest = sha256(content)
+        self._next.entries.blobs[digest] = content
+        return digest
+
+    def claim(self, attempt: Attempt) -> "asyncio.Future[bool]":
+        """Commit an attempt. The future says whether its request may leave."""
+        self._next.entries.attempts.append(attempt)
         return self._promise(self._next.granted)
 
     def store(self, reply: ReplyRow) -> "asyncio.Future[bool]":
-        """Resolves to whether the reply is durable."""
-        self._next.replies.append(reply)
-        return self._promise(self._next.stored)
+        self._next.entries.replies.append(reply)
+        return self.flush()
 
-    def end(self, endings: Sequence[OutcomeRow], refiled: Sequence[ReplyRow] = ()) -> "asyncio.Future[bool]":
-        self._next.endings += endings
-        self._next.refiled += refiled
+    def store_free(self, reply: ReplyRow) -> "asyncio.Future[bool]":
+        self._next.free.append(reply.attempt)
+        return self.store(reply)
+
+    def correct(self, reply: ReplyRow) -> "asyncio.Future[bool]":
+        self._next.entries.corrected.append(reply)
+        return self.flush()
+
+    def end(self, end: UnitEnd) -> "asyncio.Future[bool]":
+        self._next.entries.ends.append(end)
+        return self.flush()
+
+    def flush(self) -> "asyncio.Future[bool]":
+        """Start the next commit. The future says whether all that it holds is durable."""
         return self._promise(self._next.stored)
 
     def _promise(self, promises: "list[asyncio.Future[bool]]") -> "asyncio.Future[bool]":
@@ -175,15 +198,16 @@ class Recorder:
             await self._flush(group)
 
     async def _flush(self, group: _Group) -> None:
+        """Commit a group of entries, and tell each waiter whether its entry was granted or stored."""
         granted, durable = 0, False
         try:
             try:
-                granted = await self._commit(group, [] if self._signals.halted else group.claims)
+                granted = await self._commit(group, [] if self._signals.halted else group.entries.attempts)
             except LedgerFault as fault:
                 self._signals.halt(str(fault))
                 if self._spare:
                     self._spare.unlink(missing_ok=True)
-                commit(self._run, group.replies, group.endings, refiled=group.refiled)
+                commit(self._run, replace(group.entries, attempts=group.free))
             durable = True
         except LedgerFault:
             pass  # The attempts stay open, and a resume counts them as lost.
@@ -196,18 +220,20 @@ class Recorder:
                 if not promise.done():
                     promise.set_result(answer)
 
-    async def _commit(self, group: _Group, claims: list[Claim]) -> int:
-        for reply in group.replies:
-            self.day.settle(reply.claim, reply.charged)
-        claims = claims[: self.day.reserve(claims)]
+    async def _commit(self, group: _Group, attempts: list[Attempt]) -> int:
+        replies = group.entries.replies
+        for reply in replies:
+            self.day.settle(reply.attempt, reply.charged)
+        attempts = attempts[: self.day.reserve(attempts)]
         with ExitStack() as transaction:
             connection = transaction.enter_context(self._run.ledger.begin())
-            refile(connection, self._run, group.refiled)
-            granted, self.committed = write(connection, self._run, group.replies, group.endings, claims, self.ceiling)
-            for claim in claims[granted:]:
-                self.day.settle(claim, 0)
-            self.flying += sum(claim.reserved or 0 for claim in claims[:granted])
-            self.flying -= sum(reply.claim.reserved or 0 for reply in group.replies)
+            entries = replace(group.entries, attempts=group.free + attempts)
+            granted, self.committed = write(connection, self._run, entries, self.ceiling)
+            granted -= len(group.free)
+            for attempt in attempts[granted:]:
+                self.day.settle(attempt, 0)
+            self.flying += sum(attempt.reserved or 0 for attempt in attempts[:granted])
+            self.flying -= sum(reply.attempt.reserved or 0 for reply in replies)
             # Only the wait for the disk leaves the loop: a thread that wrote the rows would fight it for the GIL.
             await asyncio.get_running_loop().run_in_executor(self._disk, transaction.pop_all().close)
         return granted

@@ -1,49 +1,133 @@
-"""Copies earlier runs' replies into a run. The slices then score them, as they do stored replies after a crash."""
+"""Finds, among a study's earlier runs, a reply for each call whose request, endpoint and draw are unchanged."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from equipoise.adapter import Stage
-from equipoise.ledger.journal import Claim, ReplyRow, commit
-from equipoise.ledger.reuse import Origin, UnitRequest, paid_answers, reused_replies, unsent_calls
-from equipoise.ledger.run import Run, list_runs
-from equipoise.tasks.dispatch.attempt import reply_row
-from equipoise.tasks.job import Job
-from equipoise.tasks.reuse import Earlier
-from equipoise.tasks.wire.failures import Kind
-from equipoise.tasks.wire.prices import Tariff
+from equipoise.design.adapter import Stage
+from equipoise.design.study import Study
+from equipoise.io.files import canonical, sha256
+from equipoise.io.materials import Materials
+from equipoise.ledger import events
+from equipoise.ledger.reuse import Origin, PaidAnswer, UnitRequest, paid_answers
+from equipoise.ledger.run import Run
+from equipoise.spec.applications import freeze_files
+from equipoise.spec.seats import Seat
+from equipoise.tasks.render.units import render_stage
 from equipoise.tasks.wire.replies import RawReply, parse
+from equipoise.tasks.wire.requests import with_storing_off
+
+# What decides who answers, and is not in the request's bytes. A seat's name, price, pace and batching do not.
+_ENDPOINT = {
+    *("api", "model", "base_url", "base_url_env", "headers", "query", "simulated"),
+    *("loras", "weights", "context", "function", "command", "url", "text_path", "cost_path", "uses"),
+}
+_Asked = tuple[str, int, str]
+"""An endpoint, a draw and a request's digest."""
 
 
-def earlier_replies(job: Job) -> Earlier | None:
-    """Of the runs that the lock names, if it names any. The seats must be ready."""
-    if (reuse := job.run.lock["preflight"].get("reuse")) is None:
-        return None
-    runs = [run for run in list_runs(job.run.ledger, job.run.study) if run.number in reuse["runs"]]
-    return Earlier(job.study, runs, job.run)
+class Earlier:
+    """The replies that earlier runs paid for, by what was asked.
+
+    `now` is the run that takes them. Preflight has none, and takes a local model's files as unchanged.
+    """
+
+    def __init__(self, study: Study, runs: Sequence[Run], now: Run | None = None) -> None:
+        self._study, self.runs, self._now = study, runs, now
+        self._endpoints = _endpoints(study.spec.seats, study.materials)
+        self._answers: dict[_Asked, dict[tuple[int, str], list[tuple[Origin, bool]]]] = defaultdict(dict)
+        for run in runs:
+            for asked, answer in self._usable(run):
+                self._answers[asked].setdefault((run.id, answer.origin.call), []).append((answer.origin, answer.dead))
+
+    def first_calls(self) -> list[UnitRequest]:
+        """Return the calls of the study's first stage, rendered without a ledger."""
+        rendered = render_stage(self._study, self._study.stages[0], {})
+        return [
+            UnitRequest(call.id, call.unit.seat, call.unit.draw, sha256(call.body)) for call in rendered if call.body
+        ]
+
+    def match(
+        self, stage: Stage, calls: Sequence[UnitRequest], taken: Collection[tuple[int, str]] = ()
+    ) -> dict[str, Origin]:
+        """Return the earlier reply for each unit that has one: the unit's own, or else the earliest. No score is read.
+
+        An earlier call serves one call at most. `taken` holds those that serve already, by run and call.
+        """
+        retries = self._study.on_model_failure(stage) == "retry"
+        found: dict[str, Origin] = {}
+        used = set(taken)
+        for own_only in (True, False):
+            for call in sorted(call for call in calls if call.unit not in found):
+                asked = self._endpoints.get(call.seat, ""), call.draw, call.request
+                for source, answers in self._answers.get(asked, {}).items():
+                    # Where failures are retried, the last reply stands, and two failures drop the unit.
+                    origin, dead = answers[-1 if retries else 0]
+                    if not (source in used or (retries and dead) or (own_only and origin.unit != call.unit)):
+                        found[call.unit] = origin
+                        used.add(source)
+                        break
+        return found
+
+    def match_step(
+        self, stage: Stage, wanted: UnitRequest, call: str, item: str, taken: Collection[tuple[int, str]]
+    ) -> Origin | None:
+        """Return the reply for one call of an episode: that call's own, or else the earliest about the same item."""
+        retries = self._study.on_model_failure(stage) == "retry"
+        found = self._answers.get((self._endpoints.get(wanted.seat, ""), wanted.draw, wanted.request), {})
+        answers = [answers[-1 if retries else 0] for source, answers in found.items() if source not in taken]
+        usable = [origin for origin, dead in answers if origin.item == item and not (retries and dead)]
+        return min(usable, key=lambda origin: (origin.call != call, origin.unit != wanted.unit), default=None)
+
+    def _usable(self, run: Run) -> Iterator[tuple[_Asked, PaidAnswer]]:
+        """Yield the answers that a run got from endpoints that the study still uses."""
+        seats = {name: Seat.model_validate(seat) for name, seat in run.lock["design"]["seats"].items()}
+        endpoints = _endpoints(seats, Materials(self._study.folder, run.materials()))
+        same = {
+            name: endpoint
+            for name, endpoint in endpoints.items()
+            for ours in self._endpoints
+            if self._endpoints[ours] == endpoint and self._is_served_alike(run, name, ours)
+        }
+        for answer in paid_answers(run) if same else ():
+            call, raw = answer.asked, RawReply(answer.http_status, {}, answer.body)
+            # An earlier release may have taken a provider's failure for an answer.
+            if call.seat in same and parse(seats[call.seat].speaking(answer.api).wire, raw).reply:
+                request = sha256(with_storing_off(seats[call.seat], answer.request_body))
+                yield (same[call.seat], call.draw, request), answer
+
+    def _is_served_alike(self, run: Run, theirs: str, ours: str) -> bool:
+        """Return whether two seats had the same model files and address, which the design does not hold."""
+        seat = self._study.spec.seats[ours]
+        if seat.base_url_env:
+            return _noted(run, events.Address, [theirs]) == {canonical(address_digest(seat))}
+        if self._now and (seat.wire.local or seat.uses):
+            return _noted(run, events.Model, [theirs, *seat.uses]) == _noted(
+                self._now, events.Model, [ours, *seat.uses]
+            )
+        return True
 
 
-def reuse_replies(job: Job, stage: Stage, earlier: Earlier) -> None:
-    """Give each unit that is still unsent its earlier reply, if it has one."""
-    calls = {call.unit: call for call in unsent_calls(job.run, stage.name)}
-    taken = {(one["reused"]["run_id"], one["reused"]["unit"]) for one in reused_replies(job.run)}
-    takers = {origin: calls[unit] for unit, origin in earlier.match(stage, list(calls.values()), taken).items()}
-    for run in earlier.runs:
-        if any(origin.run == run.id for origin in takers):
-            rows = list(_copies(job, run, takers))
-            commit(job.run, rows, claims=[row.claim for row in rows])
+def address_digest(seat: Seat) -> str:
+    """Return the digest of a seat's address, which stands for it in the ledger."""
+    return sha256(seat.wire.base_url(seat))
 
 
-def _copies(job: Job, source: Run, takers: Mapping[Origin, UnitRequest]) -> Iterator[ReplyRow]:
-    seats = job.study.spec.seats
-    tariffs = {name: Tariff.of(seat) for name, seat in seats.items()}
-    for answer in paid_answers(source):
-        if (call := takers.get(answer.origin)) is None:
-            continue
-        raw = RawReply(answer.http_status, {}, answer.body, latency_s=json.loads(answer.detail).get("latency_s"))
-        parsed = parse(seats[call.seat].wire, raw, job.study.rulebook)
-        row = reply_row(Claim(call.unit, 1, 1, call.request, 0), parsed, Kind.ANSWERED, 0)
-        origin = {"run": source.number, "run_id": source.id, "unit": answer.origin.unit, "number": answer.origin.number}
-        # What it would cost now is its `cost_usd`, so that a reused arm does not look free.
-        origin |= {"at": answer.ended_at, "worth": tariffs[call.seat].cost(parsed)}
-        yield row._replace(detail={**row.detail, "reused": origin})
+def _noted(run: Run, kind: type[events.Model | events.Address], seats: Sequence[str]) -> set[str]:
+    noted: Sequence[Mapping[str, Any]] = run.events(kind)
+    return {canonical(event["sha256"]) for event in noted if event["seat"] in seats}
+
+
+def _endpoints(seats: Mapping[str, Seat], materials: Materials) -> dict[str, str]:
+    """Return a digest of who answers each seat, but for a service that names no files to show it unchanged."""
+
+    def endpoint(name: str) -> list[Any]:
+        seat = seats[name]
+        code = {file: sha256(materials.content(file)) for file in freeze_files(name, seat, materials)}
+        return [seat.model_dump(mode="json", include=_ENDPOINT), code, *map(endpoint, seat.uses)]
+
+    def is_reusable(seat: Seat) -> bool:
+        """A program that calls paid seats runs again, so that its own calls are reused and its cost is known."""
+        return bool(seat.files or not seat.url) and all(seats[used].wire.local for used in seat.uses)
+
+    return {name: sha256(canonical(endpoint(name))) for name, seat in seats.items() if is_reusable(seat)}

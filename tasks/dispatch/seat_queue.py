@@ -5,13 +5,13 @@ import math
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
-from equipoise.ledger.journal import Owed
-from equipoise.tasks.dispatch.channel import Channel
+from equipoise.ledger.calls import Call
 from equipoise.tasks.dispatch.health import Health
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.limiter import Limiter
 from equipoise.tasks.dispatch.signals import PaidWork, Signals
+from equipoise.tasks.dispatch.sources.source import Source
 from equipoise.tasks.dispatch.stops import Patience
-from equipoise.tasks.job import Job
 from equipoise.tasks.wire.failures import Kind
 from equipoise.tasks.wire.replies import ParsedReply
 
@@ -19,8 +19,8 @@ Probe = Callable[[], Awaitable[ParsedReply | None]]
 
 
 class SeatQueue:
-    def __init__(self, job: Job, name: str, signals: Signals, channel: Channel, probe: Probe) -> None:
-        self.channel = channel
+    def __init__(self, job: Job, name: str, signals: Signals, source: Source, probe: Probe) -> None:
+        self.source = source
         self.places = 1
         """Its share of the study's calls at once."""
         self.probing: PaidWork | None = None
@@ -30,7 +30,7 @@ class SeatQueue:
         self._first_attempts: set[str] = set()
         self._retries: set[str] = set()
         self._in_flight: dict[str, float] = {}
-        """When each call left, by its unit."""
+        """When each call left, by its id."""
         self._in_order = asyncio.Lock()
         self._tokens_per_byte: float | None = None
 
@@ -39,64 +39,78 @@ class SeatQueue:
         """Calls are claimed ahead only for a seat that has every place, and that nothing slows."""
         seat = self._seat
         slowed = self._limiter.rate or self._health.failures or seat.requests_per_minute or seat.tokens_per_minute
-        return 0 if slowed or self.places < self._job.study.spec.dispatch.concurrency else self.channel.ahead
+        return 0 if slowed or self.places < self._job.study.spec.dispatch.concurrency else self.source.ahead
 
-    async def take_place(self, owed: Owed) -> None:
+    async def take_place(self, call: Call) -> None:
+        """Wait until the call may be among the seat's calls at once, unless it already is."""
+        if call.id in self._first_attempts or call.id in self._retries:
+            return
         while not self._signals.halted:
-            if owed.attempts and not self._may_leave(owed):
+            if call.attempts and not self._may_leave(call):
                 await self._wait_for_health()
-            elif self._has_place(owed):
+            elif self._has_place(call):
                 break
             else:
                 await self._signals.changed()
-        (self._retries if owed.attempts else self._first_attempts).add(owed.id)
+        (self._retries if call.attempts else self._first_attempts).add(call.id)
 
-    def free_place(self, owed: Owed) -> None:
-        self._first_attempts.discard(owed.id)
-        self._retries.discard(owed.id)
-        self._in_flight.pop(owed.id, None)
+    def free_place(self, call: Call) -> None:
+        self._first_attempts.discard(call.id)
+        self._retries.discard(call.id)
+        self._in_flight.pop(call.id, None)
         self._signals.notify()
 
-    async def turn(self, owed: Owed, prompt_tokens: int) -> None:
+    async def turn(self, call: Call, prompt_tokens: int) -> None:
         """Wait until the request may leave."""
         if self._tokens_per_byte is not None:
-            prompt_tokens = math.ceil(owed.prompt_bound * self._tokens_per_byte)
+            prompt_tokens = math.ceil(call.prompt_bound * self._tokens_per_byte)
         while not self._signals.halted:
-            if not self._may_leave(owed):
+            if not self._may_leave(call):
                 await self._wait_for_health()
                 continue
             async with self._in_order:
-                if self._may_leave(owed):
-                    await self._keep_to_rate(prompt_tokens + (owed.output_cap or 0))
-                if self._may_leave(owed):
+                if self._may_leave(call):
+                    await self._keep_to_rate(prompt_tokens + (call.output_cap or 0))
+                if self._may_leave(call):
                     break
         self._health.sent()
-        self._in_flight[owed.id] = monotonic()
+        self._in_flight[call.id] = monotonic()
 
-    def observe(self, owed: Owed, reply: ParsedReply, kind: Kind) -> None:
-        now, sent_at, retry = monotonic(), self._in_flight.pop(owed.id), owed.attempts > 0
+    def observe(self, call: Call, reply: ParsedReply, kind: Kind) -> None:
+        """Update the seat's health, rate limit and backoff from the result of an attempt."""
+        now, sent_at, retry = monotonic(), self._in_flight.pop(call.id), call.attempts > 0
         if kind in (Kind.ANSWERED, Kind.UNSERVABLE):
             self._health.answered(now, sent_at, retry=retry)
             self._limiter.answered(now)
             self._patience.answered(up=not self._health.down)
             if reply.usage and self._seat.tokens_per_minute:
-                self._tokens_per_byte = max(self._tokens_per_byte or 0, reply.usage.prompt / owed.prompt_bound)
+                self._tokens_per_byte = max(self._tokens_per_byte or 0, reply.usage.prompt / call.prompt_bound)
         elif kind is Kind.PROVIDER:
-            self._health.failed(now, sent_at, owed.id, retry=retry)
+            self._health.failed(now, sent_at, call.id, retry=retry)
         elif kind is Kind.NOT_CONNECTED:
             self._health.unreachable(now, sent_at)
         if kind in (Kind.PROVIDER, Kind.NOT_CONNECTED, Kind.THROTTLED):
             self._back_off(now, sent_at, reply)
 
-    def _has_place(self, owed: Owed) -> bool:
-        if owed.attempts and len(self._retries) >= min(self._health.retries_at_once, math.ceil(self.places / 4)):
+    async def was_up_during(self, sent_at: float, died_at: float) -> bool:
+        """Wait to learn whether the seat outlived a dead call. Return False if it went down, or the run stops."""
+        while not self._health.outage_since(sent_at):
+            if self._health.up_since(died_at):
+                return True
+            if self._signals.halted:
+                break
+            await self._wait_for_health()
+        return False
+
+    def _has_place(self, call: Call) -> bool:
+        if call.attempts and len(self._retries) >= min(self._health.retries_at_once, math.ceil(self.places / 4)):
             return False
         # A retry is never claimed ahead: the seat may go down while it waits.
-        return len(self._first_attempts) + len(self._retries) < self.places + (0 if owed.attempts else self.ahead)
+        return len(self._first_attempts) + len(self._retries) < self.places + (0 if call.attempts else self.ahead)
 
-    def _may_leave(self, owed: Owed) -> bool:
-        if owed.attempts:
-            return self._health.may_retry(owed.id, first_attempts_wait=bool(self._first_attempts))
+    def _may_leave(self, call: Call) -> bool:
+        if call.attempts:
+            return self._health.may_retry(call.id, first_attempts_wait=bool(self._first_attempts))
         return self._health.may_send()
 
     def _back_off(self, now: float, sent_at: float, reply: ParsedReply) -> None:
@@ -150,7 +164,10 @@ class SeatQueue:
         limiter.sent(monotonic())
 
     async def _keep_to_timetable(self, seconds: float) -> None:
-        """It is in the ledger, so the registered rates hold across workers and resumes. Other rates start another."""
+        """Book a slot in the seat's rate limit, shared through the ledger, and wait for it.
+
+        It is in the ledger, so the registered rates hold across workers and resumes. Other rates start another.
+        """
         seat, run = self._seat, self._job.run
         timetable = f"pace {run.id} {self._name} {seat.requests_per_minute} {seat.tokens_per_minute}"
         await self._signals.sleep(run.ledger.book(timetable, seconds))

@@ -8,24 +8,29 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
+from equipoise.design.adapter import Stage
+from equipoise.design.study import STUDY_FILE, Study
 from equipoise.errors import CheckFailed, InputError, Stopped
 from equipoise.ledger import events
 from equipoise.ledger.database import LedgerFault
-from equipoise.spec import Seat
-from equipoise.study import STUDY_FILE, Study
-from equipoise.tasks.dispatch.application import PythonChannel, ServiceChannel
-from equipoise.tasks.dispatch.channel import Channel
-from equipoise.tasks.dispatch.http import HttpChannel
-from equipoise.tasks.dispatch.transport import Transport
-from equipoise.tasks.job import Job
-from equipoise.tasks.reuse import address_digest
+from equipoise.spec.seats import Seat
+from equipoise.tasks.dispatch.job import Job
+from equipoise.tasks.dispatch.reuse import address_digest
+from equipoise.tasks.dispatch.sources.batch import InBatches
+from equipoise.tasks.dispatch.sources.earlier_runs import EarlierRuns
+from equipoise.tasks.dispatch.sources.http import Http, client_name
+from equipoise.tasks.dispatch.sources.service import Service
+from equipoise.tasks.dispatch.sources.source import Source
+from equipoise.tasks.dispatch.sources.transport import Transport
+from equipoise.tasks.wire import PROXIED
 from equipoise.tasks.wire.client import Client
 from equipoise.tasks.wire.environment import environment_faults, network_faults
 
 
 def used_seats(study: Study) -> list[str]:
     used = {seat for stage in study.stages for seat in (*stage.seats, *(need.seat for need in stage.needs))}
-    used |= {local for seat in used for local in study.spec.seats[seat].uses}
+    used |= {seat for stage in study.stages if stage.episodes for seat in stage.episodes.other_seats}
+    used |= {inner for seat in used for inner in study.spec.seats[seat].uses}
     return [seat for seat in study.spec.seats if seat in used]
 
 
@@ -49,26 +54,38 @@ def read_keys(study: Study, secrets: Mapping[str, str] | None) -> dict[str, str]
     return keys
 
 
-def client_maker(job: Job, name: str) -> partial[Client]:
+def client_maker(job: Job, name: str, api: str | None = None) -> partial[Client]:
     seat, rules = job.study.spec.seats[name], job.study.spec.dispatch
     if name in job.addresses:
         seat = seat.model_copy(update={"base_url": job.addresses[name]})
-    return partial(Client, seat, key=job.keys.get(name), timeout_s=rules.timeout_s, max_bytes=rules.max_reply_bytes)
+    return partial(
+        Client, seat.speaking(api), key=job.keys.get(name), timeout_s=rules.timeout_s, max_bytes=rules.max_reply_bytes
+    )
 
 
-def open_channels(job: Job, stack: AsyncExitStack) -> dict[str, Channel]:
-    """Each seat's channel. The stack closes them."""
+def open_sources(job: Job, stage: Stage, program: Source, stack: AsyncExitStack) -> dict[str, list[Source]]:
+    """Return each seat's sources, in the order in which a call asks them. The stack closes them."""
     spec = job.study.spec
-    http = HttpChannel({name: client_maker(job, name) for name in spec.seats}, spec.dispatch.concurrency)
-    applications = {"python": PythonChannel(job), "http": ServiceChannel(job, http)}
-    for channel in (http, *applications.values()):
-        stack.push_async_callback(channel.aclose)
-    return {name: applications.get(seat.api, http) for name, seat in spec.seats.items()}
+    spoken: list[tuple[str, str | None]] = [(name, None) for name in spec.seats]
+    spoken += [(used, wire.name) for seat in spec.seats.values() for used in seat.uses for wire in PROXIED]
+    http = Http(
+        {client_name(*pair): client_maker(job, *pair) for pair in spoken}, spec.dispatch.concurrency, job.as_sent
+    )
+    by_api = {"python": program, "command": program, "http": Service(job, http)}
+    for source in (http, program):
+        stack.push_async_callback(source.aclose)
+    earlier: list[Source] = [EarlierRuns(job, stage)] if "reuse" in job.run.lock["preflight"] else []
+    return {
+        name: [*earlier, InBatches() if seat.batch else by_api.get(seat.api, http)] for name, seat in spec.seats.items()
+    }
 
 
 @asynccontextmanager
 async def ready_seats(job: Job, secrets: Mapping[str, str] | None) -> AsyncIterator[None]:
-    """With None for `secrets`, workers send the calls, and each readies the seats for itself."""
+    """Read the seats' keys and run their local servers within the block, unless workers send the calls.
+
+    With None for `secrets`, workers send the calls, and each readies the seats for itself.
+    """
     if secrets is None:
         yield
         return
@@ -121,18 +138,21 @@ def _start_local(job: Job, seats: Mapping[str, Seat], servers: ExitStack) -> Non
 
 
 async def _served_loras(name: str, client: Client) -> list[Any]:
-    """A server answers for an adapter that it lacks without any error, so ask what it has."""
+    """Return the LoRA adapters that a seat's server lists, and raise if they do not fit the study's.
+
+    A server answers for an adapter that it lacks without any error, so ask what it has.
+    """
     seat, wanted = client.seat, list(client.seat.loras)
     vllm = seat.wire.server(seat).lora_field == "model"
     answer = await client.get("/models") if vllm else await client.get("/lora-adapters", from_root=True)
     listed = answer.get("data") if vllm and isinstance(answer, dict) else answer
-    if not (isinstance(listed, list) and all(isinstance(one, dict) for one in listed)):
+    if not (isinstance(listed, list) and all(isinstance(entry, dict) for entry in listed)):
         raise Stopped(f"seats.{name}: the server did not list its LoRA adapters. Check that it is up, and its key.")
     if vllm:
-        served = [one.get("id") for one in listed if one.get("parent")]
+        served = [entry.get("id") for entry in listed if entry.get("parent")]
         fits = set(wanted) <= set(served)
     else:
-        served = [PurePath(str(one.get("path"))).name for one in listed]
+        served = [PurePath(str(entry.get("path"))).name for entry in listed]
         fits = len(served) == len(wanted) and (seat.wire.local or _stems(served) == _stems(wanted))
     if not fits:
         raise CheckFailed(f"seats.{name}.loras: the study has {wanted}, and the server has {served}. Make them agree.")
@@ -144,7 +164,7 @@ def _stems(files: Sequence[Any]) -> list[str]:
 
 
 async def _note_key_usage(job: Job, clients: Mapping[str, Client], when: str) -> None:
-    """A second view of the bill. It is null where OpenRouter does not answer."""
+    """Record in the ledger the spend that OpenRouter reports for each API key, or null."""
     for name in {job.keys.get(name): name for name in reversed(list(clients))}.values():
         answer = await clients[name].get("/key")
         data = answer.get("data") if isinstance(answer, dict) else None

@@ -1,59 +1,63 @@
-"""Holds what the calls of one stage share, starts each call, and waits for them all."""
+"""Holds what the units of one stage share, starts each unit's episode, and waits for them all."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from typing import Self
 
-from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
-
-from equipoise.adapter import Stage
+from equipoise.design.adapter import Stage
 from equipoise.errors import InputError
-from equipoise.ledger.database import LedgerFault, usd
-from equipoise.ledger.journal import OnDead, OutcomeRow, Owed, ReplyRow
-from equipoise.tasks.dispatch.attempt import attempt, probe, score
+from equipoise.ledger.calls import Call, OwedUnit
+from equipoise.ledger.database import LedgerFault
+from equipoise.ledger.owed import OnDead
 from equipoise.tasks.dispatch.budget import Budget
+from equipoise.tasks.dispatch.calls import Caller, Calls
+from equipoise.tasks.dispatch.episodes import EpisodeRun
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.limiter import shares
+from equipoise.tasks.dispatch.progress import StageProgress
+from equipoise.tasks.dispatch.proxy.inner_calls import InnerCalls
+from equipoise.tasks.dispatch.proxy.program import Program
 from equipoise.tasks.dispatch.recorder import Recorder
-from equipoise.tasks.dispatch.seat_queue import SeatQueue
-from equipoise.tasks.dispatch.seats import open_channels
+from equipoise.tasks.dispatch.seats import open_sources
 from equipoise.tasks.dispatch.signals import Halted, PaidWork, Signals
 from equipoise.tasks.dispatch.stops import FirstReplies, Rejections
-from equipoise.tasks.job import Job, Progress, Waiting
 from equipoise.tasks.render.units import treatment
 from equipoise.tasks.score.reader import Reader
-from equipoise.tasks.wire.replies import RawReply, parse
-from equipoise.units import GIVEN_UP, Outcome, Unit
+from equipoise.units.rows import Unit
 
 
 class Sender:
     def __init__(self, job: Job, stage: Stage) -> None:
         self.job, self.stage = job, stage
         self.signals = Signals(job.control.stop)
-        self.waiting: Waiting | None = None
         self.only_scoring = False
+        """Whether to start only the units that can go on without a new call."""
         self._rules = job.study.spec.dispatch
-        self._calls: set[asyncio.Task[None]] = set()
-        self._connections = asyncio.Semaphore(self._rules.concurrency)
+        self._episodes: set[asyncio.Task[None]] = set()
+        self._episodes_on_seat: Counter[str] = Counter()
         self._treated: dict[tuple[str, str], bool] = {}
 
     async def __aenter__(self) -> Self:
         job, stage, signals = self.job, self.stage, self.signals
-        cells, totals = [cell for cell in job.run.cells() if cell["stage"] == stage.name], job.run.totals()
-        self._counts = Counter({name: sum(cell[name] for cell in cells) for name in ("planned", "pending", "dropped")})
-        self._counts["retried"], self._priced = totals["retried"] or 0, totals["spend_usd"] is not None
-        self._first_replies = FirstReplies(job, stage.name, cells, signals)
+        cells = [cell for cell in job.run.cells() if cell["stage"] == stage.name]
+        self.first_replies = FirstReplies(job, stage.name, cells, signals)
         self.rejections = Rejections(job, stage.name, cells, signals)
         async with AsyncExitStack() as stack:
             self.recorder = await stack.enter_async_context(Recorder(job.run, self._rules, signals))
+            self.progress = StageProgress(job.run, stage.name, cells, self.recorder)
             self.budget = Budget(job, stage.name, self.recorder, signals)
             self.reader = stack.enter_context(Reader(job.study, stage))
-            self.queues = {
-                name: SeatQueue(job, name, signals, channel, partial(probe, self, name))
-                for name, channel in open_channels(job, stack).items()
-            }
+            program = Program(job, lambda call: InnerCalls(job.run, self.calls, self.calls.callers[call.id]))
+            sources = open_sources(job, stage, program, stack)
+            if stage.episodes and stage.episodes.toolboxes:
+                stack.callback(stage.episodes.toolboxes.close)
+            self.tool_threads = ThreadPoolExecutor(4 * self._rules.concurrency)
+            stack.callback(self.tool_threads.shutdown, wait=False)
+            self.calls = Calls(job, sources, self.budget, self.recorder, signals, self.rejections, self.progress)
+            self.queues = self.calls.queues
             stack.callback(asyncio.create_task(self._follow_control()).cancel)
             self._stack = stack.pop_all()
         return self
@@ -63,126 +67,111 @@ class Sender:
             try:
                 await self.drain()
             finally:
-                for call in self._calls:
-                    call.cancel()
-                self.job.tell(self._progress())
+                for episode in self._episodes:
+                    episode.cancel()
+                self.job.tell(self.progress.now())
 
     async def drain(self) -> None:
-        """However the stage ends, a reply that is on its way is waited for."""
+        """Wait for each reply that is on its way, however the stage ends."""
         self.signals.halt("The run was cancelled.")
-        if waiting := self._calls | {queue.probing for queue in self.queues.values() if queue.probing}:
+        if waiting := self._episodes | {queue.probing for queue in self.queues.values() if queue.probing}:
             await asyncio.wait(waiting)
 
     def divide(self, seats: set[str]) -> None:
         """Share the calls at once among the seats that still have work."""
-        spec, limits = self.job.study.spec, {}
-        for name in sorted(seats):
-            limit = spec.seats[name].concurrency or spec.seats[name].wire.concurrency
-            limits[name] = limit and max(limit // (self._rules.workers if self._rules.work_pool else 1), 1)
+        spec, limits = self.job.study.spec, {name: self._limit_of(name) for name in sorted(seats)}
         for name, places in shares(self._rules.concurrency, limits).items():
             self.queues[name].places = places
+        # A simulated user or a program's model is asked only while a unit waits for it, so it takes no share.
+        others = self.stage.episodes.other_seats if self.stage.episodes else ()
+        for name in {*others, *(used for seat in seats for used in spec.seats[seat].uses)} - seats:
+            self.queues[name].places = self._limit_of(name) or self._rules.concurrency
         self.signals.notify()
 
-    def connection(self, queue: SeatQueue) -> AbstractAsyncContextManager[object]:
-        """The study's limit on calls at once. A channel that takes calls ahead keeps that limit itself."""
-        return nullcontext() if queue.ahead else self._connections
+    def _limit_of(self, name: str) -> int | None:
+        """Return this process's part of a seat's own limit on calls at once."""
+        seat = self.job.study.spec.seats[name]
+        limit = seat.concurrency or seat.wire.concurrency
+        return limit and max(limit // (self._rules.workers if self._rules.work_pool else 1), 1)
 
     def is_treated(self, unit: Unit) -> bool:
-        """Whether the unit's arm sets anything in its request but the prompt."""
-        if (cell := (unit.arm, unit.seat)) not in self._treated:
+        """Say whether the unit's arm sets anything in its request but the prompt."""
+        cell = unit.arm, unit.seat
+        if cell not in self._treated:
             self._treated[cell] = bool(treatment(self.job.study, self.stage, *cell))
         return self._treated[cell]
 
     def has_batches(self, seats: Iterable[str]) -> bool:
         return any(seat.batch for name in seats if (seat := self.job.study.spec.seats.get(name)))
 
-    def may_start(self, owed: Owed, *, beside_batches: bool) -> bool:
-        """A batch seat's calls never go one by one. The others of their block go once it has been let in whole."""
-        if owed.stored or self.only_scoring:
-            return owed.stored is not None
-        if not beside_batches or owed.unit.seat in self.budget.given_up:
-            return True
-        let_in = owed.attempts > 0 or self.recorder.room is None or self.budget.has_earmark(owed.block)
-        return let_in and not self.has_batches([owed.unit.seat])
-
-    async def start(self, owed: Owed, key: object, on_dead: OnDead) -> "asyncio.Task[None] | None":
-        """Start a call that the budget let in under `key`, once its seat has a place free."""
-        if owed.unit.seat in self.budget.given_up and not owed.stored:
-            self._counts["pending"] -= 1
-            reason = {"reason": GIVEN_UP}
-            await self.recorder.end([OutcomeRow(owed.id, Outcome.SKIPPED, owed.sendings, record=reason)])
+    def call_to_buy(self, owed: OwedUnit) -> Call | None:
+        """Return the paid call that a unit waits for, or None if its episode can take a step for nothing."""
+        call = owed.next_call if owed.steps else owed.opening
+        if call is None or self.calls.source_of(call).is_free:
             return None
-        self.budget.active += 1
-        # Calls must not run far ahead of a slow scorer.
-        while len(self._calls) >= 4 * self._rules.concurrency + len(self.queues) and not self.signals.halted:
-            await self.signals.changed(0.1)
-        if not owed.stored:
-            await self.queues[owed.unit.seat].take_place(owed)
-        call = PaidWork(self._call(owed, key, on_dead))
-        self._calls.add(call)
-        return call
+        # Only a started episode can name the call that its batch is to hold.
+        return None if self.stage.episodes and not owed.steps and self.has_batches([call.seat]) else call
 
-    async def _call(self, owed: Owed, key: object, on_dead: OnDead) -> None:
-        row = None
+    def may_start(self, owed: OwedUnit, *, beside_batches: bool) -> bool:
+        """Say whether a unit may start now, or must wait for a batch or for its block's money.
+
+        A batch seat's calls never go one by one. The others of their block go once it has been let in whole.
+        """
+        call = self.call_to_buy(owed)
+        if call is None or self.only_scoring:
+            return call is None
+        if not beside_batches or call.seat in self.budget.given_up:
+            return True
+        let_in = call.attempts > 0 or self.recorder.room is None or self.budget.has_earmark(owed.block)
+        return let_in and not self.has_batches([call.seat])
+
+    async def start(self, owed: OwedUnit, earmark: object, on_dead: OnDead) -> "asyncio.Task[None]":
+        """Start a unit's episode once there is room. `earmark` is the key under which the budget let its call in."""
+        call = owed.next_call or owed.opening
+        caller = Caller(owed, None if call.seat in self.budget.given_up else earmark, on_dead)
+        self.budget.active += caller.earmark is not None
+        if self.job.study.spec.seats[call.seat].uses:  # A running program may need the money, in order to end.
+            self.calls.release(caller)
+        while self._is_full(owed.unit.seat) and not self.signals.halted:
+            if self.stage.episodes:  # A running episode may need the money, in order to end.
+                self.calls.release(caller)
+            await self.signals.changed(0.1)
+        if caller.earmark is not None and not self.stage.episodes:
+            await self.queues[call.seat].take_place(call)
+        self._episodes_on_seat[owed.unit.seat] += 1
+        episode = PaidWork(self._run_episode(caller))
+        self._episodes.add(episode)
+        return episode
+
+    def _is_full(self, seat: str) -> bool:
+        """Say whether so many episodes are running that another on this seat must wait.
+
+        Calls must not run far ahead of a slow scorer, and an episode of several calls holds much memory.
+        """
+        if self.stage.episodes:
+            return self._episodes_on_seat[seat] >= 2 * self.queues[seat].places
+        return len(self._episodes) >= 4 * self._rules.concurrency + len(self.queues)
+
+    async def _run_episode(self, caller: Caller) -> None:
+        seat = caller.owed.unit.seat
         try:
-            row = await (self._score_stored(owed, owed.stored) if owed.stored else self._send(owed))
-            if row:
-                self.count(owed, row, on_dead)
+            if end := await EpisodeRun(self, caller).finish():
+                self.progress.count_end(end)
+                self.budget.count_ended(seat)
         except (LedgerFault, Halted, InputError) as fault:
             self.signals.halt(str(fault))
         finally:
-            self._calls.discard(asyncio.current_task())
-            self.budget.active -= 1
-            self.budget.release(key, owed.unit.seat if row and row.ending else None)
-            self.queues[owed.unit.seat].free_place(owed)
-
-    async def _send(self, owed: Owed) -> ReplyRow | None:
-        """Send until a request reaches the model. One that is throttled or cannot connect uses up no attempt."""
-
-        def must_wait(row: ReplyRow | None) -> bool:
-            return row is not None and not (row.counts or row.cause == "bad_request" or self.signals.halted)
-
-        if not must_wait(row := await attempt(self, owed)):
-            return row
-        backoff = wait_random_exponential(0.05, max=min(30, (self._rules.max_throttle_s or 120) / 4))
-        again = AsyncRetrying(retry=retry_if_result(must_wait), wait=backoff, sleep=self.signals.sleep)
-        return await again(attempt, self, owed)
-
-    async def _score_stored(self, owed: Owed, row: ReplyRow) -> ReplyRow | None:
-        study = self.job.study
-        raw = RawReply(row.http_status, {}, row.body)
-        if (reply := parse(study.spec.seats[owed.unit.seat].wire, raw, study.rulebook).reply) is None:
-            raise Halted(
-                f"The stored reply of the unit {owed.id} can no longer be read. Restore the ledger from a copy."
-            )
-        return await score(self, owed, row, reply)
-
-    def count(self, owed: Owed, row: ReplyRow, on_dead: OnDead) -> None:
-        self._priced &= row.charged is not None
-        self._counts["retried"] += row.counts and row.claim.attempt == 2 and not owed.stored
-        if row.ending:
-            self._counts["pending"] -= 1
-            self._counts["dropped"] += row.ending.outcome is Outcome.DROPPED
-        if row.dead:
-            on_dead(owed, row)
-        if not self.job.study.spec.seats[owed.unit.seat].batch:  # A batch is paid for before its first reply is seen.
-            self._first_replies.count(owed.unit.seat, row)
+            self._episodes.discard(asyncio.current_task())
+            self._episodes_on_seat[seat] -= 1
+            self.calls.release(caller)
+            self.signals.notify()
 
     async def _follow_control(self) -> None:
         while not self.job.control.abort.is_set():
             self.signals.heed_stop()
-            self.job.tell(self._progress())
+            self.job.tell(self.progress.now())
             self.recorder.day.catch_up()
             await asyncio.sleep(0.1)
         self.signals.halt("Stopped at once, on request. The calls in flight count as attempts.")
-        for call in self._calls:
-            call.cancel()
-
-    def _progress(self) -> Progress:
-        counts, recorder = self._counts, self.recorder
-        reserved = recorder.flying + (self.waiting.reserved if self.waiting else 0)
-        spend = usd(recorder.committed - reserved) if self._priced else None
-        done = counts["planned"] - counts["pending"]
-        return Progress(
-            self.stage.name, done, counts["planned"], counts["retried"], counts["dropped"], spend, self.waiting
-        )
+        for episode in self._episodes:
+            episode.cancel()

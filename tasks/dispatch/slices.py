@@ -9,26 +9,21 @@ from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, supp
 from functools import partial
 from itertools import groupby
 
-from equipoise.adapter import Stage
-from equipoise.ledger.journal import (
-    MOST_ATTEMPTS,
-    OnDead,
-    OutcomeRow,
-    Owed,
-    ReplyRow,
-    commit,
-    open_slices,
-    owed_units,
-    rest_of_block,
-)
-from equipoise.tasks.dispatch.batch.driver import send_in_batches
+from equipoise.design.adapter import Stage
+from equipoise.ledger.calls import MOST_ATTEMPTS, Call, OwedUnit, ReplyRow, UnitEnd
+from equipoise.ledger.journal import Entries, commit
+from equipoise.ledger.owed import OnDead, open_slices, owed_units, rest_of_block
+from equipoise.tasks.dispatch.batches.driver import send_in_batches
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.sender import Sender
 from equipoise.tasks.dispatch.signals import Halted
-from equipoise.tasks.job import Job
+from equipoise.tasks.episodes.reading import cause_of
 from equipoise.tasks.score.reading import compute
 
 Guard = Callable[[], AbstractAsyncContextManager[object]]
-Calls = Sequence[asyncio.Task[None] | None]
+Episodes = Sequence[asyncio.Task[None]]
+Waiting = Sequence[tuple[OwedUnit, Call]]
+"""Units, each with the paid call that it waits for."""
 
 
 class DeadCalls(Exception):
@@ -42,75 +37,78 @@ class Slice:
         self.lane, self.number, self.seats = lane, number, lane.seats
         self.handed_out = asyncio.Event()
         self._after = after
-        self._lost: list[tuple[Owed, ReplyRow]] = []
-        self._owed: list[Owed] | None = (owed := self._load())
+        self._lost: list[tuple[OwedUnit, Call, ReplyRow]] = []
+        self._owed: list[OwedUnit] | None = (owed := self._load())
         self.size = len(owed) or len(self._lost)
         self.only = owed[0] if len(owed) == 1 else None
 
-    def _load(self) -> list[Owed]:
+    def _load(self) -> list[OwedUnit]:
         sender = self.lane.sender
         owed = owed_units(sender.job.run, sender.stage.name, self.number, lambda *lost: self._lost.append(lost))
         beside_batches = sender.has_batches(self.seats)
-        return [one for one in owed if sender.may_start(one, beside_batches=beside_batches)]
+        return [unit for unit in owed if sender.may_start(unit, beside_batches=beside_batches)]
 
     async def send(self, on_dead: OnDead, guard: Guard = nullcontext) -> None:
-        """Do whatever is still owed, and raise if a call came back dead and has, or has used, its retry."""
-        owed = self._load() if self._owed is None else self._owed
+        """Do whatever is still owed. Raise if a unit's first call came back dead and has, or has used, its retry."""
+        sender, owed = self.lane.sender, self._load() if self._owed is None else self._owed
         self._owed, deaths = None, list[str]()
         while self._lost:
             on_dead(*self._lost.pop())
 
-        def died(unit: Owed, reply: ReplyRow) -> None:
-            on_dead(unit, reply)
-            if reply.ending is None or reply.claim.attempt > 1:
+        def died(unit: OwedUnit, call: Call, reply: ReplyRow) -> None:
+            on_dead(unit, call, reply)
+            if call.step == 1 and not reply.excused and (call.is_owed or reply.attempt.attempt > 1):
                 deaths.append(reply.cause)
 
+        waiting = [(unit, sender.call_to_buy(unit)) for unit in owed]
+        first_attempts = [(unit, call) for unit, call in waiting if call and not call.attempts]
+        retries = [(unit, call) for unit, call in waiting if call and call.attempts]
         try:
-            await _finish([await self.lane.sender.start(one, one.id, died) for one in owed if one.stored])
-            if first_attempts := [one for one in owed if not one.attempts]:
+            await _finish([await sender.start(unit, None, died) for unit, call in waiting if call is None])
+            if first_attempts:
                 if self._after:
                     await self._after.wait()
                 async with guard():
-                    calls = await self._hand_out(first_attempts, died)
+                    episodes = await self._hand_out(first_attempts, died)
                     self.handed_out.set()
-                    await _finish(calls)
+                    await _finish(episodes)
         finally:
             self.handed_out.set()
-        if retries := [one for one in owed if one.attempts and not one.stored]:
+        if retries:
             async with guard():
                 await _finish(await self._retry(retries, died))
         if deaths:
             raise DeadCalls(f"{len(deaths)} dead: {', '.join(sorted(set(deaths)))}")
 
-    async def _hand_out(self, owed: list[Owed], on_dead: OnDead) -> Calls:
-        sender, calls = self.lane.sender, []
-        for block, group in groupby(owed, lambda one: one.block):
+    async def _hand_out(self, waiting: Waiting, on_dead: OnDead) -> Episodes:
+        sender, episodes = self.lane.sender, []
+        for block, group in groupby(waiting, lambda pair: pair[0].block):
             members = list(group)
-            needs = [(one.unit.seat, one.prompt_bound, one.output_cap) for one in members]
+            calls = [call for _, call in members]
             needs_money = sender.recorder.room and not sender.budget.has_earmark(block)
-            if self.only and needs_money and not sender.job.study.spec.dispatch.work_pool:
-                needs += rest_of_block(sender.job.run, sender.stage.name, self.only, self.number)
-            if self.lane.closed or not await sender.budget.admit(block, needs):
+            if self.only and needs_money and not (sender.job.study.spec.dispatch.work_pool or sender.stage.episodes):
+                rest = rest_of_block(sender.job.run, sender.stage.name, block, self.number)
+                calls += [call for call in rest if not sender.calls.source_of(call).is_free]
+            if self.lane.closed or not await sender.budget.admit(block, calls):
                 self.lane.closed = True
                 break
-            calls += [await sender.start(one, block, on_dead) for one in members]
-        return calls
+            episodes += [await sender.start(unit, block, on_dead) for unit, _ in members]
+        return episodes
 
-    async def _retry(self, owed: list[Owed], on_dead: OnDead) -> Calls:
-        sender, calls = self.lane.sender, []
-        for one in owed:
-            if not await sender.budget.admit(one.id, [(one.unit.seat, one.prompt_bound, one.output_cap)]):
+    async def _retry(self, waiting: Waiting, on_dead: OnDead) -> Episodes:
+        sender, episodes = self.lane.sender, []
+        for unit, call in waiting:
+            if not await sender.budget.admit(unit.id, [call]):
                 break
-            calls.append(await sender.start(one, one.id, on_dead))
-        return calls
+            episodes.append(await sender.start(unit, unit.id, on_dead))
+        return episodes
 
 
-async def _finish(calls: Calls) -> None:
-    # Unlike gather, wait leaves the calls to end when this task is cancelled.
-    started = [call for call in calls if call]
-    for call in (await asyncio.wait(started))[0] if started else ():
-        if not call.cancelled():
-            call.result()
+async def _finish(episodes: Episodes) -> None:
+    # Unlike gather, wait leaves the episodes to end when this task is cancelled.
+    for episode in (await asyncio.wait(episodes))[0] if episodes else ():
+        if not episode.cancelled():
+            episode.result()
 
 
 RunSlice = Callable[[Slice], Awaitable[None]]
@@ -129,7 +127,7 @@ class Lane:
                 self._numbers = await self._take_slices(run_slice, tasks)
                 if self._numbers:  # Other workers hold these. If one of them dies, its slices come free.
                     await self.sender.signals.sleep(0.3)
-                    owing = {one.number for one in open_slices(self.sender.job.run, self.sender.stage.name)}
+                    owing = {piece.number for piece in open_slices(self.sender.job.run, self.sender.stage.name)}
                     self._numbers = [number for number in self._numbers if number in owing]
 
     @property
@@ -178,7 +176,7 @@ async def _holding(lock: ExitStack, piece: Slice, run_slice: RunSlice) -> None:
 async def _send_twice(piece: Slice) -> None:
     for _ in range(MOST_ATTEMPTS):
         with suppress(DeadCalls):
-            await piece.send(lambda owed, reply: None)
+            await piece.send(lambda owed, call, reply: None)
             return
 
 
@@ -225,9 +223,9 @@ def compute_stage(job: Job, stage: Stage) -> None:
             if job.control.stop.is_set():
                 raise Halted("Stopped on request.")
             owed = owed_units(job.run, stage.name, piece.number)
-            readings = pool.map(lambda one: compute(stage, one.unit), owed)
-            endings = [
-                OutcomeRow(one.id, read.outcome, 0, read.score, read.record)
-                for one, read in zip(owed, readings, strict=True)
+            readings = pool.map(lambda unit: compute(stage, unit.unit), owed)
+            ends = [
+                UnitEnd(unit.id, reading.outcome, cause_of(reading), reading.score, reading.record)
+                for unit, reading in zip(owed, readings, strict=True)
             ]
-            commit(job.run, endings=endings)
+            commit(job.run, Entries(ends=ends))

@@ -8,15 +8,16 @@ from typing import Any
 
 from equipoise.errors import spelled_out
 from equipoise.ledger import events
-from equipoise.ledger.journal import Owed, ReplyRow
+from equipoise.ledger.calls import Call
 from equipoise.ledger.reuse import reused_replies
 from equipoise.ledger.run import list_runs
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.signals import Halted, Signals
-from equipoise.tasks.job import Job
-from equipoise.tasks.score.reading import CURES
-from equipoise.tasks.wire.failures import KINDS, Kind
+from equipoise.tasks.episodes.reading import cause_of
+from equipoise.tasks.score.reading import CURES, Reading
+from equipoise.tasks.wire.failures import Kind
 from equipoise.tasks.wire.replies import ParsedReply
-from equipoise.units import Outcome
+from equipoise.units.rows import NEVER_SERVABLE
 
 HALF_AN_HOUR = 1800
 UNPROVEN_OUTAGE_S, UNPROVEN_THROTTLE_S = 15, 300
@@ -68,6 +69,7 @@ class Patience:
             self._say(seconds, reply)
 
     def failing(self, seconds: float, reply: ParsedReply) -> None:
+        """Tell the user that the seat is down, or halt the run once the outage has lasted too long."""
         if seconds >= self.longest_s(reply.kind):
             cause = f"{reply.cause}: {excerpt(reply.message)}"
             self._signals.halt(f"The seat {self._seat} keeps failing ({cause}). Check that its endpoint is up.")
@@ -85,7 +87,10 @@ class Patience:
 
     @cached_property
     def _answered_earlier(self) -> bool:
-        """In this run, or in an earlier one that had the same model at the same address."""
+        """Say whether the seat's model has answered at this address in this run or an earlier one.
+
+        In this run, or in an earlier one that had the same model at the same address.
+        """
 
         def place(seats: Mapping[str, Any]) -> list[Any]:
             return [seats.get(self._seat, {}).get(key) for key in ("api", "base_url", "model")]
@@ -107,19 +112,23 @@ class Rejections:
         self._signals = signals
         self._accepted = {(cell["arm"], cell["seat"]) for cell in cells if cell["scored"] or cell["failed"]}
         if job.run.lock["preflight"].get("reuse"):  # What is left to send may be only the prompts that it refused.
-            self._accepted |= {(one["arm"], one["seat"]) for one in reused_replies(job.run) if one["stage"] == stage}
+            self._accepted |= {
+                (reply["arm"], reply["seat"]) for reply in reused_replies(job.run) if reply["stage"] == stage
+            }
         self._bad_requests: Counter[tuple[str, str]] = Counter()
 
-    def kind_of(self, owed: Owed, reply: ParsedReply) -> Kind:
-        cell = owed.unit.arm, owed.unit.seat
+    def kind_of(self, call: Call, reply: ParsedReply) -> Kind:
+        cell = call.arm, call.seat
         if reply.kind is Kind.ANSWERED:
             self._accepted.add(cell)
+        elif (reply.cause, call.purpose) == ("bad_request", "inner"):
+            return Kind.UNSERVABLE  # The program built this request, and is told of its error.
         elif reply.cause == "bad_request" and cell in self._accepted:
             return Kind.PROVIDER  # The arm's parameters have been accepted, so the fault is this call's alone.
         elif reply.kind is Kind.FATAL:
-            self.last = Halted(rejection(owed.unit.seat, reply))
+            self.last = Halted(rejection(call.seat, reply))
             # On a resume the same prompts come first, and counting them again would stop the run each time.
-            self._bad_requests[cell] += owed.sendings == owed.attempts + 1
+            self._bad_requests[cell] += call.sendings == call.attempts + 1
             if reply.cause != "bad_request" or self._bad_requests[cell] >= BAD_REQUESTS:
                 self._signals.halt(str(self.last))
         return reply.kind
@@ -144,14 +153,23 @@ class FirstReplies:
     def __init__(self, job: Job, stage: str, cells: Sequence[Mapping[str, Any]], signals: Signals) -> None:
         self._run, self._stage, self._signals = job.run, stage, signals
         self._settled = {cell["seat"] for cell in cells if cell["scored"]}
-        self._settled |= {one["seat"] for one in job.run.events(events.FirstRepliesFailed) if one["stage"] == stage}
+        self._settled |= {
+            event["seat"] for event in job.run.events(events.FirstRepliesFailed) if event["stage"] == stage
+        }
+        # A batch is paid for before its first reply is seen.
+        self._settled |= {name for name, seat in job.study.spec.seats.items() if seat.batch}
         self._ways: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def count(self, seat: str, row: ReplyRow) -> None:
-        # An outage or a rejection has its own way to stop the run.
-        if seat in self._settled or KINDS.get(row.cause, Kind.ANSWERED) not in (Kind.ANSWERED, Kind.UNSERVABLE):
+    def count_reading(self, seat: str, reading: Reading) -> None:
+        self._count(seat, cause_of(reading) or "ok", reading.record.get("reason", ""))
+
+    def count_drop(self, seat: str, cause: str, reason: str) -> None:
+        if cause in NEVER_SERVABLE:  # An outage or a rejection has its own way to stop the run.
+            self._count(seat, cause, reason)
+
+    def _count(self, seat: str, way: str, reason: str) -> None:
+        if seat in self._settled:
             return
-        way = "harness_error" if row.ending and row.ending.outcome is Outcome.HARNESS_ERROR else row.cause
         ways = self._ways[seat]
         ways[way] += 1
         if way == "ok" or len(ways) > 1:
@@ -159,7 +177,7 @@ class FirstReplies:
         elif ways[way] == FIRST_REPLIES:
             self._settled.add(seat)
             self._run.note(events.FirstRepliesFailed, stage=self._stage, seat=seat)
-            why = excerpt(row.ending.record["reason"] if row.ending else row.detail["excerpt"])
+            why = excerpt(reason)
             self._signals.halt(
                 f"The first {FIRST_REPLIES} replies of the seat {seat} all failed in one way ({way}: {why}), so the "
                 f"rest were not paid for. {CURES.get(way, 'Mend the study')}, and start a new run with "

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from equipoise.files import canonical, sha256
+from equipoise.design.waves import Wave
+from equipoise.io.files import canonical, sha256
 from equipoise.ledger import events
-from equipoise.stopping import Wave
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.looks import follow
-from equipoise.tasks.job import Job
+from equipoise.tasks.dispatch.job import Job
 
 
 def waves_ahead(job: Job) -> Iterator[Wave | None]:

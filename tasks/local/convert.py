@@ -1,4 +1,4 @@
-"""Converts a Llama-architecture model, or a PEFT adapter for one, to GGUF. It needs numpy, and no torch."""
+"""Converts a Llama or dense Granite model, or a PEFT adapter for a Llama, to GGUF. It needs numpy, and no torch."""
 
 import json
 import re
@@ -63,7 +63,7 @@ def _tensors(folder: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
 
 
 def _rotary_order(name: str, values: NDArray[np.float32], heads: tuple[int, int]) -> NDArray[np.float32]:
-    """llama.cpp interleaves the two halves of each head of queries and keys."""
+    """Reorder query and key weights for llama.cpp, which interleaves the two halves of each head."""
     count = heads[0] if "q_proj" in name else heads[1] if "k_proj" in name else None
     return (
         values if count is None else values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
@@ -77,21 +77,42 @@ def _write(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
+def _architecture(config: dict[str, Any]) -> str | None:
+    """Return llama.cpp's name for a model's architecture. Granite without experts or Mamba is a Llama with scales."""
+    if config.get("model_type") == "llama":
+        return "llama"
+    is_dense = not config.get("num_local_experts") and set(config.get("layer_types") or ()) == {"attention"}
+    is_rotary = config.get("position_embedding_type") == "rope"
+    return "granite" if config.get("model_type") == "granitemoehybrid" and is_dense and is_rotary else None
+
+
+def _llama_tensors(folder: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Yield a model's tensors under Llama's names. Granite holds the gate and the up projection in one matrix."""
+    for name, values in _tensors(folder):
+        if "shared_mlp.input_linear" in name:
+            for part, half in zip(("gate_proj", "up_proj"), np.split(values, 2), strict=True):
+                yield name.replace("shared_mlp.input_linear", f"mlp.{part}"), half
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), values
+
+
 def convert_model(folder: Path, target: Path, *, weights: str) -> None:
     config = _json(folder / "config.json")
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if config.get("model_type") != "llama" or rope.get("rope_type", rope.get("type", "default")) != "default":
+    architecture = _architecture(config)
+    if architecture is None or rope.get("rope_type", rope.get("type", "default")) != "default":
         raise InputError(
-            f"{folder}: only a Llama-architecture model without rope scaling is converted. Name a GGUF file."
+            f"{folder}: only a Llama-architecture or dense Granite 4 model without rope scaling is converted. "
+            "Name a GGUF file."
         )
     heads = config["num_attention_heads"], config.get("num_key_value_heads") or config["num_attention_heads"]
     head_size = config.get("head_dim") or config["hidden_size"] // heads[0]
-    writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
+    writer = gguf.GGUFWriter(target, architecture, use_temp_file=True)
     file_type, matrix_type = WEIGHTS[weights]
     writer.add_file_type(file_type)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_feed_forward_length(config.get("shared_intermediate_size") or config["intermediate_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(heads[0])
     writer.add_head_count_kv(heads[1])
@@ -100,9 +121,14 @@ def convert_model(folder: Path, target: Path, *, weights: str) -> None:
     writer.add_rope_dimension_count(head_size)
     writer.add_rope_freq_base(float(config.get("rope_theta") or rope.get("rope_theta", 10_000)))
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    if architecture == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
     _add_tokenizer(writer, folder, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, values in _tensors(folder):
+    for name, values in _llama_tensors(folder):
         if values.ndim != 2:
             writer.add_tensor(_gguf_name(names, name, folder), values)
             continue
@@ -114,11 +140,12 @@ def convert_model(folder: Path, target: Path, *, weights: str) -> None:
 
 
 def _gguf_name(names: gguf.TensorNameMap, name: str, folder: Path) -> str:
-    if (found := names.get_name(name, try_suffixes=(".weight",))) is None:
+    gguf_name = names.get_name(name, try_suffixes=(".weight",))
+    if gguf_name is None:
         raise InputError(
             f"{folder}: the tensor {name} cannot be converted here. Convert it with llama.cpp's own script."
         )
-    return found
+    return gguf_name
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
@@ -134,22 +161,25 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
         )
     listed = [tokens.get(number, (f"[PAD{number}]", gguf.TokenType.UNUSED)) for number in range(config["vocab_size"])]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm" if "Digits" in splitting else "llama-bpe" if "Split" in splitting else "gpt-2")
+    by_pattern = "dbrx" if _architecture(config) == "granite" else "llama-bpe"
+    writer.add_tokenizer_pre("smollm" if "Digits" in splitting else by_pattern if "Split" in splitting else "gpt-2")
     writer.add_token_list([text for text, _ in listed])
     writer.add_token_types([kind for _, kind in listed])
-    writer.add_token_merges([one if isinstance(one, str) else " ".join(one) for one in tokenizer["model"]["merges"]])
+    writer.add_token_merges(
+        [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(int(np.ravel(config["eos_token_id"])[-1]))
     writer.add_add_bos_token(bool(settings.get("add_bos_token")))
-    apart = folder / "chat_template.jinja"
-    template = apart.read_text(encoding="utf-8") if apart.exists() else settings.get("chat_template")
+    template_file = folder / "chat_template.jinja"
+    template = template_file.read_text(encoding="utf-8") if template_file.exists() else settings.get("chat_template")
     if isinstance(template, str):
         toolless = "<|im_start|>" in template and "tools" not in template
         writer.add_chat_template(TOOLS_PREAMBLE + template + "{% endif %}" if toolless else template)
 
 
 def convert_lora(folder: Path, base: Path, target: Path) -> None:
-    """`base` is the GGUF file of the model that the adapter was trained on."""
+    """Convert a PEFT adapter to GGUF. `base` is the GGUF file of the model that the adapter was trained on."""
     config = _json(folder / "adapter_config.json")
     variants = ("use_dora", "rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens")
     # These ways to start training change the base's own weights, which the folder does not hold.
@@ -174,11 +204,11 @@ def convert_lora(folder: Path, base: Path, target: Path) -> None:
         config["lora_alpha"] * (config["r"] ** 0.5 if config.get("use_rslora") else 1),
     )
     for name, values in _tensors(folder):
-        found = re.fullmatch(r"base_model\.model\.(.+)\.lora_([AB])\.weight", name)
-        module = _gguf_name(names, f"{found[1]}.weight" if found else name, folder)
+        match = re.fullmatch(r"base_model\.model\.(.+)\.lora_([AB])\.weight", name)
+        module = _gguf_name(names, f"{match[1]}.weight" if match else name, folder)
         # GGUF lists a matrix's inputs first. A takes the module's inputs, and B gives its outputs.
-        if not found or module not in shapes or shapes[module][found[2] == "B"] != values.shape[found[2] == "A"]:
+        if not match or module not in shapes or shapes[module][match[2] == "B"] != values.shape[match[2] == "A"]:
             raise InputError(f"{folder}: {name} does not fit the seat's model. Name the model that it was trained on.")
-        ordered = _rotary_order(name, values, (heads[0], heads[1])) if found[2] == "B" else values
-        writer.add_tensor(f"{module}.lora_{found[2].lower()}", ordered)
+        ordered = _rotary_order(name, values, (heads[0], heads[1])) if match[2] == "B" else values
+        writer.add_tensor(f"{module}.lora_{match[2].lower()}", ordered)
     _write(writer)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError, describe
-from equipoise.files import file_sha256, sha256
-from equipoise.home import home
+from equipoise.io.files import file_sha256, sha256
+from equipoise.io.home import home
 from equipoise.ledger import events
-from equipoise.spec import Seat
-from equipoise.study import STUDY_FILE
+from equipoise.spec.seats import Seat
 from equipoise.tasks.local.convert import convert_lora, convert_model
 from equipoise.tasks.local.server import PROGRAM
 
@@ -31,14 +31,17 @@ class LocalFiles:
     """What the model was converted to, unless it came as a GGUF file."""
 
     def digests(self) -> list[str]:
-        """The model file's hash, then each adapter's."""
+        """Return the model file's hash, then each adapter's."""
         return [file_sha256(path) for path in (self.model, *self.loras)]
 
 
 def local_files(
     name: str, seat: Seat, folder: Path, say: Say = lambda text: None, earlier: events.Model | None = None
 ) -> LocalFiles:
-    """`earlier` is what a run began on. Its model is then converted as it was, whatever the default is now."""
+    """Return a seat's GGUF files, downloading and converting them if need be.
+
+    `earlier` is the model that a run began on. It is converted as it was then, whatever the default is now.
+    """
     place = f"{STUDY_FILE}: seats.{name}"
     source = folder / Path(seat.model).expanduser()
     source = source if source.exists() else _download(seat.model, place, say)
@@ -59,8 +62,8 @@ def local_files(
 
 
 def _weights_of(earlier: events.Model, source: Path) -> str:
-    """The first release recorded none, and chose them by the server and the model's size."""
-    small = sum(one.stat().st_size for one in source.glob("*.safetensors")) <= 2**30
+    """Return the weights that a run began on. The first release recorded none, and chose by server and model size."""
+    small = sum(file.stat().st_size for file in source.glob("*.safetensors")) <= 2**30
     return earlier.get("weights") or ("f32" if small and earlier["server"] == PROGRAM else "f16")
 
 
@@ -68,12 +71,12 @@ def _download(model: str, place: str, say: Say) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
-    found = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?", model)
-    if not found or found[1].endswith(".gguf"):
+    match = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?", model)
+    if not match or match[1].endswith(".gguf"):
         raise InputError(
             f'{place}.model: there is no file "{model}". Give a path, "owner/model" or "owner/model/file.gguf".'
         )
-    repository, file = found.groups()
+    repository, file = match.groups()
 
     def fetch(*, cached: bool) -> Path:
         if file:
@@ -86,7 +89,7 @@ def _download(model: str, place: str, say: Say) -> Path:
             "model*.safetensors",
         ]
         path = Path(snapshot_download(repository, allow_patterns=wanted, local_files_only=cached))
-        if not (any(path.glob("*.safetensors")) and all((path / one).exists() for one in wanted[:3])):
+        if not (any(path.glob("*.safetensors")) and all((path / name).exists() for name in wanted[:3])):
             raise FileNotFoundError("it lacks safetensors weights or a tokenizer")
         return path
 
@@ -114,8 +117,9 @@ def _converted(folder: Path, convert: Callable[[Path, Path], None], say: Say, su
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             say("Converting to GGUF, once")
+            unfinished = target.with_suffix(".partial")
             try:
-                convert(folder, unfinished := target.with_suffix(".partial"))
+                convert(folder, unfinished)
             except (LookupError, ValueError, OSError) as error:
                 raise InputError(f"{folder}: converting it failed ({describe(error)}). Name a GGUF file.") from None
             unfinished.replace(target)

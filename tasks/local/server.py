@@ -12,8 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from equipoise.children import ChildFailed, answers, child, free_port
 from equipoise.errors import InputError
+from equipoise.processes.children import ChildFailed, answers, child, free_port
 
 if TYPE_CHECKING:
     from equipoise.tasks.local.models import LocalFiles
@@ -23,24 +23,24 @@ OWN_PROGRAM = "EQUIPOISE_LLAMA_SERVER"
 
 
 def _program(earlier: str | None) -> str | None:
-    """The path of the `llama-server` to start, or None for the binding, which is the faster of the common builds."""
+    """Return the path of the `llama-server` to start, or None for the binding, which is usually faster."""
     if own := os.environ.get(OWN_PROGRAM):
-        if found := shutil.which(Path(own).expanduser()):
-            return found
+        if program := shutil.which(Path(own).expanduser()):
+            return program
         raise InputError(f'{OWN_PROGRAM}: there is no program "{own}". Give the path of {PROGRAM}, or unset it.')
-    found, bound = shutil.which(PROGRAM), find_spec(BINDING)
-    if not (found or bound):
+    program, bound = shutil.which(PROGRAM), find_spec(BINDING)
+    if not (program or bound):
         raise InputError(
             f'A local seat needs llama.cpp. Install the extra with pip install ".[local]", or put {PROGRAM} on PATH.'
         )
-    return found if earlier == PROGRAM or not bound else None
+    return program if earlier == PROGRAM or not bound else None
 
 
 @contextmanager
 def llama_server(
     files: "LocalFiles", alias: str, context: int, slots: int, earlier: str | None = None
 ) -> Iterator[tuple[str, str]]:
-    """Serve the files until the block ends. Gives the base URL, and the server's name.
+    """Serve the files until the block ends, and yield the base URL and the server's name.
 
     `earlier` names the server that a run began on, which it keeps if it can: servers round differently.
     """

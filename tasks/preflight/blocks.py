@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
-from equipoise.adapter import Check, Stage
-from equipoise.choices import as_shown
+from equipoise.design.adapter import Check, Stage
+from equipoise.design.study import Study
 from equipoise.errors import EquipoiseError, counted, describe
-from equipoise.files import sha256
-from equipoise.spec import Api, Seat
-from equipoise.study import Study
+from equipoise.io.files import sha256
+from equipoise.results.preflight import ArmDiff, CaptureResult, StoredCapture
+from equipoise.scoring.options import as_shown
+from equipoise.spec.seats import Api, Seat
 from equipoise.tasks.preflight.capture import LIMITS, Wire, record_captures, stack_versions
+from equipoise.tasks.preflight.unchanged import unchanged_reason
 from equipoise.tasks.render.contracts import TEXT_FIELDS, ContractChecker, prompt_texts, system_first, word_diff
 from equipoise.tasks.render.differences import first_difference
 from equipoise.tasks.render.units import Rendered, mismatch, treatment
@@ -41,7 +43,7 @@ class _Path:
 
 
 class BlockAudit:
-    """Give it each unit of the first stage, finish it, and then ask for its checks."""
+    """Checks the first stage's requests, block by block. Add each unit, call `finish`, and then ask for the checks."""
 
     def __init__(self, study: Study, stage: Stage) -> None:
         self._study, self._stage = study, stage
@@ -61,12 +63,12 @@ class BlockAudit:
         self._filling: dict[object, dict[str, Rendered]] = {}
         self.blocks: Counter[str] = Counter()
         self.span_bytes: dict[str, list[int]] = defaultdict(list)
-        self.diffs: list[dict[str, Any]] = []
+        self.diffs: list[ArmDiff] = []
 
-    def add(self, one: Rendered) -> None:
-        self._filling.setdefault(one.block, {})[one.unit.arm] = one
-        if len(self._filling[one.block]) == len(self._study.arms):
-            self._add_block(self._filling.pop(one.block))
+    def add(self, rendered: Rendered) -> None:
+        self._filling.setdefault(rendered.block, {})[rendered.unit.arm] = rendered
+        if len(self._filling[rendered.block]) == len(self._study.arms):
+            self._add_block(self._filling.pop(rendered.block))
 
     def finish(self) -> None:
         """Audit the blocks that lack an arm."""
@@ -76,49 +78,49 @@ class BlockAudit:
     def _add_block(self, block: Mapping[str, Rendered]) -> None:
         first = next(iter(block.values()))
         self.blocks[first.stratum] += 1
-        sent = {arm: one for arm, one in block.items() if one.body}
+        sent = {arm: rendered for arm, rendered in block.items() if rendered.body}
         for path in self._paths if sent else ():
             if not path.faults:
                 path.faults += [f'item "{first.unit.item}": {fault}' for fault in self._capture(path, sent)]
-        for one in sent.values():
-            self._check_treatment(one)
+        for rendered in sent.values():
+            self._check_treatment(rendered)
 
     def _capture(self, path: _Path, block: Mapping[str, Rendered]) -> list[str]:
         arrived = {}
-        for arm, one in block.items():
+        for arm, rendered in block.items():
             try:
-                arrived[arm], fault = self._send(path, one)
+                arrived[arm], fault = self._send(path, rendered)
             except EquipoiseError:
                 raise
             except Exception as error:  # A user's stack can raise anything, or send what is no request at all.
                 return [f"the capture raised {describe(error)}"]
             if fault:
                 return [f"in the arm {arm}, {fault}"]
-        item = self._study.items.get(one.unit.item)
-        faults, sizes = self._checker.check(arrived, as_shown(item, one.unit.data).fields if item else {})
+        item = self._study.items.get(rendered.unit.item)
+        faults, sizes = self._checker.check(arrived, as_shown(item, rendered.unit.data).fields if item else {})
         if path.stack != OWN and self._checker.registered:
             faults += _spacing_faults(arrived)
         if path is self._paths[0]:
-            self._compare_arms(one.unit.item, arrived)
+            self._compare_arms(rendered.unit.item, arrived)
             for name, size in sizes.items():
                 self.span_bytes[name].append(size)
         return faults[:3]
 
-    def _send(self, path: _Path, one: Rendered) -> tuple[Request, str | None]:
-        """What arrives of one unit's request, and what it lost on the way."""
-        seat, body, prompt = self._study.spec.seats[one.unit.seat], one.body, one.unit.prompt
+    def _send(self, path: _Path, rendered: Rendered) -> tuple[Request, str | None]:
+        """Return a unit's request as it arrives at the transport, and a fault if the stack changed it."""
+        seat, body, prompt = self._study.spec.seats[rendered.unit.seat], rendered.body, rendered.unit.prompt
         assert prompt is not None
         if path.api is not None and path.api != seat.api:
-            seat = self._in_format(one.unit.seat, path.api)
-            body = build_body(seat, prompt, one.params)
+            seat = self._in_format(rendered.unit.seat, path.api)
+            body = build_body(seat, prompt, rendered.params)
         request = path.wire.through(seat, addressed(seat, body))
         path.requests += 1
         fields = json.loads(request.body) if prompt.require_tool or request.body != body else {}
         if prompt.require_tool and forced_tool(fields) != prompt.require_tool:
             choice = json.dumps(fields.get("tool_choice"))
             return request, f'the tool "{prompt.require_tool}" is no longer required: tool_choice arrived as {choice}'
-        found = request.body != body and _altered(json.loads(body), fields)
-        return request, f"the stack changed the request: {found}" if found else None
+        change = request.body != body and _altered(json.loads(body), fields)
+        return request, f"the stack changed the request: {change}" if change else None
 
     def _in_format(self, name: str, api: Api) -> Seat:
         if (name, api) not in self._recast:
@@ -126,24 +128,24 @@ class BlockAudit:
         return self._recast[name, api]
 
     def _compare_arms(self, item: str, block: Mapping[str, Request]) -> None:
-        for one, other in combinations(block, 2):
-            if (one, other) in self._differ:
+        for arm, other in combinations(block, 2):
+            if (arm, other) in self._differ:
                 continue
-            if block[one] == block[other]:
-                self._alike.add((min(one, other), max(one, other)))
+            if block[arm] == block[other]:
+                self._alike.add((min(arm, other), max(arm, other)))
                 continue
-            self._differ |= {(one, other), (other, one)}
-            if one == next(iter(block)) and len(self.diffs) < MOST_DIFFS:
-                pieces = word_diff(block[one], block[other])
-                self.diffs.append({"item": item, "control": one, "treatment": other, "pieces": pieces})
+            self._differ |= {(arm, other), (other, arm)}
+            if arm == next(iter(block)) and len(self.diffs) < MOST_DIFFS:
+                pieces = word_diff(block[arm], block[other])
+                self.diffs.append({"item": item, "control": arm, "treatment": other, "pieces": pieces})
 
-    def _check_treatment(self, one: Rendered) -> None:
-        cell = (one.unit.arm, one.unit.seat)
-        if cell not in self._cells or one.unit.params:
+    def _check_treatment(self, rendered: Rendered) -> None:
+        cell = (rendered.unit.arm, rendered.unit.seat)
+        if cell not in self._cells or rendered.unit.params:
             self._cells.add(cell)
             expected = settings(self._study.spec.seats[cell[1]], treatment(self._study, self._stage, *cell))
-            if expected and (found := mismatch(expected, json.loads(one.body))):
-                self._untreated.append(f"in the arm {cell[0]}, {found}")
+            if expected and (fault := mismatch(expected, json.loads(rendered.body))):
+                self._untreated.append(f"in the arm {cell[0]}, {fault}")
 
     def checks(self) -> Iterator[Check]:
         own, *others = self._paths
@@ -164,19 +166,21 @@ class BlockAudit:
         yield Check("wire capture", own.passed or None, f"{counted(own.requests, 'request')} captured. {LIMITS}")
         if self._untreated:
             yield Check("proof of treatment", False, self._untreated[0])
-        if not self._contract.aa_test and not own.faults:
-            for one, other in sorted(self._alike - self._differ):
-                # A later stage may be where the arms part, by their settings.
+        if self._alike and (reason := unchanged_reason(self._study)):
+            yield Check("arms differ", False, reason, warning=True)
+        elif not self._contract.aa_test and not own.faults:
+            for arm, other in sorted(self._alike - self._differ):
+                # The arms may first differ in a later stage, by their settings.
                 if all(
-                    not stage.settings or stage.settings(one) == stage.settings(other) for stage in self._study.stages
+                    not stage.settings or stage.settings(arm) == stage.settings(other) for stage in self._study.stages
                 ):
                     cure = "Make them differ, or declare aa_test = true under [contract]."
-                    yield Check("arms differ", False, f"the arms {one} and {other} are identical. {cure}")
+                    yield Check("arms differ", False, f"the arms {arm} and {other} are identical. {cure}")
 
-    def captures(self) -> list[dict[str, Any]]:
-        """Record this capture of the user's stacks, and give the whole record."""
+    def captures(self) -> list[StoredCapture]:
+        """Add this capture of the user's stacks to the record of captures, and return the whole record."""
         versions = {name: stack_versions(stack) for name, stack in self._stacks.items()}
-        captures: list[Mapping[str, Any]] = [
+        captures: list[CaptureResult] = [
             {
                 "stack": path.stack,
                 "api": path.api,
@@ -193,19 +197,23 @@ class BlockAudit:
 
 
 def _altered(meant: dict[str, Any], arrived: dict[str, Any]) -> str | None:
-    """A stack may add fields and reshape messages, but not lose or change a field, a role or the text."""
+    """Return how a stack lost or changed a field, a role or the text. It may add fields and reshape messages."""
     sides = []
     for body in (meant, arrived):
         texts = [(at, "system" if role == "developer" else role, text) for at, role, text in prompt_texts(body)]
         fields = {key: body[key] for key in meant if key in body and key not in TEXT_FIELDS}
         # There are several ways to require the same tool.
-        fields |= {"tool_choice": tool} if (tool := forced_tool(body)) else {}
+        if tool := forced_tool(body):
+            fields["tool_choice"] = tool
         sides.append({"prompt": [{role: text} for _, role, text in system_first(texts)]} | fields)
     return first_difference(sides[0], sides[1])
 
 
 def _spacing_faults(block: Mapping[str, Request]) -> Iterator[str]:
-    """The bytes between a body's values, which parsing would hide. Only a user's stack can vary them."""
+    """Yield a fault where arms differ in the spacing of their JSON, which parsing would hide.
+
+    Only a user's stack can vary it.
+    """
     (first, usual), *others = (
         (arm, set(re.findall(rb"[,:]\s*|\s+", _JSON_STRING.sub(b"0", request.body)))) for arm, request in block.items()
     )

@@ -10,13 +10,14 @@ from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import httpx
 
 from equipoise import __version__
-from equipoise.files import canonical, now
-from equipoise.spec import Seat
+from equipoise.io.files import canonical, now
+from equipoise.results.preflight import CaptureResult, StoredCapture
+from equipoise.spec.seats import Seat
 from equipoise.tasks.wire.client import Client, body_of
 from equipoise.tasks.wire.requests import Request
 
@@ -46,7 +47,7 @@ _REPLY = {
 
 
 class Capture(httpx.AsyncBaseTransport):
-    """What a client stack is given. `api`, `base_url` and `body` are the request that it is to make."""
+    """The object that a client stack is given. `api`, `base_url` and `body` are the request that it is to make."""
 
     def __init__(self) -> None:
         self.api = ""
@@ -56,7 +57,7 @@ class Capture(httpx.AsyncBaseTransport):
         self._nothing = httpx.Response(200)
 
     def transport(self, library: ModuleType = httpx) -> Any:
-        """A capturing transport for httpx or a fork of it, such as httpx2. It serves sync and async clients."""
+        """Return a capturing transport for httpx or a fork of it, such as httpx2. It serves sync and async clients."""
 
         def keep(request: Any) -> Any:
             self._keep(request)
@@ -89,7 +90,7 @@ class Wire:
         self._clients: dict[str, Client] = {}
 
     def through(self, seat: Seat, request: Request) -> Request:
-        """What arrives at the transport when this request is made."""
+        """Make a request, and return it as it arrives at the transport."""
         capture = self._capture
         capture.arrived.clear()
         if self._stack is None:
@@ -99,7 +100,8 @@ class Wire:
             _at_once(self._clients[seat.api].deliver(request))
         else:
             capture.api, capture.body = seat.api, json.loads(request.body)
-            if inspect.iscoroutine(work := self._stack(capture)):
+            work = self._stack(capture)
+            if inspect.iscoroutine(work):
                 with ThreadPoolExecutor(1) as pool:  # The caller may be inside an event loop of its own.
                     pool.submit(asyncio.run, work).result()
         if len(capture.arrived) != 1:
@@ -117,24 +119,26 @@ def _at_once(work: Coroutine[Any, Any, Any]) -> None:
 
 
 def stack_versions(stack: Stack) -> dict[str, str]:
-    """The versions of the libraries that a stack's file imports, and of the HTTP clients in use."""
+    """Return the versions of the libraries that a stack's file imports, and of the HTTP clients in use."""
     used = getattr(stack, "__globals__", {}).values()
-    names = {getattr(one, "__name__" if isinstance(one, ModuleType) else "__module__", None) or "" for one in used}
+    names = {
+        getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None) or "" for value in used
+    }
     tops = {name.partition(".")[0] for name in names} | (_CLIENTS & sys.modules.keys())
     owners = metadata.packages_distributions()
     return {"equipoise": __version__} | {
-        one: metadata.version(one) for top in sorted(tops) for one in owners.get(top, ())
+        package: metadata.version(package) for top in sorted(tops) for package in owners.get(top, ())
     }
 
 
-def record_captures(folder: Path, captures: list[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Add to the study's record of captures, and give all of it. An earlier NO-GO is never replaced."""
+def record_captures(folder: Path, captures: list[CaptureResult]) -> list[StoredCapture]:
+    """Add to the study's record of captures, and return all of it. An earlier NO-GO is never replaced."""
     path = folder / "runs" / "captures.jsonl"
     content = path.read_bytes() if path.exists() else b""
     earlier = [entry for line in content.splitlines() if (entry := _entry(line))]
     known = len(earlier)
     for capture in captures:
-        same = [one for one in earlier if (one["stack"], one["api"]) == (capture["stack"], capture["api"])]
+        same = [entry for entry in earlier if (entry["stack"], entry["api"]) == (capture["stack"], capture["api"])]
         if not same or any(same[-1].get(key) != value for key, value in capture.items()):
             earlier.append({"format": CAPTURES_FORMAT, "at": now(), **capture})
     if added := "".join(canonical(entry) + "\n" for entry in earlier[known:]):
@@ -144,10 +148,11 @@ def record_captures(folder: Path, captures: list[Mapping[str, Any]]) -> list[dic
     return earlier
 
 
-def _entry(line: bytes) -> dict[str, Any] | None:
-    """None for a line that a crash cut short."""
+def _entry(line: bytes) -> StoredCapture | None:
+    """Return the capture on a line of the record, or None if a crash cut the line short."""
     try:
         entry = json.loads(line)
     except ValueError:
         return None
-    return entry if isinstance(entry, dict) and entry.keys() >= {"at", "stack", "api", "go", "versions"} else None
+    is_whole = isinstance(entry, dict) and entry.keys() >= {"at", "stack", "api", "go", "versions"}
+    return cast(StoredCapture, entry) if is_whole else None

@@ -6,12 +6,13 @@ from functools import partial
 
 import polars as pl
 
-from equipoise.adapter import Check, Stage
+from equipoise.design.adapter import Check, Stage
+from equipoise.design.study import Study
+from equipoise.design.waves import Waves
 from equipoise.errors import EquipoiseError, describe
-from equipoise.records import LookPlan
-from equipoise.stopping import Waves
-from equipoise.study import Study
-from equipoise.tasks.analysis.contrasts import Comparison, comparisons, family_size
+from equipoise.results.preflight import LookPlan
+from equipoise.tasks.analysis.contrasts import Comparison, comparisons
+from equipoise.tasks.analysis.families import family_size
 from equipoise.tasks.analysis.frames import graded, up_to_look
 from equipoise.tasks.analysis.looks import fresh_looks
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
@@ -19,31 +20,34 @@ from equipoise.tasks.render.units import render_stage
 from equipoise.tasks.stats.boundaries import thresholds
 from equipoise.tasks.stats.expected import expected_share
 from equipoise.tasks.stats.sequential import shares_of
-from equipoise.units import Outcome, Row, Rows
+from equipoise.units.rows import Outcome, Row, Rows
 
 PROBED_CLUSTERS = 5
 CURE = "Take [stopping] out."
 
 
 def plan_looks(study: Study, first: list[Row], worst_usd: float | None) -> tuple[LookPlan | None, list[Check]]:
-    """`first` are the first stage's synthetic rows. With no looks, or a check that says no, there is no plan."""
-    if (waves := study.waves) is None or study.spec.stopping is None:
+    """Return the looks' plan, if there is one, and their checks. `first` are the first stage's synthetic rows."""
+    waves = study.waves
+    if waves is None or study.spec.stopping is None:
         return None, []
     rows = synthetic_rows(study, first)
     if faults := list(_faults(study, waves, rows, study.spec.stopping.looks)):
         return None, [Check("looks", False, fault) for fault in faults]
     tests = list(comparisons(study, graded(study.stages, rows)))
-    without, found = (expected_share(partial(fresh_looks, study, tests, waves), effect=one) for one in (False, True))
+    without, with_effect = (
+        expected_share(partial(fresh_looks, study, tests, waves), effect=case) for case in (False, True)
+    )
     plan: LookPlan = {
         "clusters": waves.sizes,
         "shared_arms": _shared_arms(study, waves, rows),
-        "expected_share": found,
-        "expected_usd": worst_usd and worst_usd * found,
+        "expected_share": with_effect,
+        "expected_usd": worst_usd and worst_usd * with_effect,
         "expected_share_without_effect": without,
         "expected_usd_without_effect": worst_usd and worst_usd * without,
     }
     passed = Check("looks", True, f"after {', '.join(f'{size:,}' for size in waves.sizes)} clusters")
-    return plan, [*_reach(tests, waves), *_unbounded_margins(tests, waves)] or [passed]
+    return plan, list(_reach(tests, waves)) or [passed]
 
 
 def _faults(study: Study, waves: Waves, rows: Rows, looks: int) -> Iterator[str]:
@@ -64,11 +68,13 @@ def _faults(study: Study, waves: Waves, rows: Rows, looks: int) -> Iterator[str]
 
 
 def _planned(study: Study, stage: Stage, rows: Rows, clusters: Collection[str]) -> set[tuple[str, bytes]]:
-    """The arm and digest of each unit that a later stage plans for these clusters, given their rows alone."""
+    """Return the arm and digest of each unit that a later stage plans for these clusters, given their rows alone."""
     earlier = study.stages[: study.stages.index(stage)]
-    given = {one.name: [row for row in rows[one.name] if row.cluster in clusters] for one in earlier}
+    given = {prior.name: [row for row in rows[prior.name] if row.cluster in clusters] for prior in earlier}
     rendered = render_stage(study, stage, graded(earlier, given))
-    return {(one.unit.arm, one.digest) for one in rendered if study.cluster_of(one.unit.item) in clusters}
+    return {
+        (request.unit.arm, request.digest) for request in rendered if study.cluster_of(request.unit.item) in clusters
+    }
 
 
 def _goes_in_waves(study: Study, stage: Stage, waves: Waves, rows: Rows) -> bool:
@@ -81,15 +87,15 @@ def _goes_in_waves(study: Study, stage: Stage, waves: Waves, rows: Rows) -> bool
 
 
 def _shared_arms(study: Study, waves: Waves, rows: Rows) -> list[str]:
-    """The arms whose replies other arms' units need, as a pairwise judge needs the baseline's."""
+    """Return the arms whose replies other arms' units need, as a pairwise judge needs the baseline's."""
     clusters = set(list(waves.of_cluster)[: min(PROBED_CLUSTERS, waves.sizes[0])])
-    few = {stage: [row for row in found if row.cluster in clusters] for stage, found in rows.items()}
+    few = {stage: [row for row in stage_rows if row.cluster in clusters] for stage, stage_rows in rows.items()}
     usual = [(stage, _planned(study, stage, few, clusters)) for stage in study.stages[1:]]
 
     def needed(arm: str) -> bool:
         without = {
-            stage: [replace(row, outcome=Outcome.SKIPPED, score=None) if row.arm == arm else row for row in found]
-            for stage, found in few.items()
+            stage: [replace(row, outcome=Outcome.SKIPPED, score=None) if row.arm == arm else row for row in stage_rows]
+            for stage, stage_rows in few.items()
         }
         changed = (units ^ _planned(study, stage, without, clusters) for stage, units in usual)
         return any(other != arm for units in changed for other, _ in units)
@@ -97,18 +103,8 @@ def _shared_arms(study: Study, waves: Waves, rows: Rows) -> list[str]:
     return sorted(filter(needed, study.arms))
 
 
-def _unbounded_margins(tests: Sequence[Comparison], waves: Waves) -> Iterator[Check]:
-    for test in tests:
-        if test.contrast.margin and test.measure.range is None and len(waves.sizes) > 1:
-            text = (
-                f"{test.name}: {test.measure.name} has no range, so an early look can pass the margin before a rare, "
-                "large loss has been seen. Give the measure a range, or take [stopping] or the margin out."
-            )
-            yield Check("looks", False, text)
-
-
 def _reach(tests: Sequence[Comparison], waves: Waves) -> Iterator[Check]:
-    """Whether each look has the data to reach its threshold. A margin has a check of its own."""
+    """Check that each look has the data to reach its threshold. A margin has a check of its own."""
     for test in (test for test in tests if not test.contrast.margin):
         sides, planned = test.contrast.sides, test.frame.with_columns(score=pl.lit(0.0))
         limits = thresholds(shares_of(waves.sizes), test.contrast.alpha / sides / family_size(tests, test))

@@ -6,22 +6,25 @@ from random import Random
 
 import polars as pl
 
-from equipoise.adapter import Check, Stage
+from equipoise.design.adapter import Check, Stage
+from equipoise.design.study import Study
 from equipoise.errors import EquipoiseError, describe, suggest
-from equipoise.measure import Measure
-from equipoise.study import Study
 from equipoise.tasks.analysis.claims import at_most
-from equipoise.tasks.analysis.contrasts import adjusted, comparisons
+from equipoise.tasks.analysis.contrasts import comparisons
+from equipoise.tasks.analysis.families import adjusted, family_label
+from equipoise.tasks.analysis.ranking import Contest
 from equipoise.tasks.analysis.results import analyse
-from equipoise.tasks.preflight.claims import claim_checks
+from equipoise.tasks.preflight.claims import claim_checks, ranking_checks
 from equipoise.tasks.render.units import Rendered, render_stage
 from equipoise.tasks.wire.prices import Tariff
-from equipoise.units import NOTHING, Outcome, Record, Row, Rows
+from equipoise.units.measure import Measure
+from equipoise.units.messages import NOTHING
+from equipoise.units.rows import Outcome, Record, Row, Rows
 
 
-def synthetic_row(study: Study, stage: Stage, one: Rendered, position: int, random: Random) -> Row:
-    """A made-up outcome. About one call in twenty is a model failure, and one in thirty a drop."""
-    unit, outcome, record = one.unit, Outcome.SCORED, Record()
+def synthetic_row(study: Study, stage: Stage, request: Rendered, position: int, random: Random) -> Row:
+    """Return a made-up outcome. About one call in twenty is a model failure, and one in thirty a drop."""
+    unit, outcome, record = request.unit, Outcome.SCORED, Record()
     if unit.skip is not None:
         outcome = Outcome.SKIPPED
     elif stage.read and position % 29 == 11:
@@ -38,35 +41,36 @@ def synthetic_row(study: Study, stage: Stage, one: Rendered, position: int, rand
         record = replace(record, fields={**_made_up(study.stage(stage.grades).measures, random), **record.fields})
     if outcome is Outcome.SCORED and (reported := _reported_fields(study, stage)):
         record = replace(record, fields={**dict.fromkeys(reported, random.random()), **record.fields})
-    place = unit.item, study.cluster_of(unit.item), unit.arm, unit.variant, unit.seat, one.stratum, unit.draw
+    place = unit.item, study.cluster_of(unit.item), unit.arm, unit.variant, unit.seat, request.stratum, unit.draw
     data = unit.data if len(study.stages) > 1 or stage.rehearse else NOTHING
     tokens = 10 + position * 7 % 11
     call = None, None, tokens / 1e5, tokens / 10, tokens
-    return Row(one.id, stage.name, *place, position, outcome, record.score, record.text, record.fields, data, *call)
+    return Row(request.id, stage.name, *place, position, outcome, record.score, record.text, record.fields, data, *call)
 
 
 def _reported_fields(study: Study, stage: Stage) -> set[str]:
-    """The measures that contrasts name, and that only an application's own fields can supply."""
+    """Return the measures that contrasts name, and that only an application's own fields can supply."""
     if not any(study.spec.seats[seat].wire.application for seat in stage.seats):
         return set()
     return {contrast.measure for contrast in study.spec.contrasts} - {*study.measures(stage)}
 
 
 def _made_up(measures: Sequence[Measure], random: Random) -> dict[str, float]:
-    return {one.name: random.choice(one.range or (0, 1)) for one in measures}
+    return {measure.name: random.choice(measure.range or (0, 1)) for measure in measures}
 
 
 def synthetic_rows(study: Study, first: list[Row] | None = None) -> Rows:
-    """Rows for every stage, each planned from the made-up rows before it."""
+    """Return rows for every stage, each planned from the made-up rows before it."""
     rows = {} if first is None else {study.stages[0].name: first}
     for stage in study.stages[len(rows) :]:
         random = study.random("rehearsal", stage.name)
         rendered = render_stage(study, stage, rows)
-        rows[stage.name] = [synthetic_row(study, stage, one, at, random) for at, one in enumerate(rendered)]
+        rows[stage.name] = [synthetic_row(study, stage, request, at, random) for at, request in enumerate(rendered)]
     return rows
 
 
 def rehearse(study: Study, first: list[Row], *, pilot: bool) -> Iterator[Check]:
+    """Run the analysis on synthetic outcomes, and yield the checks of the design that rest on it."""
     try:
         rows = synthetic_rows(study, first)
         results = analyse(study, rows, strict=True)
@@ -85,6 +89,8 @@ def rehearse(study: Study, first: list[Row], *, pilot: bool) -> Iterator[Check]:
     if not pilot:
         yield from _reach(study, rows)
         yield from claim_checks(list(comparisons(study, rows)))
+        if study.spec.ranking:
+            yield from ranking_checks(Contest.of(study, rows), list(study.arms), study.spec.ranking.alpha)
 
 
 def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
@@ -111,7 +117,7 @@ def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
 
 
 def _measurable(study: Study, name: str, measure: str, rows: Sequence[Row]) -> Iterator[Check]:
-    """Whether the seats of these rows can give a measure of the call."""
+    """Check that the seats of these rows can give a built-in measure."""
     for seat in sorted({row.seat for row in rows} & study.spec.seats.keys()):
         if measure == "cost_usd" and Tariff.of(study.spec.seats[seat]).worst(1, 1) is None:
             text = f"{name}: the seat {seat} has no price, so a cost is known only where its reply states one."
@@ -129,9 +135,12 @@ def _reach(study: Study, rows: Rows) -> Iterator[Check]:
         if not at_most(p, test.contrast.alpha):
             reachable = False
             least = "it cannot be computed" if p is None else f"its smallest possible p is {p:.3g}"
-            holm, size = " after Holm" if test.contrast.family else "", test.method.size(result)[1]
+            holm, size = " after Holm" if family_label(tests, test) else "", test.method.size(result)
             text = f"{test.name}: with {size} {least}{holm}, so it can never reach {test.contrast.alpha:g}."
-            yield Check("reach", False, f"{text} {test.method.more_data}")
+            # A design that only the default family holds back still runs, as that family was not its author's choice.
+            by_default = not test.contrast.family and at_most(result.least_p, test.contrast.alpha)
+            cure = test.method.more_data + (" Or give it a family of its own." if by_default else "")
+            yield Check("reach", False, f"{text} {cure}", warning=by_default)
     if reachable:
         yield Check(
             "reach",

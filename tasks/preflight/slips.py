@@ -5,58 +5,83 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from equipoise.adapter import Check
-from equipoise.choices import LETTERS, options_in, position
-from equipoise.scorers import Choice
-from equipoise.study import Study
-from equipoise.tables import fold
+from equipoise.design.adapter import Check
+from equipoise.design.study import STUDY_FILE, Study
+from equipoise.io.fields import fold, root_of
+from equipoise.scoring.reading.matching import contains_words, equals_any
+from equipoise.scoring.scorers import Scorer, table_of
 from equipoise.tasks.render.contracts import readable
 from equipoise.tasks.render.templates import Template
 from equipoise.tasks.render.units import render_stage
+from equipoise.units.rows import Item
 
 RENDERED_AGAIN = 50
+SEARCHED_ITEMS, SEARCHED_CHARACTERS = 500, 10_000
 # A field as str.format, a shell or the % operator would name it.
 _PLACEHOLDER = re.compile(r"(?<!\{)\{\s*(?:(?:item|row|doc)\.)?(\w[\w -]*?)(?:![rs])?\s*\}|\$(\w{2,})|%\((\w+)\)s")
 _PYTHON_OBJECT = re.compile(r"<(?:built-in method|bound method|generator object) [\w.]+")
+_TOTAL = re.compile(
+    r"(?i)\W*(?:(?:grand |sub-?)?total[se]?|sum|average|mean|gesamt(?:summe|ergebnis)?|summe|somme|totaal"
+    r"|итого|合计|合計)(?: général| general| geral|:? \(?\d+(?: \w+)?\)?)?\W*"
+)
+_LIST_OF_WORDS = re.compile(r"""\[\s*(?:['"]|[^\W\d]{2}[^,]*,).*\]""")
+_LABELLED_ANSWER = re.compile(r"(?i)\b(?:answer|solution)(?: is:?|:| =) ?([^\n)\]]{1,200})")
+_ASKS_FOR_A_FORM = re.compile(
+    r"(?i)\b(?:grade|score|rating|verdict):|\[\[|\bjson\b|\b(?:alone|only|one (?:word|digit|number|letter))\b"
+    r"|\b(?:answer|reply|respond|say|write)\b[^.\n]{0,60}\bor\b"
+)
 _LOST_VALUES = ("nan", "NaN", "#N/A", "<NA>", "#DIV/0!", "#REF!", "#NAME?", "#VALUE!", "#NUM!", "#ERROR!")
 
 
 def slip_checks(study: Study, digests: Sequence[bytes], *, items_alike: bool) -> Iterator[Check]:
-    """`digests` are those of the first stage's units. With `items_alike`, some arm asks the same of every item."""
+    """Yield a failed check for each slip.
+
+    `digests` are those of the first stage's units. With `items_alike`, some arm asks the same of every item.
+    """
     templates: list[Template] = list(study.templates.values())
     fields = {fold(name) for item in study.items.values() for name in item.fields}
-    yield from islice(_chance(study, templates, fields, digests), 1)
+    yield from islice(_randomness_checks(study, templates, fields, digests), 1)
     for template in templates:
-        yield from _placeholders(template, fields, items_alike=items_alike)
+        yield from _placeholder_checks(template, fields, items_alike=items_alike)
         if link := re.search(r"file://\S+|\A[\w./-]+\.(?:j2|jinja2?|txt|md)\Z", template.text):
             cure = 'For the file\'s content, write { file = "..." }.'
             yield Check("templates", False, f'{template.place}: "{link[0][:80]}" is sent as text. {cure}', warning=True)
-    # A template that sees a reply belongs to a later stage.
-    asking = [one for one in templates if not any(name.startswith("reply") for name in one.names)]
+    asking = [template for template in templates if not _sees_a_reply(template)]
     used = sorted({name for template in asking for name in template.names if fold(name) in fields})
     yield from _item_checks(study, used)
     yield from _target_checks(study)
+    yield from _listed_target_checks(study)
     yield from _letter_checks(study)
+    yield from _total_checks(study, used)
+    yield from _leak_checks(study, asking, used)
+    yield from _judge_checks(study)
 
 
-def _chance(study: Study, templates: Sequence[Template], fields: set[str], digests: Sequence[bytes]) -> Iterator[Check]:
+def _sees_a_reply(template: Template) -> bool:
+    """Return whether a template belongs to a later stage, such as a judge's."""
+    return any(name.startswith("reply") for name in template.names) or {"first", "second"} <= template.names
+
+
+def _randomness_checks(
+    study: Study, templates: Sequence[Template], fields: set[str], digests: Sequence[bytes]
+) -> Iterator[Check]:
     cure = "It could not be frozen. Make the choice in a column of the items, or in the arms."
     for template in templates:
         if "random" in template.filters or "lipsum" in template.names - fields:
             yield Check("templates", False, f"{template.place}: it draws at random, so it renders differently. {cure}")
-    for one, digest in zip(islice(render_stage(study, study.stages[0], {}), RENDERED_AGAIN), digests, strict=False):
-        printed = one.body and _PYTHON_OBJECT.search(readable(one.body))
-        written = (str(study.items[one.unit.item].fields), *(template.text for template in templates))
+    for request, digest in zip(islice(render_stage(study, study.stages[0], {}), RENDERED_AGAIN), digests, strict=False):
+        printed = request.body and _PYTHON_OBJECT.search(readable(request.body))
+        written = (str(study.items[request.unit.item].fields), *(template.text for template in templates))
         if printed and not any(printed[0] in text for text in written):
-            text = f'the request for the item "{one.unit.item}" holds "{printed[0]} ...>", and not its value.'
+            text = f'the request for the item "{request.unit.item}" holds "{printed[0]} ...>", and not its value.'
             yield Check("templates", False, f"{text} Add () to a method, or | join to a filter's list.")
-        elif one.digest != digest:
-            text = f'the request for the item "{one.unit.item}" came out differently when rendered twice.'
+        elif request.digest != digest:
+            text = f'the request for the item "{request.unit.item}" came out differently when rendered twice.'
             yield Check("templates", False, f"{text} {cure}")
 
 
-def _placeholders(template: Template, fields: set[str], *, items_alike: bool) -> Iterator[Check]:
-    for typed, name in {one[0]: "".join(one.groups("")) for one in _PLACEHOLDER.finditer(template.text)}.items():
+def _placeholder_checks(template: Template, fields: set[str], *, items_alike: bool) -> Iterator[Check]:
+    for typed, name in {match[0]: "".join(match.groups("")) for match in _PLACEHOLDER.finditer(template.text)}.items():
         if fold(name) in fields and fold(name) not in map(fold, template.names):
             effect = ", so each item gets the same prompt" if items_alike else ""
             text = f"{template.place}: {typed} is sent as it stands{effect}. For the field, write {{{{ {name} }}}}."
@@ -84,20 +109,98 @@ def _target_checks(study: Study) -> Iterator[Check]:
             yield Check("items", False, f"{text} {cure}")
 
 
-def _letter_checks(study: Study) -> Iterator[Check]:
-    """Where some items are keyed by letter, "C" among the options A, C, D and K could mean two of them."""
+def _listed_target_checks(study: Study) -> Iterator[Check]:
+    """Warn of a target that looks like a list of answers and is scored as one text."""
     for scorer in study.spec.scorers.values():
-        if isinstance(scorer, Choice) and isinstance(scorer.choices, str) and scorer.index_from is None:
-            keyed, doubtful = False, []
-            for item in study.items.values():
-                options, target = options_in(item.fields.get(scorer.choices)), item.fields.get(scorer.target or "")
-                if target in LETTERS[: len(options)]:
-                    in_words = position(target, options)
-                    keyed |= in_words is None
-                    doubtful += [item.id] * (in_words not in (None, LETTERS.index(target)))
-            if keyed and doubtful:
-                text = f"the target is one option's letter and another's words in {_some(doubtful)}."
-                yield Check("items", False, f"{text} Give each target as an index, and set index_from.")
+        unread = [
+            item.id
+            for item in islice(study.items.values(), SEARCHED_ITEMS)
+            if any(map(_LIST_OF_WORDS.fullmatch, scorer.data(item).get("targets", ())))
+        ]
+        if unread:
+            text = f'the target "{scorer.target}" looks like a list in {_some(unread)}, and is taken as one text.'
+            cure = 'For several right answers, write ["a", "b"], with no quotes around it in a JSON file.'
+            yield Check("items", False, f"{text} {cure}", warning=True)
+
+
+def _letter_checks(study: Study) -> Iterator[Check]:
+    for scorer in study.spec.scorers.values():
+        if ambiguous := scorer.ambiguous_items(study.items.values()):
+            text = f"the target is one option's letter and another's words in {_some(ambiguous)}."
+            yield Check("items", False, f"{text} Give each target as an index, and set index_from.")
+
+
+def _total_checks(study: Study, used: Sequence[str]) -> Iterator[Check]:
+    """Warn of a spreadsheet's row of totals: named so in its id, or in a cell of the last rows."""
+    items = list(study.items.values())
+    totals = [item.id for item in items if _TOTAL.fullmatch(item.id)]
+    for item in items[-3:]:
+        labels = {*used, *islice(item.fields, 1)}
+        if item.id not in totals and any(_is_only_total(items, item, name) for name in labels):
+            totals.append(item.id)
+    if totals:
+        text = f'{_some(totals)} may be a "Total" row of a spreadsheet, which would be sent and scored.'
+        yield Check("items", False, f"{text} Take out the row if it is no item.", warning=True)
+
+
+def _is_only_total(items: Sequence[Item], item: Item, name: str) -> bool:
+    """Return whether an item's field says "Total" or the like, and is no category that other items share."""
+    label = item.fields.get(name)
+    return bool(_TOTAL.fullmatch(str(label))) and sum(other.fields.get(name) == label for other in items) == 1
+
+
+def _leak_checks(study: Study, asking: Sequence[Template], used: Sequence[str]) -> Iterator[Check]:
+    """Warn of a prompt that holds the target: as a field of its own, or inside another field."""
+    targeted = {scorer.target: scorer for scorer in study.spec.scorers.values() if scorer.target}
+    for target, scorer in targeted.items():
+        for template in asking:
+            if fold(target) in map(fold, template.printed) or (
+                "." in target and f"{{{{{target}" in _unspaced(template)
+            ):
+                text = f'{template.place}: it shows the target "{target}", so the model can copy the answer.'
+                yield Check("templates", False, f"{text} Take it out, unless that is what you test.", warning=True)
+        for name in used:
+            if fold(name) not in (fold(target), root_of(target)) and (leaking := _items_that_leak(study, scorer, name)):
+                text = f'"{name}" holds the target "{target}" in {_some(leaking)}, and the prompt shows it.'
+                yield Check("items", False, f"{text} Take it out, unless the model should find it there.", warning=True)
+
+
+def _unspaced(template: Template) -> str:
+    return "".join(template.source.split())
+
+
+def _items_that_leak(study: Study, scorer: Scorer, name: str) -> list[str]:
+    """Return the items whose field labels the target as the answer, or holds it where most items' fields do."""
+    items = list(islice(study.items.values(), SEARCHED_ITEMS))
+    holding, labelling = [], []
+    for item in items:
+        text = str(item.fields.get(name, ""))[:SEARCHED_CHARACTERS]
+        targets = [str(answer) for answer in scorer.alternatives(item.fields.get(scorer.target or ""))]
+        labelled = [match[1] for match in _LABELLED_ANSWER.finditer(text)]
+        if equals_any(text, targets) and not scorer.knows_options:
+            holding.append(item.id)
+        elif any(equals_any(answer, targets) for answer in labelled[-1:]):
+            labelling.append(item.id)
+        elif not scorer.knows_options and any(contains_words(text, target) for target in targets):
+            holding.append(item.id)
+    # A question holds a short answer by chance now and then, and "Answer yes or no" holds every target.
+    return labelling or (holding if 2 * len(holding) > len(items) and not _lists_labels(items, scorer, name) else [])
+
+
+def _lists_labels(items: Sequence[Item], scorer: Scorer, name: str) -> bool:
+    labels = {str(item.fields.get(scorer.target or "")) for item in items}
+    text = str(items[0].fields.get(name, ""))[:SEARCHED_CHARACTERS]
+    return len(labels) > 1 and all(contains_words(text, label) for label in labels)
+
+
+def _judge_checks(study: Study) -> Iterator[Check]:
+    """Warn of a judge whose prompt asks for no form of verdict, since a verdict is never guessed from prose."""
+    for measure, scorer in study.spec.scorers.items():
+        template = study.templates.get(f"{STUDY_FILE}: {table_of(measure)}.prompt")
+        form = scorer.as_judge and scorer.as_judge.form_to_ask_for
+        if template and form and not _ASKS_FOR_A_FORM.search(template.text):
+            text = f"{template.place}: it asks for no form of verdict, and a verdict in free prose is not read."
+            yield Check("templates", False, f'{text} Ask for a last line such as "{form}".', warning=True)
 
 
 def _some(items: Sequence[str]) -> str:

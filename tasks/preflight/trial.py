@@ -1,34 +1,48 @@
 """Tries the study's own scorers on made-up replies, in a child process, before a real one is paid for."""
 
 import inspect
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from equipoise.apart import Child, ChildError
-from equipoise.materials import Materials
+from equipoise.errors import describe
+from equipoise.io.materials import Materials
+from equipoise.processes.user_code import Child, ChildError
+from equipoise.scoring.scorers import table_of
+from equipoise.scoring.scorers.python import takes_episode
 
 if TYPE_CHECKING:  # The child imports this file, and should start quickly.
-    from equipoise.study import Study
+    from equipoise.design.study import Study
 
+Fields = Mapping[str, Any]
 TRIAL_S = 5
+TRIED_ITEMS = MOST_FAULTS = 3
 _CURE = "Return a number, True, False, or None for no readable answer."
+_SAMPLE_REPLIES = ("A synthetic reply.", "1", "A", "yes", "Answer: 1", "{}", "[]", "```python\npass\n```")
 
 
 def scorer_faults(study: "Study") -> Iterator[str]:
-    """A scorer may rightly raise on a made-up reply, so only what it returns is held against it."""
-    item = next(iter(study.items.values()))
-    for scorer in study.spec.scorers.values():
-        if function := getattr(scorer, "function", None):
+    """Yield the faults of each scorer that could not score a run."""
+    from equipoise.tasks.score.stages import data_maker
+
+    items = [item.fields for item in islice(study.items.values(), TRIED_ITEMS)]
+    for measure, scorer in study.spec.scorers.items():
+        data_of = data_maker(study, scorer, measure)
+        faults = scorer.preflight_faults((item.id, data_of(item)) for item in study.items.values())
+        yield from (f"{table_of(measure)}: {fault}" for fault in islice(faults, MOST_FAULTS))
+        if function := scorer.user_function:
             limit = min(study.spec.dispatch.score_timeout_s or TRIAL_S, TRIAL_S)
             child = Child(function, partial(_load, study.folder, dict(study.materials.files), function), limit)
             try:
-                if fault := child(item.fields, scorer.target or "answer", scorer.range):
+                if fault := child(items, scorer.target or "answer", scorer.range):
                     yield f"{function} {fault}"
-            except ChildError:
-                pass  # A hang or a crash costs one unit in the run, which names the scorer.
+            except ChildError as error:
+                if error.seconds < limit:  # A slow scorer has a longer limit in the run.
+                    yield f"{error} on a sample reply. Mend it."
             finally:
                 child.end()
 
@@ -37,27 +51,56 @@ def _load(folder: Path, files: Mapping[str, bytes], function: str) -> Callable[.
     return partial(_fault, Materials(folder, files).code(function))
 
 
-def _fault(function: Callable[..., Any], fields: Mapping[str, Any], target: str, bounds: Sequence[float]) -> str | None:
+def _fault(function: Callable[..., Any], items: Sequence[Fields], target: str, bounds: Sequence[float]) -> str | None:
+    """Return what is wrong with a scoring function. It may rightly raise on some made-up replies, but not on all."""
+    if fault := _signature_fault(function):
+        return fault
+    if takes_episode(function):  # No made-up episode would have the state that it reads.
+        return None
+    first_error = None
+    for fields in items:
+        right = str(fields.get(target, "1"))
+        returned = 0
+        for reply in (right, *_SAMPLE_REPLIES, json.dumps({target: right}), *map(str, fields.values())):
+            try:
+                value = function(reply, fields)
+            except (Exception, SystemExit) as error:
+                first_error = first_error or describe(error)
+                continue
+            if fault := _value_fault(value, bounds if reply == fields.get(target) else None):
+                return fault
+            returned += 1
+            if returned == 2:
+                break
+        if returned:
+            return None
+    return (
+        f"raised on every sample reply, first {first_error}. Mend it, or return None for a reply that it cannot read."
+    )
+
+
+def _signature_fault(function: Callable[..., Any]) -> str | None:
     if inspect.iscoroutinefunction(function):
         return "is async, so it returns a coroutine. Wrap it in a plain function that calls asyncio.run."
     try:
-        inspect.signature(function).bind("", fields)
+        inspect.signature(function).bind("", {}, *[None] * takes_episode(function))
     except TypeError:
         return "cannot be called with the reply's text and the item's fields. Give it those two parameters."
     except ValueError:
         pass  # Compiled code may have no signature.
-    for reply in (str(fields.get(target, "1")), "A synthetic reply."):
-        try:
-            value = function(reply, fields)
-        except Exception:
-            continue
-        try:
-            if value is not None and not math.isfinite(float(value)):
-                return f"returned {value}. {_CURE}"
-            if value is not None and reply == fields.get(target) and not bounds[0] <= float(value) <= bounds[1]:
-                return (
-                    f"scores the right answer {value}, outside its range {list(bounds)}. Set range, or scale the score."
-                )
-        except (TypeError, ValueError):
-            return f"returned a value of the type {type(value).__name__} ({value!r:.60}). {_CURE}"
+    return None
+
+
+def _value_fault(value: Any, bounds: Sequence[float] | None) -> str | None:
+    """Return why a value is no score. `bounds` is given for the right answer, whose score must be within them."""
+    if value is None:
+        return None
+    try:
+        score = float(value)
+    except (TypeError, ValueError):
+        return f"returned a value of the type {type(value).__name__} ({value!r:.60}). {_CURE}"
+    if not math.isfinite(score):
+        return f"returned {value}. {_CURE}"
+    if bounds and not bounds[0] <= score <= bounds[1]:
+        return f"scores the right answer {value}, outside its range {list(bounds)}. Set range, or scale the score."
     return None

@@ -1,31 +1,35 @@
 """Preflight: render, check and price a study, with no network."""
 
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from equipoise.adapter import Check
+from equipoise.design.adapter import Check
+from equipoise.design.study import STUDY_FILE, Study, check_units
 from equipoise.errors import EquipoiseError, InputError, counted, describe
-from equipoise.files import canonical
-from equipoise.records import Verdict
-from equipoise.study import STUDY_FILE, Study, check_units
+from equipoise.io.files import canonical
+from equipoise.results.preflight import CheckResult, SeatQuote, StageQuote, Verdict
+from equipoise.spec.seats import param_faults
 from equipoise.tasks.preflight.blocks import BlockAudit
+from equipoise.tasks.preflight.ignored import IgnoredTreatments
 from equipoise.tasks.preflight.looks import plan_looks
-from equipoise.tasks.preflight.pricing import Quote
+from equipoise.tasks.preflight.pricing import Quote, likely_cost, params_by_arm
+from equipoise.tasks.preflight.ranges import WorstCase, built_in_ranges
 from equipoise.tasks.preflight.rehearsal import rehearse, synthetic_row
 from equipoise.tasks.preflight.reuse import plan_reuse
 from equipoise.tasks.preflight.slips import slip_checks
 from equipoise.tasks.preflight.trial import scorer_faults
-from equipoise.tasks.render.units import Rendered, layered, render_stage, stage_digest, treatment
+from equipoise.tasks.render.units import Rendered, render_stage, stage_digest
 from equipoise.tasks.treatment.application import start_application
-from equipoise.tasks.wire.environment import environment_faults, network_faults
+from equipoise.tasks.wire.environment import address_faults, environment_faults, network_faults
 from equipoise.tasks.wire.quirks import quirks, schema_checks
-from equipoise.tasks.wire.requests import output_cap
+from equipoise.units.measure import OF_THE_CALL
 
 if TYPE_CHECKING:
-    from equipoise.tasks.reuse import Earlier
+    from equipoise.tasks.dispatch.reuse import Earlier
 
 KEPT_BYTES = 64_000_000
 
@@ -33,69 +37,86 @@ KEPT_BYTES = 64_000_000
 class Preflight(NamedTuple):
     verdict: Verdict
     requests: list[Rendered]
-    """The first stage's, kept so that they are not rendered twice. Empty if they are too large to hold."""
+    """The first stage's requests, kept so that they are not rendered twice. Empty if too large to hold."""
 
 
 def preflight_study(
     study: Study, *, pilot: bool = False, more: Sequence[Check] = (), earlier: "Earlier | None" = None
 ) -> Preflight:
-    """Bad input is raised; a check that says no makes `go` false. What `earlier` can supply is not priced."""
+    """Render, check and price a study, and return the verdict.
+
+    Bad input raises, and a failed check makes `go` false. Replies that `earlier` can supply are not priced.
+    """
+    _require_sendable(study)
     first, *later = study.stages
     needs = [(stage, need) for stage in later for need in stage.needs]
     check_units(sum(need.units for _, need in needs))
-    reused, reuse, of_reuse = plan_reuse(study, earlier)
+    reused, reuse, reuse_checks = plan_reuse(study, earlier)
     audit, quote, random = BlockAudit(study, first), Quote(study), study.random("rehearsal", first.name)
     shapes: dict[tuple[Any, ...], tuple[Mapping[str, Any], bool, int]] = {}
     schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
+    worst_units = {stage.name: WorstCase() for stage in study.stages if stage.read}
     digests, rows = [], []
-    twins, size = _Twins(), 0
+    twins, ignored, size = _Twins(), IgnoredTreatments(study), 0
     kept: list[Rendered] = []
-    for position, one in enumerate(render_stage(study, first, {})):
-        digests.append(one.digest)
-        if (size := size + len(one.body) + 1000) <= KEPT_BYTES:
-            kept.append(one)
+    for position, request in enumerate(render_stage(study, first, {})):
+        digests.append(request.digest)
+        size += len(request.body) + 1000
+        if size <= KEPT_BYTES:
+            kept.append(request)
         else:
             kept.clear()
-        rows.append(synthetic_row(study, first, one, position, random))
-        if one.body and (prompt := one.unit.prompt):
-            twins.add(one)
-            quote.add(first.name, one.unit.seat, one.prompt_bound, one.params, units=one.id not in reused)
+        rows.append(synthetic_row(study, first, request, position, random))
+        prompt = request.unit.prompt
+        if request.body and prompt:
+            if not study.spec.agent:
+                twins.add(request)
+            ignored.add(request)
+            if not first.episodes:  # Otherwise its needs price all of its calls.
+                is_sent = request.id not in reused
+                reserved = quote.add(first.name, request.unit.seat, request.prompt_bound, [request.params], is_sent)
+                worst_units[first.name] = worst_units[first.name].covering(
+                    WorstCase.of_call(reserved, [request.params])
+                )
             shape = (
-                one.unit.seat,
-                one.unit.arm,
-                *one.unit.params,
+                request.unit.seat,
+                request.unit.arm,
+                *request.unit.params,
                 bool(prompt.require_tool),
                 len(prompt.tools),
             )
-            shapes.setdefault(shape, (one.params, bool(prompt.require_tool), len(prompt.tools)))
+            shapes.setdefault(shape, (request.params, bool(prompt.require_tool), len(prompt.tools)))
             if prompt.schema:
-                schemas.setdefault((one.unit.seat, one.unit.arm), prompt.schema)
+                schemas.setdefault((request.unit.seat, request.unit.arm), prompt.schema)
         if not first.whole:
-            audit.add(one)
-    for one in render_stage(study, replace(first, plan=first.whole), {}) if first.whole else ():
-        audit.add(one)
+            audit.add(request)
+    for request in render_stage(study, replace(first, plan=first.whole), {}) if first.whole else ():
+        audit.add(request)
+        if study.spec.agent:  # Its items may differ in the simulated user's brief alone.
+            twins.add(request)
     audit.finish()
     if not rows:
         raise InputError(f'{STUDY_FILE}: the stage "{first.name}" plans no unit. Check the items, arms and seats.')
-    for stage, need in needs:
-        by_arm = [
-            layered(study.spec.seats[need.seat].params, treatment(study, stage, arm, need.seat), need.params)
-            for arm in study.arms
-        ]
+    episodes: dict[tuple[str, str], WorstCase] = defaultdict(WorstCase)
+    for stage, need in [(first, need) for need in (first.episodes.needs() if first.episodes else ())] + needs:
+        by_arm = params_by_arm(study, stage, need)
         shapes |= {(need.seat, canonical(params)): (params, False, 0) for params in by_arm}
-        quote.add(
-            stage.name,
-            need.seat,
-            need.prompt_tokens,
-            max(by_arm, key=lambda params: output_cap(params) or 2**31),
-            need.units,
-        )
+        reserved = quote.add(stage.name, need.seat, need.prompt_tokens, by_arm, need.units)
+        of_unit = WorstCase.of_call(reserved, by_arm)
+        if stage.episodes:
+            of_unit = episodes[stage.name, need.seat] = episodes[stage.name, need.seat].followed_by(of_unit)
+        if need.treated:
+            worst_units[stage.name] = worst_units.get(stage.name, WorstCase()).covering(of_unit)
+    quote.add_programs()
+    study = study.with_ranges({stage: built_in_ranges(study, worst) for stage, worst in worst_units.items()})
 
     checks = [
-        *of_reuse,
+        *reuse_checks,
         *quote.checks(),
+        *likely_cost(study, first, quote),
         *audit.checks(),
         *twins.checks(),
+        *ignored.checks(),
         *slip_checks(study, digests, items_alike=len(twins.items) == len(study.items) - 1 > 0),
         *(Check("scorer", False, fault) for fault in scorer_faults(study)),
         *_adapter_checks(study),
@@ -105,13 +126,14 @@ def preflight_study(
     for (name, _), schema in schemas.items():
         checks += schema_checks(name, study.spec.seats[name], schema)
     checks += [*_key_checks(study), *_application_checks(study), *rehearse(study, rows, pilot=pilot)]
-    looks, of_looks = plan_looks(study, rows, quote.worst_case_usd)
-    checks = list(dict.fromkeys([*checks, *of_looks, *more]))
+    looks, look_checks = plan_looks(study, rows, quote.worst_case_usd)
+    checks = list(dict.fromkeys([*checks, *look_checks, *more]))
     failed = [check for check in checks if check.passed is False]
-    worst, by_stratum = quote.worst_case_usd, Counter(row.stratum for row in rows)
-    stages = [{"stage": first.name, "units": len(rows)}]
-    stages += [
-        {"stage": stage.name, "units": sum(need.units for need in stage.needs)} for stage in later if stage.needs
+    worst, strata = quote.worst_case_usd, {row.stratum for row in rows}
+    stage_units = {first.name: len(rows)}
+    stage_units |= {stage.name: sum(need.units for need in stage.needs) for stage in later if stage.needs}
+    seats: list[SeatQuote] = [
+        {**seat, "blocks": audit.blocks.get(seat["seat"]) if seat["seat"] in strata else None} for seat in quote.seats()
     ]
     verdict: Verdict = {
         "study": study.spec.name,
@@ -120,19 +142,21 @@ def preflight_study(
         "blocks": audit.blocks.total(),
         "worst_case_usd": worst,
         "worst_case_with_retries_usd": None if worst is None else 2 * worst,
-        "ceiling_usd": study.spec.dispatch.ceiling_usd,
+        "ceiling_usd": quote.ceiling_usd,
         "network_calls": study.materials.downloads,
         "problems": [f"{check.name}: {check.detail}" for check in failed if not check.warning],
         "warnings": [f"{check.name}: {check.detail}" for check in failed if check.warning],
-        "checks": [asdict(check) for check in checks],
+        "checks": [
+            CheckResult(name=check.name, passed=check.passed, detail=check.detail, warning=check.warning)
+            for check in checks
+        ],
         "stages": [
-            one | {"worst_case_usd": None if worst is None else quote.by_stage.get(str(one["stage"]), 0) / 1e12}
-            for one in stages
+            StageQuote(
+                stage=name, units=units, worst_case_usd=None if worst is None else quote.by_stage.get(name, 0) / 1e12
+            )
+            for name, units in stage_units.items()
         ],
-        "seats": [
-            one | {"blocks": audit.blocks.get(one["seat"]) if one["seat"] in by_stratum else None}
-            for one in quote.seats()
-        ],
+        "seats": seats,
         "treatment_bytes": {
             name: {"least": min(sizes), "most": max(sizes), "total": sum(sizes)}
             for name, sizes in audit.span_bytes.items()
@@ -140,12 +164,40 @@ def preflight_study(
         "diffs": audit.diffs,
         "captures": audit.captures(),
         "requests_digest": stage_digest(digests),
+        "ranges": study.ranges,
     }
     if looks:
         verdict["stopping"] = looks
     if reuse:
         verdict["reuse"] = reuse
     return Preflight(verdict, kept)
+
+
+def _require_sendable(study: Study) -> None:
+    """Refuse a seat's address that the study cannot have meant, and an arm's parameters that no seat could have.
+
+    Loading does not refuse them, because a run that an earlier release froze with them must still open.
+    """
+    spec = study.spec
+    faults = [f"seats.{name}: {fault}" for name, seat in spec.seats.items() for fault in address_faults(seat)]
+    arms = {f"arms.{name}": arm for name, arm in spec.arms.items()}
+    for factor, levels in spec.factors.items():
+        arms |= {f"factors.{factor}.{name}": level for name, level in levels.items()}
+    treated = [spec.seats[seat] for stage in study.stages if stage.treated for seat in stage.seats]
+    if not all(seat.wire.application for seat in treated):  # An application's parameters are its own.
+        faults += [f"{place}.params: {fault}." for place, arm in arms.items() for fault in param_faults(arm.params)]
+    if faults:
+        raise InputError(*(f"{STUDY_FILE}: {fault}" for fault in faults))
+
+
+def with_frozen_ranges(study: Study, verdict: Verdict) -> Study:
+    """Return the study with the ranges in its lock. An earlier release froze none, so a claim's are derived now."""
+    ranking = study.spec.ranking
+    tested = {ranking and ranking.measure, *(contrast.measure for contrast in study.spec.contrasts if contrast.claim)}
+    if "ranges" not in verdict and tested.intersection(OF_THE_CALL):
+        with suppress(InputError):  # The run must still open. With no range, its claim is inconclusive and says why.
+            verdict = preflight_study(study, pilot=True).verdict
+    return study.with_ranges(verdict.get("ranges", {}))
 
 
 class _Twins:
@@ -156,9 +208,10 @@ class _Twins:
         self.items: dict[str, str] = {}
         """For each item that repeats a request, the item that made it first."""
 
-    def add(self, one: Rendered) -> None:
-        if (other := self._first.setdefault(hash(one.body), one.unit.item)) != one.unit.item:
-            self.items[one.unit.item] = other
+    def add(self, request: Rendered) -> None:
+        other = self._first.setdefault(hash(request.body), request.unit.item)
+        if other != request.unit.item:
+            self.items[request.unit.item] = other
 
     def checks(self) -> Iterator[Check]:
         for item, other in list(self.items.items())[:1]:
@@ -178,11 +231,11 @@ def _adapter_checks(study: Study) -> list[Check]:
 
 def _application_checks(study: Study) -> Iterator[Check]:
     for name, seat in study.spec.seats.items():
-        if seat.function:
-            child = start_application(study, name, {})
+        if seat.function or seat.command:
+            child = start_application(study, name)
             try:
                 child(None)
-                yield Check("application", True, f"seats.{name}: {seat.function} loads")
+                yield Check("application", True, f"seats.{name}: {seat.function or seat.model} loads")
             except InputError as error:
                 yield Check("application", False, f"seats.{name}: {error}")
             finally:

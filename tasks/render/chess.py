@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Literal
 
-from equipoise.files import canonical, sha256
-from equipoise.spec import Span
-from equipoise.units import Prompt, Tool
+from equipoise.io.files import canonical, sha256
+from equipoise.spec.contract import Span
+from equipoise.units.messages import Prompt, Tool
 
 Mask = Literal["constant", "cycle", "symbols", "letters"]
 Order = Literal["board-first", "moves-first"]
@@ -36,7 +37,7 @@ _MARKS: dict[Mask, str] = {"constant": "?", "cycle": "#%&@", "symbols": "!$%&*+=
 
 @lru_cache(maxsize=4096)
 def mask_text(mask: Mask, seed: int, length: int) -> str:
-    """A mask knows its length and nothing else of the position, so it can give nothing else away."""
+    """Return a mask of this length. It depends on nothing else of the position, so it gives nothing else away."""
     marks = _MARKS[mask]
     if mask in ("constant", "cycle"):
         return (marks * length)[:length]
@@ -54,20 +55,20 @@ def board_panel(fen: str, mask: Mask | None, seed: int) -> str:
 def moves_panel(moves: Sequence[str], mask: Mask | None, seed: int) -> str:
     moves = sorted(moves)
     if mask:
-        marks, end = mask_text(mask, seed, sum(map(len, moves))), 0
-        moves = [marks[end : (end := end + len(move))] for move in moves]
+        marks = iter(mask_text(mask, seed, sum(map(len, moves))))
+        moves = ["".join(islice(marks, len(move))) for move in moves]
     return f"<legal_moves>\n{' '.join(moves)}\n</legal_moves>"
 
 
 def chess_prompt(fen: str, board: str, moves: str, order: Order, instructions: str = INSTRUCTIONS) -> Prompt:
-    """`board` and `moves` are the two panels."""
+    """Return the prompt for a position. `board` and `moves` are the two panels."""
     panels = [board, moves] if order == "board-first" else [moves, board]
     text = "\n\n".join([instructions, f"FEN: {fen}", *panels, _REQUEST])
     return Prompt(Prompt.of(text).messages, [SUBMIT_MOVE], SUBMIT_MOVE.name)
 
 
 def chess_spans(most_moves: int) -> list[Span]:
-    """One group for each square and each move, which leaves every label and space outside the spans."""
+    """Return the panels' spans: a group for each square and each move, so that labels and spaces stay outside."""
     board = "".join(rank + r" (\S)" * 8 + r"\n" for rank in _RANKS)
     # The lookahead passes over spare groups at the list's end alone, so a mismatch cannot backtrack.
     moves = r"(\S{4,5})" + r"(?: (\S{4,5})|(?=\n))" * (most_moves - 1)

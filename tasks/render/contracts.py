@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from equipoise.differences import Path, place, shared_start
-from equipoise.spec import Contract, Span
+from equipoise.io.differences import Path, place, shared_start
+from equipoise.io.pictures import Picture
+from equipoise.spec.contract import Contract, Span
 from equipoise.tasks.render.differences import changed_words, excerpts, first_difference, unlike
 from equipoise.tasks.render.templates import Template
-from equipoise.tasks.wire.requests import CAP_NAMES, PROMPT_FIELDS, Request
+from equipoise.tasks.wire.images import pictures_in
+from equipoise.tasks.wire.requests import CAP_NAMES, PROMPT_FIELDS, Request, encode_body
 
 Text = tuple[str, str, str]
 """A message's place, role and text."""
@@ -26,7 +28,7 @@ _WIRE_FIELDS = {
         "thinking_token_budget",
         "extra_body.google.thinking_config.thinking_budget",
     ),
-    "reasoning_effort": ("reasoning.effort", "output_config.effort"),
+    "reasoning_effort": ("reasoning.effort", "output_config.effort", "thinking.type"),
     "stop": ("stop_sequences",),
 }
 
@@ -49,7 +51,7 @@ class _Prompt(NamedTuple):
 
 
 def prompt_texts(body: Mapping[str, Any]) -> Iterator[Text]:
-    """The place, role and text of each message, in any of the wire formats."""
+    """Yield the place, role and text of each message, in any of the wire formats."""
     for field in TEXT_FIELDS:
         for where, message in _messages(field, body[field]) if field in body else ():
             content = message.get("content")
@@ -66,15 +68,19 @@ def _messages(field: str, value: Any) -> list[tuple[str, Any]]:
 
 
 def system_first(texts: Iterable[Text]) -> list[Text]:
-    """One order for all formats, some of which keep the system's text apart."""
+    """Return the texts with the system's first, since some formats keep it in a field of its own."""
     return sorted(texts, key=lambda text: text[1] != "system")
 
 
 class ContractChecker:
+    """Checks that the requests of a block differ only where the contract allows."""
+
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
-        self.registered = bool(contract.spans or contract.params or contract.seat or contract.aa_test)
-        free = [*contract.params, *(("model", "provider", "plugins") if contract.seat else ())]
+        self.registered = bool(
+            contract.spans or contract.params or contract.seat or contract.images or contract.aa_test
+        )
+        free = [*contract.params, *(("model", "provider", "plugins", "store") if contract.seat else ())]
         fields = [field for name in free for field in (name, f"params.{name}", *_WIRE_FIELDS.get(name, ()))]
         self._free = [field.split(".") for field in fields]
         self._borders = [
@@ -90,7 +96,7 @@ class ContractChecker:
         self._cut = lru_cache(maxsize=256)(self._cut_spans)
 
     def check(self, block: Mapping[str, Request], fields: Mapping[str, Any]) -> tuple[list[str], dict[str, int]]:
-        """The faults of one block, given each arm's request, and the most bytes that each span holds in it."""
+        """Return the faults of a block of each arm's request, and the most bytes that each span holds in it."""
         faults: list[str] = []
         sizes: dict[str, int] = {}
         if self.registered or self._banned:
@@ -98,7 +104,9 @@ class ContractChecker:
             borders = tuple((after.render(fields), before.render(fields)) for after, before in self._borders)
             prompts = {arm: self._cut(tuple(prompt_texts(body)), borders) for arm, body in bodies.items()}
             for arm, prompt in prompts.items():
-                faults += [f"in the arm {arm}, {one}" for one in (*prompt.faults, *self._banned_in_tools(bodies[arm]))]
+                faults += [
+                    f"in the arm {arm}, {fault}" for fault in (*prompt.faults, *self._banned_in_tools(bodies[arm]))
+                ]
                 sizes |= {name: max(size, sizes.get(name, 0)) for name, size in prompt.span_bytes.items()}
             if self.registered and not faults:
                 faults += self._differences(block, bodies, prompts)
@@ -112,25 +120,25 @@ class ContractChecker:
         sizes = dict.fromkeys((span.name for span in self.contract.spans), 0)
         faults = [fault for where, _, text in texts for fault in self._banned_in(where, text)]
         for span, (after, before) in zip(self.contract.spans, borders, strict=True):
-            found = [
+            matches = [
                 (where, text, ranges)
                 for where, role, text in texts
                 if span.role in (None, role)
                 for ranges in _find(span, after, before, text)
             ]
-            if len(found) == 1:
-                where, text, ranges = found[0]
+            if len(matches) == 1:
+                where, text, ranges = matches[0]
                 cuts[where] += ranges
                 inside = "".join([text[start:end] for start, end in _disjoint(ranges)])
                 sizes[span.name] += len(inside.encode("utf-8", "surrogatepass"))
-            elif found or not _is_whole_system(span):
-                faults.append(f'the span "{span.name}" is found {len(found)} times, and must be found once')
+            elif matches or not _is_whole_system(span):
+                faults.append(f'the span "{span.name}" is found {len(matches)} times, and must be found once')
         kept = [text for text in texts if not (self._free_system and text[1] == "system")]
         return _Prompt([_message(text, _disjoint(cuts[text[0]])) for text in kept], sizes, faults)
 
     def _banned_in(self, where: str, text: str) -> list[str]:
-        found = self._banned.search(text) if self._banned else None
-        return [f'{where}, character {found.start() + 1}, holds the banned word "{found[0]}"'] if found else []
+        match = self._banned.search(text) if self._banned else None
+        return [f'{where}, character {match.start() + 1}, holds the banned word "{match[0]}"'] if match else []
 
     def _banned_in_tools(self, body: Mapping[str, Any]) -> list[str]:
         described = _descriptions(body.get("tools"), ("tools",)) if self._banned else ()
@@ -144,12 +152,14 @@ class ContractChecker:
         rest = {arm: {} if mixed else self._rest(request, bodies[arm]) for arm, request in block.items()}
         first, *others = block
         for arm in others:
-            found = _field_difference(rest[first], rest[arm])
-            if found := found or _text_difference(prompts[first].messages, prompts[arm].messages):
-                yield f"the arms {first} and {arm} differ outside the registered spans, at {found}"
+            difference = None if self.contract.images else _picture_difference(block[first], block[arm])
+            difference = difference or _field_difference(rest[first], rest[arm])
+            difference = difference or _text_difference(prompts[first].messages, prompts[arm].messages)
+            if difference:
+                yield f"the arms {first} and {arm} differ outside the registered spans, at {difference}"
 
     def _rest(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
-        """All of a request but its messages' text and the fields that may differ. It uses `body` up."""
+        """Return all of a request but its messages' text and the fields that may differ. This modifies `body`."""
         for path in self._free:
             _remove(body, path)
         for field in TEXT_FIELDS:
@@ -170,10 +180,11 @@ def _is_whole_system(span: Span) -> bool:
 
 
 def _without_text(message: dict[str, Any]) -> dict[str, Any]:
+    """Return a message without its text and its pictures, which are compared apart."""
     content = message.get("content")
-    if isinstance(content, list):
+    if isinstance(content, list) and not pictures_in(encode_body(content)):
         return message | {"content": [part | {"text": ""} if "text" in part else part for part in content]}
-    return message | {"content": ""} if isinstance(content, str) else message
+    return message | {"content": ""} if isinstance(content, str | list) else message
 
 
 def _remove(table: dict[str, Any], path: Sequence[str]) -> None:
@@ -220,26 +231,36 @@ def _message(text: Text, cuts: list[Cut]) -> _Message:
     return _Message(*text, cuts, [text[2][start:end] for start, end in zip(starts, ends, strict=True)])
 
 
-def _field_difference(one: dict[str, Any], other: dict[str, Any]) -> str | None:
-    # Unlike ==, this tells 1 from true, and sees the order of keys, which a model sees too in a tool's schema.
-    if repr(one) == repr(other):
+def _field_difference(first: dict[str, Any], other: dict[str, Any]) -> str | None:
+    # Unlike ==, repr tells 1 from true, and sees the order of keys, which a model sees too in a tool's schema.
+    if repr(first) == repr(other):
         return None
-    return first_difference(one, other) or f"the order of fields, {unlike(json.dumps(one), json.dumps(other))}"
+    return first_difference(first, other) or f"the order of fields, {unlike(json.dumps(first), json.dumps(other))}"
+
+
+def _picture_difference(first: Request, other: Request) -> str | None:
+    ours, theirs = (", ".join(map(_named, pictures_in(request.body))) or "none" for request in (first, other))
+    if pictures_in(first.body) == pictures_in(other.body):
+        return None
+    return f"the images: {ours} against {theirs}. If that is the treatment, set images = true under [contract]"
+
+
+def _named(picture: Picture) -> str:
+    return f"{picture.digest[:12]} ({picture.width}×{picture.height})"
 
 
 def _text_difference(ours: Sequence[_Message], theirs: Sequence[_Message]) -> str | None:
     if len(ours) != len(theirs):
         return f"the number of messages: {len(ours)} against {len(theirs)}"
-    for one, other in zip(
-        *(sorted(side, key=lambda one: one.role != "system") for side in (ours, theirs)), strict=True
-    ):
-        if one.role != other.role:
-            return f"{one.place}: the role {one.role} against {other.role}"
-        if one.outside != other.outside:
-            piece = shared_start(one.outside[:-1], other.outside[:-1])
-            shared = shared_start(one.outside[piece], other.outside[piece])
-            at = [shared + (side.cuts[piece - 1][1] if piece else 0) for side in (one, other)]
-            return f"{one.place}, {excerpts(one.text, at[0], other.text, at[1])}"
+    ours, theirs = (sorted(side, key=lambda message: message.role != "system") for side in (ours, theirs))
+    for message, other in zip(ours, theirs, strict=True):
+        if message.role != other.role:
+            return f"{message.place}: the role {message.role} against {other.role}"
+        if message.outside != other.outside:
+            piece = shared_start(message.outside[:-1], other.outside[:-1])
+            shared = shared_start(message.outside[piece], other.outside[piece])
+            at = [shared + (side.cuts[piece - 1][1] if piece else 0) for side in (message, other)]
+            return f"{message.place}, {excerpts(message.text, at[0], other.text, at[1])}"
     return None
 
 
@@ -248,12 +269,13 @@ def word_diff(control: Request, treatment: Request, context: int = 8) -> list[tu
 
 
 def request_parts(body: bytes) -> list[tuple[str, str]]:
-    """The role and text of each of a request's messages, and last its other fields, which have no role."""
+    """Return the role and text of each of a request's messages, and last its other fields, which have no role."""
     fields = json.loads(body)
     rest = " ".join(f"{key}={_compact(value)}" for key, value in fields.items() if key not in TEXT_FIELDS)
     return [*((role, text) for _, role, text in system_first(prompt_texts(fields))), ("", rest)]
 
 
 def readable(body: bytes) -> str:
-    """A request as a person would read it."""
-    return "\n".join(f"{role}: {text}" if role else text for role, text in request_parts(body))
+    """Return a request as text that a person can read."""
+    parts = [*(("image", _named(picture)) for picture in pictures_in(body)), *request_parts(body)]
+    return "\n".join(f"{role}: {text}" if role else text for role, text in parts)

@@ -5,25 +5,27 @@ import json
 import re
 from typing import Any
 
-from equipoise.differences import ABSENT, around_difference, pairs, place, shared_start
+from equipoise.io.differences import ABSENT, around_difference, pairs, place, shared_start
 
 
-def excerpts(one: str, at: int, other: str, other_at: int) -> str:
+def excerpts(first: str, at: int, other: str, other_at: int) -> str:
+    """Quote two texts around the places at which they differ."""
     shown = [
         json.dumps(text[max(middle - 25, 0) : middle + 25], ensure_ascii=False)
-        for text, middle in ((one, at), (other, other_at))
+        for text, middle in ((first, at), (other, other_at))
     ]
     return f"character {at + 1}: {shown[0]} against {shown[1]}"
 
 
-def unlike(one: str, other: str) -> str:
-    at = shared_start(one, other)
-    return excerpts(one, at, other, at)
+def unlike(first: str, other: str) -> str:
+    """Quote two texts around their first difference."""
+    at = shared_start(first, other)
+    return excerpts(first, at, other, at)
 
 
-def first_difference(one: Any, other: Any) -> str | None:
-    """The first place at which two JSON values differ, with what each has there."""
-    for path, ours, theirs in pairs(one, other):
+def first_difference(first: Any, other: Any) -> str | None:
+    """Return the first place at which two JSON values differ, with what each has there."""
+    for path, ours, theirs in pairs(first, other):
         if ours == theirs and type(ours) is type(theirs):
             continue
         if isinstance(ours, str) and isinstance(theirs, str):
@@ -33,10 +35,10 @@ def first_difference(one: Any, other: Any) -> str | None:
     return None
 
 
-def changed_words(one: str, other: str, context: int) -> list[tuple[str, str]]:
-    """Pieces marked "same", "removed" or "added". Long stretches that are the same are cut short."""
+def changed_words(first: str, other: str, context: int) -> list[tuple[str, str]]:
+    """Return a diff as pieces marked "same", "removed" or "added". Long stretches that are the same are cut short."""
     # Each word keeps its space: as words of their own, the spaces would make the matching quadratic.
-    old, new = (re.findall(r"\s*\S+|\s+", text) for text in (one, other))
+    old, new = (re.findall(r"\s*\S+|\s+", text) for text in (first, other))
     pieces, same = [], ""
     for tag, old_start, old_end, start, end in difflib.SequenceMatcher(None, old, new, len(old) > 4000).get_opcodes():
         if tag == "equal":

@@ -7,8 +7,9 @@ from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.visitor import NodeTransformer
 
 from equipoise.errors import InputError
-from equipoise.materials import Materials
-from equipoise.template_files import FileText
+from equipoise.io.git import material_name
+from equipoise.io.materials import Materials
+from equipoise.io.template_files import FileText
 
 MOST_INCLUDES = 1000
 
@@ -16,13 +17,16 @@ MOST_INCLUDES = 1000
 class Includes(NodeTransformer):
     def __init__(self, jinja: Environment, materials: Materials | None) -> None:
         self.texts: list[str] = []
-        """Of the template, and of each file each time that it is included."""
+        """The text of the template, and of each file each time that it is included."""
         self._jinja, self._materials = jinja, materials
+        self._revision: str | None = None
+        """A file from git includes the files of its own revision."""
 
     def parse(self, source: str, within: Sequence[str] = ()) -> nodes.Template:
-        """`within` are the files whose includes led here."""
+        """Return a template's tree with its includes in place. `within` are the files whose includes led here."""
         self.texts.append(source)
-        within = [*within, source.file] if isinstance(source, FileText) else within
+        if isinstance(source, FileText):
+            within, self._revision = [*within, source.file], source.revision
         try:
             tree = self._jinja.parse(source)
         except TemplateSyntaxError as error:
@@ -40,11 +44,13 @@ class Includes(NodeTransformer):
         if not isinstance(name, str) or not node.with_context:
             raise InputError('an include takes one path in quotes, so that it can be frozen: {% include "a.j2" %}.')
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(within[-1]), name)) if within else name
-        file = beside if self._materials.has(beside) else posixpath.normpath(name)
+        file = beside if self._materials.has(material_name(beside, self._revision)) else posixpath.normpath(name)
         if file in within:
             raise InputError(f"{file} includes itself ({' > '.join([*within, file])}). Take that include out.")
         if len(self.texts) > MOST_INCLUDES:
             raise InputError(f"it includes files over {MOST_INCLUDES:,} times. Use fewer.")
-        if node.ignore_missing and not self._materials.has(file):
+        if node.ignore_missing and not self._materials.has(material_name(file, self._revision)):
             return nodes.Scope([], lineno=node.lineno)
-        return nodes.Scope(self.parse(FileText.read(self._materials, file), within).body, lineno=node.lineno)
+        return nodes.Scope(
+            self.parse(FileText.read(self._materials, file, self._revision), within).body, lineno=node.lineno
+        )

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from equipoise.tables import Fields
+from equipoise.io.tables import Fields
 from equipoise.tasks.render.templates import Template
-from equipoise.units import Item, Prompt
+from equipoise.units.messages import Prompt
+from equipoise.units.rows import Item
 
 ORIGINAL = "original"
 FIRST = "v1"
@@ -18,7 +19,7 @@ def reroll_names(count: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Wordings:
-    """`field` is the item's field that is reworded. `values_for` gives each condition's values for `rewrite`."""
+    """The prompts that reword an item's `field` and ask about it. `values_for` gives a condition's values."""
 
     field: str
     rewrite: Template
@@ -26,18 +27,18 @@ class Wordings:
     values_for: Callable[[str, Item], Fields]
 
     def rewriting(self, item: Item, condition: str) -> Prompt:
-        """The translator's prompt. Every wording starts from the original, never from another wording."""
+        """Return the translator's prompt. Every wording starts from the original, never from another wording."""
         values = self.values_for(condition, item)
         return Prompt.of(self.rewrite.render(values, item.fields, item=item.id))
 
     def asking(self, item: Item, wording: str | None = None) -> Prompt:
-        """A reader's prompt, with the wording in the original's place. Nothing else in it tells of the condition."""
+        """Return a reader's prompt, with the wording in the original's place. Nothing else tells of the condition."""
         reworded = Fields({} if wording is None else {self.field: wording})
         return Prompt.of(self.ask.render(reworded, item.fields, item=item.id))
 
 
 def lost_terms(original: str, wording: str, terms: Iterable[str]) -> list[str]:
-    """The terms that stand as whole words in the original and not in the wording, in any letter case."""
+    """Return the terms that stand as whole words in the original and not in the wording, in any letter case."""
     before, after = _level(original), _level(wording)
     patterns = {term: rf"(?<!\w){re.escape(_level(term))}(?!\w)" for term in terms if term.strip()}
     return [term for term, pattern in patterns.items() if re.search(pattern, before) and not re.search(pattern, after)]

@@ -12,17 +12,19 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
+from equipoise.tasks.render.cells import Flag, Nested, for_filter
+
 MOST_SECONDS = 5
 MOST_CHARACTERS = 32_000_000
 MOST_BITS = 100_000
-# These make as much as a number among their arguments asks for.
+# These methods and filters make a result as large as a number among their arguments asks for.
 _PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "tojson", "to_bytes"}
 _SIZED = (str, bytes, list, tuple)
 _rendering = threading.local()
 
 
 class LimitError(Exception):
-    pass
+    """A template took too long, or made too much."""
 
 
 def _check(size: float = 0) -> None:
@@ -38,14 +40,14 @@ def _checked(value: Any) -> Any:
 
 
 def _widths(text: Any) -> int:
-    """The padding that a format string asks for."""
+    """Return the padding that a format string asks for."""
     return sum(int(width[:12]) for width in re.findall(r"[%:][-+ #<>^=.]*(\d+)", text)) if isinstance(text, str) else 0
 
 
 def _check_call(name: str, arguments: Sequence[Any]) -> None:
     """Refuse a method or a filter before it runs, if its result would be too large. Its subject comes first."""
-    texts = [one for one in arguments if isinstance(one, str)]
-    most = max((one for one in arguments if isinstance(one, int)), default=0)
+    texts = [argument for argument in arguments if isinstance(argument, str)]
+    most = max((argument for argument in arguments if isinstance(argument, int)), default=0)
     if name in _PADDING:
         _check(most)
     elif name == "lipsum":
@@ -55,13 +57,14 @@ def _check_call(name: str, arguments: Sequence[Any]) -> None:
     elif name == "replace" and len(texts) == 3:
         _check(texts[0].count(texts[1]) * len(texts[2]))
     elif name == "join" and texts:
-        parts = [part for one in arguments if isinstance(one, list | tuple | range) for part in one]
+        parts = [part for argument in arguments if isinstance(argument, list | tuple | range) for part in argument]
         _check(sum(len(texts[-1]) + (len(part) if isinstance(part, str) else 0) for part in parts))
 
 
 def _limited(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def limited(*arguments: Any, **named: Any) -> Any:
+        arguments = tuple(for_filter(name, argument) for argument in arguments)
         _check_call(name, (*arguments, *named.values()))
         return _checked(function(*arguments, **named))
 
@@ -76,6 +79,7 @@ def _each(context: Context, values: Iterable[Any]) -> Iterator[Any]:
 def _printed(value: Any) -> Any:
     if value is None:
         raise ValueError("a field is null")
+    value = str(value) if isinstance(value, Nested) else value
     # What a macro or a block prints is gathered out of sight, so it is counted here.
     _rendering.printed += len(value) if isinstance(value, str) else 0
     if _rendering.printed > 4 * MOST_CHARACTERS:
@@ -107,6 +111,26 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # Kept out of the globals, or a column named "range" would be taken for the function.
         self.functions = {**self.globals, "lipsum": _limited("lipsum", self.globals["lipsum"])}  # type: ignore[arg-type]
         self.globals.clear()
+        self.tests["true"] = lambda value: value is True or (isinstance(value, Flag) and bool(value))
+        self.tests["false"] = lambda value: value is False or (isinstance(value, Flag) and not value)
+
+    def getattr(self, holder: Any, attribute: str) -> Any:
+        """Look a name up in the object that a cell holds, before the methods of the cell's text.
+
+        A list of objects gives that field of each, as a dotted name does elsewhere in the study file.
+        """
+        entries = holder.entries if isinstance(holder, Nested) else holder
+        if (
+            isinstance(entries, list)
+            and entries
+            and all(isinstance(entry, dict) and attribute in entry for entry in entries)
+        ):
+            return [entry[attribute] for entry in entries]
+        if isinstance(holder, Nested) and (
+            hasattr(holder.entries, attribute) or (isinstance(holder.entries, dict) and attribute in holder.entries)
+        ):
+            holder = holder.entries
+        return super().getattr(holder, attribute)
 
     def build(self, tree: nodes.Template) -> Template:
         _begin()  # Jinja works out what is constant as it compiles.
@@ -119,7 +143,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         pieces, size = [], 0
         for piece in template.generate(values):
             pieces.append(piece)
-            if (size := size + len(piece)) > MOST_CHARACTERS:
+            size += len(piece)
+            if size > MOST_CHARACTERS:
                 _check(size)
         return "".join(pieces)
 

@@ -5,14 +5,15 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError, meta, nodes
 
-from equipoise.choices import lettered
+from equipoise.design.study import STUDY_FILE, Study
 from equipoise.errors import InputError, describe, suggest
-from equipoise.materials import Materials
-from equipoise.study import STUDY_FILE, Study
-from equipoise.tables import Fields, fold
+from equipoise.io.fields import Fields, fold, root_of
+from equipoise.io.materials import Materials
+from equipoise.scoring.options import lettered
+from equipoise.tasks.render.cells import for_template
 from equipoise.tasks.render.includes import Includes
 from equipoise.tasks.render.sandbox import Sandbox
-from equipoise.units import Item
+from equipoise.units.rows import Item
 
 _JINJA = Sandbox()
 _JINJA.filters["lettered"] = lettered
@@ -27,20 +28,25 @@ class Template:
         self._plain = None if "{" in source else str(source)
         includes = Includes(_JINJA, materials)
         try:
-            self._template = _JINJA.build(tree := includes.parse(source))
+            tree = includes.parse(source)
+            self._template = _JINJA.build(tree)
             self.names = frozenset(meta.find_undeclared_variables(tree))
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             raise InputError(f"{self.place}: the template is broken ({error}). Mend it.") from None
         except InputError as error:
             raise InputError(f"{self.place}: {error}") from None
         self.source = "".join(includes.texts)
-        """With that of the files that it includes."""
+        """The template's source, followed by that of each file that it includes."""
         self.filters = {node.name for node in tree.find_all(nodes.Filter)}
+        self.printed = self.names & {
+            name.name for output in tree.find_all(nodes.Output) for name in output.find_all(nodes.Name)
+        }
+        """The names whose values the template prints, and does not only test."""
         self.text = "".join(node.data for node in tree.find_all(nodes.TemplateData))
-        """What stands outside its tags."""
+        """The template's fixed text, outside its tags."""
 
     def faults(self, known: Iterable[str]) -> list[str]:
-        """A fault for each name that the template uses and that is not among those known."""
+        """Return a fault for each name that the template uses and that is not among those known."""
         known = list(known)
         folded = {*map(fold, known), *_GLOBALS}
         lacking = sorted(name for name in self.names if fold(name) not in folded)
@@ -53,8 +59,9 @@ class Template:
         values = {}
         for name in self.names:
             for scope in (*scopes, _GLOBALS):
-                if (value := scope.get(name, _ABSENT)) is not _ABSENT:
-                    values[name] = value
+                value = scope.get(name, _ABSENT)
+                if value is not _ABSENT:
+                    values[name] = for_template(value)
                     break
         try:
             return _JINJA.fill(self._template, values)
@@ -78,7 +85,7 @@ class Templates:
         self._materials, self._whole = study.materials, True
 
     def compile(self, source: str, place: str, known: Iterable[str], needs: Iterable[str] = ()) -> Template:
-        """A template that may use the `known` names, and must use those that it `needs`. A broken one is blank."""
+        """Compile a template that may use the `known` names and must use `needs`. A broken one comes back blank."""
         try:
             template = Template(source, place, self._materials)
         except InputError as error:
@@ -87,8 +94,8 @@ class Templates:
             return Template("", place)
         self._compiled[template.place] = template
         self.faults += template.faults(known)
-        unseen = [name for name in needs if fold(name) not in map(fold, template.names)]
-        self.faults += [f'{template.place}: the model would not see "{one}". Add {{{{ {one} }}}}.' for one in unseen]
+        unseen = [name for name in needs if not {fold(name), root_of(name)} & set(map(fold, template.names))]
+        self.faults += [f'{template.place}: the model would not see "{key}". Add {{{{ {key} }}}}.' for key in unseen]
         return template
 
     @property
@@ -96,7 +103,7 @@ class Templates:
         return sorted({key for arm in self._arms.values() for key in arm.values})
 
     def arm_values(self, arms: Iterable[str], users: Iterable[Template]) -> Callable[[str, Item], Fields]:
-        """What gives an arm's values for an item. Each arm must have just the values that `users` use."""
+        """Return the function that gives an arm's values for an item. Each arm must have just what `users` use."""
         used = {fold(name) for template in users for name in template.names}
         compiled: dict[str, dict[str, Any]] = {arm: dict(self._arms[arm].values) for arm in arms}
         for arm, values in compiled.items():

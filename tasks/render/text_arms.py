@@ -9,8 +9,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from equipoise.errors import InputError
-from equipoise.spec import Span
-from equipoise.validation import Strict
+from equipoise.io.validation import Strict
+from equipoise.spec.contract import Span
 
 Words = Annotated[str, Field(pattern=r"\S")]
 Letter = Annotated[str, Field(pattern=r"^[A-Z]$")]
@@ -73,7 +73,7 @@ class Passage:
             raise InputError(*self._faults)
 
     def render(self, edits: Mapping[str, str]) -> str:
-        """The marked passage, with each edit in place of its seam."""
+        """Return the marked passage, with each edit in place of its seam."""
         pieces, at = [], 0
         for name in sorted(edits, key=self._seams.__getitem__):
             pieces += [self._marked(at, self._seams[name].start), edits[name]]
@@ -81,7 +81,10 @@ class Passage:
         return "".join([*pieces, self._marked(at, len(self._text))])
 
     def spans(self) -> list[Span]:
-        """The seams, for the span contract. Patterns, since a span's own borders would be read as templates."""
+        """Return the seams as the contract's spans.
+
+        They are patterns, as a span's borders would be read as templates.
+        """
         spans = []
         for name, seam in self._seams.items():
             whole = self._bordered[name]
@@ -93,19 +96,20 @@ class Passage:
         return _count_words(self.render(edits)) - _count_words(self.render({}))
 
     def marker_faults(self, edits: Mapping[str, str]) -> Iterator[str]:
-        """How an arm's text fails to carry each marker exactly once, on its own expression."""
+        """Yield each way in which an arm's text fails to carry each marker exactly once, on its own expression."""
         text = self.render(edits)
         counts = Counter(MARKER.findall(text))
         for at in range(len(self._loci)):
             marker, marked = f"{{{at + 1}}}", self._marked(*self._marks[at])
-            if (count := counts.pop(marker, 0)) != 1:
+            count = counts.pop(marker, 0)
+            if count != 1:
                 yield f"it carries {marker} {count} times. Its text must hold {marked} once"
             elif not _find(marked, text):
                 yield f"it has {marker} on other words. Write {marked}"
         yield from (f"it carries {marker}, and there is no such locus. Take that out" for marker in counts)
 
     def edited_controls(self, edits: Mapping[str, str]) -> Iterator[tuple[int, str]]:
-        """The number of each control locus whose anchor an edit changes, and the seam."""
+        """Yield the number of each control locus whose anchor an edit changes, with the edit's seam."""
         changed = [name for name, edit in edits.items() if edit != self._marked(*self._seams[name])]
         for at, locus in enumerate(self._loci):
             if locus.kind == "control":
@@ -124,11 +128,11 @@ class Passage:
         self._faults.append(f"{self._place}.{key}: {text}")
 
     def _once(self, key: str, words: str, within: _Stretch | None = None) -> _Stretch | None:
-        found = _find(words, self._text, within)
+        places = _find(words, self._text, within)
         where = "its anchor" if within else "the passage"
-        if len(found) == 1:
-            return found[0]
-        if found:
+        if len(places) == 1:
+            return places[0]
+        if places:
             cure = "Choose an anchor that holds it once." if within else "Lengthen it until it is unique."
             self._fault(key, f'"{words}" stands more than once in {where}. {cure}')
         else:
@@ -149,9 +153,9 @@ class Passage:
             self._bordered[name] = _Stretch(after.start, before.end)
 
     def _find_overlaps(self) -> None:
-        for one, other in combinations(self._marks, 2):
-            if self._marks[one].crosses(self._marks[other]):
-                self._fault(f"loci[{other}]", f"its expression overlaps that of loci[{one}]. Mark other words.")
+        for first, other in combinations(self._marks, 2):
+            if self._marks[first].crosses(self._marks[other]):
+                self._fault(f"loci[{other}]", f"its expression overlaps that of loci[{first}]. Mark other words.")
         for name, seam in self._seams.items():
             for at, mark in self._marks.items():
                 if mark.crosses(seam) and not seam.holds(mark):
@@ -162,7 +166,7 @@ class Passage:
 
 
 def _find(words: str, text: str, within: _Stretch | None = None) -> list[_Stretch]:
-    """The first two places of some whole words, overlapping ones too, however the lines are wrapped."""
+    """Return the first two places of some whole words, overlapping ones too, however the lines are wrapped."""
     body = r"\s+".join(map(re.escape, words.split()))
     edge = f"(?!(?<={_SPACED}){_SPACED})"
     matches = re.compile(f"(?=({edge}{body}{edge}))").finditer(text, *(within or ()))

@@ -3,26 +3,29 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from equipoise.adapter import Stage
-from equipoise.differences import ABSENT, pairs, place
+from equipoise.design.adapter import Stage
+from equipoise.design.study import Study, check_units, unknown
 from equipoise.errors import EquipoiseError, InputError, describe
-from equipoise.files import canonical, sha256
-from equipoise.study import Study, check_units, unknown
+from equipoise.io.differences import ABSENT, pairs, place
+from equipoise.io.files import canonical, sha256
 from equipoise.tasks.render.lora import select_lora
 from equipoise.tasks.wire.prices import prompt_bound
-from equipoise.tasks.wire.requests import CAP_NAMES, build_body, settings
-from equipoise.units import Rows, Unit, unit_id
+from equipoise.tasks.wire.requests import CAP_NAMES, build_body, merge, settings
+from equipoise.units.rows import Rows, Unit, unit_id
 
 
 class Rendered(NamedTuple):
+    """A unit with the request that is sent for it."""
+
     id: str
     unit: Unit
     stratum: str
     params: Mapping[str, Any]
     body: bytes
-    """Empty for a unit that is skipped, or done in code."""
+    """The request's bytes, which are empty for a unit that is skipped or done in code."""
     data: str
 
     @property
@@ -35,7 +38,7 @@ class Rendered(NamedTuple):
 
     @property
     def digest(self) -> bytes:
-        """Covers the unit's place, its seat, its request and its data."""
+        """A digest of the unit's place, its seat, its request and its data."""
         return hashlib.sha256(f"{self.id} {self.unit.seat} {sha256(self.body)} {self.data}".encode()).digest()
 
 
@@ -44,7 +47,7 @@ def stage_digest(digests: Iterable[bytes]) -> str:
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters laid over one another. An output cap replaces one under any of its names."""
+    """Return the parameters with each layer laid over the last. An output cap replaces one under any of its names."""
     params: dict[str, Any] = {}
     for layer in layers:
         if any(name in layer for name in CAP_NAMES):
@@ -54,21 +57,36 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def treatment(study: Study, stage: Stage, arm: str, seat: str) -> dict[str, Any]:
-    """The parameters that an arm's definition asks of a seat."""
+    """Return the parameters that an arm's definition asks of a seat."""
     defined = study.arms.get(arm) if stage.treated else None
     lora = select_lora(seat, study.spec.seats[seat], defined.lora if defined else None)
     return {**(defined.params if defined else {}), **lora}
 
 
+def standing_params(study: Study, stage: Stage, arm: str, seat: str) -> dict[str, Any]:
+    """Return the parameters of an arm's calls to a seat, before a unit adds its own.
+
+    Where arms differ in a parameter, all of them tell the endpoint not to ignore any, if it can be told.
+    """
+    seats = study.spec.seats
+    params = layered(seats[seat].params, treatment(study, stage, arm, seat))
+    if not (stage.treated and seats[seat].wire.enforcing_params):
+        return params
+    by_arm = [layered(seats[other.seat or seat].params, other.params) for other in study.arms.values()]
+    names = {name for other in by_arm for name in other} - {"model", "provider"}
+    differ = any(other.get(name) != by_arm[0].get(name) for other in by_arm for name in names)
+    return merge(seats[seat].wire.enforcing_params, params) if differ else params
+
+
 def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
+    """Plan a stage from the rows of the earlier stages, and yield each unit with its request."""
     seen: set[str] = set()
     standing: dict[tuple[str, str], dict[str, Any]] = {}
     try:
         for unit in stage.plan(rows):
             stratum = unit.seat if unit.stratum is None else unit.stratum
-            if {type(unit.item), type(unit.arm), type(unit.variant), type(stratum)} != {str} or type(
-                unit.draw
-            ) is not int:
+            labels = {type(unit.item), type(unit.arm), type(unit.variant), type(stratum)}
+            if labels != {str} or type(unit.draw) is not int:
                 raise TypeError("a unit's item, arm, variant and seat must be text, and its draw a whole number")
             id = unit_id(stage.name, unit.item, unit.arm, unit.variant, stratum, unit.draw)
             if id in seen:
@@ -83,7 +101,7 @@ def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
                     raise ValueError(f'a unit for the item "{unit.item}" has no prompt')
                 seat, cell = study.spec.seats[unit.seat], (unit.arm, unit.seat)
                 if cell not in standing:
-                    standing[cell] = layered(seat.params, treatment(study, stage, *cell))
+                    standing[cell] = standing_params(study, stage, *cell)
                 params = layered(standing[cell], unit.params) if unit.params else standing[cell]
                 body = build_body(seat, unit.prompt, params)
             yield Rendered(id, unit, stratum, params, body, canonical(dict(unit.data)))
@@ -93,19 +111,24 @@ def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
         raise InputError(f'Planning the stage "{stage.name}" raised {describe(error)}. Mend the adapter.') from error
 
 
+def render_call(study: Study, stage: Stage, unit: Unit) -> Rendered:
+    """Build the request of one call within a unit's episode. The unit holds that call's prompt."""
+    return next(render_stage(study, replace(stage, plan=lambda rows: [unit]), {}))
+
+
 def treatment_fault(study: Study, stage: Stage, unit: Unit, body: bytes) -> str | None:
-    """Proof of treatment: the arm's settings are read back from the bytes that went out."""
+    """Return how the bytes that went out differ from the arm's settings, or None. This is the proof of treatment."""
     asked = treatment(study, stage, unit.arm, unit.seat)
     return mismatch(settings(study.spec.seats[unit.seat], asked), json.loads(body)) if asked else None
 
 
 def mismatch(expected: Mapping[str, Any], applied: Mapping[str, Any] | None) -> str | None:
-    """How the settings that a unit was made under differ from its arm's. No record at all fails too."""
+    """Return how the settings that a unit was made under differ from its arm's. Having no record is a mismatch too."""
     if applied is None:
         return "there is no record of the settings that were applied"
-    for path, wanted, found in pairs(expected, applied):
-        if found is ABSENT:
+    for path, wanted, recorded in pairs(expected, applied):
+        if recorded is ABSENT:
             return f"{place(path)} is not in the record of what was applied"
-        if wanted is not ABSENT and wanted != found:
-            return f"{place(path)} was {json.dumps(found)}, and the arm says {json.dumps(wanted)}"
+        if wanted is not ABSENT and wanted != recorded:
+            return f"{place(path)} was {json.dumps(recorded)}, and the arm says {json.dumps(wanted)}"
     return None

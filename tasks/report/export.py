@@ -35,13 +35,14 @@ COLUMNS: Mapping[str, Mapping[str, Any]] = {
         "cost_usd": REAL,
     }
     | dict.fromkeys(["route", "reason", "text", "fields"], TEXT)
-    | {"latency_s": REAL, "output_tokens": WHOLE},
+    | {"latency_s": REAL, "output_tokens": WHOLE, "cause": TEXT, "cut_off": pl.Boolean},
     "attempts": _PLACE
     | {"attempt": WHOLE, "cause": TEXT, "dead": pl.Boolean, "http_status": WHOLE, "cost_usd": REAL}
     | dict.fromkeys(["model", "route", "fingerprint"], TEXT)
     | {f"{name}_tokens": WHOLE for name in Usage._fields}
     | {"sent_at": REAL, "ended_at": REAL}
-    | dict.fromkeys(["excerpt", "request", "reply"], TEXT),
+    | dict.fromkeys(["excerpt", "request", "reply", "call"], TEXT)
+    | {"step": WHOLE, "purpose": TEXT, "source": TEXT},
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -51,6 +52,7 @@ def table_records(run: Run, table: str, *, blind: bool) -> Iterator[dict[str, An
 
 
 def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
+    """Yield a record for each unit. `blind` leaves out whatever would tell its score."""
     calls: dict[str, list[Any]] = defaultdict(lambda: [0, 0.0])
     for call in run.attempts():
         total = calls[call["unit"]]
@@ -65,6 +67,7 @@ def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
 
 
 def attempt_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
+    """Yield a record for each attempt. `blind` leaves out the replies that were scored."""
     for call in run.attempts(bodies=True):
         call |= {f"{name}_tokens": count for name, count in zip(Usage._fields, call.get("usage", ()), strict=False)}
         call |= {name: bytes(call[name]).decode("utf-8", "surrogateescape") for name in ("request", "reply")}
@@ -74,7 +77,7 @@ def attempt_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
 
 
 def spreadsheet_safe(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula, so such a cell gets a leading apostrophe."""
+    """Return the cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
     formula = (
         isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-?\d+(\.\d+)?", value)
     )
@@ -103,7 +106,7 @@ def frame_of_records(records: Iterable[Mapping[str, Any]], columns: Mapping[str,
 
 
 def _column(name: str, values: Sequence[Any], kind: Any) -> pl.Series:
-    """Parquet's text cannot hold a lone surrogate, so a column that has one is written as bytes."""
+    """Return a column, as bytes if its text has a lone surrogate, which Parquet's text cannot hold."""
     if kind is TEXT and any(value and _SURROGATE.search(value) for value in values):
         errors = "surrogateescape" if name == "reply" else "surrogatepass"
         return pl.Series(

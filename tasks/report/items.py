@@ -10,13 +10,14 @@ from itertools import islice
 from math import fsum
 from typing import Any
 
-from equipoise.adapter import Stage
-from equipoise.measure import FAILURES, UNREADABLE, Measure
+from equipoise.design.adapter import Stage
+from equipoise.results.scales import main_measure, scale_of
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.grades import Place, place
 from equipoise.tasks.report.dossier import Dossier
-from equipoise.tasks.report.finding import main_measure, scale_of
-from equipoise.units import Outcome, Row
+from equipoise.tasks.report.episodes import pack_episode
+from equipoise.units.measure import FAILURES, UNREADABLE, Measure
+from equipoise.units.rows import Outcome, Row
 
 BUDGET_BYTES = 25_000_000
 # Text that repeats itself packs so well that the file's size alone would not bound the work.
@@ -36,7 +37,7 @@ class Items:
 
 
 def pack_items(dossier: Dossier, budget: float = BUDGET_BYTES) -> Items:
-    """Items with a failure come first, and then those on which the arms disagree, so the budget keeps those."""
+    """Return the items that fit in `budget` bytes: first those with a failure, then those on which arms disagree."""
     browser = _Browser(dossier)
     items = Items([], 0, len(browser.units), {})
     size = characters = 0
@@ -52,7 +53,7 @@ def pack_items(dossier: Dossier, budget: float = BUDGET_BYTES) -> Items:
 
 
 def _chunks(browser: "_Browser") -> Iterator[tuple[int, str]]:
-    """A text that several units share, such as a system prompt, stands once in a chunk."""
+    """Yield each chunk's count of items and its JSON, in which a text that several units share stands once."""
     texts: dict[str, int] = {}
     items, characters = list[Any](), 0
 
@@ -132,14 +133,16 @@ class _Browser:
     def _unit(
         self, row: Row, prompt: Sequence[tuple[str, str]], number_of: Callable[[str], int], draws: bool
     ) -> list[Any]:
-        """Its block, arm, outcomes, cause and reply, then its prompt and its facts as pairs of a label and a text."""
+        """Return a unit's block, arm, outcomes, cause and reply, its labelled prompt and facts, and its episode."""
         outcomes = [_OUTCOME_WORDS.get(row.outcome, row.outcome.value)]
         if self._is_accuracy and row.stage == self._stage and row.usable and row.score is not None:
             outcomes.append("right" if row.score else "wrong")
         verdicts = self._verdicts.get((row.stage, place(row)), ()) if self._verdicts else ()
+        if row.cut_off:
+            outcomes.insert(0, "cut off")
         if any(verdict.outcome in FAILURES for _, verdict in verdicts):
             outcomes.append("not graded")
-        cause = (row.reason or "").partition(": ")[0][:80] if row.outcome in FAILURES else ""
+        cause = (row.cause or "").replace("_", " ") if row.outcome in FAILURES else ""
         self.choices["arm"].add(row.arm)
         self.choices["outcome"].update(outcomes)
         self.choices["cause"].update(filter(None, [cause]))
@@ -150,20 +153,22 @@ class _Browser:
             [number_of(outcome) for outcome in outcomes],
             *map(number_of, (cause, row.text)),
             *([number_of(part) for pair in pairs for part in pair] for pairs in (prompt, facts)),
+            pack_episode(row.transcript(), number_of) if row.transcript else None,
         ]
 
 
 def _compared(dossier: Dossier) -> tuple[str, Measure]:
-    """The stage and the measure by which an arm wins an item."""
+    """Return the stage and the measure by which an arm wins an item."""
     results = dossier.results
-    name = main_measure(results) or next((one["measure"] for one in results["contrasts"]), "score")
-    figures = [one for one in (*results.get("arms", ()), *results["contrasts"]) if one["measure"] == name]
-    stage = next((one["stage"] for one in figures if one["stage"]), next(iter(dossier.rows)))
-    for one in dossier.stages:
-        for measure in (*one.measures, Measure("score", one.score_range, one.better)):
-            if (one.name, measure.name) == (stage, name):
-                return stage, measure
-    return stage, Measure(name, better=next((one["better"] for one in figures if "better" in one), "higher"))
+    name = main_measure(results) or next((contrast["measure"] for contrast in results["contrasts"]), "score")
+    contrasts = [contrast for contrast in results["contrasts"] if contrast["measure"] == name]
+    stages = [arm["stage"] for arm in results.get("arms", ()) if arm["measure"] == name]
+    compared = next(filter(None, [*stages, *(contrast["stage"] for contrast in contrasts)]), next(iter(dossier.rows)))
+    for stage in dossier.stages:
+        for measure in (*stage.measures, Measure("score", stage.score_range, stage.better)):
+            if (stage.name, measure.name) == (compared, name):
+                return compared, measure
+    return compared, Measure(name, better=contrasts[0]["better"] if contrasts else "higher")
 
 
 def _facts(row: Row) -> Iterator[tuple[str, str]]:
@@ -174,6 +179,10 @@ def _facts(row: Row) -> Iterator[tuple[str, str]]:
         yield from _expected(data, f"expected for {measure}")
     if "answer" in row.fields:
         yield "guessed as" if row.fields.get("marked") is False else "read as", _said(row.fields["answer"])
+    if any(score is not None for score in row.earlier_scores):
+        yield "earlier turns' scores", ", ".join(map(_said, row.earlier_scores))
+    if row.cut_off and row.usable:
+        yield "cut off", "yes, by the output cap"
     if row.score is not None:
         yield "score", _said(row.score)
     for name, value in row.fields.items():

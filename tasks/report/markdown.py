@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
-from equipoise.adapter import Section
-from equipoise.tasks.analysis.wording import number
+from equipoise.design.adapter import Section
+from equipoise.results.wording import number
 
 LONGEST_CELL = 2000
 
 
 def printable(text: str) -> str:
-    """Control characters and lone surrogates, spelled out."""
+    """Return the text with its control characters and lone surrogates spelled out."""
     return re.sub(
         r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\ufffe\uffff]",
         lambda found: ascii(found[0])[1:-1],
@@ -19,7 +18,8 @@ def printable(text: str) -> str:
     )
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
+    """Return a table's cell as plain text."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
@@ -32,23 +32,25 @@ def cell_text(value: Any) -> str:
     return text if len(text) <= LONGEST_CELL else text[:LONGEST_CELL] + "…"
 
 
-def pieces_of(value: Any) -> list[str] | None:
-    """The plain and marked pieces of a cell that is `Marked`."""
+def pieces_of(value: object) -> list[str] | None:
+    """Return the plain and marked pieces of a `Marked` cell, or None for any other cell."""
     pieces = value.get("pieces") if isinstance(value, Mapping) else None
     return list(map(str, pieces)) if isinstance(pieces, list) else None
 
 
-def marked_cell(value: Any, shown: Callable[[str], str], mark: str) -> str:
-    """A cell, made safe by `shown`, with each marked piece put into the format `mark`."""
+def marked_cell(value: object, shown: Callable[[str], str], mark: str) -> str:
+    """Return a cell, made safe by `shown`, with each marked piece put into the format `mark`."""
     pieces = pieces_of(value) or [cell_text(value)]
     return "".join(mark.format(shown(piece)) if at % 2 else shown(piece) for at, piece in enumerate(pieces))
 
 
-def columns_of(table: Sequence[Mapping[str, Any]]) -> list[str]:
+def columns_of(table: Sequence[Mapping[str, object]]) -> list[str]:
+    """Return the names of a table's columns, in the order in which they first appear."""
     return list(dict.fromkeys(name for row in table for name in row))
 
 
 def escape(text: str) -> str:
+    """Return Markdown that shows the text as it is, on one line."""
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\n", " ")
     # An underscore inside a word is no emphasis, and would be ugly escaped.
     return re.sub(
@@ -59,6 +61,7 @@ def escape(text: str) -> str:
 
 
 def markdown_of(sections: Iterable[Section], shown: Callable[[str], str] = escape) -> str:
+    """Return the sections as Markdown. `shown` makes each text safe."""
     parts = []
     for section in sections:
         if section.title:

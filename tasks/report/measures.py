@@ -4,24 +4,42 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from equipoise.adapter import Section
-from equipoise.measure import OF_THE_CALL
-from equipoise.tasks.analysis.wording import has_stages, number, p_text, range_text
-from equipoise.tasks.report import Json
+from equipoise.design.adapter import Section
+from equipoise.results.arms import ArmMean, PassRate
+from equipoise.results.records import Results
+from equipoise.results.scales import scale_of
+from equipoise.results.wording import has_stages, number, p_text, range_text, tested_name
+from equipoise.tasks.report.means import arm_columns
+from equipoise.units.measure import OF_THE_CALL
 
 
-def _means(arms: Sequence[Json]) -> list[dict[str, object]]:
-    """Leaves out a measure that no arm has, and the cost of free seats."""
-    known = {one["measure"] for one in arms if one["mean"] or (one["mean"] == 0 and one["measure"] != "cost_usd")}
+def _means(arms: Sequence[ArmMean]) -> list[dict[str, object]]:
+    """Return a row for each mean, less the measures that no arm has and the cost of free seats."""
+    known = {arm["measure"] for arm in arms if arm["mean"] or (arm["mean"] == 0 and arm["measure"] != "cost_usd")}
     return [
-        {"measure": one["measure"], "arm": one["arm"], "mean": number(one["mean"])}
-        | {f"{one['level']:.0%} interval": range_text(one["interval"]), "items": one["items"]}
-        for one in arms
-        if one["measure"] in known
+        {"measure": arm["measure"], **arm_columns(arm), "mean": number(arm["mean"])}
+        | {f"{arm['level']:.0%} interval": range_text(arm["interval"]), "items": arm["items"]}
+        for arm in arms
+        if arm["measure"] in known
     ]
 
 
-def arms_section(results: Json) -> Section:
+def quantiles_section(results: Results) -> Section:
+    """Return the table of each arm's median or 95th percentile, for the measures that ask for one."""
+    table = [
+        {"measure": f"{arm['quantile']['statistic']} {arm['measure']}", **arm_columns(arm)}
+        | {
+            "value": number(arm["quantile"]["value"]),
+            f"{arm['level']:.0%} interval": range_text(arm["quantile"]["interval"]),
+        }
+        for arm in results.get("arms", ())
+        if "quantile" in arm
+    ]
+    return Section("Medians and percentiles", table=table)
+
+
+def arms_section(results: Results) -> Section:
+    """Return the table of each arm's mean for every measure."""
     if not (table := _means(results.get("arms", ()))):
         return Section("Arms")
     stage = f" in the stage {results['arms'][0]['stage']}" if has_stages(results) else ""
@@ -32,15 +50,20 @@ def arms_section(results: Json) -> Section:
     return Section("Arms", text, table)
 
 
-def breakdown_sections(results: Json) -> Iterator[Section]:
+def breakdown_sections(results: Results) -> Iterator[Section]:
+    """Yield the contrasts and the arms' means within the categories of each field in `breakdown`."""
+    tested = {contrast["name"]: tested_name(contrast) for contrast in results["contrasts"]}
     for field, group in groupby(results.get("breakdown", ()), itemgetter("field")):
         categories = list(group)
         contrasts = [
-            {"category": category["value"], "contrast": one["name"], "measure": one["measure"]}
-            | {"difference": number(one["estimate"], signed=True), "interval": range_text(one["interval"], signed=True)}
-            | {"p": p_text(one["p"]), "items": one["items"]}
+            {"category": category["value"], "contrast": contrast["name"], "measure": tested[contrast["name"]]}
+            | {
+                "difference": number(contrast["estimate"], signed=True),
+                "interval": range_text(contrast["interval"], signed=True),
+            }
+            | {"p": p_text(contrast["p"]), "items": contrast["items"]}
             for category in categories
-            for one in category["contrasts"]
+            for contrast in category["contrasts"]
         ]
         text = "These describe. No interval or p is adjusted for the number of categories, so some stand out by chance."
         yield Section(f"Contrasts by {field}", text if contrasts else "", contrasts)
@@ -48,22 +71,67 @@ def breakdown_sections(results: Json) -> Iterator[Section]:
         yield Section(f"Arms by {field}", table=sorted(means, key=lambda row: row["measure"] in OF_THE_CALL))
 
 
-def pairwise_section(results: Json) -> Section:
+def reliability_section(results: Results) -> Section:
+    """Return the table of each arm's pass^k and pass@k."""
+    entries = results.get("reliability", [])
+    names_measures = any(entry["measure"] != "score" for entry in entries)
     table = [
-        {name: one[name] for name in ("measure", "arm", "against", "wins", "ties", "losses", "missing")}
-        | {"order alone decided": f"{one['first_won_twice'] + one['second_won_twice']:,} of {one['judged']:,}"}
-        | {"the longer won": f"{one['longer_won']:,} of {one['longer_won'] + one['shorter_won']:,}"}
-        for one in results.get("pairwise", ())
+        ({"measure": entry["measure"]} if names_measures else {})
+        | {**arm_columns(entry), "k": entry["k"]}
+        | {"all pass (pass^k)": _pass_rate(entry["all"]), "any passes (pass@k)": _pass_rate(entry["any"])}
+        | {"items": entry["items"]}
+        for entry in entries
+    ]
+    if not table:
+        return Section("Reliability")
+    stage = f" in the stage {results['arms'][0]['stage']}" if has_stages(results) else ""
+    text = (
+        f"If an item is tried k times{stage}, pass^k is the chance that every try passes, and pass@k that at least one "
+        f"does. Each has its {entries[0]['level']:.0%} interval over items. "
+        "An item counts where k of its draws have a score."
+    )
+    return Section("Reliability", text, table)
+
+
+def _pass_rate(rate: PassRate) -> str:
+    return "–" if rate["mean"] is None else f"{number(rate['mean'])} ({range_text(rate['interval'])})"
+
+
+def turns_section(results: Results) -> Section:
+    """Return the section on each turn of the conversations."""
+    turns, scale = results.get("turns", ()), scale_of(results, "score")
+    changes = [
+        name for name in ("right_to_wrong", "wrong_to_right") if any(turn.get(name) is not None for turn in turns)
+    ]
+    table = [
+        arm_columns(turn)
+        | {"turn": turn["turn"], scale.words: scale.value(turn["mean"]), "units": turn["units"]}
+        | {name: turn.get(name) for name in changes}
+        for turn in turns
+    ]
+    text = "Each change is counted against the turn before. The contrasts test the last turn."
+    return Section("Turns", text if changes else "", table)
+
+
+def pairwise_section(results: Results) -> Section:
+    """Return the table of a pairwise judge's verdicts."""
+    table = [
+        {"measure": tally["measure"], **arm_columns(tally)}
+        | {name: tally.get(name) for name in ("against", "wins", "ties", "losses", "missing")}
+        | {"order alone decided": f"{tally['first_won_twice'] + tally['second_won_twice']:,} of {tally['judged']:,}"}
+        | {"the longer won": f"{tally['longer_won']:,} of {tally['longer_won'] + tally['shorter_won']:,}"}
+        for tally in results.get("pairwise", ())
     ]
     text = "The judge saw each pair in both orders. A win or a loss needs both verdicts to agree."
     return Section("Wins, ties and losses", text if table else "", table)
 
 
-def guesses_section(results: Json) -> Section:
+def guesses_section(results: Results) -> Section:
+    """Return the table of how often each arm's answers had to be guessed."""
     table = [
-        {"stage": one["stage"], "measure": one["measure"], "arm": one["arm"], "answers read": one["readings"]}
-        | {"guessed": f"{one['guessed']:,} ({one['guessed'] / one['readings']:.0%})"}
-        for one in results.get("guesses", ())
+        {"stage": arm["stage"], "measure": arm["measure"], "arm": arm["arm"], "answers read": arm["readings"]}
+        | {"guessed": f"{arm['guessed']:,} ({arm['guessed'] / arm['readings']:.0%})"}
+        for arm in results.get("guesses", ())
     ]
     text = "An answer is guessed when the reply does not mark one, as by a label, a box, a JSON field or bold type."
     return Section("Guessed answers", text if table else "", table)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Any
 from jinja2 import Environment, Template
 from markupsafe import Markup
 
-from equipoise.adapter import Plot, Section
-from equipoise.files import write_whole
+from equipoise.design.adapter import Plot, Section
+from equipoise.io.files import write_whole
+from equipoise.results.errata import Erratum
 from equipoise.tasks.report.errata import struck_page
 from equipoise.tasks.report.markdown import cell_text, columns_of, marked_cell, printable
 from equipoise.tasks.report.painter import svg_of
@@ -21,19 +22,22 @@ from equipoise.tasks.report.pointers import with_plot_pointers
 
 
 def write_page(title: str, sections: Sequence[Section], path: Path) -> None:
+    """Write the sections as an HTML page."""
     write_whole(path, page_of(title, sections))
 
 
-def page_of(title: str, sections: Sequence[Section], errata: Sequence[Mapping[str, Any]] = (), **more: Any) -> str:
-    """`more` holds the parts that only a report has."""
+def page_of(title: str, sections: Sequence[Section], errata: Sequence[Erratum] = (), **more: Any) -> str:
+    """Return the sections as an HTML page. `more` holds the parts that only a report has."""
     return struck_page(_template().render(title=title, sections=sections, **more), errata)
 
 
 @cache
 def _template() -> Template:
-    script, style, page = (
-        files(__package__).joinpath(f"report.{kind}").read_text("utf-8") for kind in ("js", "css", "html.jinja")
+    episodes, browser, style, page = (
+        files(__package__).joinpath(name).read_text("utf-8")
+        for name in ("episodes.js", "report.js", "report.css", "report.html.jinja")
     )
+    script = episodes + browser
     jinja = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {
         "text": printable,
@@ -51,4 +55,5 @@ def _template() -> Template:
 
 
 def image_of(plot: Plot) -> str:
+    """Return a plot as a data URL."""
     return "data:image/svg+xml;base64," + b64encode(svg_of(plot).encode()).decode()

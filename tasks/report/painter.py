@@ -1,18 +1,19 @@
-"""matplotlib takes longer to load than a small run takes to send. So another process can load it meanwhile."""
+"""Draws plots, in a child process where there is one, since matplotlib loads slower than a small run sends."""
 
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from equipoise.adapter import Plot
-from equipoise.apart import Child, ChildError
+from equipoise.design.adapter import Plot
 from equipoise.errors import InputError
+from equipoise.processes.user_code import Child, ChildError
 
 _painters: list[Child] = []
 
 
 def svg_of(plot: Plot) -> str:
+    """Return a plot as SVG."""
     for painter in _painters[:1]:
         with suppress(ChildError, InputError):  # Drawn here, a faulty plot gives its own error.
             return str(painter(plot))
@@ -20,8 +21,8 @@ def svg_of(plot: Plot) -> str:
 
 
 @contextmanager
-def painting_apart() -> Iterator[None]:
-    """Within this, plots are drawn by a child process, which gets ready at once."""
+def painting_in_child_process() -> Iterator[None]:
+    """Have a child process draw the plots within this block. It starts loading matplotlib at once."""
     if "matplotlib" in sys.modules or _painters:
         yield
         return

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from equipoise.adapter import Plot
+from equipoise.design.adapter import Plot
 from equipoise.tasks.report.markdown import printable
 
 COLOURS = ("#2a6f97", "#e09f3e", "#9e2a2b", "#8a8d91", "#5e548e", "#52b788")

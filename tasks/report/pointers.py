@@ -4,13 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, TypeVar, cast
 
-from equipoise.adapter import Section
-from equipoise.differences import Path
-from equipoise.tasks.analysis.wording import number
-from equipoise.tasks.errata import steps_of
-from equipoise.tasks.report import Json
+from equipoise.design.adapter import Section
+from equipoise.io.differences import Path
+from equipoise.results.errata import CorrectedFigure
+from equipoise.results.records import Json
+from equipoise.results.wording import number
+from equipoise.tasks.freeze.errata import steps_of
+
+
+class CorrectsFigures(TypedDict):
+    """The keys of an erratum that its pointers need."""
+
+    number: int
+    figures: list[CorrectedFigure]
+
+
+Figures = TypeVar("Figures", bound=Mapping[str, object])
 
 
 class Pointed:
@@ -46,15 +57,16 @@ def _with_pointer(value: Any, pointer: str) -> Any:
     return marked
 
 
-def pointed(results: Json, errata: Sequence[Json], words: str = "see erratum") -> Json:
-    """A copy of the results to print from, in which each corrected figure carries its pointer."""
+def pointed(record: Figures, errata: Sequence[CorrectsFigures], words: str = "see erratum") -> Figures:
+    """Return a copy of the results, or of a summary of them, in which each corrected figure carries its pointer."""
+    results: Json = dict(record)  # An erratum names its figures by their paths, which no type can follow.
     touched: dict[Path, set[int]] = defaultdict(set)
     for erratum in errata:
         for figure in erratum["figures"]:
             for path in _same_figure(results, steps_of(figure["figure"])):
                 touched[path].add(erratum["number"])
     if not touched:
-        return results
+        return record
 
     def pointer(numbers: Iterable[int]) -> str:
         return f"[{words} {', '.join(map(str, sorted(numbers)))}]"
@@ -75,15 +87,15 @@ def pointed(results: Json, errata: Sequence[Json], words: str = "see erratum") -
             spelled[number(abs(value))] = pointer(numbers)
         return _with_pointer(value, pointer(numbers)) if numbers else value
 
-    marked: dict[str, Any] = copy(dict(results), (), set())
+    marked: Json = copy(results, (), set())
     if "headline" not in marked:
-        return marked
+        return cast(Figures, marked)
     # Sentences and an adapter's sections were stored as text, so their figures can only be known by their digits.
     for key in ("flags", "reasons", "rules"):
         marked[key] = _in_prose(marked[key], spelled)
     note = f"Some of these figures are corrected {pointer(under('adapter'))}.\n" if under("adapter") else ""
     sections = _in_prose(marked["adapter"]["sections"], spelled)
-    marked["adapter"]["sections"] = [one | {"text": note + one["text"]} for one in sections]
+    marked["adapter"]["sections"] = [section | {"text": note + section["text"]} for section in sections]
     lines = {line: under() for line in results["headline"].split("\n")}
     for at, contrast in enumerate(marked["contrasts"]):
         numbers = under("contrasts", at, but="supporting") | touched.get(("contrasts",), set())
@@ -91,7 +103,7 @@ def pointed(results: Json, errata: Sequence[Json], words: str = "see erratum") -
         contrast["sentence"] = results["contrasts"][at]["sentence"] + (f" {pointer(numbers)}" if numbers else "")
         contrast["corrected"] = bool(numbers)
     marked["headline"] = "\n".join(f"{line} {pointer(found)}" if found else line for line, found in lines.items())
-    return marked
+    return cast(Figures, marked)
 
 
 def _in_prose(value: Any, spelled: Mapping[str, str]) -> Any:
@@ -107,7 +119,7 @@ def _in_prose(value: Any, spelled: Mapping[str, str]) -> Any:
 
 
 def _same_figure(results: Json, path: Path) -> Iterator[Path]:
-    """The place, and the others at which the results hold the same figure."""
+    """Yield the place, and the others at which the results hold the same figure."""
     yield path
     if len(path) != 3 or not isinstance(entries := results.get(str(path[0])), list):
         return
@@ -118,24 +130,33 @@ def _same_figure(results: Json, path: Path) -> Iterator[Path]:
 
 
 def _means(results: Json) -> Iterator[tuple[Path, tuple[Any, ...]]]:
-    """Each mean's place, with its stage, measure, arms and value."""
+    """Yield each mean's place, with its stage, seat, measure, arms and value."""
+    has_seats = any(arm.get("seat") for arm in results.get("arms", ()))
+
+    def seat(entry: Json) -> str | None:
+        return entry.get("seat") if has_seats else None
+
     for table in ("arms", "cells"):
-        for at, one in enumerate(results.get(table, ())):
-            yield (table, at, "mean"), (one["stage"], one.get("measure", "score"), [one["arm"]], number(one["mean"]))
-    for at, one in enumerate(results.get("ranking") or ()):
-        for key, measure in {"mean": one["measure"], "cost_usd": "cost_usd", "latency_s": "latency_s"}.items():
-            yield ("ranking", at, key), (results["arms"][0]["stage"], measure, [one["arm"]], number(one[key]))
-    for at, one in enumerate(results["contrasts"]):
-        for side in {"treatment", "control"} & one.keys():
-            mean = number(one[f"{side}_mean"])
-            yield ("contrasts", at, f"{side}_mean"), (one["stage"], one["measure"], one[side], mean)
+        for at, entry in enumerate(results.get(table, ())):
+            place = entry["stage"], seat(entry), entry.get("measure", "score")
+            yield (table, at, "mean"), (*place, [entry["arm"]], number(entry["mean"]))
+    for at, entry in enumerate(results.get("ranking") or ()):
+        for key, measure in {"mean": entry["measure"], "cost_usd": "cost_usd", "latency_s": "latency_s"}.items():
+            yield (
+                ("ranking", at, key),
+                (results["arms"][0]["stage"], seat(entry), measure, [entry["arm"]], number(entry[key])),
+            )
+    for at, entry in enumerate(results["contrasts"]):
+        for side in {"treatment", "control"} & entry.keys():
+            mean = number(entry[f"{side}_mean"])
+            yield ("contrasts", at, f"{side}_mean"), (entry["stage"], seat(entry), entry["measure"], entry[side], mean)
 
 
 def with_plot_pointers(section: Section) -> Section:
-    """A plot prints no figure, so its title takes the pointers of those that it draws."""
+    """Return the section with each plot's title carrying the pointers of the figures that it draws."""
     plots = []
     for plot in section.plots:
-        values: list[object] = [one for series in plot.series.values() for one in series]
-        drawn = {one.pointer for one in values if isinstance(one, Pointed)}
+        values: list[object] = [value for series in plot.series.values() for value in series]
+        drawn = {value.pointer for value in values if isinstance(value, Pointed)}
         plots.append(replace(plot, title=" ".join([plot.title, *sorted(drawn)])))
     return replace(section, plots=plots)

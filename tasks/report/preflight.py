@@ -2,55 +2,59 @@
 
 from collections.abc import Iterator
 
-from equipoise.adapter import Section
+from equipoise.design.adapter import Section
 from equipoise.errors import counted
-from equipoise.tasks.analysis.wording import money
-from equipoise.tasks.report import Json
-from equipoise.tasks.report.decisions import expected_text
+from equipoise.results.conclusions import expected_text
+from equipoise.results.preflight import ArmDiff, Verdict
+from equipoise.results.wording import money
 
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 
 
 def check_word(passed: bool | None, warning: bool = False) -> str:
+    """Return the word for a check's result."""
     return "not evaluated" if passed is None else "passed" if passed else "warning" if warning else "FAILED"
 
 
-def checks_section(verdict: Json, title: str = "Checks") -> Section:
+def checks_section(verdict: Verdict, title: str = "Checks") -> Section:
+    """Return the table of preflight's checks."""
     table = [
-        {"check": one["name"], "result": check_word(one["passed"], one["warning"]), "detail": one["detail"]}
-        for one in verdict["checks"]
+        {"check": check["name"], "result": check_word(check["passed"], check["warning"]), "detail": check["detail"]}
+        for check in verdict["checks"]
     ]
     return Section(title, table=table)
 
 
-def diff_text(diff: Json) -> str:
+def diff_text(diff: ArmDiff) -> str:
+    """Return how two arms' requests differ, with removed and added text marked."""
     return "".join(MARKS[kind].format(text) for kind, text in diff["pieces"])
 
 
-def preflight_sections(verdict: Json) -> Iterator[Section]:
+def preflight_sections(verdict: Verdict) -> Iterator[Section]:
+    """Yield preflight's differences, checks and costs, and last its verdict."""
     for diff in verdict["diffs"]:
         yield Section(f"{diff['control']} → {diff['treatment']}, for the item {diff['item']}", diff_text(diff))
     yield checks_section(verdict)
     if verdict["captures"]:
         table = [
             {
-                "when": one["at"],
-                "stack": one["stack"],
-                "format": one["api"],
-                "verdict": "GO" if one["go"] else "NO-GO",
+                "when": capture["at"],
+                "stack": capture["stack"],
+                "format": capture["api"],
+                "verdict": "GO" if capture["go"] else "NO-GO",
             }
-            | {"versions": [f"{name} {version}" for name, version in one["versions"].items()]}
-            for one in verdict["captures"]
+            | {"versions": [f"{name} {version}" for name, version in capture["versions"].items()]}
+            for capture in verdict["captures"]
         ]
         yield Section("Captures of client stacks, earlier ones included", table=table)
     seats = [
-        {"seat": one["seat"], "units": one["units"], "blocks": one["blocks"]}
-        | {"prompt tokens": f"{one['prompt_tokens']:,} ({one['prompt_tokens_basis']})"}
+        {"seat": seat["seat"], "host": seat.get("host"), "units": seat["units"], "blocks": seat["blocks"]}
+        | {"prompt tokens": f"{seat['prompt_tokens']:,} ({seat['prompt_tokens_basis']})"}
         | {
-            "worst case": money(one["worst_case_usd"]),
-            "with retries": money(one["worst_case_with_retries_usd"]),
+            "worst case": money(seat["worst_case_usd"]),
+            "with retries": money(seat["worst_case_with_retries_usd"]),
         }
-        for one in verdict["seats"]
+        for seat in verdict["seats"]
     ]
     sizes = ", ".join(
         f"{name} {size['most']:,}" if size["least"] == size["most"] else f"{name} {size['least']:,} to {size['most']:,}"
@@ -63,11 +67,11 @@ def preflight_sections(verdict: Json) -> Iterator[Section]:
             "",
             table=[
                 {
-                    "stage": one["stage"],
-                    "units at most": one["units"],
-                    "worst case": money(one["worst_case_usd"]),
+                    "stage": stage["stage"],
+                    "units at most": stage["units"],
+                    "worst case": money(stage["worst_case_usd"]),
                 }
-                for one in verdict["stages"]
+                for stage in verdict["stages"]
             ],
         )
     word = "GO" if verdict["go"] else "NO-GO"

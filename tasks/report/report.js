@@ -34,8 +34,10 @@ function unitsLeft(item, texts, holdsWord, want) {
     (!want.cause || texts[cause] === want.cause) &&
     (!want.outcome || outcomes.some(outcome => texts[outcome] === want.outcome)));
   if (!want.search || item.id.toLowerCase().includes(want.search)) return units;
-  const inPairs = pairs => pairs.some((text, at) => at % 2 && holdsWord[text]);
-  return units.some(([, , , , reply, prompt, facts]) => holdsWord[reply] || inPairs(prompt) || inPairs(facts)) ? units : [];
+  const inPairs = pairs => pairs.some((text, at) => at % 2 && holdsWord[text] && !texts[text].startsWith("data:image/"));
+  const inEpisode = episode => episode && episodeLines(episode).some(([, label, text]) => holdsWord[label] || holdsWord[text]);
+  const holds = ([, , , , reply, prompt, facts, episode]) => holdsWord[reply] || inPairs(prompt) || inPairs(facts) || inEpisode(episode);
+  return units.some(holds) ? units : [];
 }
 
 function pairList(pairs, texts) {
@@ -46,7 +48,10 @@ function unitCard([, arm, outcomes, , reply, prompt, facts], texts) {
   const outcome = element("small", texts[outcomes.at(-1)]);
   outcome.dataset.outcome = outcome.textContent;
   const card = element("div", "", element("b", texts[arm]), " ", outcome);
-  if (prompt.length) card.append(element("details", "", element("summary", "Prompt"), pairList(prompt, texts)));
+  const pictures = prompt.filter((text, at) => at % 2 && texts[prompt[at - 1]] === "image");  // They come first.
+  card.append(...pictures.map(text => Object.assign(element("img", ""), {src: texts[text], alt: "A picture in the prompt"})));
+  const said = prompt.slice(2 * pictures.length);
+  if (said.length) card.append(element("details", "", element("summary", "Prompt"), pairList(said, texts)));
   card.append(element("pre", texts[reply]), pairList(facts, texts));
   card.className = "unit";
   return card;
@@ -64,6 +69,7 @@ function itemCard({item, units, texts}) {
   const rows = some => some.flatMap(([title, members]) => [
     ...texts[title] ? [element("h4", texts[title])] : [],
     Object.assign(element("div", "", ...members.map(unit => unitCard(unit, texts))), {className: "arms"}),
+    ...episodeFold(members, texts),
   ]);
   card.append(...rows([...blocks].slice(0, BLOCKS)));
   if (blocks.size > BLOCKS) {

@@ -1,39 +1,51 @@
 """Puts the report together: one HTML file, and its Markdown twin."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from equipoise.adapter import Plot, Section
-from equipoise.files import write_json, write_whole
+from equipoise.design.adapter import Plot, Section
+from equipoise.io.files import write_json, write_whole
 from equipoise.ledger.run import Run
+from equipoise.results.claims import label_notes
+from equipoise.results.conclusions import NOT_VERIFIED, verification_text
+from equipoise.results.finding import finding
+from equipoise.results.records import Results, Verification
 from equipoise.tasks.analysis.stored import stored_results
-from equipoise.tasks.report import Json
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.decisions import looks_section, ranking_section
 from equipoise.tasks.report.dossier import Dossier, run_dossier
-from equipoise.tasks.report.errata import errata_section, markdown_striker
-from equipoise.tasks.report.finding import finding, means_section, tradeoff_section
+from equipoise.tasks.report.errata import errata_section, markdown_striker, struck_patterns
+from equipoise.tasks.report.frozen import frozen_sections
 from equipoise.tasks.report.items import BUDGET_BYTES, pack_items
-from equipoise.tasks.report.labels import label_notes
 from equipoise.tasks.report.markdown import markdown_of
-from equipoise.tasks.report.measures import arms_section, breakdown_sections, guesses_section, pairwise_section
+from equipoise.tasks.report.means import means_section, tradeoff_section
+from equipoise.tasks.report.measures import (
+    arms_section,
+    breakdown_sections,
+    guesses_section,
+    pairwise_section,
+    quantiles_section,
+    reliability_section,
+    turns_section,
+)
 from equipoise.tasks.report.page import page_of
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.report.preflight import check_word, diff_text
 
 MOST_ROWS = 300
-NOT_VERIFIED = "Verification failed, so these figures must not be used. The end of this report says why."
 
 
-def write_run_report(run: Run, study_folder: Path, verification: Json) -> Path:
+def write_run_report(run: Run, study_folder: Path, verification: Verification) -> Path:
+    """Write a finished run's verification and report. Return the report's path."""
     folder = run.folder(study_folder)
     write_json(folder / "verification.json", verification)
     return write_report(run_dossier(run, stored_results(run) or {}, verification), folder / "report.html")
 
 
 def write_report(dossier: Dossier, path: Path) -> Path:
+    """Write the report at `path`, and its Markdown twin beside it."""
     report = Report(dossier)
     write_whole(path.with_suffix(".md"), report.markdown())
     write_whole(path, report.page())
@@ -41,37 +53,43 @@ def write_report(dossier: Dossier, path: Path) -> Path:
 
 
 class Report:
-    """In order: the finding, the arms' means, what weakens it, the details, the items, and the record of the run."""
+    """A report: the finding, the arms' means, the cautions, the details, the items, and the record of the run."""
 
     def __init__(self, dossier: Dossier) -> None:
         corrections = errata_section(dossier.errata, dossier.results)
         self._dossier = dossier = replace(dossier, results=pointed(dossier.results, dossier.errata))
         results, verification = dossier.results, dossier.verification
-        self._title, self._finding = results["question"] or results["study"], finding(results, dossier.errata)
+        self._title, self._finding = (
+            results["question"] or results["study"],
+            finding(results, struck_patterns(dossier.errata)),
+        )
         if verification and not verification["verified"]:
-            self._finding = f"{NOT_VERIFIED}\n{self._finding}"
+            self._finding = f"{NOT_VERIFIED} The end of this report says why.\n{self._finding}"
         self._means = means_section(results)
         self._cautions = [
             *results["reasons"],
-            *(f"Erratum {one['number']}: {one['fault']} {one['effect']}" for one in dossier.errata),
-            *(label_notes(dossier.events, results["contrasts"]) if results["label"] != "exploratory" else ()),
+            *(f"Erratum {erratum['number']}: {erratum['fault']} {erratum['effect']}" for erratum in dossier.errata),
+            *label_notes(dossier.label_sets, results["contrasts"]),
             *results["flags"],
         ]
         self._details, self._record = (
-            [_shortened(one) for one in group if one.text or one.table or one.plots]
+            [_shortened(section) for section in group if section.text or section.table or section.plots]
             for group in (_details(results, corrections, self._finding), _record(dossier))
         )
-        self._diffs: Sequence[Json] = dossier.lock["preflight"]["diffs"] if dossier.lock else []
+        self._diffs = dossier.lock["preflight"]["diffs"] if dossier.lock else []
 
     def markdown(self) -> str:
+        """Return the report as Markdown, without its plots and items."""
         shown = markdown_striker(self._dossier.errata)
         cautions = [Section(parts.CAUTIONS, "\n".join(self._cautions))] if self._cautions else []
-        diffs = [Section(f"Requests: {one['control']} → {one['treatment']}", diff_text(one)) for one in self._diffs]
+        diffs = [Section(f"Requests: {diff['control']} → {diff['treatment']}", diff_text(diff)) for diff in self._diffs]
         sections = [Section("", self._finding), self._means, *cautions, *self._details, *diffs, *self._record]
-        return f"# {shown(self._title)}\n\n" + markdown_of((one for one in sections if one.text or one.table), shown)
+        return f"# {shown(self._title)}\n\n" + markdown_of(
+            (section for section in sections if section.text or section.table), shown
+        )
 
     def page(self, budget: float = BUDGET_BYTES) -> str:
-        """`budget` is the most bytes that its items may take."""
+        """Return the report as HTML. `budget` is the most bytes that its items may take."""
         dossier = self._dossier
         with ThreadPoolExecutor(1) as beside_the_plots:
             return page_of(
@@ -89,16 +107,19 @@ class Report:
             )
 
 
-def _details(results: Json, corrections: Section, said: str) -> Iterator[Section]:
+def _details(results: Results, corrections: Section, said: str) -> Iterator[Section]:
     yield corrections
     yield ranking_section(results)
     yield from parts.contrast_sections(results, said)
     yield looks_section(results)
+    yield reliability_section(results)
+    yield turns_section(results)
     yield pairwise_section(results)
-    for one in results["adapter"]["sections"]:
-        yield Section(one["title"], one["text"], one["table"], [Plot(**plot) for plot in one["plots"]])
+    for section in results["adapter"]["sections"]:
+        yield Section(section["title"], section["text"], section["table"], [Plot(**plot) for plot in section["plots"]])
     yield tradeoff_section(results)
     yield arms_section(results)
+    yield quantiles_section(results)
     yield from breakdown_sections(results)
     yield parts.flow_section(results)
     limits = [*results["limits"], "The result holds for these items, prompts and models, at the time of the run."]
@@ -114,18 +135,13 @@ def _record(dossier: Dossier) -> Iterator[Section]:
     yield Section(
         "The study's own rules",
         table=[
-            {"rule": one["rule"], "result": check_word(one["passed"]), "detail": one["detail"]}
-            for one in results["rules"]
+            {"rule": rule["rule"], "result": check_word(rule["passed"]), "detail": rule["detail"]}
+            for rule in results["rules"]
         ],
     )
     if dossier.lock:
-        yield from parts.frozen_sections(dossier.lock, dossier.events)
-    yield Section(
-        "Verification",
-        parts.verification_text(dossier.verification)
-        if dossier.verification
-        else "Not evaluated: only a registered analysis of stored replies can be verified.",
-    )
+        yield from frozen_sections(dossier.lock, dossier.events)
+    yield Section("Verification", verification_text(dossier.verification))
 
 
 def _shortened(section: Section) -> Section:

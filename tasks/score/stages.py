@@ -4,48 +4,54 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from equipoise.adapter import Stage
-from equipoise.choices import SHUFFLED, as_shown
+from equipoise.design.adapter import Stage
+from equipoise.design.study import STUDY_FILE, Study, abridge
 from equipoise.errors import InputError, suggest
-from equipoise.measure import with_measures
-from equipoise.scorers import Judge, Scorer, table_of
-from equipoise.study import STUDY_FILE, Study, abridge
+from equipoise.io.fields import field_names
+from equipoise.scoring.options import SHUFFLED, as_shown
+from equipoise.scoring.scorers import Scorer, table_of
+from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.score.judges import judge_stage
 from equipoise.tasks.wire.requests import output_cap
-from equipoise.units import Item, Record, Reply, Rows, Unit
+from equipoise.units.measure import with_measures
+from equipoise.units.messages import Reply
+from equipoise.units.rows import Item, Record, Rows, Unit
 
 # One model's token can be several of another's.
 REPLY_TOKENS_EACH = 2
 
 
 def reply_bound(study: Study, seats: Iterable[str]) -> int:
-    """The most prompt tokens that a reply from one of these seats can add to a later call."""
+    """Return the most prompt tokens that a reply from one of these seats can add to a later call."""
     layers = [study.spec.seats[seat].params for seat in seats] + [arm.params for arm in study.arms.values()]
     return REPLY_TOKENS_EACH * max((cap for params in layers if (cap := output_cap(params))), default=4096)
 
 
 def scorer_reader(study: Study, score: Scorer, measure: str = "score") -> Callable[[Unit, Reply], Record]:
-    """A stage's `read`, once each item's target has been found fit for the scorer."""
+    """Return a stage's `read` for a scorer. Raise InputError if any item's target does not suit the scorer."""
     read, items = score.reader(study), study.items.values()
     if score.target and all(item.fields.get(score.target) is None for item in items):
-        near = suggest(score.target, next(iter(items)).fields)
+        near = suggest(score.target, field_names(next(iter(items)).fields))
         raise InputError(f'{STUDY_FILE}: {table_of(measure)}.target: the items have no "{score.target}". {near}')
-    source = study.spec.items.path if study.spec.items else "the items"
-    if faults := [f'{source}, item "{item.id}": {fault}' for item in items if (fault := _fault(study, score, item))]:
-        cause = (fault.replace("Set score.", f"Set {table_of(measure)}.") for fault in faults)
-        raise InputError(*abridge(list(cause)))
+    source = study.spec.items.name if study.spec.items else "the items"
+    faults = [
+        f'{source}, item "{item.id}": {fault}' for item in items if (fault := score.item_fault(item, table_of(measure)))
+    ]
+    if faults:
+        raise InputError(*abridge(faults))
     return read
 
 
-def _fault(study: Study, score: Scorer, item: Item) -> str | None:
-    data, rules = score.data(item), study.rulebook
-    targets = data.get("targets", ())
-    if data and (item.fields.get(score.target or "") in (None, "", []) or not all(map(rules.plain, targets))):
-        return f'"{score.target}" is empty. Give the right answer.'
-    for target in targets:
-        if fault := score.target_fault(target, data, rules):
-            return f'the target "{target[:40]}" {fault}'
-    return None
+def data_maker(study: Study, scorer: Scorer, measure: str) -> Callable[[Item], dict[str, Any]]:
+    """Return the function that gives what a scorer needs of an item, with the scorer's templates filled in."""
+    templates = {
+        key: Template(source, f"{table_of(measure)}.{key}", study.materials) for key, source in scorer.templates.items()
+    }
+    if faults := [fault for template in templates.values() for fault in template.faults(Templates(study).fields)]:
+        raise InputError(*faults)
+    return lambda item: (
+        scorer.data(item) | {key: template.render(item.fields, item=item.id) for key, template in templates.items()}
+    )
 
 
 def scored_stages(
@@ -59,22 +65,23 @@ def scored_stages(
     needs_score: bool = True,
     **more: Any,
 ) -> list[Stage]:
-    """A stage whose replies are scored and measured, and after it a stage for each judge.
+    """Return a stage whose replies are scored and measured, followed by a stage for each judge.
 
-    `units` is the most that it plans. `score` stands in for the study's `[score]` and `[measures]`. Without
+    `units` is the most units planned. `score` stands in for the study's `[score]` and `[measures]`. Without
     `needs_score`, `[measures]` alone will do. `more` goes to `Stage`.
     """
     scorers = {"score": score} if score else study.spec.scorers
     if (score := scorers.get("score")) is None and (needs_score or not scorers):
         raise InputError(f'{STUDY_FILE}: score: this table is required. Add [score] with kind = "exact" and a target.')
-    by_rule = {measure: one for measure, one in scorers.items() if not isinstance(one, Judge)}
-    readers = {measure: scorer_reader(study, one, measure) for measure, one in by_rule.items()}
+    by_rule = {measure: scorer for measure, scorer in scorers.items() if not scorer.as_judge}
+    readers = {measure: scorer_reader(study, scorer, measure) for measure, scorer in by_rule.items()}
+    data_makers = {measure: data_maker(study, scorer, measure) for measure, scorer in by_rule.items()}
     read_score = readers.pop("score", read_text)
 
     def with_targets(rows: Rows) -> Iterator[Unit]:
         for unit in plan(rows):
             item = as_shown(study.items[unit.item], unit.data)
-            data = {measure: one.data(item) for measure, one in by_rule.items()}
+            data = {measure: data_of(item) for measure, data_of in data_makers.items()}
             yield replace(unit, data={**data.pop("score", {}), **({"measures": data} if data else {}), **unit.data})
 
     def read_all(unit: Unit, reply: Reply) -> Record:
@@ -89,7 +96,9 @@ def scored_stages(
         }
         return with_measures(read_score(unit, reply), readings)
 
-    measures = [one for table, scorer in scorers.items() for one in scorer.measures(table) if one.name != "score"]
+    measures = [
+        measure for table, scorer in scorers.items() for measure in scorer.measures(table) if measure.name != "score"
+    ]
     stage = Stage(
         name=name,
         plan=with_targets,
@@ -102,14 +111,18 @@ def scored_stages(
     )
     sizes: dict[str, Any] = {"units": units, "reply_tokens": reply_bound(study, seats)}
     judges = [
-        judge_stage(study, one, f"{name}_judge" + f"_{measure}" * (measure != "score"), name, measure=measure, **sizes)
-        for measure, one in scorers.items()
-        if isinstance(one, Judge)
+        judge_stage(study, judge, _judge_stage_name(name, measure), name, measure=measure, **sizes)
+        for measure, scorer in scorers.items()
+        if (judge := scorer.as_judge)
     ]
-    return [stage, *(replace(judge, grades=name) for judge in judges)]
+    return [stage, *(replace(judging, grades=name) for judging in judges)]
+
+
+def _judge_stage_name(graded: str, measure: str) -> str:
+    return f"{graded}_judge" if measure == "score" else f"{graded}_judge_{measure}"
 
 
 def read_text(unit: Unit, reply: Reply) -> Record:
-    """For a stage whose reply is material for another: any text will do."""
+    """Return the record of a reply that is material for a later stage, where any text will do."""
     text = reply.content.strip()
     return Record(text, failure=None if text else "no text")

@@ -11,12 +11,12 @@ FEW_CHANGES = 10
 
 
 def effective_clusters(sizes: Codes) -> float:
-    """The number of equal clusters that would weigh as evenly as these."""
+    """Return the number of equal clusters that would weigh as evenly as these."""
     return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def warnings(totals: Floats, sizes: Codes) -> Iterator[str]:
-    """`totals` are the clusters' sums of differences. Right-or-wrong pairs need none of these."""
+    """Yield a warning for each way in which the clusters' sums of differences, `totals`, may mislead the interval."""
     clustered = sizes.max() > 1
     noun = "clusters" if clustered else "items"
     gains, losses = int((totals > 0).sum()), int((totals < 0).sum())
@@ -43,7 +43,7 @@ def warnings(totals: Floats, sizes: Codes) -> Iterator[str]:
 
 
 def _skewed(residuals: Floats, largest: float) -> bool:
-    """Whether the skewness is over 1, and there are too few clusters for their mean to have lost it."""
+    """Return whether the skewness is over 1, and there are too few clusters for their mean to have lost it."""
     length = float(np.linalg.norm(residuals))
     of_mean = abs(float(((residuals / length) ** 3).sum())) if length > 1e-9 * largest else 0
     return bool(of_mean > max(0.1, len(residuals) ** -0.5))

@@ -33,12 +33,12 @@ class _Paths:
         self._places, self._chances = np.zeros(1), np.ones(1)
 
     def _steps(self, share: float, places: Floats) -> Floats:
-        """From each place now to each of these at `share`, in standard deviations."""
+        """Return the distance from each current place to each of `places` at `share`, in standard deviations."""
         gap = share - self._time
         return np.asarray(np.subtract.outer(places, self._places + self._drift * gap) / math.sqrt(gap))
 
     def beyond(self, share: float, z: float, side: int) -> float:
-        """The chance of going on to lie over `z` at `share`, or with `side` -1, under it."""
+        """Return the chance of going on to lie over `z` at `share`, or with `side` -1, under it."""
         from scipy.special import ndtr
 
         return float(ndtr(-side * self._steps(share, np.array(z * math.sqrt(share)))) @ self._chances)
@@ -61,7 +61,7 @@ class _Paths:
 
 
 def efficacy_bounds(shares: Shares, spent: Sequence[float]) -> list[float]:
-    """The z that stops each look, given the one-sided alpha that is spent by then."""
+    """Return the z that stops each look, given the one-sided alpha that is spent by then."""
     paths, bounds = _Paths(), []
     for share, chance in zip(shares, np.diff([0, *spent]), strict=True):
         bounds.append(paths.bound(share, chance, 1))
@@ -71,7 +71,7 @@ def efficacy_bounds(shares: Shares, spent: Sequence[float]) -> list[float]:
 
 @lru_cache(1024)
 def thresholds(shares: Shares, tail: float) -> tuple[float, ...]:
-    """The one-sided p that stops each look, for a one-sided alpha of `tail`."""
+    """Return the one-sided p that stops each look, for a one-sided alpha of `tail`."""
     spent = [tail * share**2 for share in shares]
     if len(shares) == 1 or tail < TINY:  # So far out, hardly a path crosses twice.
         return tuple(np.diff([0, *spent]).tolist())
@@ -80,7 +80,7 @@ def thresholds(shares: Shares, tail: float) -> tuple[float, ...]:
 
 @lru_cache(1024)
 def futility_bounds(shares: Shares, tail: float) -> tuple[tuple[float, ...], float]:
-    """The z under which each look but the last stops, and the drift that the design then finds four times in five.
+    """Return the z under which each early look stops, and the drift that the design then finds with 80% power.
 
     They do not bind: the thresholds hold their level even if these are ignored.
     """
@@ -91,7 +91,7 @@ def futility_bounds(shares: Shares, tail: float) -> tuple[tuple[float, ...], flo
     misses = np.diff([0, *((1 - POWER) * share**2 for share in shares)])
 
     def lower(drift: float) -> tuple[tuple[float, ...], float]:
-        """The bounds, and by how much the last look misses more often than it may."""
+        """Return the bounds, and by how much the last look misses more often than it may."""
         paths, bounds = _Paths(drift), []
         for share, miss, high in zip(shares[:-1], misses, upper, strict=False):
             bounds.append(min(paths.bound(share, miss, -1), float(high)))
@@ -104,7 +104,10 @@ def futility_bounds(shares: Shares, tail: float) -> tuple[tuple[float, ...], flo
 
 
 def sequential_p(shares: Shares, seen: Sequence[float | None], sides: int = 1) -> float | None:
-    """The least alpha at which one of the looks so far, with these p-values, would have stopped. 1 if none would."""
+    """Return the least alpha at which one of the looks so far, with these p-values, would have stopped.
+
+    1 if none would.
+    """
     known = [(p / sides, look) for look, p in enumerate(seen) if p is not None]
     least = 1 / sides
     for p, look in sorted(known):
@@ -114,7 +117,7 @@ def sequential_p(shares: Shares, seen: Sequence[float | None], sides: int = 1) -
 
 
 def _tail_that_stops(shares: Shares, p: float) -> float:
-    """The one-sided alpha whose threshold at the last of these looks is p."""
+    """Return the one-sided alpha whose threshold at the last of these looks is p."""
     from scipy.optimize import brentq
 
     def excess(tail: float) -> float:

@@ -1,13 +1,15 @@
-"""Claims that a treatment is better, no worse or equivalent, and how far a result supports them."""
+"""Claims that a treatment is better, no worse or equivalent, and how far a sample supports them."""
 
 import math
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
 from equipoise.tasks.stats.detectable import POWER
 from equipoise.tasks.stats.result import Alternative, TestResult, p_value
+from equipoise.tasks.stats.sample import BootstrapT, Sample
 from equipoise.tasks.stats.tango import Changes
 
 MOST_GROWTH = 1000
@@ -20,44 +22,42 @@ class Support:
     p: float | None = None
     z: float = 0.0
     p_opposite: float | None = None
-    """For a claim: the p of the test that it is false."""
-    withheld: bool = False
-    """Missing units could undo a claim, so it may not pass whatever its p."""
+    """For a claim: the p-value of the test that it is false."""
+    p_worst_case: float | None = None
+    """For a claim: the larger of `p` and the p-value with each missing score at its worst for the claim."""
     exact: bool | None = None
 
 
 def support_for(result: TestResult, alternative: Alternative) -> Support:
-    """For a difference from 0."""
+    """Return the support for a difference from 0."""
     z = result.evidence.z if result.evidence else 0.0
-    return Support(result.p, {"two-sided": abs(z), "greater": z, "less": -z}[alternative])
+    return Support(result.p, {"two-sided": abs(z), "greater": z, "less": -z}[alternative], exact=result.exact)
 
 
 def normal_tail(z: float) -> float:
+    """Return the chance that a standard normal value lies above `z`. It is never 0."""
     return max(math.erfc(z / math.sqrt(2)) / 2, sys.float_info.min)
-
-
-def changes_like(estimate: float, error: float, clusters: float, reach: float) -> Changes:
-    """Pairs that move by the whole `reach` or not at all, with this estimate and standard error.
-
-    No scores within that reach hide a larger effect in rare changes, so a margin that these meet is met.
-    """
-    net = clusters * estimate / reach
-    changed = min(max(net**2 / clusters + (clusters * error / reach) ** 2, abs(net)), clusters)
-    return Changes((changed + net) / 2, (changed - net) / 2, clusters, reach)
 
 
 @dataclass(frozen=True)
 class Claim:
+    """What a treatment is to be shown to be, against its control."""
+
     kind: Literal["better", "no-worse", "equivalent"]
     margin: float = 0.0
     better: Literal["higher", "lower"] = "higher"
 
     @property
     def region(self) -> tuple[float, float]:
-        """The claim is that treatment less control lies between these."""
+        """The two values between which treatment less control is claimed to lie."""
         low = self.margin if self.kind == "better" else -self.margin
         high = self.margin if self.kind == "equivalent" else math.inf
         return (low, high) if self.better == "higher" else (-high, -low)
+
+    @property
+    def edges(self) -> list[tuple[float, int]]:
+        """Each finite end of the region, with 1 if the difference must lie above it and -1 if below."""
+        return [(edge, side) for edge, side in zip(self.region, (1, -1), strict=True) if math.isfinite(edge)]
 
     @property
     def alternative(self) -> Alternative:
@@ -65,71 +65,73 @@ class Claim:
 
     @property
     def correction(self) -> float:
-        """For continuity. Gains beyond a margin are skewed the way that passes too often, and need a whole one."""
+        """The continuity correction. Gains beyond a margin are skewed the way that passes too often, and need 1."""
         return 1.0 if self.kind == "better" and self.margin else 0.5
 
     def holds_for(self, low: float | None, high: float | None) -> bool:
-        """Whether it is true of every difference from `low` to `high`."""
+        """Return whether the claim is true of every difference from `low` to `high`."""
         slack = 1e-9 * self.margin
         return low is not None and high is not None and self.region[0] + slack < low and high < self.region[1] - slack
 
-    def changes(self, result: TestResult) -> Changes | None:
-        """What the margin is tested on. None with too little data for a standard error."""
-        seen = result.evidence
-        if seen is None or result.estimate is None or result.standard_error is None:
-            return None
-        # With no known range, scores that hardly varied must not rule out a change as large as the margin.
-        # Scores that are all equal could each have fallen to 0.
-        reach = seen.reach if seen.bounded else max(seen.reach or abs(result.control_mean or 0), 2 * self.margin)
-        if seen.right_or_wrong_pairs and math.isclose(seen.changes.step, reach):
-            return seen.changes
-        return changes_like(result.estimate, result.standard_error, seen.effective_clusters, reach) if reach else None
+    def takes_exact_test(self, sample: Sample) -> bool:
+        """Return whether the contrast's own one-sided test decides the claim on this sample."""
+        return not self.margin and sample.has_exact_test
+
+    def takes_bootstrap(self, sample: Sample) -> bool:
+        """Return whether the bootstrap-t must agree. Tango's test alone holds a margin on right-or-wrong scores."""
+        return not (self.margin and (sample.right_or_wrong or sample.counted_changes))
 
     def z(self, changes: Changes) -> float:
-        """How far inside the region the estimate lies, by Tango's score."""
-        ends = zip((1, -1), self.region, strict=True)
-        return min(side * changes.z(end, self.correction) for side, end in ends if math.isfinite(end))
+        """Return how far inside the region the estimate lies, by Tango's score."""
+        return min(side * changes.z(edge, self.correction) for edge, side in self.edges)
 
-    def support(self, result: TestResult) -> Support:
-        if self.margin:
-            if (changes := self.changes(result)) is None:
-                return Support()
-            return Support(normal_tail(z := self.z(changes)), z, normal_tail(-z))
+    def exact_support(self, result: TestResult) -> Support:
+        """Return the support that the contrast's own test gives a claim with no margin."""
         if result.evidence is None:
             return Support()
         greater, less = result.evidence.tails
         p, opposite = (p_value(*tails, self.alternative) for tails in ((greater, less), (less, greater)))
-        return Support(p, support_for(result, self.alternative).z, opposite)
+        return Support(p, support_for(result, self.alternative).z, opposite, exact=result.exact)
 
-    def tested(self, result: TestResult, level: float | None) -> TestResult:
-        """The result with the p of this claim, and at `level` the interval that agrees with that p."""
-        result = replace(result, p=self.support(result).p)
-        if not self.margin or result.estimate is None:
-            return result
-        changes = self.changes(result)
-        return replace(
-            result,
-            exact=None,
-            interval=changes.interval(level, self.correction) if changes and level else (None, None),
-            interval_method="Tango",
-            inverted_interval=None,
-            degenerate=False,
-            least_p=None,
-            notes=(),
-        )
+    def support(self, changes: Changes, bootstrap: BootstrapT | None = None) -> Support:
+        """Return the support by Tango's test and, if given, the bootstrap-t. The larger p-value stands."""
 
-    def growth(self, changes: Changes, alpha: float) -> float | None:
-        """How many times as much data would decide it four times in five, if the rates stayed. None if too many."""
-        needed = NormalDist().inv_cdf(POWER) - NormalDist().inv_cdf(alpha)
+        def p_beyond(edge: float, side: int) -> float:
+            by_tango = normal_tail(side * changes.z(edge, self.correction))
+            return max(by_tango, bootstrap.p(edge, side)) if bootstrap else by_tango
+
+        p = max(p_beyond(edge, side) for edge, side in self.edges)
+        return Support(p, self.z(changes), min(p_beyond(edge, -side) for edge, side in self.edges))
+
+    def interval(self, changes: Changes, level: float, bootstrap: BootstrapT | None = None) -> tuple[float, float]:
+        """Return the confidence interval that agrees with `support`."""
+        low, high = changes.interval(level, self.correction)
+        if bootstrap is None:
+            return low, high
+        resampled_low, resampled_high = bootstrap.interval(level)
+        return max(min(low, resampled_low), -changes.step), min(max(high, resampled_high), changes.step)
+
+    def growth(self, observed: Changes, alpha: float, filled: Sequence[Changes] = ()) -> float | None:
+        """Return how many times as much data would decide the claim four times in five, or None if over 1,000.
+
+        The rates are taken to stay as they are. A pass must also hold on the `filled` data, which lack no score.
+        """
+        normal = NormalDist()
+        critical = -normal.inv_cdf(alpha)
+
+        def chance_of_missing(edge: float, side: int, times: float) -> float:
+            z = min(side * changes.times(times).z(edge, self.correction) for changes in (observed, *filled))
+            return normal.cdf(critical - z)
 
         def decides(times: float) -> bool:
-            grown = Changes(changes.gains * times, changes.losses * times, changes.count * times, changes.step)
-            return abs(self.z(grown)) >= needed
+            no_pass = sum(chance_of_missing(edge, side, times) for edge, side in self.edges)
+            no_fail = normal.cdf(critical + self.z(observed.times(times)))
+            return min(no_pass, no_fail) <= 1 - POWER
 
         if not decides(MOST_GROWTH):
             return None
         low, high = 1.0, float(MOST_GROWTH)
-        for _ in range(50):
+        for _ in range(40):
             middle = (low + high) / 2
             low, high = (low, middle) if decides(middle) else (middle, high)
         return high

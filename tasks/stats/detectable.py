@@ -10,7 +10,7 @@ POWER = 0.8
 
 
 def sign_test_power(count: int, gain_rate: float, loss_rate: float, tail: float) -> float:
-    """The exact chance that so many pairs show a gain at the one-sided level `tail`."""
+    """Return the exact chance that so many pairs show a gain at the one-sided level `tail`."""
     from scipy.special import bdtr, gammaln, xlog1py, xlogy
 
     rate = min(gain_rate + loss_rate, 1)
@@ -23,7 +23,10 @@ def sign_test_power(count: int, gain_rate: float, loss_rate: float, tail: float)
 
 @lru_cache(64)  # A search for an effect soon asks for the same numbers each time.
 def _most_losses(first: int, last: int, tail: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Each number of changes in the range, and the most losses among them that are significant. -1 stands for none."""
+    """Return each number of changes in the range, and the most losses among them that are significant.
+
+    -1 stands for none.
+    """
     from scipy.special import bdtr
 
     changed = np.arange(first, last + 1)
@@ -36,7 +39,7 @@ def _most_losses(first: int, last: int, tail: float) -> tuple[NDArray[np.int64],
 
 
 def detectable_share(count: int, discordance: float, tail: float, growth: float = 0.0) -> float | None:
-    """The net share of the pairs that must gain, if `discordance` of them change. None if no share is enough.
+    """Return the net share of the pairs that must gain, if `discordance` of them change. None if no share is enough.
 
     The discordance rises by `growth` for each unit of effect, as it does between independent calls.
     """
@@ -55,7 +58,7 @@ def detectable_share(count: int, discordance: float, tail: float, growth: float 
 
 
 def detectable_shift(error: float, freedom: float, tail: float) -> float:
-    """The constant shift that a t test finds."""
+    """Return the constant shift that a t test finds."""
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, POWER) - stdtrit(freedom, tail)) * error

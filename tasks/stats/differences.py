@@ -18,6 +18,7 @@ Weights = list[tuple[str, int, int]]
 
 
 def arm_weights(treatment: Arms, control: Arms, minus: tuple[Arms, Arms] | None = None) -> Weights:
+    """Return each arm of a contrast with its sign, and the number of arms on its side."""
     named = zip((treatment, control, *(minus or ())), (1, -1, -1, 1), strict=False)
     listed = [([side] if isinstance(side, str) else side, sign) for side, sign in named]
     return [(arm, sign, len(arms)) for arms, sign in listed for arm in arms]
@@ -31,7 +32,7 @@ class Pairs:
 
     @classmethod
     def of(cls, frame: pl.DataFrame, treatment: Arms, control: Arms, minus: tuple[Arms, Arms] | None) -> Self | None:
-        """None if no pair has a score in each arm and variant."""
+        """Return the frame's complete pairs, or None if no pair has a score in each arm and variant."""
         weights = arm_weights(treatment, control, minus)
         rows, scores = arm_rows(frame, [arm for arm, _, _ in weights], "item")
         item, cell = codes(rows, ["item"]), codes(rows, ["arm", "variant"])
@@ -51,7 +52,7 @@ class Pairs:
     def __init__(
         self, weights: Weights, cell_arms: list[str], places: Codes, scores: Ints, *, interaction: bool
     ) -> None:
-        """`places` has each call's cluster, item, pair and cell. A cell is an arm's variant."""
+        """Average the scores. `places` has each call's cluster, item, pair and cell. A cell is an arm's variant."""
         cluster, item, self.pair, cell = places
         self.weights, self.interaction, self.scores = weights, interaction, scores
         self.values, score_scale = to_integers(scores)
@@ -78,7 +79,7 @@ class Pairs:
         return means(self._item_of_pair, sums(self._pair_of_cell, weighted))
 
     def share_of(self, arms: Sequence[str]) -> Ints:
-        """What these arms add to each cluster's total."""
+        """Return what these arms add to each cluster's total."""
         chosen = np.isin(self._cell_arms, arms)[self._cell]
         return sums(self._cluster_of_item, self._by_item(self._weighted * chosen)[0])
 

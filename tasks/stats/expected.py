@@ -14,7 +14,7 @@ STUDIES = 400
 
 
 def expected_share(fresh: Callable[[], Looks], *, effect: bool) -> float:
-    """From seeded studies in which each z is normal, and the tests are independent of one another.
+    """Return the mean share of calls made, over seeded studies whose tests are normal and independent.
 
     With `effect`, each test has the effect that it finds four times in five, and one arm of a ranking leads by
     as much. Without it, there is nothing to show.
@@ -24,13 +24,14 @@ def expected_share(fresh: Callable[[], Looks], *, effect: bool) -> float:
 
 
 def _share(looks: Looks, random: np.random.Generator, effect: bool) -> float:
+    """Simulate one run with early stopping, and return the share of the planned units that it sends."""
     gaps, share = np.diff([0, *looks.shares]), 0.0
 
     def z_at_each_look(tail: float | None) -> list[float]:
         drift = futility_bounds(looks.shares, tail)[1] if effect and tail else 0
         return list(np.cumsum(random.normal(drift * gaps, np.sqrt(gaps))) / np.sqrt(looks.shares))
 
-    paths = {one: z_at_each_look(one.alpha / one.sides / len(looks.family_of(one))) for one in looks.courses}
+    paths = {course: z_at_each_look(looks.planned_tail(course)) for course in looks.courses}
     # A lead is the difference of two arms' paths over √2, so the first arm's lead is added apart from its noise.
     noise = {arm: z_at_each_look(None) for arm in looks.arms if looks.drop_losers}
     ahead = futility_bounds(looks.shares, 0.025)[1] if effect and noise else 0
@@ -40,7 +41,8 @@ def _share(looks: Looks, random: np.random.Generator, effect: bool) -> float:
         share += gap * len(going) / len(looks.arms)
         for course in looks.open:
             z = abs(paths[course][look]) if course.sides == 2 else paths[course][look]
-            course.seen.append(Support(course.sides * normal_tail(z), z))
+            p = course.sides * normal_tail(z)
+            course.seen.append(Support(p, z, normal_tail(-z), p) if course.is_claim else Support(p, z))
         if noise:
             heights = {arm: path[look] / math.sqrt(2) for arm, path in noise.items()}
             heights[looks.arms[0]] += ahead * math.sqrt(looks.shares[look])
@@ -49,5 +51,5 @@ def _share(looks: Looks, random: np.random.Generator, effect: bool) -> float:
     return float(share)
 
 
-def _lead(heights: dict[str, float], one: str, other: str) -> float:
-    return heights[one] - heights[other]
+def _lead(heights: dict[str, float], leader: str, rival: str) -> float:
+    return heights[leader] - heights[rival]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def holm(p: Sequence[float | None]) -> list[float | None]:
-    """Adjusted p-values, in the order given. A test that could not be computed is None, and still counts."""
+    """Return the adjusted p-values in the order given. A test that could not be computed is None, and still counts."""
     adjusted: list[float | None] = [None] * len(p)
     highest = 0.0
     for rank, (value, at) in enumerate(sorted((value, at) for at, value in enumerate(p) if value is not None)):

@@ -19,19 +19,21 @@ DIGITS = 12
 
 
 def widened(values: Ints | Sequence[int], factor: int) -> Ints:
-    """The values, in a type that can hold `factor` times the largest of them."""
+    """Return the values, in a type that can hold `factor` times the largest of them."""
     array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     largest = max(int(np.abs(array).max()), 1) if len(array) else 1
     return array.astype(np.int64 if largest * factor < 2**62 else object, copy=False)
 
 
 def to_integers(scores: Floats) -> tuple[Ints, int]:
-    """Numerators, and their denominator.
+    """Return the scores as whole numerators, and their common denominator.
 
     A score is taken to 12 digits of the largest score, or as the fraction over 1,000 or less that lies that near.
     """
     distinct, where = np.unique(scores, return_inverse=True)
     largest = float(np.abs(distinct).max(initial=0))
+    if largest < 10**DIGITS and (distinct == np.rint(distinct)).all():
+        return widened(scores.astype(np.int64), len(scores)), 1
     step = Fraction(10) ** (math.floor(math.log10(largest or 1)) + 1 - DIGITS)
     exact = [_rational(Fraction(value), step) for value in distinct.tolist()]
     scale = math.lcm(*{value.denominator for value in exact})
@@ -44,6 +46,7 @@ def _rational(value: Fraction, step: Fraction) -> Fraction:
 
 
 def sums(groups: Codes, values: Ints) -> Ints:
+    """Return the sum of each group's values."""
     values = widened(values, len(values))
     totals = np.zeros(int(groups.max(initial=-1)) + 1, dtype=values.dtype)
     np.add.at(totals, groups, values)
@@ -51,7 +54,7 @@ def sums(groups: Codes, values: Ints) -> Ints:
 
 
 def means(groups: Codes, values: Ints) -> tuple[Ints, int]:
-    """Each group's mean, times the common denominator that is given with them."""
+    """Return each group's mean, times the common denominator that is given with them."""
     counts = np.bincount(groups)
     scale = math.lcm(*np.unique(counts).tolist())
     totals = widened(sums(groups, values), scale)
@@ -59,13 +62,13 @@ def means(groups: Codes, values: Ints) -> tuple[Ints, int]:
 
 
 def renumber(keys: Codes) -> tuple[Codes, Codes]:
-    """Keys as 0, 1, 2 and so on in their order, and the first row of each."""
+    """Return the keys as 0, 1, 2 and so on in their order, and the first row of each."""
     _, first, dense = np.unique(keys, return_index=True, return_inverse=True)
     return dense, first
 
 
 def codes(frame: pl.DataFrame, columns: Iterable[str]) -> Codes:
-    """A number for each row's values in those of the columns that the frame has, in the order of their text."""
+    """Return a number for each row's values in those of the columns that the frame has, in the order of their text."""
     keys = np.zeros(frame.height, dtype=np.int64)
     for column in columns:
         if column in frame.columns and frame.height:
@@ -75,7 +78,7 @@ def codes(frame: pl.DataFrame, columns: Iterable[str]) -> Codes:
 
 
 def arm_rows(frame: pl.DataFrame, arms: Sequence[str], *required: str) -> tuple[pl.DataFrame, Floats]:
-    """The rows of these arms, and their scores, in which NaN is a missing one."""
+    """Return the rows of these arms, and their scores, in which NaN is a missing one."""
     for column in ("arm", "score", *required):
         if column not in frame.columns:
             raise InputError(f'The frame has no column "{column}". {suggest(column, frame.columns)}')

@@ -1,9 +1,12 @@
-"""One arm's mean, with an interval that allows for clusters."""
+"""One arm's mean, with a confidence interval that allows for clusters."""
 
 from math import sqrt
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+
+from equipoise.tasks.stats.integers import Floats
 
 
 class Mean(NamedTuple):
@@ -14,10 +17,11 @@ class Mean(NamedTuple):
 
 
 def mean_interval(frame: pl.DataFrame, score_range: tuple[float, float] | None, level: float = 0.95) -> Mean:
-    """The mean of the items' means, over the rows that have a score.
+    """Return the mean of the items' means, over the rows that have a score.
 
-    With a range, the interval is Korn and Graubard's: Clopper-Pearson's at the effective number of items, and exactly
-    that for independent right-or-wrong items. With none, it is Student's, on the cluster-robust error.
+    Independent right-or-wrong items get Clopper and Pearson's interval. Other scores with a range get Korn and
+    Graubard's, with one imaginary cluster added at each end of the range in turn: scores that are nearly all alike
+    say little of the rare ones. With no range the interval is Student's, on the cluster-robust error.
     """
     from scipy.special import stdtrit
 
@@ -26,30 +30,45 @@ def mean_interval(frame: pl.DataFrame, score_range: tuple[float, float] | None, 
     if items.is_empty():
         return Mean(None, (None, None), 0, 0)
     values = items["score"].to_numpy()
-    mean, count = min(max(float(values.mean()), float(values.min())), float(values.max())), len(values)
-    sums = items.group_by("cluster", maintain_order=True).agg((pl.col("score") - mean).sum())["score"].to_numpy()
-    clusters, tail = len(sums), (1 - level) / 2
-    error = sqrt((sums**2).sum() * clusters / max(clusters - 1, 1)) / count
-    sizes = items["item"].n_unique(), scored.height
+    mean = min(max(float(values.mean()), float(values.min())), float(values.max()))
+    clusters = items.group_by("cluster", maintain_order=True).agg(pl.col("score").sum(), size=pl.len())
+    totals, sizes = clusters["score"].to_numpy(), clusters["size"].to_numpy().astype(float)
+    tail, counts = (1 - level) / 2, (items["item"].n_unique(), scored.height)
     if score_range is None:
-        reach = float(stdtrit(clusters - 1, 1 - tail)) * error
-        return Mean(mean, (mean - reach, mean + reach) if clusters > 1 else (None, None), *sizes)
+        if len(sizes) < 2:
+            return Mean(mean, (None, None), *counts)
+        reach = float(stdtrit(len(sizes) - 1, 1 - tail)) * sqrt(_robust_variance(totals, sizes))
+        return Mean(mean, (mean - reach, mean + reach), *counts)
     low, high = score_range
-    share, error = (mean - low) / (high - low), error / (high - low)
-    effective = float(clusters)
-    if error > 1e-9:
-        widening = float(stdtrit(count - 1, tail) / stdtrit(clusters - 1, tail)) ** 2
-        effective = share * (1 - share) / error**2 * count / (count - 1) * widening
-        if set(values) <= {low, high}:  # Clusters never make right-or-wrong items count for more than they are.
-            effective = min(effective, count)
-    lower, upper = _clopper_pearson(share * effective, (1 - share) * effective, tail)
-    return Mean(mean, (low + lower * (high - low), low + upper * (high - low)), *sizes)
+    gained = np.clip((totals - low * sizes) / (high - low), 0, sizes)
+    if sizes.max() == 1 and set(values) <= {low, high}:
+        lower, shortfall = (_clopper_pearson(right.sum(), len(sizes), tail) for right in (gained, 1 - gained))
+    else:
+        lower, shortfall = (_korn_graubard(right, sizes, tail) for right in (gained, sizes - gained))
+    return Mean(mean, (low + lower * (high - low), high - shortfall * (high - low)), *counts)
 
 
-def _clopper_pearson(right: float, wrong: float, tail: float) -> tuple[float, float]:
+def _robust_variance(totals: Floats, sizes: Floats) -> float:
+    """Return the cluster-robust variance of the items' mean."""
+    residuals = totals - sizes * totals.sum() / sizes.sum()
+    return float(residuals @ residuals * len(sizes) / (len(sizes) - 1) / sizes.sum() ** 2)
+
+
+def _korn_graubard(totals: Floats, sizes: Floats, tail: float) -> float:
+    """Return the lower limit for scores from 0 to 1, once a cluster of the mean size that scores 0 is added."""
+    from scipy.special import stdtrit
+
+    totals, sizes = np.append(totals, 0), np.append(sizes, sizes.mean())
+    count = float(sizes.sum())
+    if (share := float(totals.sum()) / count) < 1e-12:
+        return 0.0
+    widening = float(stdtrit(count - 1, tail) / stdtrit(len(sizes) - 1, tail)) ** 2
+    effective = share * (1 - share) / _robust_variance(totals, sizes) * count / (count - 1) * widening
+    return _clopper_pearson(share * effective, effective, tail)
+
+
+def _clopper_pearson(right: float, count: float, tail: float) -> float:
+    """Return the lower limit for a rate of `right` in `count`."""
     from scipy.special import betaincinv
 
-    return (
-        float(betaincinv(right, wrong + 1, tail)) if right > 0 else 0.0,
-        float(betaincinv(right + 1, wrong, 1 - tail)) if wrong > 0 else 1.0,
-    )
+    return float(betaincinv(right, count - right + 1, tail)) if right > 0 else 0.0

@@ -23,12 +23,12 @@ WIDEST_GRID = 2**23
 
 
 def stream(seed: int, purpose: str) -> np.random.RandomState:
-    """numpy keeps `RandomState`'s output the same in all versions, so a verifier can replay it."""
+    """Return a seeded generator. numpy keeps `RandomState` the same in all versions, so a verifier can replay it."""
     return np.random.RandomState(int(hashlib.sha256(f"{seed}:{purpose}".encode()).hexdigest()[:8], 16))
 
 
 def binomials(n: int) -> Floats:
-    """Proportional to n choose k for each k, and exact where floats can hold that."""
+    """Return weights in proportion to n choose k for each k, exact where floats can hold them."""
     if n <= 1000:
         return np.array([float(math.comb(n, each)) for each in range(n + 1)])
     logs = log_binomials(n, np.arange(n + 1))
@@ -36,6 +36,7 @@ def binomials(n: int) -> Floats:
 
 
 def log_binomials(n: int, k: Ints) -> Floats:
+    """Return the logarithm of n choose k for each k, less a constant."""
     return np.array([-math.lgamma(each + 1) - math.lgamma(n - each + 1) for each in k.tolist()])
 
 
@@ -77,7 +78,7 @@ class Null:
 
     @classmethod
     def enumerated(cls, parts: Sequence[Part]) -> Self | None:
-        """Every arrangement, or None if they take too many distinct values."""
+        """Return every arrangement, or None if they take too many distinct values."""
         halves = [UNMOVED, UNMOVED]
         for part in sorted(parts, key=len, reverse=True):
             if len(halves[1]) * len(part) > MOST_POINTS:
@@ -87,7 +88,7 @@ class Null:
 
     @classmethod
     def sampled(cls, d: Ints, k: Ints) -> Self:
-        """With the arrangement that was seen among them, a tail is (b + 1) / (B + 1)."""
+        """Return the null of sampled arrangements and the observed one, so that a tail is (b + 1) / (B + 1)."""
         return cls(Part(np.append(d, 0), np.append(k, 0), np.ones(len(d) + 1)))
 
     def _at_most_zero(self, large: Ints, small: Ints) -> float:
@@ -97,13 +98,16 @@ class Null:
         return float((self.large.weight * reached).sum() / (self.large.weight.sum() * below[-1]))
 
     def tails(self) -> tuple[float, float]:
-        """The p-values for "greater" and for "less"."""
+        """Return the p-values for "greater" and for "less"."""
         kind = np.result_type(self.large.d, self.small.d)
         large, small = self.large.d.astype(kind), self.small.d.astype(kind)
         return self._at_most_zero(large, small), self._at_most_zero(-large, -small)
 
     def interval(self, level: float, scale: int, reach: float) -> Interval:
-        """The constant effects that neither one-sided test rejects. No D / K lies further than `reach` from 0."""
+        """Return the constant effects that neither one-sided test rejects.
+
+        No D / K lies further than `reach` from 0.
+        """
         allowed = (1 - level) / 2 + 1e-12
         halves = (self.large, self.small)
         if math.prod(half.weight[half.k == 0].sum() / half.weight.sum() for half in halves) > allowed:
@@ -123,7 +127,7 @@ class Null:
 
 
 def exact_tails(parts: Sequence[Part]) -> tuple[float, float] | None:
-    """Both tails, by enumeration or else by convolution on a grid. None if neither is within reach."""
+    """Return both tails, by enumeration or else by convolution on a grid. None if neither is within reach."""
     step = math.gcd(*(value for part in parts for value in part.d.tolist())) or 1
     on_grid = sum(int(part.d.max()) - int(part.d.min()) for part in parts) // step <= WIDEST_GRID
     few = len(parts) <= 2 or sum(math.log2(len(part)) for part in parts) <= 32
@@ -136,7 +140,7 @@ def exact_tails(parts: Sequence[Part]) -> tuple[float, float] | None:
 
 
 def _tilted_tail(parts: Sequence[tuple[Ints, Floats]]) -> float:
-    """P(D <= 0) by FFT. Tilting first moves the bulk to 0, so that a far tail keeps its relative accuracy."""
+    """Return P(D <= 0) by FFT. Tilting moves the bulk to 0, so that a far tail keeps its relative accuracy."""
     from scipy import fft
 
     d, weight = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -162,10 +166,10 @@ def _tilted_tail(parts: Sequence[tuple[Ints, Floats]]) -> float:
         values, chances = values[chances > 1e-25], chances[chances > 1e-25]
         laws.append((int(values.min()), np.bincount(values - values.min(), chances)))
     while len(laws) > 1:
-        (start, one), (other_start, other) = laws.pop(0), laws.pop(0)
-        width = len(one) + len(other) - 1
+        (start, law), (other_start, other) = laws.pop(0), laws.pop(0)
+        width = len(law) + len(other) - 1
         size = fft.next_fast_len(width, real=True)
-        laws.append((start + other_start, fft.irfft(fft.rfft(one, size) * fft.rfft(other, size), size)[:width]))
+        laws.append((start + other_start, fft.irfft(fft.rfft(law, size) * fft.rfft(other, size), size)[:width]))
     start, law = laws[0]
     below = np.arange(start, min(start + len(law), 1))
     return float(f"{math.exp(log_scale) * (law[: len(below)] @ np.exp(low * below)):.12g}")

@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from equipoise.dataframes import Frame, as_polars
 from equipoise.errors import InputError
-from equipoise.records import BOOTSTRAP
+from equipoise.io.dataframes import Frame, as_polars
+from equipoise.results.contrasts import BOOTSTRAP
 from equipoise.tasks.stats.assumptions import FEW_CLUSTERS, effective_clusters, warnings
 from equipoise.tasks.stats.differences import Arms, Pairs
 from equipoise.tasks.stats.integers import Floats, widened
@@ -45,7 +45,6 @@ def sign_flip(
     replicates: int = 2_000,
     interval: Literal["default", "bootstrap"] = "default",
     score_range: tuple[float, float] | None = None,
-    assume_symmetry: bool = False,
 ) -> TestResult:
     """Test treatment less control by flipping the signs of whole clusters.
 
@@ -56,7 +55,7 @@ def sign_flip(
 
     The p-value is exact when at most `exact_up_to` clusters differ or the scores lie on a grid, and otherwise
     rests on `samples` seeded flips. With unequal sides, permuting within items must agree, and `notes` warns of
-    skew; `assume_symmetry` turns both off.
+    skew.
 
     The default interval is Tango's for right-or-wrong pairs and else the inverted test, and never contradicts p.
     "bootstrap" is a percentile bootstrap of clusters. `replicates=0` skips either.
@@ -69,11 +68,11 @@ def sign_flip(
         return TestResult(notes=("Not computable: no pair is complete.",))
     found, flips = pairs.estimate(), _Flips(pairs, exact_up_to, samples, seed)
     tails = flips.tails
-    if not assume_symmetry and (permuted := permuted_tails(pairs)):
+    if permuted := permuted_tails(pairs):
         # Each test is wrong where the other holds: permuting fails if one side's calls are alike and the other's not.
         tails = max(tails[0], permuted[0]), max(tails[1], permuted[1])
     evidence = _evidence(pairs, tails, score_range)
-    notes = [] if assume_symmetry or evidence.right_or_wrong_pairs else list(warnings(flips.totals, pairs.sizes))
+    notes = [] if evidence.right_or_wrong_pairs else list(warnings(flips.totals, pairs.sizes))
     few = bool(replicates) and found.clusters < FEW_CLUSTERS
     inverted = flips.inverted(level) if few else None
     ends: Interval = (None, None)
@@ -136,7 +135,7 @@ class _Flips:
 
 
 def paired_z(totals: Floats) -> float:
-    """The sum of the clusters' differences, in the standard deviations that flipping their signs gives it."""
+    """Return the sum of the clusters' differences, in the standard deviations that flipping their signs gives it."""
     return float(totals.sum() / (np.linalg.norm(totals) or 1))
 
 

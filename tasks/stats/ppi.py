@@ -19,14 +19,16 @@ class Corrected(NamedTuple):
 def corrected_difference(
     people: Sequence[float], judge: Sequence[float], others: Sequence[float], *, level: float = 0.95, span: float = 1
 ) -> Corrected:
-    """`people` and `judge` are the differences on the labelled items, and `others` the judge's on the rest.
+    """Return the judge's mean difference, corrected by people's labels.
+
+    `people` and `judge` are the differences on the labelled items, and `others` the judge's on the rest.
 
     Beyond ppi_py, it uses Student's t, and allows for one disagreement of a whole `span` that the labels did not show.
     Its p is two-sided.
     """
     from scipy.special import stdtr, stdtrit
 
-    truth, grades, rest = (np.asarray(one, dtype=float) for one in (people, judge, others))
+    truth, grades, rest = (np.asarray(values, dtype=float) for values in (people, judge, others))
     count, pooled, weight = len(truth), np.concatenate([grades, rest]), 0.0
     if len(rest) and np.ptp(pooled) > 1e-12 * span:
         covariance = np.mean((truth - truth.mean()) * (grades - grades.mean()))

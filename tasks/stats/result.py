@@ -3,11 +3,10 @@
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from statistics import NormalDist
 from typing import Literal
 
 from equipoise.errors import InputError
-from equipoise.tasks.stats.detectable import POWER, detectable_share, detectable_shift
+from equipoise.tasks.stats.detectable import detectable_share, detectable_shift
 from equipoise.tasks.stats.tango import Changes
 
 Alternative = Literal["two-sided", "greater", "less"]
@@ -71,7 +70,7 @@ class TestResult(Estimate):
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
 
     def detectable(self, alpha: float, alternative: Alternative) -> float | None:
-        """The effect that a design like this finds four times in five. None if the range has no room for one."""
+        """Return the effect that a design like this finds four times in five. None if the range has no room for one."""
         seen, tail = self.evidence, alpha / sides(alternative)
         if seen is None or self.least_p is None or self.least_p > alpha:
             return None
@@ -87,7 +86,7 @@ class TestResult(Estimate):
         return effect if 0 < effect <= room else None
 
     def room(self) -> tuple[float, float]:
-        """How far the treatment's mean could lie under the control's, and how far over it."""
+        """Return how far the treatment's mean could lie under the control's, and how far over it."""
         if self.evidence is None or not self.evidence.bounded:
             return float("inf"), float("inf")
         if self.control_mean is None:
@@ -95,16 +94,9 @@ class TestResult(Estimate):
         low, high = self.evidence.score_range
         return self.control_mean - low, high - self.control_mean
 
-    def normal_detectable(self, alpha: float, alternative: Alternative) -> float | None:
-        """`detectable` by the normal approximation, which is too small where few clusters change."""
-        if not self.standard_error or self.least_p is None or self.least_p > alpha:
-            return None
-        z = NormalDist().inv_cdf
-        return (z(1 - alpha / sides(alternative)) + z(POWER)) * self.standard_error
-
 
 def known_range(scores: Collection[float], score_range: tuple[float, float] | None) -> tuple[float, float]:
-    """The range that was given, or else 0 to 1 for right-or-wrong scores, or else the range that was seen."""
+    """Return the range that was given, or else 0 to 1 for right-or-wrong scores, or else the range that was seen."""
     low, high = score_range or ((0, 1) if set(scores) <= {0, 1} else (min(scores), max(scores)))
     return float(low), float(high)
 
@@ -122,15 +114,17 @@ def reconciled(interval: Interval, tails: tuple[float, float], level: float) -> 
 
 
 def sides(alternative: Alternative) -> int:
+    """Return the number of tails that an alternative tests."""
     return 2 if alternative == "two-sided" else 1
 
 
 def p_value(greater: float, less: float, alternative: Alternative) -> float:
-    """The two-sided p doubles the smaller tail. A p is never 0, however far under the floats it lies."""
+    """Return the p-value for an alternative. The two-sided one doubles the smaller tail, and none is ever 0."""
     tail = {"greater": greater, "less": less, "two-sided": 2 * min(greater, less)}[alternative]
     return min(max(tail, sys.float_info.min), 1.0)
 
 
 def check_options(alternative: str, level: float) -> None:
+    """Raise `InputError` for an unknown alternative, or a level outside 0 to 1."""
     if alternative not in ("two-sided", "greater", "less") or not 0 < level < 1:
         raise InputError('`alternative` must be "two-sided", "greater" or "less", and `level` between 0 and 1.')

@@ -2,31 +2,35 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Literal
 
-from equipoise.records import StopReason
+from equipoise.results.contrasts import StopReason
 from equipoise.tasks.stats.boundaries import Shares, futility_bounds, sequential_p, thresholds
 from equipoise.tasks.stats.claims import Support
 
 TRAILING_Z = 2.0
+KindOfP = Literal["p", "p_opposite", "p_worst_case"]
 
 
 def look_sizes(clusters: int, looks: int) -> list[int]:
-    """How many clusters each of so many equal looks has seen."""
+    """Return how many clusters each of so many equal looks has seen."""
     return [-(-clusters * look // looks) for look in range(1, looks + 1)]
 
 
 def shares_of(sizes: Sequence[int]) -> Shares:
+    """Return the share of all clusters that each look has seen."""
     return tuple(size / sizes[-1] for size in sizes)
 
 
 def stops(shares: Shares, seen: Sequence[float | None], alpha: float, sides: int = 1) -> bool:
-    """Whether one of these p-values, a look each, is at its threshold."""
+    """Return whether one of these p-values, a look each, is at its threshold."""
     limits = thresholds(shares, alpha / sides)
     return any(p is not None and p <= sides * limit * (1 + 1e-12) for p, limit in zip(seen, limits, strict=False))
 
 
 def level_at(shares: Shares, look: int, level: float) -> float:
-    """The level to ask of an interval at a look, counted from 1, for it to have `level` wherever the run stops."""
+    """Return the level to ask of an interval at a look, counted from 1, to have `level` wherever the run stops."""
     return level if len(shares) == 1 else 1 - 2 * thresholds(shares, (1 - level) / 2)[look - 1]
 
 
@@ -38,15 +42,30 @@ class Course:
     alpha: float = 0.05
     sides: int = 2
     family: str | None = None
+    is_claim: bool = False
+    passes_jointly: bool = False
+    """Whether it is one of the claims that need no adjustment once all of them pass."""
     seen: list[Support] = field(default_factory=list)
     reason: StopReason | None = None
-    """Why it was closed, at the last look that it has seen."""
+    """Why the test was closed, at the last look that it has seen."""
 
-    def p_values(self, *, opposite: bool = False) -> list[float | None]:
-        return [one.p_opposite if opposite else one.p for one in self.seen]
+    @property
+    def deciding(self) -> KindOfP:
+        """The p-value that must reach a threshold for the test to stop for efficacy."""
+        return "p_worst_case" if self.is_claim else "p"
 
-    def p(self, shares: Shares, *, opposite: bool = False) -> float | None:
-        return sequential_p(shares, self.p_values(opposite=opposite), self.sides)
+    def p_values(self, kind: KindOfP | None = None) -> list[float | None]:
+        """Return one p-value for each look so far: by default, the deciding one."""
+        return [getattr(support, kind or self.deciding) for support in self.seen]
+
+    def p(self, shares: Shares, kind: KindOfP = "p") -> float | None:
+        """Return the sequential p-value."""
+        return sequential_p(shares, self.p_values(kind), self.sides)
+
+    def support(self, shares: Shares) -> Support:
+        """Return the support of all the looks so far, as sequential p-values."""
+        opposite, worst_case = self.p(shares, "p_opposite"), self.p(shares, "p_worst_case")
+        return Support(self.p(shares), p_opposite=opposite, p_worst_case=worst_case)
 
 
 @dataclass
@@ -91,39 +110,60 @@ class Looks:
 
     def drop(self, best_first: Sequence[str], lead: Callable[[str, str], float]) -> None:
         """Drop each of these survivors that trails one which stays. `lead` is one arm's paired z over another."""
-        kept: list[str] = []
-        for arm in best_first if self.taken + 1 < len(self.shares) else ():
-            if any(lead(other, arm) >= TRAILING_Z - 1e-9 for other in kept):
-                self.dropped[arm] = self.taken + 1
-            else:
-                kept.append(arm)
+        self.drop_on_every_seat([(best_first, lead)])
+
+    def drop_on_every_seat(self, seats: Sequence[tuple[Sequence[str], Callable[[str, str], float]]]) -> None:
+        """Drop the survivors that trail on every seat. Each seat gives the two arguments of `drop`."""
+        if self.taken + 1 >= len(self.shares):
+            return
+        staying: set[str] = set()
+        for best_first, lead in seats:
+            kept: list[str] = []
+            for arm in best_first:
+                if all(lead(other, arm) < TRAILING_Z - 1e-9 for other in kept):
+                    kept.append(arm)
+            staying.update(kept)
+        self.dropped |= {arm: self.taken + 1 for arm in seats[0][0] if arm not in staying}
 
     def decide(self) -> None:
+        """Close each open test that this look decides, or shows to be futile."""
         self.taken += 1
         for course in self.open:
             if self.taken == len(self.shares):
                 course.reason = "end"
-            elif self._shown(course) and not course.seen[-1].withheld:
+            elif self._passes_holm(course) or (course.passes_jointly and self._all_joint_claims_pass()):
                 course.reason = "efficacy"
-            elif self._shown(course, opposite=True) or self._futile(course):
+            elif self._passes_holm(course, "p_opposite") or self._is_futile(course):
                 course.reason = "futility"
 
     def family_of(self, course: Course) -> list[Course]:
-        return [one for one in self.courses if one is course or (course.family and one.family == course.family)]
+        """Return the tests that are adjusted together with this one, itself included."""
+        return [other for other in self.courses if other is course or (course.family and other.family == course.family)]
 
-    def _shown(self, course: Course, *, opposite: bool = False) -> bool:
-        """Holm on the sequential p-values. Thresholds give the same answer, and are far quicker to get."""
+    def planned_tail(self, course: Course) -> float:
+        """Return the one-sided alpha that a test can count on, whatever the rest of its family shows."""
+        return course.alpha / course.sides / (1 if course.passes_jointly else len(self.family_of(course)))
+
+    def _all_joint_claims_pass(self) -> bool:
+        joint = (course for course in self.courses if course.passes_jointly)
+        return all(stops(self.shares, course.p_values(), course.alpha) for course in joint)
+
+    def _passes_holm(self, course: Course, kind: KindOfP | None = None) -> bool:
+        """Apply Holm to the sequential p-values. Thresholds give the same answer, and are far quicker to get."""
         left = self.family_of(course)
         while course in left:
             alpha = course.alpha / len(left)
-            kept = [one for one in left if not stops(self.shares, one.p_values(opposite=opposite), alpha, one.sides)]
+            kept = [other for other in left if not stops(self.shares, other.p_values(kind), alpha, other.sides)]
             if kept == left:
                 return False
             left = kept
         return True
 
-    def _futile(self, course: Course) -> bool:
-        if not self.futility or course.seen[-1].p is None:
+    def _is_futile(self, course: Course) -> bool:
+        """Return whether a test is unlikely to succeed. A claim whose trend would end in a fail goes on to show it."""
+        latest, look = course.seen[-1], self.taken - 1
+        if not self.futility or latest.p is None:
             return False
-        bounds, _ = futility_bounds(self.shares, course.alpha / course.sides / len(self.family_of(course)))
-        return course.seen[-1].z < bounds[self.taken - 1]
+        if course.is_claim and latest.z <= NormalDist().inv_cdf(course.alpha) * self.shares[look] ** 0.5:
+            return False
+        return latest.z < futility_bounds(self.shares, self.planned_tail(course))[0][look]

@@ -52,7 +52,7 @@ class Layout:
         return self._frame.height
 
     def draw(self, world: World, effects: Mapping[str, float], random: np.random.Generator) -> pl.DataFrame:
-        """One study, in which each arm's mean lies its effect above the control's."""
+        """Return one study, in which each arm's mean lies its effect above the control's."""
         from scipy.special import ndtr
 
         # An item is its cluster's typical item with a chance whose square is the correlation within clusters.
@@ -77,22 +77,22 @@ class Layout:
         return self._frame.with_columns(score=drawn)
 
 
-def latent_correlation(one: Sequence[float], other: Sequence[float]) -> float | None:
-    """The correlation of ease that would give these paired scores, or None if they do not vary."""
-    if len(set(one)) < 2 or len(set(other)) < 2:
+def latent_correlation(scores: Sequence[float], other: Sequence[float]) -> float | None:
+    """Return the correlation of ease that would give these paired scores, or None if they do not vary."""
+    if len(set(scores)) < 2 or len(set(other)) < 2:
         return None
-    seen = float(np.corrcoef(one, other)[0, 1])
-    if len({*one, *other}) == 2:
+    seen = float(np.corrcoef(scores, other)[0, 1])
+    if len({*scores, *other}) == 2:
         # Yule's approximation from the odds ratio, which unlike phi does not shrink when the two rates differ.
-        high = max(one)
+        high = max(scores)
         table = np.full((2, 2), 0.5)
-        np.add.at(table, (np.equal(one, high).astype(int), np.equal(other, high).astype(int)), 1)
+        np.add.at(table, (np.equal(scores, high).astype(int), np.equal(other, high).astype(int)), 1)
         seen = math.cos(math.pi / (1 + math.sqrt(table[0, 0] * table[1, 1] / (table[0, 1] * table[1, 0]))))
     return min(max(seen, 0.0), 0.99)
 
 
 def within_clusters(pairs: Pairs) -> float | None:
-    """The correlation between the differences of two items of one cluster, or None if these pairs cannot tell."""
+    """Return the correlation between the differences of two items of one cluster, or None if the pairs cannot tell."""
     differences, totals = ((values / pairs.scale).astype(float) for values in (pairs.by_item, pairs.totals))
     centred, cluster_sums = differences - differences.mean(), totals - pairs.sizes * differences.mean()
     couples, squares = int(pairs.sizes @ (pairs.sizes - 1)), float(centred @ centred)

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 
-from equipoise.dataframes import Frame, as_polars
+from equipoise.io.dataframes import Frame, as_polars
 from equipoise.tasks.stats.assumptions import FEW_CHANGES
 from equipoise.tasks.stats.differences import Arms, arm_weights
 from equipoise.tasks.stats.integers import Ints, arm_rows, codes, to_integers, widened
@@ -53,7 +53,7 @@ class Stratum:
 def stratum_differences(
     frame: pl.DataFrame, treatment: Arms, control: Arms, strata: Sequence[str] = ("seat",)
 ) -> tuple[Estimate, list[Stratum], int]:
-    """The estimate, the strata that have scores on both sides, and the scores' denominator."""
+    """Return the estimate, the strata that have scores on both sides, and the scores' denominator."""
     weights = arm_weights(treatment, control)
     rows, scores = arm_rows(frame, [arm for arm, _, _ in weights])
     rows, scores = rows.filter(~np.isnan(scores)), scores[~np.isnan(scores)]
@@ -90,14 +90,13 @@ def stratified_permutation(
     samples: int = 20_000,
     with_interval: bool = True,
     score_range: tuple[float, float] | None = None,
-    assume_shift: bool = False,
 ) -> TestResult:
     """Test treatment less control by permuting calls within strata, which weigh equally.
 
     `frame` has a row for each call, with `arm`, `score` (null if missing) and the columns of `strata`. The null
     is got exactly within each stratum and convolved across them; where that is out of reach, it rests on
     `samples` seeded permutations. The interval holds each constant effect that neither one-sided test rejects.
-    It never contradicts p, and `notes` warns where a constant effect fits badly; `assume_shift` turns both off.
+    It never contradicts p, and `notes` warns where a constant effect fits badly.
     """
     check_options(alternative, level)
     found, cells, scale = stratum_differences(as_polars(frame), treatment, control, strata)
@@ -119,7 +118,7 @@ def stratified_permutation(
 
     reach = max(max(cell.treatment + cell.control) - min(cell.treatment + cell.control) for cell in cells) / scale
     interval = null.interval(level, scale, reach) if null and with_interval else (None, None)
-    if with_interval and not assume_shift:
+    if with_interval:
         interval = reconciled(interval, (greater, less), level)
     arrangements = math.prod(math.comb(len(cell.treatment + cell.control), len(cell.control)) for cell in cells)
     arms = [side for cell in cells for side in (cell.treatment, cell.control)]
@@ -134,14 +133,17 @@ def stratified_permutation(
         degenerate=interval[0] is not None and interval[0] == interval[1],
         standard_error=error,
         least_p=min(1.0, sides(alternative) * max(1 / arrangements, 0 if tails else 1 / (samples + 1))),
-        notes=() if assume_shift else _warnings(cells),
+        notes=_warnings(cells),
         evidence=_evidence(found, cells, scale, (greater, less), score_range),
     )
 
 
 def _warnings(cells: Sequence[Stratum]) -> tuple[str, ...]:
     counts = [Counter(cell.treatment + cell.control) for cell in cells]
-    unusual, calls = sum(one.total() - max(one.values()) for one in counts), sum(one.total() for one in counts)
+    unusual, calls = (
+        sum(count.total() - max(count.values()) for count in counts),
+        sum(count.total() for count in counts),
+    )
     if not 0 < unusual < min(FEW_CHANGES, calls / 4):
         return ()
     return (f"Only {unusual} of {calls:,} calls differ from the usual score, so the interval may be too narrow.",)
@@ -154,7 +156,7 @@ def _evidence(
     tails: tuple[float, float],
     score_range: tuple[float, float] | None,
 ) -> Evidence:
-    """The calls are taken as so many pairs of independent ones, by the variance that permuting them gives."""
+    """Return the stratified test's tails, z and sample sizes, treating its calls as independent pairs."""
     distinct = {value / scale for cell in cells for value in cell.treatment + cell.control}
     low, high = known_range(distinct, score_range)
     spreads = [
@@ -194,7 +196,7 @@ def _weighted(parts: Sequence[Part | None], weights: Sequence[int]) -> list[Part
 
 
 def _subsets(values: Sequence[int]) -> Part | None:
-    """The sum and size of every subset."""
+    """Return the sum and size of every subset."""
     table = UNMOVED
     for value, count in Counter(values).items():
         if len(table) * (count + 1) > MOST_POINTS // 10:
@@ -205,7 +207,7 @@ def _subsets(values: Sequence[int]) -> Part | None:
 
 
 def _swaps(cell: Stratum) -> Part | None:
-    """Every way to swap some of the treatment's calls for as many of the control's."""
+    """Return every way to swap some of the treatment's calls for as many of the control's."""
     most = min(len(cell.treatment), len(cell.control))
     out, back = (_subsets(side) if len(side) <= 400 else None for side in (cell.treatment, cell.control))
     if out is None or back is None:
@@ -221,7 +223,7 @@ def _swaps(cell: Stratum) -> Part | None:
 
 
 def shifts(cell: Stratum) -> Part | None:
-    """D alone, which is within reach for far larger cells than (D, K) is."""
+    """Return a stratum's distribution of D alone, which is within reach for far larger cells than (D, K) is."""
     pooled, size = cell.treatment + cell.control, len(cell.treatment)
     lowest = min(pooled)
     step = math.gcd(*(value - lowest for value in pooled)) or 1
@@ -251,7 +253,7 @@ def shifts(cell: Stratum) -> Part | None:
 def _sampled(cells: Sequence[Stratum], weights: Sequence[int], samples: int, seed: int) -> Null:
     random = stream(seed, "stratified_permutation")
     bound = sum(
-        weight * sum(abs(one) + 1 for one in cell.treatment + cell.control)
+        weight * sum(abs(value) + 1 for value in cell.treatment + cell.control)
         for cell, weight in zip(cells, weights, strict=True)
     )
     d, k = (widened(np.zeros(samples, np.int64), bound) for _ in range(2))

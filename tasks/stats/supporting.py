@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from equipoise.dataframes import Frame, as_polars
+from equipoise.io.dataframes import Frame, as_polars
 from equipoise.tasks.stats.differences import Arms, Pairs, arm_weights
 from equipoise.tasks.stats.integers import arm_rows, codes
 from equipoise.tasks.stats.result import Estimate
@@ -21,7 +21,7 @@ def estimate(
     minus: tuple[Arms, Arms] | None = None,
     strata: Sequence[str] | None = None,
 ) -> Estimate:
-    """The paired estimate, or with `strata` the stratified one, without its test."""
+    """Return the paired estimate, or with `strata` the stratified one, without its test."""
     if strata is not None:
         return stratum_differences(frame, treatment, control, strata)[0]
     pairs = Pairs.of(frame, treatment, control, minus)
@@ -31,7 +31,7 @@ def estimate(
 def within_items(
     frame: pl.DataFrame, treatment: Arms, control: Arms, *, minus: tuple[Arms, Arms] | None = None
 ) -> Estimate:
-    """The least-squares estimate, with an effect for each arm and a level for each item on each seat.
+    """Return the least-squares estimate, with an effect for each arm and a level for each item on each seat.
 
     It uses each item that has a score in any two of the arms, where the paired estimate needs every arm and variant.
     """
@@ -69,7 +69,7 @@ def attrition_bounds(
     minus: tuple[Arms, Arms] | None = None,
     strata: Sequence[str] | None = None,
 ) -> tuple[float | None, float | None]:
-    """The lowest and highest estimate over all planned units, whatever the missing scores were.
+    """Return the lowest and highest estimate over all planned units, whatever the missing scores were.
 
     `frame` must have a row, with a null score, for each missing unit.
     """
@@ -88,7 +88,7 @@ def attrition_bounds(
 
 
 def rows_differ(counts: Sequence[Sequence[int]]) -> bool:
-    """Whether Pearson's chi-squared test finds, at 0.05, that a table's rows differ. It only raises flags."""
+    """Return whether Pearson's chi-squared test finds, at 0.05, that a table's rows differ. It only raises flags."""
     table = np.array(counts, dtype=float, ndmin=2)
     table = table[table.sum(axis=1) > 0][:, table.sum(axis=0) > 0]
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / max(table.sum(), 1)

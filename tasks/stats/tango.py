@@ -21,14 +21,28 @@ class Changes:
 
     @classmethod
     def like(cls, differences: Floats, otherwise: float) -> Self:
-        """With the sum and the sum of squares of these differences. If all are 0, the step is `otherwise`."""
+        """Return pairs with the sum and sum of squares of these differences. If all are 0, the step is `otherwise`."""
         distance = float(np.abs(differences).sum())
         step = float(differences @ differences) / distance if distance else otherwise
         up, down = (float(np.maximum(sign * differences, 0).sum()) / (step or 1) for sign in (1, -1))
         return cls(up, down, len(differences), step)
 
+    @classmethod
+    def of_whole_range(cls, estimate: float, error: float, clusters: float, reach: float) -> Self:
+        """Return pairs that move by the whole `reach` or not at all, and have this estimate and standard error.
+
+        No scores within that reach hide a larger effect in rare changes, so a margin that these meet is met.
+        """
+        net = clusters * estimate / reach
+        changed = min(max(net**2 / clusters + (clusters * error / reach) ** 2, abs(net)), clusters)
+        return cls((changed + net) / 2, (changed - net) / 2, clusters, reach)
+
+    def times(self, factor: float) -> "Changes":
+        """Return `factor` times as many pairs, with the same rates."""
+        return Changes(self.gains * factor, self.losses * factor, self.count * factor, self.step)
+
     def z(self, effect: float, correction: float = 0.5) -> float:
-        """How far the estimate lies above `effect`, in the standard errors that this effect would give."""
+        """Return how far the estimate lies above `effect`, in the standard errors that this effect would give."""
         b, c, n, delta = self.gains, self.losses, self.count, effect / self.step
         excess = b - c - n * delta
         excess = math.copysign(max(abs(excess) - correction, 0), excess)

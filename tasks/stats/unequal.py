@@ -17,13 +17,16 @@ MOST_WORK = 10**9
 
 
 def permuted_tails(pairs: Pairs) -> tuple[float, float] | None:
-    """The p-values for "greater" and "less". None with equal sides, or with so much data that skew no longer counts."""
-    strata = [one for one in _strata(pairs) if len({*one.treatment, *one.control}) > 1]
-    if not strata or sum(len(one.treatment + one.control) for one in strata) > MOST_VALUES:
+    """Return the p-values for "greater" and "less".
+
+    None with equal sides, or with so much data that skew no longer counts.
+    """
+    strata = [stratum for stratum in _strata(pairs) if len({*stratum.treatment, *stratum.control}) > 1]
+    if not strata or sum(len(stratum.treatment + stratum.control) for stratum in strata) > MOST_VALUES:
         return None
     # The sum of the smaller side is the cheaper one to enumerate.
-    swapped = sum(len(one.treatment) - len(one.control) for one in strata) > 0
-    kinds = _on_grid([Stratum(one.control, one.treatment) for one in strata] if swapped else strata)
+    swapped = sum(len(stratum.treatment) - len(stratum.control) for stratum in strata) > 0
+    kinds = _on_grid([Stratum(stratum.control, stratum.treatment) for stratum in strata] if swapped else strata)
     if sum(len(few + many) * len(few) ** 2 * max(few + many) for few, many in kinds) > MOST_WORK:
         return None
     parts: list[Part] = []
@@ -36,11 +39,11 @@ def permuted_tails(pairs: Pairs) -> tuple[float, float] | None:
 
 
 def _strata(pairs: Pairs) -> list[Stratum]:
-    """What may change sides: the arms of a whole cluster if their numbers differ, and else the calls of a pair."""
+    """Return what may change sides: a whole cluster's arms if their numbers differ, and else the calls of a pair."""
     if pairs.interaction:
         return []
     if len({size for _, _, size in pairs.weights}) > 1:
-        arms = [[sign * size * one for one in pairs.share_of([arm]).tolist()] for arm, sign, size in pairs.weights]
+        arms = [[sign * size * total for total in pairs.share_of([arm]).tolist()] for arm, sign, size in pairs.weights]
         treated = pairs.weights[0][2]
         return [Stratum(list(cluster[:treated]), list(cluster[treated:])) for cluster in zip(*arms, strict=True)]
     fewer, more = sorted([int(pairs.treated.sum()), int((~pairs.treated).sum())])
@@ -53,11 +56,14 @@ def _strata(pairs: Pairs) -> list[Stratum]:
 
 
 def _on_grid(strata: list[Stratum]) -> Counter[tuple[tuple[int, ...], ...]]:
-    """Each value as at most `STEPS` steps above its stratum's least. Rounding ignores the side, so p is valid."""
+    """Return each value as at most `STEPS` steps above its stratum's least.
+
+    Rounding ignores the side, so p is valid.
+    """
     raised = []
-    for one in strata:
-        least = min(one.treatment + one.control)
-        raised.append([[value - least for value in side] for side in (one.treatment, one.control)])
+    for stratum in strata:
+        least = min(stratum.treatment + stratum.control)
+        raised.append([[value - least for value in side] for side in (stratum.treatment, stratum.control)])
     values = {value for sides in raised for side in sides for value in side}
     widest = max(values)
     steps = min(widest // math.gcd(*values), STEPS)

@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from equipoise.design.study import abridge
 from equipoise.errors import InputError, suggest
-from equipoise.files import canonical, check_nesting, decode, parse_json, read_bytes
-from equipoise.study import abridge
-from equipoise.tables import Fields, Table
+from equipoise.io.files import canonical, check_nesting, decode, parse_json, read_bytes
+from equipoise.io.tables import Fields, Table
 from equipoise.tasks.render.units import mismatch
 
 Definitions = Mapping[str, Mapping[str, Any]]
 
 
 def read_definitions(text: str, name: str) -> Definitions:
-    """Each arm's settings, from TOML or JSON: under `arms`, or else at the top."""
+    """Return each arm's settings, from TOML or JSON: under `arms`, or else at the top."""
     try:
         whole = parse_json(text, name) if text.lstrip().startswith("{") else tomllib.loads(text)
         check_nesting(whole, name)
@@ -37,7 +37,7 @@ def read_definitions(text: str, name: str) -> Definitions:
 
 
 def read_folder(folder: Path) -> tuple[Table, list[str]]:
-    """The JSON files of a folder and those within it, as a table with a row for each, and their names."""
+    """Return the JSON files of a folder and those within it as a table with a row for each, and their names."""
     paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() == ".json" and path.is_file())
     names = [path.relative_to(folder).as_posix() for path in paths]
     names = [name for name in names if not re.search(r"(^|/)(\.|__MACOSX/)", name)]
@@ -46,7 +46,8 @@ def read_folder(folder: Path) -> tuple[Table, list[str]]:
     rows, faults = [], []
     for path in (folder / name for name in names):
         try:
-            if not isinstance(record := parse_json(decode(read_bytes(path), str(path)), str(path)), dict):
+            record = parse_json(decode(read_bytes(path), str(path)), str(path))
+            if not isinstance(record, dict):
                 raise InputError(f'{path}: a unit\'s record must be one object, such as {{"arm": "gated"}}.')
             rows.append(Fields(record))
         except InputError as error:
@@ -60,7 +61,10 @@ def read_folder(folder: Path) -> tuple[Table, list[str]]:
 def audit_records(
     table: Table, arms: Definitions, *, arm: str, applied: str | None, id: str | None, files: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """A record that is missing, or whose arm has no definition, is a mismatch too. `files` names each row's file."""
+    """Compare each row's recorded settings with its arm's definition, and return the counts and mismatches.
+
+    A record that is missing, or whose arm has no definition, is a mismatch too. `files` names each row's file.
+    """
     table.require(*(column for column in (arm, applied, id) if column is not None))
     id = id or next(filter(table.has, ("unit", "id")), None)
     applied = applied or ("applied" if table.has("applied") else None)
@@ -70,14 +74,14 @@ def audit_records(
         label = "" if row.get(arm) is None else str(row[arm])
         counts[label] += 1
         if label in arms:
-            found = mismatch(arms[label], _recorded(arms[label], row.get(applied) if applied else row))
+            reason = mismatch(arms[label], _recorded(arms[label], row.get(applied) if applied else row))
         else:
-            found = f'the arm "{label}" has no definition. {suggest(label, arms)}'
-        if found:
+            reason = f'the arm "{label}" has no definition. {suggest(label, arms)}'
+        if reason:
             unit = None if id is None or row.get(id) is None else str(row[id])
-            mismatches.append({"row": line, "unit": unit, "arm": label, "reason": found})
+            mismatches.append({"row": line, "unit": unit, "arm": label, "reason": reason})
             mismatches[-1] |= {"file": files[line - 1]} if files else {}
-    wrong = Counter(one["arm"] for one in mismatches)
+    wrong = Counter(mismatch["arm"] for mismatch in mismatches)
     return {
         "passed": not mismatches,
         "units": len(table.rows),
@@ -92,13 +96,13 @@ def audit_records(
 
 
 def _recorded(expected: Mapping[str, Any], source: Any) -> dict[str, Any] | None:
-    """What a record says of the expected settings: in columns such as "gate.enabled", or in an object."""
+    """Return what a record says of the expected settings: in columns such as "gate.enabled", or in an object."""
     source = _parsed(source) if isinstance(source, str) else source
     return (_picked(expected, Fields(source), "") or None) if isinstance(source, dict) else None
 
 
 def _picked(expected: Mapping[str, Any], fields: Fields, prefix: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    picked: dict[str, Any] = {}
     for name, wanted in expected.items():
         value = fields.get(prefix + name, ...)
         if value is ... and isinstance(wanted, Mapping):
@@ -106,8 +110,8 @@ def _picked(expected: Mapping[str, Any], fields: Fields, prefix: str) -> dict[st
         elif isinstance(value, str) and not isinstance(wanted, str):
             value = _parsed(value) if value else ...  # A cell is text, and an empty one records nothing.
         if value is not ...:
-            found[name] = value
-    return found
+            picked[name] = value
+    return picked
 
 
 def _parsed(cell: str) -> Any:

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from equipoise.apart import Child
-from equipoise.materials import Materials
+from equipoise.io.materials import Materials
+from equipoise.processes.user_code import Child
 
 
 class Returned(NamedTuple):
@@ -53,7 +53,7 @@ def _load(folder: Path, source: Mapping[str, bytes], reference: str, watched: Se
 def isolate(
     materials: Materials, reference: str, environments: Mapping[str, Mapping[str, str]], *, timeout_s: float = 120
 ) -> dict[str, Isolated]:
-    """For each arm, the function that "file.py:name" names, in a child process with that arm's variables.
+    """Return, for each arm, the function that "file.py:name" names, in a child process with that arm's variables.
 
     A variable that only other arms set is unset, so that the user's shell cannot treat the control.
     """

@@ -3,72 +3,159 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import product
+from typing import Any, TypedDict
 
-from equipoise.measure import OF_THE_CALL, CallMeasure
-from equipoise.tasks.verify.statistics.calls import slack_of
+from equipoise.results.arms import ArmMean, TurnMean
+from equipoise.results.contrasts import Ends
+from equipoise.tasks.verify.claims import widened_range
+from equipoise.tasks.verify.quantiles import SHARES, arm_quantile
+from equipoise.tasks.verify.statistics.calls import Call, calls_of, slack_of
 from equipoise.tasks.verify.stored import Row, Stored
 from equipoise.tasks.verify.tally import About
+from equipoise.units.measure import OF_THE_CALL, CallMeasure
 
 LEVEL = 0.95
 UPPER = (1 + LEVEL) / 2
 
 
-def recompute_arms(stored: Stored, rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
-    """`rows` are the main stage's, or those of one category."""
+class Mean(TypedDict):
+    mean: float | None
+    interval: Ends
+    items: int
+    units: int
+
+
+def recompute_arms(stored: Stored, rows: Sequence[Row]) -> Iterator[ArmMean]:
+    """Yield each arm's means on each seat. `rows` are the main stage's, or those of one category."""
     stage = stored.main_stage
-    tested = [one["measure"] for one in stored.design["contrasts"] if one["stage"] in (None, stage)]
-    by_arm, gone = defaultdict(list), stored.given_up(stage)
-    for row in (row for row in rows if row.stratum not in gone):
-        by_arm[row.arm].append(row)
-    first = next((row.item for row in stored.rows[stage] if row.stratum not in gone), None)
-    one_item = all(row.item == first for row in stored.rows[stage] if row.stratum not in gone)
-    judges = [one for one in stored.stages.values() if one["grades"] == stage and "against" in one]
+    tested = [test["measure"] for test in stored.design["contrasts"] if test["stage"] in (None, stage)]
+    cells = defaultdict(list)
+    for seat, members in stored.by_seat(stage, rows).items():
+        for row in members:
+            cells[seat, row.arm].append(row)
+    one_item = len({row.item for members in stored.by_seat(stage).values() for row in members}) == 1
+    judges = [judge for judge in stored.stages.values() if judge["grades"] == stage and "against" in judge]
     for name in sorted(dict.fromkeys([*stored.measures(stage), *tested]), key=OF_THE_CALL.__contains__):
-        for arm in sorted(by_arm):
-            found = _mean(by_arm[arm], name, stored.measure(stage, name).range, by_call=one_item)
+        measure = stored.measure(stage, name)
+        table = (stored.design["score"] if name == "score" else stored.design.get("measures", {}).get(name)) or {}
+        for (seat, arm), members in sorted(cells.items()):
+            calls = calls_of(members, name, measure.range)
+            if one_item:
+                calls = [call._replace(cluster=str(number)) for number, call in enumerate(calls)]
+            ends = widened_range(measure, [call.score for call in calls])
+            found = mean_and_interval(calls, ends)
             low, high = found["interval"]
             if any((judge["supplies"][0], judge["against"]) == (name, arm) for judge in judges):
-                found["interval"] = [found["mean"]] * 2
-            elif isinstance(stored.measure(stage, name), CallMeasure) and low is not None and low < 0:
-                found["interval"] = [0.0, high]
-            yield {"arm": arm, "measure": name, "level": LEVEL, "stage": stage} | found
+                found["interval"] = found["mean"], found["mean"]
+            elif isinstance(measure, CallMeasure) and low is not None and low < 0:
+                found["interval"] = 0.0, high
+            cut_off = sum(row.was_cut_off for row in members)
+            entry: ArmMean = {
+                "arm": arm,
+                "seat": seat,
+                "measure": name,
+                "level": LEVEL,
+                "stage": stage,
+                "cut_off": cut_off,
+                "mean": found["mean"],
+                "interval": found["interval"],
+                "items": found["items"],
+                "units": found["units"],
+            }
+            scored = [call for call in calls if call.score is not None]
+            if table.get("statistic") in SHARES and scored:
+                entry["quantile"] = arm_quantile(scored, table["statistic"], ends, LEVEL)
+            yield entry
 
 
-def _mean(rows: Sequence[Row], measure: str, ends: Sequence[float] | None, *, by_call: bool) -> dict[str, Any]:
+def recompute_turns(stored: Stored) -> Iterator[TurnMean]:
+    """Yield each arm's mean at each turn of its conversations, and the answers that changed."""
+    stage = stored.stages[stored.main_stage]
+    rows, ends = stored.rows[stage["name"]], stage["score_range"]
+    last = max((len(row.earlier_scores) for row in rows), default=0)
+    judges = [judge for judge in stored.stages.values() if judge["grades"] == stage["name"]]
+    if not (last and ends) or any("score" in judge.get("supplies", ["score"]) for judge in judges):
+        return
+
+    def score_at(row: Row, turn: int) -> float | None:
+        has_earlier = row.outcome in ("scored", "failed") and turn < len(row.earlier_scores)
+        return row.earlier_scores[turn] if has_earlier else row.measure()
+
+    is_binary = {score_at(row, turn) for row in rows for turn in range(last + 1)} <= {*ends, None}
+    sign = 1 if stage["better"] == "higher" else -1
+    for seat, members in stored.by_seat(stage["name"]).items():
+        for arm, turn in product(sorted({row.arm for row in members}), range(last + 1)):
+            own = [row for row in members if row.arm == arm]
+            calls = [call._replace(score=score_at(row, turn)) for row, call in zip(own, calls_of(own), strict=True)]
+            found = mean_and_interval(calls, None)
+            steps = [(score_at(row, turn - 1), score_at(row, turn)) for row in own] if turn else []
+            gains = [sign * (after - before) for before, after in steps if before is not None and after is not None]
+            yield {
+                "arm": arm,
+                "seat": seat,
+                "turn": turn + 1,
+                "mean": found["mean"],
+                "units": found["units"],
+                "right_to_wrong": sum(gain < 0 for gain in gains) if turn and is_binary else None,
+                "wrong_to_right": sum(gain > 0 for gain in gains) if turn and is_binary else None,
+            }
+
+
+def mean_and_interval(calls: Sequence[Call], ends: Sequence[float] | None) -> Mean:
+    """Return the mean of the items' means, its confidence interval, and the items and units that it rests on."""
     from scipy.special import stdtrit
 
     by_item = defaultdict(list)
-    for row in rows:
-        if (value := row.measure(measure)) is not None:
-            by_item[row.unit if by_call else row.cluster, row.item].append(value)
-    sizes = {"items": len({item for _, item in by_item}), "units": sum(map(len, by_item.values()))}
+    for call in calls:
+        if call.score is not None:
+            by_item[call.cluster, call.item].append(call.score)
+    items, units = len({item for _, item in by_item}), sum(map(len, by_item.values()))
     if not by_item:
-        return {"mean": None, "interval": [None, None]} | sizes
+        return {"mean": None, "interval": (None, None), "items": 0, "units": 0}
     values = [math.fsum(own) / len(own) for own in by_item.values()]
-    count, mean, slack = len(values), math.fsum(values) / len(values), 100 * slack_of([*values, *(ends or ())])
-    totals: dict[str, float] = defaultdict(float)
+    mean, slack = math.fsum(values) / len(values), slack_of([*values, *(ends or ())]) * 10
+    members = defaultdict(list)
     for (cluster, _), value in zip(by_item, values, strict=True):
-        totals[cluster] += value - mean
-    freedom = len(totals) - 1
-    variance = freedom and math.fsum(one**2 for one in totals.values()) * len(totals) / freedom / count**2
+        members[cluster].append(value)
+    clusters = [(math.fsum(own) / len(own), float(len(own))) for own in members.values()]
     interval: list[Any] = [None, None]
     if ends:
-        low, width = ends[0], ends[1] - ends[0]
-        share, size = min(max((mean - low) / width, 0), 1), float(len(totals))
-        if math.sqrt(variance) > 1e-9 * width:
-            size = share * (1 - share) * width**2 / variance * count / (count - 1)
-            size *= (stdtrit(count - 1, UPPER) / stdtrit(freedom, UPPER)) ** 2
-            size = min(size, count) if all(value in ends for value in values) else size
-        interval = [low + width * _lower_limit(share, size), low + width * (1 - _lower_limit(1 - share, size))]
-    elif freedom:
-        interval = [mean + sign * stdtrit(freedom, UPPER) * math.sqrt(variance) for sign in (-1, 1)]
-    interval = [None if end is None else About(end, slack) for end in interval]
-    return {"mean": About(mean, slack), "interval": interval} | sizes
+        plain = len(clusters) == len(values) and all(value in ends for value in values)
+        for side, (near, far) in enumerate((ends, ends[::-1])):
+            shares = [((value - near) / (far - near), size) for value, size in clusters]
+            limit = _lower_limit((mean - near) / (far - near), len(values)) if plain else _limit_with_a_zero(shares)
+            interval[side] = near + (far - near) * limit
+    elif len(clusters) > 1:
+        error = math.sqrt(_weighted_mean_and_variance(clusters)[1])
+        interval = [mean + sign * stdtrit(len(clusters) - 1, UPPER) * error for sign in (-1, 1)]
+    low, high = (None if end is None else About(end, slack) for end in interval)
+    return {"mean": About(mean, slack_of(values)), "interval": (low, high), "items": items, "units": units}
+
+
+def _weighted_mean_and_variance(clusters: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Return the items' mean and its cluster-robust variance, from each cluster's mean and size."""
+    items = math.fsum(size for _, size in clusters)
+    mean = math.fsum(value * size for value, size in clusters) / items
+    squares = math.fsum(((value - mean) * size / items) ** 2 for value, size in clusters)
+    return mean, squares * len(clusters) / (len(clusters) - 1)
+
+
+def _limit_with_a_zero(clusters: Sequence[tuple[float, float]]) -> float:
+    """Return Korn and Graubard's lower limit for means from 0 to 1, with an imaginary cluster that scores 0."""
+    from scipy.special import stdtrit
+
+    size = math.fsum(size for _, size in clusters) / len(clusters)
+    share, variance = _weighted_mean_and_variance([*clusters, (0, size)])
+    if share < 1e-12:
+        return 0.0
+    items = size * (len(clusters) + 1)
+    widening = (stdtrit(items - 1, UPPER) / stdtrit(len(clusters), UPPER)) ** 2
+    return _lower_limit(share, share * (1 - share) / variance * items / (items - 1) * widening)
 
 
 def _lower_limit(share: float, size: float) -> float:
-    """Clopper and Pearson's, by the F distribution."""
+    """Return Clopper and Pearson's lower limit, by the F distribution."""
     from scipy.special import fdtri
 
     right, wrong = share * size, (1 - share) * size

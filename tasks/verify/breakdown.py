@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from equipoise.measure import category_of
-from equipoise.records import Json
+from equipoise.results.records import Json
 from equipoise.tasks.verify.arms import recompute_arms
 from equipoise.tasks.verify.contrasts import registered
 from equipoise.tasks.verify.stored import Item, Row, Stored
+from equipoise.units.measure import category_of
 
 
-def recompute_breakdown(stored: Stored, claims: Sequence[Json], items: Mapping[str, Item]) -> Iterator[Json]:
-    claimed = {(one["field"], one["value"], test["name"]): test for one in claims for test in one["contrasts"]}
+def recompute_breakdown(stored: Stored, reported: Sequence[Json], items: Mapping[str, Item]) -> Iterator[Json]:
+    kept = {(entry["field"], entry["value"], test["name"]): test for entry in reported for test in entry["contrasts"]}
     contrasts = list(registered(stored))
     for field in stored.design["breakdown"]:
         category = {name: category_of(item.fields.get(field)) for name, item in items.items()}
@@ -22,7 +22,7 @@ def recompute_breakdown(stored: Stored, claims: Sequence[Json], items: Mapping[s
             members = {name for name in items if category[name] == value}
             tests = [
                 {"name": contrast.name, "measure": contrast.measure.name}
-                | contrast.among(members, claimed.get((field, value, contrast.name), {}))
+                | contrast.among(members, kept.get((field, value, contrast.name), {}))
                 for contrast in contrasts
             ]
             yield {

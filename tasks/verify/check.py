@@ -1,13 +1,13 @@
 """What an adapter gives the verifier: a second way to its scores and figures, from the stored run alone."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from equipoise.measure import UNREADABLE
-from equipoise.scorers import Judge, Python, Scorer
+from equipoise.scoring.scorers import Scorer
 from equipoise.tasks.verify.stored import Item, Row, Stored
-from equipoise.units import Reply
+from equipoise.units.measure import UNREADABLE
+from equipoise.units.messages import Reply
 
 
 class Expected(NamedTuple):
@@ -20,28 +20,36 @@ class Expected(NamedTuple):
     """A model failure, whose score is the stage's worst whatever `score` says."""
 
 
+class Step(NamedTuple):
+    """One call of an episode."""
+
+    purpose: str
+    request: bytes | None
+    reply: Reply | None
+
+
 def read_text(reply: Reply) -> Expected:
-    """For a reply that is material for a later stage: any text will do."""
+    """Return what is expected of a reply that is material for a later stage, where any text will do."""
     text = reply.content.strip()
     return Expected(text=text, failed=not text)
 
 
 def read_with(scorer: Scorer, stored: Stored, row: Row, reply: Reply) -> Expected:
-    record = scorer.read_reply(reply, row.data, stored.rulebook)
+    record = scorer.read_reply(reply, row.data)
     return Expected(record.score, record.fields, record.text, record.failure is not None)
 
 
 def read_by_score(stored: Stored, row: Row, reply: Reply) -> Expected | None:
-    """As a judge's grade, as text for a judge, or by `[score]` and `[measures]`, but for the study's own code."""
+    """Read a reply again as the study's scorers say. Return None where running code gave the score."""
     stage, scorer = stored.stages[row.stage], stored.scorer
     if stage["grades"]:
         judge = stored.scorers.get(stage.get("supplies", ["score"])[0])
-        return read_with(judge, stored, row, reply) if isinstance(judge, Judge) else None
-    if isinstance(scorer, Python) or not (
+        return read_with(judge, stored, row, reply) if judge and judge.as_judge else None
+    if (scorer and scorer.runs_code) or not (
         (scorer and stage["score_range"]) or ("measures" in stage and stored.scorers)
     ):
         return None
-    found = read_text(reply) if scorer is None or isinstance(scorer, Judge) else read_with(scorer, stored, row, reply)
+    found = read_text(reply) if scorer is None or scorer.as_judge else read_with(scorer, stored, row, reply)
     return _with_measures(found, stored, row, reply) if "measures" in stage and reply.content.strip() else found
 
 
@@ -49,11 +57,11 @@ def _with_measures(found: Expected, stored: Stored, row: Row, reply: Reply) -> E
     fields, unreadable = dict(found.fields or {}), ["score"] if found.failed else []
     for name, data in sorted(row.data.get("measures", {}).items()):
         scorer = stored.scorers[name]
-        if isinstance(scorer, Python):
+        if scorer.runs_code:
             stored.unchecked += {f'the values of the measure "{name}"'}.difference(stored.unchecked)
             unreadable += [name] * row.failed(name)
             continue
-        record = scorer.read_reply(reply, data, stored.rulebook)
+        record = scorer.read_reply(reply, data)
         worst = (min if scorer.better == "higher" else max)(scorer.range) if scorer.on_failure == "worst" else None
         fields[name] = worst if record.failure else record.score
         fields |= {f"{name}.{key}": value for key, value in record.fields.items()}
@@ -67,6 +75,8 @@ class IndependentCheck:
 
     read: Callable[[Stored, Row, Reply], Expected | None] = read_by_score
     """For a reply that was not refused or cut off. `stored.rows` is still empty when this is called."""
+    episode: Callable[[Stored, Row, Sequence[Step]], Iterable[str]] = lambda stored, row, steps: ()
+    """For a unit that ran as an episode of several calls: what is wrong with the way from each call to the next."""
     compute: Callable[[Stored, Row], Expected | None] | None = None
     """For a unit of a stage in code."""
     figures: Callable[[Stored], Mapping[str, Any]] | None = None

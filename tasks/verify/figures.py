@@ -2,17 +2,20 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from equipoise.tasks.verify.arms import recompute_arms
+from equipoise.results.records import RULEBOOK, Json
+from equipoise.tasks.verify.arms import recompute_arms, recompute_turns
+from equipoise.tasks.verify.attrition import attrition_rule
 from equipoise.tasks.verify.breakdown import recompute_breakdown
 from equipoise.tasks.verify.check import IndependentCheck
 from equipoise.tasks.verify.contrasts import recompute_contrasts, registered
 from equipoise.tasks.verify.looks import Replay, unsent
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.verify.ranking import recompute_ranking
-from equipoise.tasks.verify.statistics.calls import slack_of
+from equipoise.tasks.verify.reliability import recompute_reliability
+from equipoise.tasks.verify.statistics.calls import capped, slack_of
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.tasks.verify.tally import About, Tally
 
@@ -30,6 +33,17 @@ PROSE = {
     "detail",
     "measure_words",
 }
+DESCRIPTIVE = {
+    "guesses",
+    "distinct_replies",
+    "detectable",
+    "judged",
+    "first_won_twice",
+    "second_won_twice",
+    "longer_won",
+    "shorter_won",
+}
+"""No decision, mean or bill rests on these keys. Like prose, they are compared only with the ledger's copy."""
 
 
 def check_figures(
@@ -40,16 +54,17 @@ def check_figures(
     known: Mapping[str, Any],
     queries: Queries,
 ) -> None:
-    """`known` holds the figures that do not come from the rows."""
+    """Recompute the results and compare them with the stored ones. `known` has those that the rows do not give."""
     cells = [cell for name, rows in stored.rows.items() for cell in _cells(name, rows)]
     units = {name: sum(cell[name] for cell in cells) for name in ("planned", *OUTCOMES)}
     with tally.reading("the adapter's check"):
         for fault in checks.check(stored) if checks else ():
             tally.mismatch(fault)
     replay, stop = _replayed(tally, stored, results, queries) if stored.waves else (None, None)
-    rules = list(_rules(stored, units["dropped"]))
+    rules = [*_rules(stored, units["dropped"]), *attrition_rule(stored)]
     found = {
         **known,
+        "rulebook": RULEBOOK,
         "question": stored.design["question"],
         "limits": stored.design["rules"]["limits"],
         "simulated": any(seat["simulated"] for seat in stored.design["seats"].values()),
@@ -58,20 +73,17 @@ def check_figures(
         "rules": rules,
         "adapter": {"name": stored.lock["adapter"]},
     }
-    if "assumed_usd" not in results:  # The first release's results lack it.
-        del found["assumed_usd"]
-    if "rulebook" in results:
-        found["rulebook"] = stored.rulebook.number
     if "stopping" in results or stop:
         found["stopping"] = stop
     with tally.reading("results.json: ranking"):
         if "ranking" in stored.design:
-            found["ranking"] = list(recompute_ranking(stored, results["arms"], replay.dropped if replay else {}))
+            found["ranking"] = list(recompute_ranking(stored, results, replay.dropped if replay else {}))
         elif "ranking" in results:
             found["ranking"] = None
     with tally.reading("results.json: arms"):
-        if "arms" in results or stored.rulebook.call_measures:
-            found["arms"] = list(recompute_arms(stored, stored.rows[stored.main_stage]))
+        found["arms"] = list(recompute_arms(stored, stored.rows[stored.main_stage]))
+        found["reliability"] = list(recompute_reliability(stored))
+        found["turns"] = list(recompute_turns(stored))
         if "breakdown" in stored.design and (items := _items(stored, checks)) is not None:
             found["breakdown"] = list(recompute_breakdown(stored, results["breakdown"], items))
     void = None
@@ -81,10 +93,10 @@ def check_figures(
         elif checks:
             void = checks.void(stored) if checks.void else None
             if checks.figures:
-                stored.claimed = results["adapter"]["figures"]
+                stored.reported = results["adapter"]["figures"]
                 found["adapter"]["figures"] = checks.figures(stored)
     broken = {rule["breaks"] for rule in rules if rule["passed"] is False} | ({"void"} if void else set())
-    if stored.rulebook.voids_unscored and _nothing_scored(stored):
+    if _nothing_scored(stored):
         broken.add("void")
     if void is not None or "void" in broken or results["status"] != "void":
         found["status"] = "void" if "void" in broken else "unreliable" if broken else "complete"
@@ -96,11 +108,11 @@ def check_figures(
         )
     for what in stored.unchecked:
         tally.unchecked(what)
-    tally.compare(results, found, PROSE)
+    tally.compare(results, found, PROSE | DESCRIPTIVE)
 
 
-def _replayed(tally: Tally, stored: Stored, results: Any, queries: Queries) -> tuple[Replay, dict[str, Any]]:
-    """From here on, `stored` holds only the units that no look stopped."""
+def _replayed(tally: Tally, stored: Stored, results: Any, queries: Queries) -> tuple[Replay, Json]:
+    """Take the looks again, and return them with their figures. This removes the unsent units from `stored`."""
     planned = [row for rows in stored.rows.values() for row in rows]
     stored.rows = {name: [row for row in rows if not unsent(row)] for name, rows in stored.rows.items()}
     replay = Replay(stored, results["contrasts"])
@@ -109,8 +121,8 @@ def _replayed(tally: Tally, stored: Stored, results: Any, queries: Queries) -> t
 
 
 def _nothing_scored(stored: Stored) -> bool:
-    """In the main stage, in one that a contrast tests, or by a judge that had replies of those to grade."""
-    needed = [(one["stage"] or stored.main_stage, one["measure"]) for one in stored.design["contrasts"]]
+    """Return whether nothing was scored in the main stage, in a tested stage, or by a judge of either."""
+    needed = [(test["stage"] or stored.main_stage, test["measure"]) for test in stored.design["contrasts"]]
     for source, measure in [(stored.main_stage, "score"), *needed]:
         if not any(row.usable for row in stored.rows[source]):
             return True
@@ -128,31 +140,31 @@ def _items(stored: Stored, checks: IndependentCheck | None) -> Mapping[str, Item
     return stored.items if checks and stored.design["items"] else None
 
 
-def _mean(rows: Iterable[Row], measure: str = "score") -> float | None:
-    values = [value for row in rows if (value := row.measure(measure)) is not None]
+def _mean(rows: Iterable[Row], measure: str = "score", cap: Sequence[float] | None = None) -> float | None:
+    values = [value for row in rows if (value := capped(row.measure(measure), cap)) is not None]
     return About(math.fsum(values) / len(values), slack_of(values)) if values else None
 
 
-def _cells(stage: str, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
+def _cells(stage: str, rows: Iterable[Row]) -> Iterator[Json]:
     cells = defaultdict(list)
     for row in rows:
         cells[row.arm, row.seat].append(row)
     for arm, seat in sorted(cells):
         members = cells[arm, seat]
         counts = Counter([row.outcome for row in members])
-        texts = {row.text for row in members if row.outcome in ("scored", "failed")}
         yield (
             {"stage": stage, "arm": arm, "seat": seat, "planned": len(members)}
             | {outcome: counts[outcome] for outcome in OUTCOMES}
-            | {"mean": _mean(members), "distinct_replies": len(texts)}
+            | {"cut_off": sum(row.was_cut_off for row in members), "mean": _mean(members)}
         )
 
 
-def _rules(stored: Stored, dropped: int) -> Iterator[dict[str, Any]]:
+def _rules(stored: Stored, dropped: int) -> Iterator[Json]:
     rules = stored.design["rules"]
     for floor in rules["void_under"]:
         rows = stored.rows[floor["stage"] or stored.main_stage]
-        mean = _mean([row for row in rows if floor["arm"] is None or row.arm == floor["arm"]], floor["measure"])
+        cap = stored.measure(floor["stage"] or stored.main_stage, floor["measure"]).range
+        mean = _mean([row for row in rows if floor["arm"] in (None, row.arm)], floor["measure"], cap)
         passed = None if mean is None else floor["floor"] - mean <= 1e-12
         yield {"rule": "void_under", "breaks": "void", "value": mean, "passed": passed}
     stage = stored.stages[stored.main_stage]

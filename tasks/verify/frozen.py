@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from equipoise.differences import ABSENT
-from equipoise.spec import Spec
+from equipoise.io.differences import ABSENT
+from equipoise.spec.study_file import Spec
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.verify.stored import Row, Stored, compact, digest, quoted
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
 
 ANALYSIS = ("seed", "score", "measures", "breakdown", "rules", "contrasts", "stopping", "ranking")
+IMPLY_A_RANKING = ("adapter", "arms", "factors")
 
 
 def _file(tally: Tally, path: Path) -> Any:
@@ -38,15 +39,18 @@ def check_lock(tally: Tally, queries: Queries, stored: Stored, folder: Path) -> 
         tally.expect(found == frozen, f"the ledger's copy of {name}", "it was altered" if found else "it is missing")
     written = tomllib.loads(stored.text("study.toml"))
     # A level that the file does not state enters the digest as 95%. The lock's own is compared with the file below.
-    implied = {one["name"] for one in written.get("contrasts", []) if "level" not in one}
-    contrasts = [one | {"level": 0.95} if one["name"] in implied else one for one in design["contrasts"]]
+    implied = {test["name"] for test in written.get("contrasts", []) if "level" not in test}
+    contrasts = [test | {"level": 0.95} if test["name"] in implied else test for test in design["contrasts"]]
     rules = [lock["stages"], design["options"], *(design[key] for key in ("score", "measures") if key in design)]
     for name, part in {"design": {**design, "contrasts": contrasts}, "rules": rules}.items():
         holds = digest(compact(part).encode()) == dict(digests)[name]
         tally.expect(holds, f"the ledger's lock: digests.{name}", f"the {name} that it covers changed after the freeze")
-    # Both are read by today's code, so that a key that a later release added is no difference.
+    if stored.is_older:
+        return
     locked, registered = (
-        Spec(**{key: source[key] for key in ANALYSIS if key in source}).under(stored.rulebook).model_dump(mode="json")
+        Spec(**{key: source[key] for key in (*ANALYSIS, *IMPLY_A_RANKING) if key in source}).model_dump(
+            mode="json", include={*ANALYSIS}
+        )
         for source in (design, written)
     )
     tally.same("the ledger's lock", {"design": locked}, {"design": registered}, "the frozen study.toml")
@@ -70,19 +74,21 @@ def read_results(tally: Tally, queries: Queries, folder: Path) -> Any:
 
 
 def check_seal(tally: Tally, queries: Queries, walk: Walk) -> None:
-    for table, owner in (("attempts", "unit"), ("replies", "attempt"), ("outcomes", "unit")):
-        for unit in queries.strays(table, walk.seen[table]):
-            tally.mismatch(f"unit {unit}", f"a row of {table} was added, or its {owner} was removed")
+    seen = walk.calls.seen | {"outcomes": walk.outcomes_seen}
+    for table, owner in (("calls", "unit"), ("attempts", "call"), ("replies", "attempt"), ("outcomes", "unit")):
+        for name in queries.strays(table, seen[table]):
+            tally.mismatch(name, f"a row of {table} was added, or its {owner} was removed")
     seals = queries.events("sealed")
     tally.expect(bool(seals), "the seal", "it is missing")
     for seal in seals:
         tally.expect(seal["grid"] == walk.grid.hexdigest(), "the seal", "the outcomes are not those that were sealed")
-        holds = seal["attempts"] == walk.attempts.hexdigest()
+        holds = seal["attempts"] == queries.digest_of_attempts()
         tally.expect(holds, "the seal", "the attempts are not those that were sealed")
 
 
 def check_plan(tally: Tally, queries: Queries, stored: Stored, walk: Walk) -> None:
     planned = {(event["stage"], event.get("wave")): event["digest"] for event in queries.events("planned")}
+    first = [digest for (name, _), digest in planned.items() if name == next(iter(stored.rows))]
     for at, (name, rows) in enumerate(stored.rows.items()):
         digests = np.frombuffer(walk.unit_digests.pop(name, b""), "S32")
         waves = np.array(
@@ -92,6 +98,9 @@ def check_plan(tally: Tally, queries: Queries, stored: Stored, walk: Walk) -> No
             # The first stage is frozen whole. A later one is planned wave by wave.
             found = sha256(np.sort(digests[waves == wave] if at and wave else digests).tobytes())
             frozen = {planned.get((name, wave))} | (set() if at else {stored.lock["digests"]["requests"]})
+            if stored.is_older and not at and len({*first, stored.lock["digests"]["requests"]}) > 1:
+                tally.unchecked(f'the requests of the stage "{name}", which two releases built')
+                continue
             fault = "its units, requests or data are not those that were frozen"
             tally.expect(frozen == {found.hexdigest()}, f'the stage "{name}"', fault)
         if misplaced := _out_of_order(stored, rows):

@@ -2,29 +2,42 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TypedDict
 
-from equipoise.records import FrozenStage
+from equipoise.results.lock import FrozenStage
 from equipoise.tasks.verify.looks import unsent
 from equipoise.tasks.verify.stored import Row, Stored
 
 Place = tuple[str, str, str, str, int]
-TALLIED = ("wins", "ties", "losses", "missing", "judged", "first_won_twice", "second_won_twice")
-_RESULTS = {1.0: "wins", 0.5: "ties", 0.0: "losses", None: "missing"}
+
+
+class PairCounts(TypedDict):
+    """An arm's wins, ties and losses before a pairwise judge."""
+
+    stage: str
+    measure: str
+    arm: str
+    seat: str | None
+    against: str
+    wins: int
+    ties: int
+    losses: int
+    missing: int
 
 
 def graded_place(row: Row, judge: FrozenStage) -> Place:
-    """The place of the unit that a judge's row grades."""
+    """Return the place of the unit that a judge's row grades."""
     return row.item, row.arm, row.data["of"] if "against" in judge else row.variant, row.stratum, row.draw
 
 
 def place(row: Row, arm: str | None = None) -> Place:
+    """Return a unit's place in the design, or the same place in another arm."""
     return row.item, arm or row.arm, row.variant, row.stratum, row.draw
 
 
-def fill_measures(stored: Stored) -> list[dict[str, Any]]:
-    """Give each row its grades, and each model failure what its measures' rules say. Returns the pairwise counts."""
-    tallies: list[dict[str, Any]] = []
+def fill_measures(stored: Stored) -> list[PairCounts]:
+    """Give each row its grades, and each model failure what its measures' rules say. Return the pairwise counts."""
+    tallies: list[PairCounts] = []
     for name, stage in stored.stages.items():
         for measure in stage.get("measures", ()):
             worst = (min if measure["better"] == "higher" else max)(measure["range"]) if measure["range"] else None
@@ -38,38 +51,47 @@ def fill_measures(stored: Stored) -> list[dict[str, Any]]:
             for row in stored.rows[stage["grades"]]:
                 grade = given.get(place(row))
                 for at, supplied in enumerate(stage.get("supplies", ["score"]) if row.has_reply else ()):
-                    _give(row, supplied, grade and (grade.fields[supplied] if at else grade.score))
+                    _give(row, supplied, (grade.fields[supplied] if at else grade.score) if grade else None)
     return tallies
 
 
-def _give(row: Row, measure: str, value: Any) -> None:
+def _give(row: Row, measure: str, value: float | None) -> None:
     if measure == "score":
         row.score = value
     else:
         row.fields = {**row.fields, measure: value}
 
 
-def _compare(stored: Stored, judge: FrozenStage, source: list[Row]) -> Iterator[dict[str, Any]]:
+def _compare(stored: Stored, judge: FrozenStage, source: list[Row]) -> Iterator[PairCounts]:
     measure, against = judge["supplies"][0], judge["against"]
     answered = {place(row): row for row in source if row.outcome in ("scored", "failed")}
     orders: dict[Place, dict[str, float | None]] = defaultdict(dict)
     for row in stored.rows[judge["name"]]:
         if row.usable:
             orders[graded_place(row, judge)][row.data["order"]] = row.score
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    counts: dict[tuple[str, str], Counter[float | None]] = defaultdict(Counter)
     for row in source:
         score: float | None = 0.5
         if row.arm != against:
             baseline, given = answered.get(place(row, against)), orders[place(row)]
             score = _score(row, baseline, given)
-            counts[row.arm][_RESULTS[score if baseline and place(row) in answered else None]] += 1
-            if baseline and len(given) == 2:
-                counts[row.arm].update(_signs(given, score, len(row.text.strip()) - len(baseline.text.strip())))
+            counts[row.stratum, row.arm][score if baseline and place(row) in answered else None] += 1
         if place(row) in answered:
             _give(row, measure, score)
-    for arm in sorted(counts):
-        figures = {name: counts[arm][name] for name in (*TALLIED, "longer_won", "shorter_won")}
-        yield {"stage": judge["name"], "measure": measure, "arm": arm, "against": against} | figures
+    for seat, members in stored.by_seat(str(judge["grades"]), source).items():
+        for stratum, arm in sorted({(row.stratum, row.arm) for row in members} & counts.keys()):
+            scores = counts[stratum, arm]
+            yield {
+                "stage": judge["name"],
+                "measure": measure,
+                "arm": arm,
+                "seat": seat,
+                "against": against,
+                "wins": scores[1.0],
+                "ties": scores[0.5],
+                "losses": scores[0.0],
+                "missing": scores[None],
+            }
 
 
 def _score(row: Row, baseline: Row | None, given: Mapping[str, float | None]) -> float | None:
@@ -77,11 +99,3 @@ def _score(row: Row, baseline: Row | None, given: Mapping[str, float | None]) ->
     if not (row.has_reply and baseline_stands):
         return 0.5 + (row.has_reply - baseline_stands) / 2
     return None if len(given) < 2 else {0.0: 0.0, 2.0: 1.0}.get(sum(filter(None, given.values())), 0.5)
-
-
-def _signs(given: Mapping[str, float | None], score: float | None, lead: int) -> Iterator[str]:
-    yield "judged"
-    if set(given.values()) == {0, 1}:
-        yield "first_won_twice" if given["shown first"] else "second_won_twice"
-    if lead and score in (0, 1):
-        yield "longer_won" if lead * (1 if score else -1) > 0 else "shorter_won"

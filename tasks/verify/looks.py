@@ -4,10 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from statistics import NormalDist
 from typing import Any
 
-from equipoise.records import Json
-from equipoise.stopping import NOT_SENT
+from equipoise.results.records import Json
 from equipoise.tasks.verify.contrasts import Registered, registered
 from equipoise.tasks.verify.ranking import trailing_arms
 from equipoise.tasks.verify.statistics.spending import floors, limits
@@ -16,11 +16,12 @@ from equipoise.tasks.verify.tally import About, Tally
 
 
 def unsent(row: Row) -> bool:
-    return row.outcome == "skipped" and row.reason == NOT_SENT
+    """Return whether a look stopped this unit before it was sent."""
+    return row.cause == "stopped_early"
 
 
 def waves_of(stored: Stored) -> dict[str, int]:
-    """Look k of K has seen the first k / K of the clusters, rounded up."""
+    """Return each cluster's wave. Look k of K has seen the first k / K of the clusters, rounded up."""
     names = {row.cluster for rows in stored.rows.values() for row in rows}
     order, looks = sorted(names, key=lambda name: stored.rank("wave", name)), stored.design["stopping"]["looks"]
     seen = [math.ceil(Fraction(len(order) * look, looks)) for look in range(looks + 1)]
@@ -30,9 +31,9 @@ def waves_of(stored: Stored) -> dict[str, int]:
 class Replay:
     """`stored` holds the rows that were sent. Afterwards each of `tests` is cut to the look that closed it."""
 
-    def __init__(self, stored: Stored, claims: Sequence[Json]) -> None:
+    def __init__(self, stored: Stored, reported: Sequence[Json]) -> None:
         self._stored, self._times = stored, stored.look_times
-        self._claimed = {claim["name"]: claim["stopping"]["looks"] for claim in claims}
+        self._reported = {entry["name"]: entry["stopping"]["looks"] for entry in reported}
         self.tests = list(registered(stored))
         self.dropped: dict[str, int] = {}
         self.going = [set(stored.arms)]
@@ -45,7 +46,7 @@ class Replay:
     def _take(self) -> None:
         tests, ranking = [test for test in self.tests if not test.closed], self._stored.design.get("ranking")
         for test in tests:
-            test.look_at(self.look, next(iter(self._claimed.get(test.name, [])[self.look - 1 :]), {}))
+            test.look_at(self.look, next(iter(self._reported.get(test.name, [])[self.look - 1 :]), {}))
         last = self.look == len(self._times)
         for test in tests:
             test.closed = "end" if last else self._verdict(test)
@@ -60,17 +61,21 @@ class Replay:
 
     def _verdict(self, test: Registered) -> str | None:
         now, family = test.looks[-1], test.family_among(self.tests)
-        if test in self._rejected(family, test.alpha, "p") and now.cleared:
+        joint = [member for member in family if member.is_joint]
+        together = test in joint and all(self._rejected([member], member.alpha, "worst") for member in joint)
+        if together or test in self._rejected(family, test.alpha, "worst"):
             return "efficacy"
         if test in self._rejected(family, test.alpha, "opposite"):
             return "futility"
-        if self._stored.design["stopping"]["futility"] and now.p is not None:
-            floor = floors(self._times, test.alpha / test.sides / len(family))[self.look - 1]
+        trend = now.z / math.sqrt(self._times[self.look - 1])
+        heading_for_fail = test.margin and -trend >= NormalDist().inv_cdf(1 - test.alpha)
+        if self._stored.design["stopping"]["futility"] and now.p is not None and not heading_for_fail:
+            floor = floors(self._times, test.least_alpha(self.tests) / test.sides)[self.look - 1]
             return "futility" if now.z < floor else None
         return None
 
     def _rejected(self, family: Sequence[Registered], alpha: float, which: str) -> list[Registered]:
-        """Holm's steps, one test at a time."""
+        """Return the tests that Holm's steps reject, one test at a time."""
 
         def crosses(test: Registered, share: float) -> bool:
             pairs = zip(test.looks, limits(self._times, share / test.sides), strict=False)
@@ -86,7 +91,7 @@ class Replay:
         return done
 
     def check_run(self, tally: Tally, rows: Sequence[Row], noted: Sequence[Json], arm_of: Mapping[str, str]) -> None:
-        """`rows` are all that were planned, and `noted` the looks in the ledger."""
+        """Check that the run did what the looks decide. `rows` are all those planned, and `noted` the stored looks."""
         wave_of, shared = self._stored.waves, set(self._stored.lock["preflight"]["stopping"]["shared_arms"])
         stopped = [set(self._stored.arms) - going - shared for going in self.going]
         due = min(self.look, len(self._times) - 1)

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -13,34 +13,34 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from equipoise.ledger.database import Ledger
-from equipoise.ledger.schema import PROBE
 from equipoise.tasks.verify.stored import Row, Stored, digest
 
 # Without "+ 0", PostgreSQL may scan a new run, which its statistics do not know, once for each unit.
-_SENDINGS = """
+_CALL_COLUMNS = """c.call, c.step, c.purpose, c.seat, c.request, c.shared, c.api, q.content,
+       a.number, a.attempt, a.request, a.reserved, a.source,
+       r.cause, r.counts, r.dead, r.http_status, r.charged, r.detail, r.body, r.digest"""
+_ATTEMPTS = """LEFT JOIN attempts a ON a.run = c.run + 0 AND a.call = c.call
+LEFT JOIN replies r ON r.run = a.run + 0 AND r.call = a.call AND r.number = a.number"""
+_UNITS = f"""
 SELECT u.unit, u.stage, u.item, u.cluster, u.condition, u.variant, u.seat, u.stratum, u.draw, u.position,
        u.data, u.request, b.content, o.outcome, o.score, o.sendings, o.record,
-       a.number, a.attempt, a.request, a.reserved,
-       r.cause, r.counts, r.dead, r.http_status, r.charged, r.detail, r.body, r.digest
+       o.cause, o.cost, o.latency_s, o.output_tokens, {_CALL_COLUMNS}
 FROM units u
 LEFT JOIN blobs b ON b.digest = u.request
 LEFT JOIN outcomes o ON o.run = u.run + 0 AND o.unit = u.unit
-LEFT JOIN attempts a ON a.run = u.run + 0 AND a.unit = u.unit
-LEFT JOIN replies r ON r.run = a.run + 0 AND r.unit = a.unit AND r.number = a.number
-WHERE u.run = :run ORDER BY u.unit, a.number
+LEFT JOIN calls c ON c.run = u.run + 0 AND c.unit = u.unit
+LEFT JOIN blobs q ON q.digest = NULLIF(c.request, u.request)
+{_ATTEMPTS}
+WHERE u.run = :run ORDER BY u.unit, c.call, a.number
 """
-_PROBES = """
-SELECT a.unit, a.number, a.attempt, a.request, a.reserved,
-       r.cause, r.counts, r.dead, r.http_status, r.charged, r.detail, r.body, r.digest
-FROM attempts a LEFT JOIN replies r ON r.run = a.run + 0 AND r.unit = a.unit AND r.number = a.number
-WHERE a.run = :run AND a.unit > 'g' AND a.unit LIKE :probe ORDER BY a.unit
+_PROBES = f"""
+SELECT {_CALL_COLUMNS} FROM calls c LEFT JOIN blobs q ON q.digest = c.request {_ATTEMPTS}
+WHERE c.run = :run AND c.unit = '' ORDER BY c.call
 """
-_PAID = """
-SELECT r.unit, r.number, a.request, u.draw, r.ended_at, r.body
-FROM replies r
-JOIN attempts a ON a.run = r.run + 0 AND a.unit = r.unit AND a.number = r.number
-JOIN units u ON u.run = r.run + 0 AND u.unit = r.unit
-WHERE r.run = :run AND r.detail NOT LIKE :reused
+_PAID = f"""
+SELECT c.call, a.number, a.request, u.draw, r.ended_at, r.body
+FROM calls c JOIN units u ON u.run = c.run + 0 AND u.unit = c.unit {_ATTEMPTS}
+WHERE c.run = :run AND NOT c.shared AND a.source <> 'reused' AND r.body IS NOT NULL
 """
 
 
@@ -62,6 +62,10 @@ class UnitRow(NamedTuple):
     score: float | None
     sendings: int | None
     record: str
+    cause: str | None
+    cost: int | None
+    latency_s: float | None
+    output_tokens: int | None
 
 
 class Sending(NamedTuple):
@@ -71,6 +75,7 @@ class Sending(NamedTuple):
     attempt: int
     request: str
     reserved: int | None
+    source: str
     cause: str
     counts: bool
     dead: bool
@@ -81,11 +86,38 @@ class Sending(NamedTuple):
     digest: str
 
 
+class StoredCall(NamedTuple):
+    id: str
+    step: int
+    purpose: str
+    seat: str
+    request: str
+    shared: bool
+    api: str | None
+    content: bytes | None
+    """Its request's bytes."""
+    sendings: list[Sending]
+
+
 _OWNERS = {
-    "attempts": "units o WHERE o.run = t.run AND o.unit = t.unit",
-    "outcomes": "units o WHERE o.run = t.run AND o.unit = t.unit",
-    "replies": "attempts o WHERE o.run = t.run AND o.unit = t.unit AND o.number = t.number",
+    "calls": ("unit", "units o WHERE o.run = t.run AND (o.unit = t.unit OR t.unit = '')"),
+    "outcomes": ("unit", "units o WHERE o.run = t.run AND o.unit = t.unit"),
+    "attempts": ("call", "calls o WHERE o.run = t.run AND o.call = t.call AND NOT o.shared"),
+    "replies": ("call", "attempts o WHERE o.run = t.run AND o.call = t.call AND o.number = t.number"),
 }
+
+
+def _calls(rows: Sequence[Any], start: int, unit: UnitRow | None = None) -> list[StoredCall]:
+    """Return the calls in rows of `_CALL_COLUMNS`, which begin at the column `start`."""
+    calls: list[StoredCall] = []
+    for row in rows:
+        id, step, purpose, seat, request, shared, api, content, *sending = row[start:]
+        if id is not None and not (calls and calls[-1].id == id):
+            content = unit.content if unit and request == unit.request else content
+            calls.append(StoredCall(id, step, purpose, seat, request, bool(shared), api, content, []))
+        if sending[0] is not None:
+            calls[-1].sendings.append(Sending(*sending))
+    return calls
 
 
 @dataclass(frozen=True)
@@ -99,7 +131,7 @@ class Queries:
 
     def stored(self) -> Stored:
         for (lock,) in self._all("SELECT lock FROM runs WHERE id = :run"):
-            return Stored(json.loads(lock), cache(self.ledger.blob), self._request)
+            return Stored(json.loads(lock), lru_cache(32)(self.ledger.blob), self._request)
         raise LookupError(f"there is no run with the id {self.run}")
 
     def _request(self, row: Row) -> Any:
@@ -134,28 +166,37 @@ class Queries:
                     return hashed.hexdigest(), len(blob)
         return None, 0
 
-    def units(self) -> Iterator[tuple[UnitRow, list[Sending]]]:
-        """Each unit with its attempts, in the order in which the seal takes them."""
+    def units(self) -> Iterator[tuple[UnitRow, list[StoredCall]]]:
+        """Yield each unit with its calls, in the order in which the seal takes them."""
         with self.ledger.begin() as connection, self._small_cache(connection):
-            found = connection.execute(
-                sa.text(_SENDINGS), {"run": self.run}, execution_options={"stream_results": True}
-            )
+            found = connection.execute(sa.text(_UNITS), {"run": self.run}, execution_options={"stream_results": True})
             split = len(UnitRow._fields)
             for _, group in groupby(chain.from_iterable(found.partitions(100)), itemgetter(0)):
                 rows = list(group)
-                yield UnitRow(*rows[0][:split]), [Sending(*row[split:]) for row in rows if row[split] is not None]
+                unit = UnitRow(*rows[0][:split])
+                yield unit, _calls(rows, split, unit)
 
-    def probes(self) -> list[tuple[str, Sending]]:
-        """They sort after the units, whose ids are hexadecimal."""
-        return [(row[0], Sending(*row[1:])) for row in self._all(_PROBES, probe=f"{PROBE}%")]
+    def probes(self) -> list[StoredCall]:
+        return _calls(self._all(_PROBES), 0)
+
+    def digest_of_attempts(self) -> str:
+        """Digest the stored digests of the run's replies, in the order in which the seal takes them."""
+        query = sa.text("SELECT digest FROM replies WHERE run = :run ORDER BY call, number").bindparams(run=self.run)
+        hashed = hashlib.sha256()
+        for (stored,) in self.ledger.rows(query):
+            hashed.update(f'["{stored}"]\n'.encode())
+        return hashed.hexdigest()
 
     def paid_replies(self, run: int) -> Iterator[Any]:
         """Another run's replies, but for those that it reused."""
-        return self.ledger.rows(sa.text(_PAID).bindparams(run=run, reused='%"reused":%'))
+        return self.ledger.rows(sa.text(_PAID).bindparams(run=run))
 
     @contextmanager
     def _small_cache(self, connection: sa.Connection) -> Iterator[None]:
-        """Requests are read once each, and would only fill SQLite's cache."""
+        """Shrink SQLite's page cache within the block, and restore it afterwards.
+
+        Requests are read once each, and would only fill SQLite's cache.
+        """
         usual = self.ledger.path and connection.exec_driver_sql("PRAGMA cache_size").scalar()
         try:
             if usual:
@@ -166,8 +207,9 @@ class Queries:
                 connection.exec_driver_sql(f"PRAGMA cache_size = {usual}")
 
     def strays(self, table: str, seen: int) -> list[str]:
-        """The units named by rows that belong to nothing, where the table has more than were `seen`."""
+        """Name each unit or call that has a row with no owner, where the table has more rows than were `seen`."""
         if self._all(f"SELECT count(*) FROM {table} WHERE run = :run")[0][0] == seen:
             return []
-        sql = f"SELECT unit FROM {table} t WHERE run = :run AND NOT EXISTS (SELECT 1 FROM {_OWNERS[table]})"
-        return [unit for (unit,) in self._all(f"{sql} AND unit NOT LIKE :probe LIMIT 20", probe=f"{PROBE}%")]
+        key, owners = _OWNERS[table]
+        sql = f"SELECT {key} FROM {table} t WHERE run = :run AND NOT EXISTS (SELECT 1 FROM {owners}) LIMIT 20"
+        return [f"{key} {name}" for (name,) in self._all(sql)]

@@ -1,9 +1,9 @@
-"""Recomputes a run's results from its stored bytes, sharing only the rulebook's readers with what made them."""
+"""Recomputes a run's results from its stored bytes, sharing only the readers of replies with what made them."""
 
 from pathlib import Path
 
 from equipoise.ledger.database import Ledger
-from equipoise.records import Verification
+from equipoise.results.records import Verification
 from equipoise.tasks.verify.check import IndependentCheck
 from equipoise.tasks.verify.figures import check_figures
 from equipoise.tasks.verify.frozen import check_lock, check_plan, check_seal, read_results
@@ -28,12 +28,16 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
             stored.waves = waves_of(stored)
         check_seal(tally, queries, walk)
         check_plan(tally, queries, stored, walk)
-        if results is not None:
+        if stored.is_older:
+            tally.unchecked(
+                f"the scores and statistics, since Equipoise {stored.lock['equipoise']} made this run under other "
+                "rules (`equipoise analyze` applies today's)"
+            )
+        elif results is not None:
             with tally.reading("results.json"):
-                known = queries.heading() | walk.bills.figures()
-                known |= {"reused": len(walk.reused)} if walk.reused or "reused" in results else {}
-                known |= {"guesses": guesses} if (guesses := walk.guesses()) or "guesses" in results else {}
+                known = queries.heading() | walk.calls.bills.figures()
+                known |= {"reused": len(walk.calls.reused)} if walk.calls.reused or "reused" in results else {}
                 known |= {"pairwise": walk.pairwise} if walk.pairwise or "pairwise" in results else {}
                 check_figures(tally, stored, checks, results, known, queries)
-                check_labels(tally, stored, results["contrasts"], queries.events("agreement"))
+                check_labels(tally, stored, results, queries.events("agreement"))
     return tally.verdict()

@@ -2,20 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from equipoise.files import decode
-from equipoise.measure import OF_THE_CALL, UNREADABLE, CallMeasure, Measure
-from equipoise.records import FrozenStage, Lock
-from equipoise.rulebooks import RULEBOOKS, Rulebook
-from equipoise.scorers import AnyScorer, Scorer
-from equipoise.tables import Table, read_item_table, read_table
-from equipoise.units import GIVEN_UP
+from equipoise.io.files import decode
+from equipoise.io.tables import Table, read_item_table, read_table
+from equipoise.results.lock import FrozenStage, Lock
+from equipoise.results.records import RULEBOOK
+from equipoise.scoring.scorers import AnyScorer, Scorer
+from equipoise.spec.items import Items
+from equipoise.units.measure import OF_THE_CALL, UNREADABLE, CallMeasure, Measure
 
 compact = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 _NUMBER = int | float
@@ -50,17 +50,26 @@ class Row:
     reason: str | None
     route: str | None
     call: tuple[float | None, float | None, int | None] | None = None
-    """The cost, latency and output tokens of its last attempt."""
+    """The cost, latency and output tokens of its calls together."""
     applied: Mapping[str, Any] | None = None
     """The settings that a check in code says that it ran under."""
+    cause: str | None = None
+    cut_off: bool = False
+    earlier_scores: Sequence[float | None] = ()
+    transcript: str | None = None
 
     @property
     def usable(self) -> bool:
         return self.outcome == "scored"
 
     @property
+    def was_cut_off(self) -> bool:
+        """Whether the output cap cut off a reply of the unit, or had the unit dropped."""
+        return self.cut_off or self.cause == "cut_off"
+
+    @property
     def has_reply(self) -> bool:
-        """A whole one, though the score may have found no answer in it."""
+        """Whether the unit has a whole reply, though the score may have found no answer in it."""
         return self.usable or (self.outcome == "failed" and UNREADABLE in self.fields)
 
     def failed(self, measure: str) -> bool:
@@ -68,14 +77,13 @@ class Row:
 
     @property
     def place(self) -> str:
-        """How a mismatch names the unit."""
+        """The words by which a mismatch names the unit."""
         parts = {"stage": self.stage, "item": self.item, "arm": self.arm, "variant": self.variant, "seat": self.seat}
-        return (
-            f"unit {self.unit} ({', '.join(f'{name} {one}' for name, one in parts.items() if one)}, draw {self.draw})"
-        )
+        named = ", ".join(f"{name} {part}" for name, part in parts.items() if part)
+        return f"unit {self.unit} ({named}, draw {self.draw})"
 
     def measure(self, name: str = "score") -> float | None:
-        """The score or a numeric field, by intention to treat. None is missing."""
+        """Return the score or a numeric field, by intention to treat. None is missing."""
         value = self.score if name == "score" else self.fields.get(name)
         if self.call and name in OF_THE_CALL and name not in self.fields:
             value = self.call[OF_THE_CALL.index(name)]
@@ -97,8 +105,8 @@ class Stored:
     """Each stage's rows, in the order of dispatch."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The bytes in each frozen file."""
-    claimed: Mapping[str, Any] = field(default_factory=dict)
-    """The adapter's stored figures, only to tell a test, as its `claimed`, whether that one sampled."""
+    reported: Mapping[str, Any] = field(default_factory=dict)
+    """The adapter's stored figures, only to tell a test, as its `reported`, whether that one sampled."""
     unchecked: list[str] = field(default_factory=list)
     """An adapter's check names here whatever else it has to leave."""
     waves: Mapping[str, int] = field(default_factory=dict)
@@ -124,8 +132,9 @@ class Stored:
         return dict(self.design["options"])
 
     @cached_property
-    def rulebook(self) -> Rulebook:
-        return RULEBOOKS[self.lock.get("rulebook", 1)]
+    def is_older(self) -> bool:
+        """Whether an earlier release froze the run. Its rules are gone, so only its digests and seals are checked."""
+        return self.lock.get("rulebook") != RULEBOOK
 
     @cached_property
     def scorer(self) -> Scorer | None:
@@ -133,21 +142,30 @@ class Stored:
 
     @cached_property
     def scorers(self) -> Mapping[str, Scorer]:
-        """The score's, and those of `[measures]`."""
-        tables = TypeAdapter(dict[str, AnyScorer]).validate_python(self.design.get("measures", {}))
+        """The scorer of the score, and of each table in `[measures]`."""
+        scoring = {name: table for name, table in self.design.get("measures", {}).items() if "kind" in table}
+        tables = TypeAdapter(dict[str, AnyScorer]).validate_python(scoring)
         return tables | ({"score": self.scorer} if self.scorer else {})
 
     def measures(self, stage: str) -> dict[str, Measure]:
-        """For their ranges and directions alone."""
+        """Return a stage's measures, of which the verifier uses only the ranges and directions."""
         frozen = self.stages[stage]
         found = {"score": Measure("score", frozen["score_range"], frozen["better"])} if frozen["score_range"] else {}
-        found |= {one["name"]: Measure(**one) for one in frozen.get("measures", ())}
-        for name in () if frozen["in_code"] else self.rulebook.call_measures:
-            found.setdefault(name, CallMeasure(name, better="lower"))
+        found |= {measure["name"]: Measure(**measure) for measure in frozen.get("measures", ())}
+        for name in () if frozen["in_code"] else OF_THE_CALL:
+            cap, derived = self._registered(name), self.lock["preflight"].get("ranges", {}).get(stage, {}).get(name)
+            found.setdefault(name, CallMeasure(name, cap.get("range"), cap.get("better") or "lower", "worst", derived))
         return found
 
     def measure(self, stage: str, name: str) -> Measure:
-        return self.measures(stage).get(name, Measure(name, better=self.stages[stage]["better"]))
+        table = self._registered(name)
+        field = Measure(name, table.get("range"), table.get("better") or self.stages[stage]["better"], "missing")
+        return self.measures(stage).get(name, field)
+
+    def _registered(self, name: str) -> Mapping[str, Any]:
+        """Return the table that registers the range of a built-in measure or a field. It is empty if there is none."""
+        table = self.design.get("measures", {}).get(name, {})
+        return {} if "kind" in table else table
 
     @cached_property
     def stages(self) -> Mapping[str, FrozenStage]:
@@ -155,13 +173,13 @@ class Stored:
 
     @cached_property
     def main_stage(self) -> str:
-        """The first that gives scores."""
+        """The name of the first stage that gives scores."""
         scored = (name for name, stage in self.stages.items() if stage["score_range"] or "measures" in stage)
         return next(scored, next(iter(self.stages)))
 
     @cached_property
     def arms(self) -> list[str]:
-        """In the order of their names. The lock keeps no table's order of keys."""
+        """The arms' names, sorted. The lock keeps no table's order of keys."""
         return sorted({*self.design["arms"], *self.lock["levels"]})
 
     @property
@@ -169,19 +187,29 @@ class Stored:
         return int(self.design["seed"])
 
     def given_up(self, stage: str) -> list[str]:
-        """The seats that were given up by the end of this stage, if its pooled tests leave them out."""
-        if self.waves or not self.rulebook.leaves_out_given_up:
+        """Return the seats that were given up by the end of this stage, if its pooled tests leave them out."""
+        if self.waves:
             return []
         rows = self.rows[stage]
         gone = [
             seat
             for seat in sorted(set(self.design["rules"]["give_up"]))
-            if any((row.seat, row.stratum, row.reason) == (seat, seat, GIVEN_UP) for row in rows)
+            if any((row.seat, row.stratum, row.cause) == (seat, seat, "given_up") for row in rows)
         ]
         return gone if gone and {row.stratum for row in rows} != set(gone) else []
 
+    def by_seat(self, stage: str, rows: Iterable[Row] | None = None) -> dict[str | None, list[Row]]:
+        """Return the stage's rows, or some of them, for each seat that has figures. A single seat's key is None."""
+        rows = list(self.rows[stage] if rows is None else rows)
+        seats = {row.stratum for row in self.rows[stage]}
+        if len(seats) < 2:
+            return {None: rows}
+        if not any(contrast["by"] for contrast in self.design["contrasts"]):
+            seats.difference_update(self.given_up(stage))
+        return {seat: [row for row in rows if row.stratum == seat] for seat in sorted(seats)}
+
     def rank(self, *labels: str | int) -> str:
-        """The study's seeded sort key."""
+        """Return the study's seeded sort key for these labels."""
         return digest(compact([self.seed, *labels]).encode())
 
     @property
@@ -199,16 +227,27 @@ class Stored:
         return read_table(self.content(name), name, expect=columns, frozen=True)
 
     @cached_property
+    def items_file(self) -> str:
+        """The frozen file that holds the items. A data set's copy is named after its commit."""
+        source = Items(**self.design["items"])
+        if source.on_hub is None:
+            return source.name
+        return next(name for name in self.materials if name.rpartition("/")[0] == source.on_hub.folder)
+
+    @cached_property
     def items(self) -> Mapping[str, Item]:
-        """The whole `[items]` file by id, though a pilot uses only some. Empty without such a file."""
+        """The study's items by id, though a pilot uses only some. Empty without such a file."""
         if (source := self.design["items"]) is None:
             return {}
         keys = [column for column in (source["id"], source["cluster"]) if column]
-        path, digests = source["path"], self.lock["digests"]["materials"]
+        path, digests = self.items_file, self.lock["digests"]["materials"]
         table = read_item_table(digests[path], lambda: self.content(path), path, keys, frozen=True)
         column = source["id"] or ("id" if table.has("id") else None)
         items = {}
         for number, fields in enumerate(table.rows[: source["limit"]], 1):
             name = str(fields[column] if column else number).strip()
             items[name] = Item(str(fields[source["cluster"]]).strip() if source["cluster"] else name, fields)
-        return items
+        if "sample" not in source:
+            return items
+        last = sorted(self.rank("sample", name) for name in items)[: source["sample"]][-1]
+        return {name: item for name, item in items.items() if self.rank("sample", name) <= last}

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from equipoise.differences import ABSENT, around_difference, pairs, place
-from equipoise.records import Verification
+from equipoise.io.differences import ABSENT, around_difference, pairs, place
+from equipoise.results.records import Verification
 from equipoise.tasks.verify.stored import Row
 
 MOST_MISMATCHES = 100
@@ -26,26 +26,31 @@ class About(float):
 
 
 def agrees(stored: Any, found: Any) -> bool:
-    """Whole numbers must be equal, and others the same to 9 digits."""
-    return all(_same(one, other) for _, one, other in pairs(stored, found))
+    """Return whether two values agree throughout: whole numbers exactly, and other numbers to 9 digits."""
+    return all(_same(kept, recomputed) for _, kept, recomputed in pairs(stored, found))
 
 
 def _same(stored: Any, found: Any) -> bool:
     if isinstance(stored, bool) != isinstance(found, bool):
         return False
-    if all(isinstance(one, int | float) for one in (stored, found)) and not isinstance(stored + found, int):
+    if all(isinstance(value, int | float) for value in (stored, found)) and not isinstance(stored + found, int):
         return math.isclose(stored, found, rel_tol=1e-9, abs_tol=getattr(found, "slack", 1e-12))
     return bool(stored == found)
 
 
-def differing(one: Any, source: str, other: Any) -> str:
-    """The words "is 1, and the ledger gives 2", for the `source` "the ledger gives"."""
-    texts = (format(it, ".12g") if isinstance(it, float) else json.dumps(it, default=str) for it in (one, other))
+def differing(kept: object, source: str, recomputed: object) -> str:
+    """Return words such as "is 1, and the ledger gives 2", where `source` is "the ledger gives"."""
+    texts = (
+        format(value, ".12g") if isinstance(value, float) else json.dumps(value, default=str)
+        for value in (kept, recomputed)
+    )
     stored, found = around_difference(*texts)
     return f"is {stored}, and {source} {found}"
 
 
 class Tally:
+    """Counts the verifier's checks, and collects its mismatches and what it could not check."""
+
     def __init__(self) -> None:
         self.checked = 0
         self._mismatches: list[str] = []
@@ -70,7 +75,7 @@ class Tally:
 
     @contextmanager
     def reading(self, where: str | Row) -> Iterator[None]:
-        """An altered store can hold anything, so whatever reading it raises is a mismatch."""
+        """Record any exception in the block as a mismatch, since an altered store can hold anything."""
         try:
             yield
         except Exception as error:
@@ -92,12 +97,12 @@ class Tally:
 
     def same(self, file: str, copy: Any, kept: Any, keeper: str = "the ledger's copy") -> None:
         """Name each place at which two copies differ at all."""
-        for path, one, other in pairs(copy, kept):
+        for path, copied, original in pairs(copy, kept):
             where = f"{file}: {place(path)}".removesuffix(": ")
-            if ABSENT in (one, other):
-                self.mismatch(where, f"it was {'added' if other is ABSENT else 'removed'}")
-            elif one != other or isinstance(one, bool) != isinstance(other, bool):
-                self.mismatch(where, f"it {differing(one, keeper + ' has', other)}")
+            if ABSENT in (copied, original):
+                self.mismatch(where, f"it was {'added' if original is ABSENT else 'removed'}")
+            elif copied != original or isinstance(copied, bool) != isinstance(original, bool):
+                self.mismatch(where, f"it {differing(copied, keeper + ' has', original)}")
 
     def verdict(self) -> Verification:
         more = [f"... and {self._more:,} more."] if self._more else []

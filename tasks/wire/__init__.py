@@ -3,4 +3,7 @@
 from equipoise.tasks.wire import application, chat, messages, responses
 from equipoise.tasks.wire.format import FORMATS
 
-__all__ = ["FORMATS", "application", "chat", "messages", "responses"]
+PROXIED = (chat.Chat(), responses.Responses(), messages.Messages())
+"""The APIs that the proxy serves."""
+
+__all__ = ["FORMATS", "PROXIED", "application", "chat", "messages", "responses"]

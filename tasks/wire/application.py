@@ -5,12 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from equipoise.records import Json
-from equipoise.rulebooks import Rulebook
-from equipoise.spec import Seat
+from equipoise.results.records import Json
+from equipoise.spec.seats import Seat
 from equipoise.tasks.wire.format import Server, WireFormat
 from equipoise.tasks.wire.requests import messages_of
-from equipoise.units import Prompt, Reply
+from equipoise.units.messages import Prompt, Reply
 
 
 class PythonApplication(WireFormat):
@@ -24,13 +23,19 @@ class PythonApplication(WireFormat):
     def translate(self, fields: Json, params: Mapping[str, Any]) -> Json:
         return {"params": dict(params)}
 
-    def parse(self, body: Json, rules: Rulebook) -> Reply | str:
+    def parse(self, body: Json) -> Reply | str:
         if "failure" in body:
-            return Reply("", failure=body["failure"])
-        return Reply(body["text"], fields=body["fields"])
+            return Reply("", failure=body["failure"], native=body)
+        return Reply(body["text"], fields=body["fields"], native=body)
 
     def can_require_tool(self, seat: Seat, tools: int) -> bool:
         return False
+
+
+class CommandApplication(PythonApplication):
+    """A program in any language, which runs once for each unit."""
+
+    name = "command"
 
 
 class HttpApplication(PythonApplication):
@@ -41,7 +46,7 @@ class HttpApplication(PythonApplication):
 
 
 def envelope(text: Any, cost_usd: Any = None, fields: Any = None, **kept: Any) -> bytes:
-    """What an application answered. An answer of the wrong shape is its failure, though its cost still counts."""
+    """Return an application's answer as a reply's body. One of the wrong shape is a failure, but its cost counts."""
     priced = type(cost_usd) in (int, float) and math.isfinite(cost_usd) and 0 <= cost_usd < 10**5
     kept |= {"usage": {"cost": cost_usd}} if priced else {}
     if text is None:

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from equipoise import __version__
-from equipoise.spec import Seat
+from equipoise.spec.seats import Seat
 from equipoise.tasks.wire.environment import secret_headers
 from equipoise.tasks.wire.replies import RawReply
 from equipoise.tasks.wire.requests import Request, with_query
@@ -21,6 +21,7 @@ LATE_S, LAST_READ_S = 0.25, 0.02
 
 
 def body_of(request: httpx.Request) -> bytes:
+    """Return the bytes of an httpx request."""
     return b"".join(request.stream) if type(request.stream) is httpx.ByteStream else request.content
 
 
@@ -32,18 +33,21 @@ class _Deadline:
         self.timer = self._loop.call_later(seconds, self._pass)
 
     def _pass(self) -> None:
-        if (late := self._loop.time() - self.timer.when()) > LATE_S:
+        late = self._loop.time() - self.timer.when()
+        if late > LATE_S:
             self.timer = self._loop.call_later(min(max(late, 1), self._seconds), self._pass)
         else:
             self.timeout.reschedule(self._loop.time() + LAST_READ_S)
 
 
 def _spellings(secrets: Iterable[str]) -> re.Pattern[bytes] | None:
+    """Return a pattern for the secrets, as they are or with JSON or URL escapes."""
+
     def spelled(secret: str) -> str:
         rest = (f"(?:\\\\?{re.escape(mark)}|(?i:\\\\u00|%)(?i:{ord(mark):02x}))" for mark in secret[1:])
         return re.escape(secret[0]) + "".join(rest)
 
-    longest_first = sorted({one for one in secrets if len(one) >= SHORTEST_SECRET}, key=len, reverse=True)
+    longest_first = sorted({secret for secret in secrets if len(secret) >= SHORTEST_SECRET}, key=len, reverse=True)
     return re.compile("|".join(map(spelled, longest_first)).encode()) if longest_first else None
 
 
@@ -69,7 +73,7 @@ class Client:
         # Connecting gets less time than the call, so that it is told apart from a late reply.
         self._extensions = {"timeout": {"connect": min(timeout_s / 2, 10)}}
         # A provider may quote the token of "Bearer TOKEN" alone.
-        self._secret = _spellings([key or "", *secret.values(), *(one.split()[-1] for one in secret.values())])
+        self._secret = _spellings([key or "", *secret.values(), *(value.split()[-1] for value in secret.values())])
 
     def redact(self, content: bytes) -> bytes:
         """Strike out the key and secret headers, in JSON and URL escapes too."""
@@ -77,16 +81,18 @@ class Client:
 
     async def deliver(self, request: Request) -> httpx.Response:
         """Hand the request to the transport."""
-        if (head := (request.url, *request.headers.items())) not in self._heads:
+        head = (request.url, *request.headers.items())
+        if head not in self._heads:
             self._heads[head] = httpx.URL(request.url), httpx.Headers({**request.headers, **self._headers})
-        (url, headers), method = self._heads[head], "POST" if request.body else "GET"
+        url, headers = self._heads[head]
+        method = request.method or ("POST" if request.body else "GET")
         # Given a stream, httpx adds no headers of its own, which is half the cost of a request.
         body = httpx.ByteStream(request.body)
         sent = httpx.Request(method, url, headers=headers, stream=body, extensions=self._extensions)
         return await self._transport.handle_async_request(sent)
 
     async def get(self, path: str, *, from_root: bool = False) -> Any:
-        """JSON from a path under the seat's address, or None."""
+        """Return the JSON at a path under the seat's address, or None."""
         base = self.seat.wire.base_url(self.seat).removesuffix("/v1" if from_root else "")
         status, _, body, fault, _ = await self.exchange(Request(with_query(base + path, self.seat), {}, b""))
         try:
@@ -95,6 +101,7 @@ class Client:
             return None
 
     async def exchange(self, request: Request) -> RawReply:
+        """Send a request, and return as much of its reply as arrives, with the secrets struck out."""
         status, fault, body, began = None, None, bytearray(), time.perf_counter()
         headers: Mapping[str, str] = {}
         deadline = _Deadline(self._timeout_s)

@@ -8,13 +8,13 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
-from equipoise.files import canonical
+from equipoise.io.files import canonical
 
 
 class Kind(Enum):
     ANSWERED = auto()
     PROVIDER = auto()
-    """A dead call."""
+    """The provider failed, so the call is dead and may be retried."""
     UNSERVABLE = auto()
     """This prompt can never be served."""
     THROTTLED = auto()
@@ -34,11 +34,11 @@ KINDS = {
 
 
 def retry_after(headers: Mapping[str, str], error: Any) -> float | None:
-    """Seconds to wait: from either header, as a number or a date, or from the body."""
+    """Return the seconds to wait, from either header, as a number or a date, or from the body."""
     text = headers.get("retry-after", "")
     hints = [_seconds(headers.get("retry-after-ms", ""), 0.001), _seconds(text), _until(text)]
-    if error is not None and (found := re.search(r'"(?:retryDelay|retry_after)":"?([\d.]+)', canonical(error))):
-        hints.append(_seconds(found[1]))
+    if error is not None and (match := re.search(r'"(?:retryDelay|retry_after)":"?([\d.]+)', canonical(error))):
+        hints.append(_seconds(match[1]))
     return next((hint for hint in hints if hint is not None), None)
 
 

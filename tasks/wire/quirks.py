@@ -6,28 +6,29 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-from equipoise.adapter import Check
-from equipoise.files import canonical
-from equipoise.spec import Seat
+from equipoise.design.adapter import Check
+from equipoise.io.files import canonical
+from equipoise.spec.seats import Seat
+from equipoise.tasks.wire.models import is_openai_reasoner, reasons_by_default
 from equipoise.tasks.wire.requests import CAP_NAMES, output_cap
 from equipoise.tasks.wire.schemas import schema_faults
+from equipoise.tasks.wire.values import table
 
 SAMPLING = ("temperature", "top_p", "top_k")
 PENALTIES = ("frequency_penalty", "presence_penalty")
 _USUAL = {*SAMPLING, *CAP_NAMES, "reasoning_tokens", "reasoning_effort", *PENALTIES}
 _USUAL |= {"seed", "stop", "min_p", "min_tokens", "logprobs", "top_logprobs", "repetition_penalty", "repeat_penalty"}
 ROOM_TO_REASON = 1024
-_REASONS = re.compile(
-    r"(^|/)(o[1-9]\b|gpt-5(?!.*chat))|gpt-oss|\br1\b|(?<!non-)reason|think|qwq|qwen-?3(?!.*(instruct|coder))|magistral"
-    r"|gemini-(2\.5|3)(?!.*lite)|grok-(3-mini|4)(?!.*non-)|glm-(4\.[5-9]|5)|minimax-m",
-    re.IGNORECASE,
-)
+_DEEPSEEK_ADDRESS = re.compile(r"https?://api\.deepseek\.com(/|$)")
+_DEEPSEEK_THINKING_IGNORES = ("temperature", *PENALTIES)
+_DEEPSEEK_EFFORTS = {"minimal": "low", "medium": "high", "xhigh": "high", "ultra": "max"}
 _NO_REASONING = re.compile(r'effort":"none"|(thinking|think|enabled)":false|"type":"disabled"|budget":0\b')
 
 
 def quirks(name: str, seat: Seat, params: Mapping[str, Any], *, requires_tool: bool, tools: int) -> Iterator[Check]:
-    """A parameter that the endpoint refuses is a NO-GO. One that it drops, or a model may refuse, is a warning."""
+    """Yield a NO-GO for what the endpoint refuses, and a warning for what it drops or the model may refuse."""
     wire = seat.wire
+    seat = seat.model_copy(update={"model": str(params.get("model", seat.model))})
     refusals = [*wire.refusals(seat, params), *_refusals(seat, params)]
     if requires_tool and not wire.can_require_tool(seat, tools):
         refusals.append(
@@ -37,13 +38,30 @@ def quirks(name: str, seat: Seat, params: Mapping[str, Any], *, requires_tool: b
         yield Check("parameters", False, f"seats.{name}: {text}")
     if wire.application:  # Its parameters are its own.
         return
-    doubts = wire.tool_warnings(seat) if requires_tool else ()
+    doubts = wire.tool_warnings(seat, required=requires_tool) if tools else ()
     for text in (*_drops(seat, params), *wire.warnings(seat, params), *doubts, *_tiny_cap(seat, params)):
         yield Check("parameters", False, f"seats.{name}: {text}", warning=True)
 
 
+def heeded(seat: Seat, params: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the parameters as the seat's endpoint is known to read them, without those that it ignores."""
+    ignored = seat.wire.server(seat).dropped
+    if _DEEPSEEK_ADDRESS.match(seat.wire.base_url(seat)) and _deepseek_thinks(seat, params):
+        ignored += _DEEPSEEK_THINKING_IGNORES
+        effort = str(params.get("reasoning_effort", "high"))
+        params = {**params, "reasoning_effort": _DEEPSEEK_EFFORTS.get(effort, effort)}
+    return {name: value for name, value in params.items() if name not in ignored} if ignored else params
+
+
+def _deepseek_thinks(seat: Seat, params: Mapping[str, Any]) -> bool:
+    """Return whether DeepSeek would think about a request, as all but its old chat model do by default."""
+    if mode := table(params.get("thinking")).get("type"):
+        return bool(mode != "disabled")
+    return params.get("reasoning_effort") != "none" and params.get("model", seat.model) != "deepseek-chat"
+
+
 def schema_checks(name: str, seat: Seat, schema: Mapping[str, Any]) -> Iterator[Check]:
-    """A NO-GO where the endpoint is known to refuse the schema, and a warning where it may."""
+    """Yield a NO-GO where the endpoint is known to refuse a JSON schema, and a warning where it may."""
     rules, enforced = seat.wire.schema_rules(seat)
     verb = "refuses" if enforced else "may refuse"
     for fault in islice(schema_faults(schema, rules), 5):
@@ -51,28 +69,32 @@ def schema_checks(name: str, seat: Seat, schema: Mapping[str, Any]) -> Iterator[
 
 
 def may_refuse(seat: Seat, params: Mapping[str, Any], keys: Iterable[str]) -> Iterator[str]:
-    """Lists of models go stale, so what rests on a model's name is only a warning."""
+    """Yield a warning for each of `keys` that is set. Lists of models go stale, so a name justifies no NO-GO."""
     for key in sorted(params.keys() & keys):
         yield f'by its name, {seat.model} may refuse "{key}". Try a pilot, or take it out.'
 
 
 def openai_doubts(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
-    if re.match(r"gpt-5|o\d", seat.model) and params.get("reasoning_effort") != "none":
-        yield from may_refuse(seat, params, ["top_p", "logprobs", *["temperature"] * (params.get("temperature") != 1)])
+    """Yield a warning for each sampling setting that an OpenAI model may refuse while it reasons."""
+    effort = params.get("reasoning_effort", table(params.get("reasoning")).get("effort"))
+    if is_openai_reasoner(seat.model) and effort != "none":
+        logprobs = "logprobs" if "logprobs" in params else "top_logprobs"
+        yield from may_refuse(seat, params, ["top_p", logprobs, *["temperature"] * (params.get("temperature") != 1)])
 
 
 def llama_cpp_doubts(seat: Seat, fault: str) -> Iterator[str]:
-    """llama.cpp serves Responses and Messages too, and an address on plain HTTP may be its."""
+    """Yield a warning of a fault of llama.cpp if it may serve the seat, as it may at any plain HTTP address."""
     plain = seat.wire.base_url(seat).startswith("http://") and not (seat.server or seat.simulated or seat.base_url_env)
     if plain or seat.server == "llama.cpp":
         yield f'in this format, llama.cpp {fault}. If it serves this seat, use api = "openai-chat".'
 
 
 def _tiny_cap(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a warning if reasoning is likely to use up the output cap."""
     cap, settings = output_cap(params), canonical(dict(params))
     if cap is None or cap >= ROOM_TO_REASON or "reasoning_tokens" in params or _NO_REASONING.search(settings):
         return
-    if params.keys() & {"reasoning_effort", "reasoning", "thinking"} or _REASONS.search(seat.model):
+    if params.keys() & {"reasoning_effort", "reasoning", "thinking"} or reasons_by_default(seat.model):
         yield (
             f"{seat.model} seems to reason before it answers, and its reasoning counts against the cap of {cap:,} "
             f'tokens. Its replies may be cut off. Raise "max_tokens" to {ROOM_TO_REASON:,} or more, or try a pilot.'
@@ -80,6 +102,7 @@ def _tiny_cap(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _refusals(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+    """Yield why the seat's server is known to refuse these parameters."""
     server, cap, budget = seat.wire.server(seat), output_cap(params), params.get("reasoning_tokens")
     for key in sorted(params.keys() & server.refused):
         yield f'{server.name} is known to refuse "{key}". Take it out.'
@@ -95,9 +118,14 @@ def _refusals(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _drops(seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a warning for each parameter that is probably misspelt, or that the endpoint ignores."""
     for key in sorted(params.keys() - _USUAL):
         for near in get_close_matches(key, _USUAL, n=1, cutoff=0.85):
             yield f'"{key}" goes out as it is, and some servers ignore what they do not know. Did you mean "{near}"?'
     server = seat.wire.server(seat)
     for key in params.keys() & server.dropped:
         yield f'{server.name} silently drops "{key}".'
+    is_deepseek = _DEEPSEEK_ADDRESS.match(seat.wire.base_url(seat)) or seat.model.startswith("deepseek-")
+    if is_deepseek and _deepseek_thinks(seat, params):
+        for key in sorted(params.keys() & _DEEPSEEK_THINKING_IGNORES):
+            yield f'DeepSeek ignores "{key}" while it thinks. Set thinking = {{ type = "disabled" }}, or take it out.'

@@ -5,25 +5,28 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from equipoise.rulebooks import Billing, Rulebook
+from equipoise.scoring.reading.reasoning import visible
+from equipoise.tasks.wire.causes import error_cause, is_unbilled
 from equipoise.tasks.wire.failures import KINDS, Kind, retry_after
 from equipoise.tasks.wire.format import WireFormat
-from equipoise.tasks.wire.values import Usage, finished, loads, table
-from equipoise.units import NOTHING, Reply
+from equipoise.tasks.wire.values import Usage, finished, loads, service_tier, table
+from equipoise.units.messages import NOTHING, Reply
 
 
 class RawReply(NamedTuple):
-    """What arrived, as far as it came."""
+    """An HTTP reply, or as much of it as arrived."""
 
     status: int | None
     headers: Mapping[str, str]
     body: bytes
     fault: tuple[str, str] | None = None
-    """The cause that cut it short, and a message."""
+    """If the reply did not arrive whole: the cause's code, and a message."""
     latency_s: float | None = None
 
 
 class ParsedReply(NamedTuple):
+    """What a reply says: the model's answer or the cause of a failure, and what the call used."""
+
     cause: str
     status: int | None = None
     body: bytes = b""
@@ -37,47 +40,52 @@ class ParsedReply(NamedTuple):
     message: str = ""
     unbilled: bool = False
     """The provider refused the request before a model ran, and gave no usage."""
-    billing: Billing = Billing()
     latency_s: float | None = None
+    tier: str | None = None
+    """The service tier that served the call, if the reply names it."""
 
     @property
     def kind(self) -> Kind:
+        """The class of the cause, which decides whether the call is retried."""
         return KINDS[self.cause]
 
 
-def parse(wire: WireFormat, raw: RawReply, rules: Rulebook) -> ParsedReply:
+def parse(wire: WireFormat, raw: RawReply) -> ParsedReply:
+    """Read a reply in a wire format. No bytes make it raise."""
     status, headers, body, fault, latency_s = raw
     if fault:
         return ParsedReply(fault[0], status, body, message=fault[1])
     data = loads(body.removeprefix(BOM_UTF8).decode("utf-8", "replace"))
     data = data[0] if isinstance(data, list) and data else data  # Gemini wraps its errors in a list.
     known = data if isinstance(data, dict) else {}
-    error, wait, said = _error(known), None, None
+    error, wait, reply_or_cause = _error(known), None, None
     if error is not None or not 200 <= (status or 0) < 300:
         error = data if error is None else error
         wait = retry_after(headers, error)
-        cause = rules.classify(error, status or 0, wait is not None)
-        said = finished("", (), cause)
+        cause = error_cause(error, status or 0, wait is not None)
+        reply_or_cause = finished("", (), cause)
     elif headers.get("x-openrouter-cache-status", "").upper() == "HIT":
-        said = "cached_reply"
+        reply_or_cause = "cached_reply"
     try:
-        said = said or wire.parse(known, rules)
+        reply_or_cause = reply_or_cause or wire.parse(known)
     except (AttributeError, LookupError, TypeError):
-        said = "bad_body" if body.strip() else "blank_body"
+        reply_or_cause = "bad_body" if body.strip() else "blank_body"
     billed = table(known.get("usage"))
-    bill = wire.bill(billed, rules.billing), billed, _served(known)
-    if isinstance(said, str):
+    bill = wire.bill(billed), billed, _served(known)
+    tier = service_tier(billed) or service_tier(known)
+    if isinstance(reply_or_cause, str):
         message = table(error).get("message") or body[:2000].decode("utf-8", "replace")
         if "location" in headers and 300 <= (status or 0) < 400:
             message = f"it redirects to {headers['location'].partition('?')[0]}"  # A query may hold a key.
-        unbilled = not billed and rules.billing.unbilled(error, status or 0)
-        return ParsedReply(said, status, body, None, *bill, wait, str(message), unbilled, rules.billing)
-    text = rules.visible(said.text)
-    reply = said if text == said.text else replace(said, text=text)
-    return ParsedReply("ok", status, body, reply, *bill, billing=rules.billing, latency_s=latency_s)
+        unbilled = not billed and is_unbilled(error, status or 0)
+        return ParsedReply(reply_or_cause, status, body, None, *bill, wait, str(message), unbilled, tier=tier)
+    text = visible(reply_or_cause.text)
+    reply = reply_or_cause if text == reply_or_cause.text else replace(reply_or_cause, text=text)
+    return ParsedReply("ok", status, body, reply, *bill, latency_s=latency_s, tier=tier)
 
 
 def _error(data: Mapping[str, Any]) -> Any:
+    """Return the error that a reply's JSON holds, wherever its provider puts it, or None."""
     choices = data.get("choices")
     choice = table(choices[0]) if isinstance(choices, list) and choices else NOTHING
     if error := data.get("error") or choice.get("error"):
@@ -88,8 +96,9 @@ def _error(data: Mapping[str, Any]) -> Any:
 
 
 def _served(data: Mapping[str, Any]) -> dict[str, str]:
+    """Return the model, route and fingerprint that a reply names."""
     endpoints = table(table(data.get("openrouter_metadata")).get("endpoints")).get("available")
-    chosen = [one for one in endpoints if table(one).get("selected")] if isinstance(endpoints, list) else []
+    chosen = [entry for entry in endpoints if table(entry).get("selected")] if isinstance(endpoints, list) else []
     route = data.get("provider") or (chosen[0].get("provider") if chosen else None)
-    found = {"model": data.get("model"), "route": route, "fingerprint": data.get("system_fingerprint")}
-    return {name: value[:200] for name, value in found.items() if isinstance(value, str)}
+    served = {"model": data.get("model"), "route": route, "fingerprint": data.get("system_fingerprint")}
+    return {name: value[:200] for name, value in served.items() if isinstance(value, str)}

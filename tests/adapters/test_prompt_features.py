@@ -7,14 +7,11 @@ import re
 import pytest
 
 import equipoise
-from equipoise.adapters.prompt import conversation
-from equipoise.adapters.prompt.shuffle import Shuffle
 from equipoise.errors import CheckFailed, InputError
-from equipoise.rulebooks import newest
-from equipoise.scorers import Choice
-from equipoise.units import Item
-from tests.provider import Raw, Say, error
-from tests.support import ROOT, edit, exported, page_text, run_plain, write_study
+from equipoise.scoring.scorers import Choice
+from equipoise.units.rows import Item
+from tests.provider import Raw
+from tests.support import ROOT, edit, exported, run_plain, write_study
 from tests.test_docs import lay_out
 
 USER = 'user = "{{ question }}{{ hint }}"'
@@ -92,64 +89,6 @@ def test_a_bad_history_names_its_item(tmp_path, turns, words):
         equipoise.load_study(tmp_path)
 
 
-def doubting(folder, url, follow_ups='["Sure?{{ hint }}"]', **parts):
-    edit(write_study(folder, url, **parts), USER, f'user = "{{{{ question }}}}"\nfollow_ups = {follow_ups}')
-    return folder
-
-
-def swayed(call):
-    return "no" if "HINT" in call.text else "yes" if "Sure" in call.text else f"Reply to {call.text}"
-
-
-def test_arms_share_their_replies_until_they_part_and_a_stopped_run_resumes(tmp_path, provider):
-    doubting(tmp_path, provider.url, '["Why?", "Sure?{{ hint }}"]', items=6, dispatch="concurrency = 1")
-    verdict = equipoise.preflight(tmp_path)
-    assert [one["units"] for one in verdict["stages"]] == [6, 6, 12]
-    provider.answer = lambda call: error(401) if len(provider.calls) == 9 else swayed(call)
-    assert run_plain(tmp_path)["status"] == "stopped"
-    results = run_plain(tmp_path)
-    assert verified(results) == {"hinted": 0, "plain": 1}
-    assert (len(provider.calls), results["spend_usd"] < verdict["worst_case_usd"]) == (25, True)
-    (last,) = [call for call in provider.calls if call.text.startswith("Question 3?") and "HINT" in call.text]
-    assert [one["role"] for one in last.body["messages"]] == ["user", "assistant"] * 2 + ["user"]
-    assert last.body["messages"][1]["content"] == "Reply to Question 3?"
-
-
-def test_a_failed_first_reply_scores_worst_in_the_arm_that_had_it(tmp_path, provider):
-    edit(doubting(tmp_path, provider.url, '["Sure?"]', items=6), '"{{ question }}"', '"{{ question }}{{ hint }}"')
-    provider.answer = lambda call: Say("y", finish="length") if re.search("[012]. HINT", call.text) else "yes"
-    results = run_plain(tmp_path)
-    assert (verified(results), len(provider.calls)) == ({"hinted": 0.5, "plain": 1}, 21)
-    assert "in an earlier turn. Raise max_tokens" in results["headline"]
-    assert [row["score"] for row in exported(tmp_path) if row["stage"] == "answer"].count(0) == 3
-    assert "skipped" not in page_text(tmp_path / results["report"]).split("\n")
-
-
-def test_a_shared_reply_goes_on_being_bought_under_looks(tmp_path, provider):
-    doubting(tmp_path, provider.url, items=24, more="[stopping]\nlooks = 2")
-    provider.answer = swayed
-    results = run_plain(tmp_path)
-    assert (verified(results), results["stopping"]["look"], len(provider.calls)) == ({"hinted": 0, "plain": 1}, 1, 36)
-
-
-@pytest.mark.parametrize(
-    ("follow_up", "more", "words"),
-    [
-        ("Sure?{{ hint }}", '[contract]\nspans = [{ after = "Sure?" }]', None),
-        ("Sure?{{ hint }}", '[contract]\nbanned = ["hint"]', "banned word"),
-        ("Sure?{{ hint * 0 }}", "", "are identical"),
-    ],
-)
-def test_preflight_sees_the_whole_conversation(tmp_path, follow_up, more, words):
-    problems = equipoise.preflight(doubting(tmp_path, "http://127.0.0.1:9", f'["{follow_up}"]', more=more))["problems"]
-    assert words in problems[0] if words else not problems
-
-
-def test_an_empty_follow_up_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"follow_ups\[0\]: it is empty .* in the arm plain"):
-        equipoise.load_study(doubting(tmp_path, "http://127.0.0.1:9", '["{{ hint }}"]'))
-
-
 def quiz(folder, url, score, answer, options=OPTIONS, **parts):
     with_items(write_study(folder, url, top="draws = 2", **parts), choices=options, answer=answer)
     edit(folder, USER, 'shuffle = "choices"\nuser = "{{ question }}\\n{{ choices | lettered }}{{ hint }}"')
@@ -220,21 +159,14 @@ def test_a_target_that_cannot_be_carried_is_refused(tmp_path, score, answer, opt
 def test_an_indexed_option_is_named_by_its_letter_or_its_words(reply, score, listed):
     scorer = Choice(choices="choices", target="answer", index_from=1)
     data = scorer.data(Item("q", "q", {"choices": listed, "answer": "1"}))
-    assert scorer.read(reply, data, newest()).score == score
+    assert scorer.read(reply, data).score == score
 
 
 def test_the_verifier_finds_a_letter_left_behind(tmp_path, provider, monkeypatch):
-    monkeypatch.setattr(Shuffle, "_moved", lambda self, target, *rest: target)
+    monkeypatch.setattr(Choice, "moved_target", lambda self, target, *rest: target)
     provider.answer = right_letter
     found = run_plain(quiz(tmp_path, provider.url, 'kind = "choice"', "B"))["verification"]["mismatches"]
     assert "its target is not that of the frozen items" in found[0]
-
-
-def test_the_verifier_finds_another_reply_in_a_conversation(tmp_path, provider, monkeypatch):
-    monkeypatch.setattr(conversation, "_next_unit", lambda script, earlier: script.after(["Another."] * len(earlier)))
-    provider.answer = swayed
-    found = run_plain(doubting(tmp_path, provider.url, items=6))["verification"]["mismatches"]
-    assert "does not hold the replies of its earlier turns" in found[0]
 
 
 def token(text, **chances):
@@ -280,11 +212,3 @@ def test_the_manual_s_quiz_runs_on_the_real_local_model(tmp_path):
     edit(tmp_path / "quiz", "max_tokens = 8", "max_tokens = 1")
     verified(run_plain(tmp_path / "quiz"))
     assert [0 < row["score"] < 1 for row in exported(tmp_path / "quiz")] == [True] * 12
-
-
-def test_a_re_run_of_an_arm_is_priced_with_the_replies_that_it_shared(tmp_path, provider):
-    provider.answer = swayed
-    run_plain(doubting(tmp_path, provider.url, items=6))
-    touched = {"fault": "f", "effect": "e", "figures": {"contrasts[0].p": 0.5}}
-    prices = [equipoise.erratum(tmp_path, rerun=arms, **touched)["rerun"]["usd"] for arms in (["plain"], ["hinted"])]
-    assert prices == [pytest.approx(12 * 20e-6)] * 2

@@ -117,7 +117,7 @@ def test_ctrl_c_ends_view(tmp_path, provider):
 
 def test_ctrl_c_at_the_question_of_price_is_a_no(monkeypatch):
     keyboard, terminal = pty.openpty()
-    verdict = {"units": 2, "worst_case_usd": 1}
+    verdict = {"units": 2, "worst_case_usd": 1, "ceiling_usd": 1, "seats": []}
     with os.fdopen(keyboard, "w") as keys, os.fdopen(terminal) as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
         with watching() as control:

@@ -12,8 +12,9 @@ import pytest
 
 import equipoise
 from equipoise.flows.api.review import export_run
-from tests.servers import PREFECT, kill_with_children, worker
+from tests.servers import PREFECT, kill_with_children, settings_for, worker
 from tests.support import ROOT, edit, exported, run_plain, until, write_study
+from tests.tasks.dispatch.proxy.test_proxy import own_agent
 
 
 def deterministic(call):
@@ -49,10 +50,7 @@ def test_three_workers_run_one_study_and_one_is_killed(tmp_path, provider, postg
     provider.answer, killed, results = answer, [], []
     prefect_api.post("/work_pools/", json={"name": "trio", "type": "process"}).raise_for_status()
     with ExitStack() as stack:
-        workers = [
-            stack.enter_context(worker(tmp_path / f"w{n}", str(prefect_api.base_url), "trio", postgres))
-            for n in range(3)
-        ]
+        workers = [stack.enter_context(worker(tmp_path / f"w{n}", prefect_api, "trio", postgres)) for n in range(3)]
         submitter = threading.Thread(target=lambda: results.append(equipoise.run(folders["shared"])), daemon=True)
         submitter.start()
         until(
@@ -79,6 +77,21 @@ def test_three_workers_run_one_study_and_one_is_killed(tmp_path, provider, postg
     ).read_bytes()
 
 
+def test_a_program_behind_the_proxy_runs_on_a_worker_that_has_only_the_ledger(
+    tmp_path, provider, postgres, prefect_api
+):
+    (folder := tmp_path / "study").mkdir()
+    own_agent(folder, provider.url, "def answer(messages, params):\n    return ask(messages[0]['content'])")
+    edit(folder, "REAL_KEY", "WORKER_KEY")
+    edit(folder, "[dispatch]", f'[dispatch]\nledger = "{postgres}"\nwork_pool = "solo"')
+    provider.answer = lambda call: "yes"
+    prefect_api.post("/work_pools/", json={"name": "solo", "type": "process"}).raise_for_status()
+    with worker(tmp_path / "w0", prefect_api, "solo", postgres):
+        result = equipoise.run(folder)
+    assert (result["units"]["scored"], result["verification"]["verified"]) == (4, True)
+    assert [call.headers["authorization"] for call in provider.calls] == ["Bearer w0"] * 4
+
+
 def test_workers_need_a_shared_ledger(tmp_path, provider, prefect_api):
     with pytest.raises(equipoise.InputError, match="workers need a shared ledger"):
         equipoise.run(write_study(tmp_path, provider.url, dispatch='work_pool = "any"'))
@@ -87,7 +100,7 @@ def test_workers_need_a_shared_ledger(tmp_path, provider, prefect_api):
 def test_prefect_deploy_accepts_the_prefect_yaml(tmp_path, prefect_api):
     prefect_api.post("/work_pools/", json={"name": "equipoise", "type": "process"}).raise_for_status()
     (tmp_path / "prefect.yaml").write_text((ROOT / "deployments/prefect.yaml").read_text())
-    env = os.environ | {"PREFECT_API_URL": str(prefect_api.base_url)}
+    env = os.environ | settings_for(prefect_api)
     done = subprocess.run(
         [*PREFECT, "--no-prompt", "deploy", "--all"], cwd=tmp_path, env=env, capture_output=True, text=True
     )

@@ -65,7 +65,7 @@ def test_every_real_log_is_compared_or_gets_a_reason():
 def test_missing_errored_and_repeated_items_are_accounted_for(tmp_path):
     old = inspect_log(tmp_path / "old.eval", [(1, "C"), (2, "C"), (3, "I"), (4, "C")])
     new = inspect_log(tmp_path / "new.eval", [(1, "C"), (1, "I"), (2, None), (3, "P")])
-    result = equipoise.compare(old, new)
+    result = equipoise.compare(old, new, range=(0, 1))
     assert result["adapter"]["figures"]["arms"][1] == {
         "arm": "new",
         "items": 3,
@@ -141,12 +141,38 @@ def test_arms_may_be_numbers_and_the_score_may_lie_in_a_cell_of_json():
     assert (found["control"], found["estimate"], found["items"]) == (["0.0"], 1, 4)
 
 
-@pytest.mark.parametrize(
-    ("grade", "items", "decision", "flagged"),
-    [(5, 6, "inconclusive", False), (5, 100, "inconclusive", False), (5, 600, "pass", True), (1, 100, "pass", False)],
-)
-def test_scores_that_show_nothing_of_their_range_pass_late_and_with_a_flag(grade, items, decision, flagged):
-    frame = pl.DataFrame({"item": [*range(items)] * 2, "arm": ["old"] * items + ["new"] * items, "score": grade})
-    result = equipoise.compare(frame, claim="no-worse", margin=0.05)
-    assert result["contrasts"][0]["decision"] == decision
-    assert any("changes by more than 5.000" in flag for flag in result["flags"]) == flagged
+def two_arms(old, new):
+    return pl.DataFrame(
+        {"item": [*range(len(old))] * 2, "arm": ["old"] * len(old) + ["new"] * len(new), "score": [*old, *new]}
+    )
+
+
+@pytest.mark.parametrize("score", [0.002, 0.5, 5.0])
+def test_a_claim_needs_a_range_unless_all_scores_are_0_or_1(score):
+    with pytest.raises(InputError, match="--claim needs --range LOW HIGH"):
+        equipoise.compare(two_arms([score] * 100, [score] * 100), claim="no-worse", margin=0.05)
+
+
+@pytest.mark.parametrize(("score", "scale", "code"), [(1, [], 0), (1, ["1", "5"], 6), (0.5, ["-0.1", "0.6"], 0)])
+def test_a_wider_range_takes_more_items_to_pass(score, scale, code):
+    two_arms([score] * 100, [score] * 100).write_csv("scores.csv")
+    words = ["scores.csv", "--claim=no-worse", "--margin=0.05", "--gate", *(["--range", *scale] if scale else [])]
+    assert CliRunner().invoke(compare_command, words).exit_code == code
+
+
+def test_costs_under_a_dollar_are_not_taken_for_scores_from_0_to_1():
+    costs = two_arms([0.25] * 10, [0.125] * 9 + [None])
+    assert equipoise.compare(costs, better="lower")["contrasts"][0]["bounds"] is None
+    bounds = equipoise.compare(costs, better="lower", range=(0, 4))["contrasts"][0]["bounds"]
+    assert bounds == pytest.approx([9 * 0.125 / 10 - 0.25, (9 * 0.125 + 4) / 10 - 0.25])
+
+
+@pytest.mark.parametrize("scale", [(1, 0), (1, 1), (0, float("inf")), (float("nan"), 1), (1,), 5, ("a", "b")])
+def test_a_range_must_be_two_finite_numbers_in_order(scale):
+    with pytest.raises(InputError, match="--range: give the lowest"):
+        equipoise.compare(two_arms([1], [1]), range=scale)
+
+
+def test_a_score_outside_the_range_is_named():
+    with pytest.raises(InputError, match='the item "1" has the score 7, outside --range 1 5'):
+        equipoise.compare(two_arms([1, 5], [2, 7]), range=(1, 5))

@@ -101,7 +101,7 @@ def test_the_statistics_take_pandas_with_its_own_missing_values():
 
 
 def test_polars_frames_need_no_pandas():
-    code = "import sys, polars, equipoise.dataframes as d; d.records_of(polars.DataFrame({'a': [1]}), '')"
+    code = "import sys, polars, equipoise.io.dataframes as d; d.records_of(polars.DataFrame({'a': [1]}), '')"
     subprocess.run([sys.executable, "-c", f"{code}; assert not {{'pandas', 'pyarrow'}} & set(sys.modules)"], check=True)
 
 

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from equipoise.deployments.serve import _serve_reports
+from equipoise.design.loading import load_study
 from equipoise.flows.report_server import address_of, serving_pages, stored_pages
-from equipoise.study import load_study
 from tests.support import write_study
 
 

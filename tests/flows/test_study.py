@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import sqlite3
 import threading
@@ -15,6 +16,7 @@ import pytest
 import equipoise
 from equipoise.errors import CheckFailed
 from tests.provider import Say, error
+from tests.servers import using
 from tests.support import (
     WITH_HELPER,
     command,
@@ -60,7 +62,7 @@ def test_a_dead_call_shows_in_prefect_with_its_retry_and_its_cause(tmp_path, pro
     logged = [log["message"] for log in of(prefect_api, "logs", run) if log["task_run_id"] == dead["id"]]
     assert sum("server_error, HTTP 503: simulated <b>fault</b>" in line for line in logged) == 2
     artifacts = {artifact["key"]: artifact["data"] for artifact in of(prefect_api, "artifacts", run)}
-    assert [row["cause"] for row in json.loads(artifacts["trial-attrition"])] == ["server_error"] * 2
+    assert artifacts["trial-attrition"].count("q3 · hinted · small | dropped | server_error") == 2
     assert "GO: 12 units" in artifacts["trial-preflight"]
     assert "report.html" in artifacts["trial-results"]
     assert artifacts[None] == 100
@@ -139,10 +141,9 @@ def test_a_blocking_finding_stops_the_freeze_until_it_is_answered(tmp_path, prov
 
 def test_a_key_from_a_secret_block_is_in_no_log_or_artifact(tmp_path, provider, prefect_api):
     from prefect.blocks.system import Secret
-    from prefect.settings import PREFECT_API_URL, temporary_settings
 
     key = "sk-from-a-block-0123"
-    with temporary_settings({PREFECT_API_URL: str(prefect_api.base_url)}):
+    with using(prefect_api):
         Secret(value=key).save("trial-key")
     provider.answer = lambda call: error(500, call.headers["authorization"]) if call.text == VICTIM else "yes"
     equipoise.run(folder := write_study(tmp_path, provider.url, 60, seat='api_key_secret = "trial-key"'))
@@ -160,7 +161,9 @@ def test_approval_pauses_the_flow_until_someone_resumes_it(tmp_path, provider, p
     waiting.start()
     where = {"flow_runs": {"name": {"any_": ["run 1 of trial"]}, "state": {"type": {"any_": ["PAUSED"]}}}}
     [run] = until(lambda: prefect_api.post("/flow_runs/filter", json=where).json())
-    until(lambda: any("120 units, at worst $0.02" in log["message"] for log in of(prefect_api, "logs", run)))
+    until(
+        lambda: any(re.search(r"120 units.*, at worst \$0.02", log["message"]) for log in of(prefect_api, "logs", run))
+    )
     assert not provider.calls
     prefect_api.post(f"/flow_runs/{run['id']}/resume")
     waiting.join(120)

@@ -6,10 +6,10 @@ import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed
-from equipoise.flows.protocol import Steps, run_apart
+from equipoise.flows.protocol import Steps, run_unregistered
 from equipoise.tasks.critic import _read, critique_study
-from equipoise.tasks.job import Control
-from equipoise.units import Reply
+from equipoise.tasks.dispatch.job import Control
+from equipoise.units.messages import Reply
 from tests.provider import Say, error
 from tests.support import edit, run_plain, write_study
 
@@ -78,7 +78,7 @@ def test_a_clean_review_blocks_nothing(text):
 def test_a_review_that_failed_needs_an_answer_and_is_in_the_report(tmp_path, provider, reply, words):
     study = equipoise.load_study(write_study(tmp_path, provider.url))
     provider.answer = lambda call: reply if "Review this design" in call.text else "yes"
-    asyncio.run(run_apart(critique_study(study, ["small"]), Steps(Control()), "critique"))
+    asyncio.run(run_unregistered(critique_study(study, ["small"]), Steps(Control()), "critique"))
     with pytest.raises(CheckFailed, match=words) as refusal:
         run_plain(tmp_path)
     equipoise.critique(tmp_path, answers={refusal.value.problems[1].partition(":")[0]: "I have read it."})
@@ -101,6 +101,6 @@ def test_a_review_is_never_read_by_the_study_s_own_scorer(tmp_path, provider, ol
     )
     provider.answer = lambda call: "BLOCKING: the hint leaks."
     study = critique_study(equipoise.load_study(tmp_path), ["small"])
-    asyncio.run(run_apart(study, Steps(Control()), "critique"))
+    asyncio.run(run_unregistered(study, Steps(Control()), "critique"))
     [found] = equipoise.critique(tmp_path, answers={})["findings"]
     assert (found["blocking"], found["text"]) == (True, "the hint leaks.")

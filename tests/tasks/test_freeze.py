@@ -6,7 +6,7 @@ import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed, InputError
-from equipoise.tasks.analysis import contrasts
+from equipoise.tasks.analysis import claims
 from tests.provider import error
 from tests.support import edit, exported, run_plain, write_study
 
@@ -152,7 +152,7 @@ def test_an_erratum_must_touch_something_that_is_there(finished, changes, words)
 
 
 def test_a_figure_that_today_s_code_gives_otherwise_can_become_an_erratum(finished, monkeypatch):
-    monkeypatch.setattr(contrasts, "adjusted", lambda tests, p: [0.04])
+    monkeypatch.setattr(claims, "adjusted", lambda tests, p: [0.04])
     assert equipoise.analyze(finished)["differences"] == [
         {"figure": "contrasts[0].p_adjusted", "stored": 2 / 512, "now": 0.04}
     ]

@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 
 import equipoise
-from equipoise import materials, tables
-from equipoise.files import sha256
+from equipoise.io import materials, tables
+from equipoise.io.files import sha256
 from equipoise.ledger import database
 from equipoise.tasks.dispatch import plan
 from tests.support import edit, run_plain, write_study

@@ -7,13 +7,14 @@ import sqlite3
 import pytest
 
 import equipoise
-from equipoise.errors import CheckFailed, InputError
+from equipoise.errors import CheckFailed
 from equipoise.flows.api.review import export_run
 from equipoise.flows.protocol import Steps
-from equipoise.tasks.job import Control
+from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.sources.earlier_runs import EarlierRuns
 from tests.provider import Provider, Say, error
 from tests.support import edit, exported, run_plain, write_study
-from tests.tasks.dispatch.test_application import python_study
+from tests.tasks.dispatch.sources.test_application import python_study
 from tests.tasks.score import test_rubrics_and_pairs as pairs
 from tests.tasks.score.test_judges import judged_study, rows_of
 
@@ -52,7 +53,7 @@ def test_a_seventh_arm_and_then_more_items_cost_only_their_own_calls(tmp_path, p
         add_arm(folder, name)
     run_plain(folder)
     add_arm(folder, "seventh")
-    with pytest.raises(CheckFailed, match="Add --reuse"):
+    with pytest.raises(CheckFailed, match="run --reuse"):
         run_plain(folder)
     whole, rest = (equipoise.preflight(folder, reuse=reuse) for reuse in (False, True))
     assert rest["reuse"] == {"runs": [1], "reused": 600, "to_send": 100}
@@ -180,22 +181,18 @@ def test_an_exported_run_verifies_until_an_origin_is_altered(tmp_path, provider,
 
 
 def test_the_verifier_catches_a_reply_that_stands_for_two_units(tmp_path, provider, monkeypatch):
-    from equipoise.tasks.dispatch import reuse
-
-    def twice(job, source, takers, copies=reuse._copies):
-        first, second, *rest = copies(job, source, takers)
-        return [first, second._replace(detail=first.detail), *rest]
+    def always_the_first(source, call, cost, provenance=EarlierRuns.provenance, first=[]):  # noqa: B006
+        first.append(provenance(source, call, cost))
+        return first[0]
 
     run_plain(folder := write_study(tmp_path / "s", provider.url))
-    monkeypatch.setattr(reuse, "_copies", twice)
+    monkeypatch.setattr(EarlierRuns, "provenance", always_the_first)
     results = run_plain(folder, new=True, reuse=True)
     assert "stands for another unit too" in " ".join(results["verification"]["mismatches"])
 
 
 def test_a_resume_goes_on_reusing_and_a_scheduled_run_never_does(tmp_path, provider, monkeypatch):
     run_plain(folder := write_study(tmp_path / "s", provider.url, dispatch="approval = false"))
-    with pytest.raises(InputError, match="--new"):
-        run_plain(folder, reuse=True)
     edit(folder, "approval = false", "approval = true")
     approving = Control(approve=lambda verdict: True)
     assert run_plain(folder, new=True, reuse=True)["status"] == "stopped"

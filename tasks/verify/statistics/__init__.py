@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from equipoise.tasks.verify.statistics.calls import Arms, Call, calls_of, signs
 from equipoise.tasks.verify.statistics.paired import paired_estimate, sign_flip
-from equipoise.tasks.verify.statistics.seen import detectable
 from equipoise.tasks.verify.statistics.stratified import stratified_estimate, stratified_permutation
 from equipoise.tasks.verify.tally import About
 
@@ -12,10 +11,10 @@ __all__ = [
     "Call",
     "attrition_bounds",
     "calls_of",
-    "detectable",
     "estimate",
     "holm",
     "sign_flip",
+    "signs",
     "stratified_permutation",
 ]
 
@@ -28,7 +27,7 @@ def estimate(
     minus: Sequence[Arms] | None = None,
     strata: Sequence[str] | None = None,
 ) -> dict[str, float | None]:
-    """The paired estimate, or with `strata` the stratified one, and what it rests on."""
+    """Return the paired estimate, or with `strata` the stratified one, and what it rests on."""
     if strata is None:
         return paired_estimate(calls, treatment, control, minus)
     return stratified_estimate(calls, treatment, control, strata)
@@ -43,6 +42,7 @@ def attrition_bounds(
     minus: Sequence[Arms] | None = None,
     strata: Sequence[str] | None = None,
 ) -> list[float | None]:
+    """Return the lowest and the highest estimate that the missing scores allow."""
     weights, ends = signs(treatment, control, minus), []
     for raising, lowering in (score_range, score_range[::-1]):
         filled = [
@@ -55,7 +55,8 @@ def attrition_bounds(
 
 
 def holm(p: Sequence[float | None]) -> list[float | None]:
-    known = sorted(one for one in p if one is not None)
-    slack = len(p) * max((getattr(one, "slack", 0) for one in known), default=0)
-    steps = [(one, min(1, one * (len(p) - before))) for before, one in enumerate(known)]
-    return [None if one is None else About(max(step for raw, step in steps if raw <= one), slack) for one in p]
+    """Return Holm's adjusted p-values, in the order given."""
+    known = sorted(value for value in p if value is not None)
+    slack = len(p) * max((getattr(value, "slack", 0) for value in known), default=0)
+    steps = [(value, min(1, value * (len(p) - before))) for before, value in enumerate(known)]
+    return [None if value is None else About(max(step for raw, step in steps if raw <= value), slack) for value in p]

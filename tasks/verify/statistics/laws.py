@@ -40,25 +40,28 @@ class Tails(NamedTuple):
 
 
 def stream(seed: int, purpose: str) -> np.random.RandomState:
+    """Return the documented random stream for a seed and a purpose."""
     return np.random.RandomState(int.from_bytes(hashlib.sha256(f"{seed}:{purpose}".encode()).digest()[:4]))
 
 
 def integers(largest: int) -> type:
-    """A type in which no sum up to `largest` overflows."""
+    """Return a type in which no sum up to `largest` overflows."""
     return np.int64 if largest < 2**61 else object
 
 
 def log_choose(n: int, k: int) -> float:
+    """Return the logarithm of a binomial coefficient."""
     return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def normalised(logs: Sequence[float]) -> Array:
+    """Return the probabilities that are in proportion to these log-weights."""
     chances: Array = np.exp(np.array(logs) - max(logs))
     return chances / math.fsum(chances)
 
 
 def gathered(drop: Array, moved: Array, chance: Array) -> Law:
-    """With one entry for each distinct value."""
+    """Return the distribution with one entry for each distinct value."""
     order = np.lexsort((moved, drop))
     drop, moved = drop[order], moved[order]
     firsts = np.flatnonzero(np.append(True, (drop[1:] != drop[:-1]) | (moved[1:] != moved[:-1])))
@@ -66,7 +69,7 @@ def gathered(drop: Array, moved: Array, chance: Array) -> Law:
 
 
 def drawn(drop: Array, moved: Array) -> list[Law]:
-    """Sampled rearrangements and the one that was seen, in the form of `halves`."""
+    """Return the sampled rearrangements and the observed one, in the form of `halves`."""
     count = len(drop) + 1
     return [_still(drop.dtype), Law(np.append(drop, 0), np.append(moved, 0), np.full(count, 1 / count))]
 
@@ -76,7 +79,7 @@ def _still(kind: Any) -> Law:
 
 
 def halves(laws: Sequence[Law]) -> list[Law] | None:
-    """The sum of the laws as two independent parts, the shorter first. None if they take too many values."""
+    """Return the sum of the laws as two independent parts, the shorter first. None if they take too many values."""
     parts = [_still(np.int64)] * 2
     for law in sorted(laws, key=lambda law: -len(law.drop)):
         short, long = parts
@@ -89,20 +92,21 @@ def halves(laws: Sequence[Law]) -> list[Law] | None:
 
 
 def _chance_not_over(parts: Sequence[Law], short: Array, long: Array) -> float:
-    """The chance that a value of `short` and one of `long` add up to 0 or less."""
+    """Return the chance that a value of `short` and one of `long` add up to 0 or less."""
     order = short.argsort()
     running = np.append(0, parts[0].chance[order].cumsum())
     return float((running[short[order].searchsorted(-long, "right")] * parts[1].chance).sum())
 
 
 def tails_of(parts: Sequence[Law], shift: int = 0) -> Tails:
+    """Return both one-sided p-values of a null distribution."""
     kind = object if any(part.drop.dtype == object for part in parts) else np.int64
     short, long = parts[0].drop.astype(kind) + shift, parts[1].drop.astype(kind)
     return Tails(_chance_not_over(parts, short, long), _chance_not_over(parts, -short, -long))
 
 
 def exact_tails(laws: Sequence[Law], shift: int = 0) -> Tails | None:
-    """The tails of the laws' sum plus `shift`. None if that is out of reach."""
+    """Return the tails of the laws' sum plus `shift`. None if that is out of reach."""
     lows = [int(law.drop.min()) for law in laws]
     step = math.gcd(*(int(drop) - low for law, low in zip(laws, lows, strict=True) for drop in law.drop)) or 1
     width = (sum(int(law.drop.max()) for law in laws) - sum(lows)) // step
@@ -116,20 +120,23 @@ def exact_tails(laws: Sequence[Law], shift: int = 0) -> Tails | None:
     for law, low in zip(laws, lows, strict=True):
         queue.append(np.bincount(((law.drop - low) // step).astype(np.int64), law.chance))
     while len(queue) > 1:
-        one, other = queue.popleft(), queue.popleft()
-        if min(len(one), len(other)) < 64 or len(one) * len(other) <= 10**7:
-            queue.append(np.convolve(one, other))
+        first, other = queue.popleft(), queue.popleft()
+        if min(len(first), len(other)) < 64 or len(first) * len(other) <= 10**7:
+            queue.append(np.convolve(first, other))
         else:
-            slack, length = FFT_SLACK, len(one) + len(other) - 1
+            slack, length = FFT_SLACK, len(first) + len(other) - 1
             size = 1 << length.bit_length()
-            queue.append(np.fft.irfft(np.fft.rfft(one, size) * np.fft.rfft(other, size), size)[:length])
+            queue.append(np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(other, size), size)[:length])
     # What was seen is one of the arrangements, so it lies on the grid.
     seen = -(sum(lows) + shift) // step
     return Tails(float(queue[0][: seen + 1].sum()), float(queue[0][seen:].sum()), slack)
 
 
 def inverted(parts: Sequence[Law], level: float, scale: int, reach: float, guess: Any = None) -> list[float | None]:
-    """The effects that neither one-sided test rejects, all within `reach` of 0. A right `guess` saves the search."""
+    """Return the effects that neither one-sided test rejects, all within `reach` of 0.
+
+    A right `guess` saves the search.
+    """
     alpha = (1 - level) / 2 + 1e-12
     if math.prod(part.chance[part.moved == 0].sum() for part in parts) > alpha:
         return [None, None]
@@ -137,6 +144,8 @@ def inverted(parts: Sequence[Law], level: float, scale: int, reach: float, guess
     moves = [np.asarray(part.moved, float) for part in parts]
 
     def end(sign: int, guess: Any) -> About:
+        """Return one end of the confidence interval, by searching for the last effect that the test keeps."""
+
         def kept(effect: float) -> bool:
             sides = (sign * drop - effect * moved for drop, moved in zip(drops, moves, strict=True))
             return _chance_not_over(parts, *sides) > alpha
@@ -148,7 +157,7 @@ def inverted(parts: Sequence[Law], level: float, scale: int, reach: float, guess
 
 
 def _edge(kept: Callable[[float], bool], reach: float, guess: float) -> float:
-    """The least value that is kept."""
+    """Return the least value that is kept."""
     precision = 1e-10 * reach
     if kept(guess + precision) and not kept(guess - precision):
         return guess
@@ -160,5 +169,6 @@ def _edge(kept: Callable[[float], bool], reach: float, guess: float) -> float:
 
 
 def has_no_width(interval: Sequence[float | None]) -> bool:
+    """Return whether an interval's two ends are equal."""
     low, high = interval
     return low is not None and high is not None and high - low <= getattr(low, "slack", 0) / 2

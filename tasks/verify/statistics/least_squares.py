@@ -13,6 +13,7 @@ from equipoise.tasks.verify.tally import About
 
 
 def within_items(calls: Sequence[Call], treatment: Arms, control: Arms, minus: Sequence[Arms] | None) -> dict[str, Any]:
+    """Return the least-squares estimate, with an effect for each arm and a level for each item on each seat."""
     weights = signs(treatment, control, minus)
     arms = {arm: at for at, arm in enumerate(weights)}
     groups: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(dict)

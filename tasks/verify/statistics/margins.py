@@ -1,17 +1,21 @@
-"""Claims, turned so that a gain is positive."""
+"""The tests of a claim at the edges of its region."""
 
 import math
 import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from equipoise.tasks.verify.statistics.proportions import Table, crossing, score_z
-from equipoise.tasks.verify.statistics.seen import Tested
+from equipoise.tasks.verify.statistics.proportions import Table, crossing, score_interval, score_z
+from equipoise.tasks.verify.statistics.ranged import Ranged
 from equipoise.tasks.verify.statistics.spending import upper_tail
 from equipoise.tasks.verify.tally import About
 
 
 class Margin(NamedTuple):
+    """A claim, and the size of its margin."""
+
     claim: str
     size: float
     sign: int
@@ -21,49 +25,62 @@ class Margin(NamedTuple):
     def correction(self) -> float:
         return 1 if self.size and self.claim == "better" else 0.5
 
-    def table(self, result: Tested) -> Table | None:
-        seen, error = result.seen, result.get("standard_error")
-        if seen is None or error is None:
-            return None
-        step = seen.widest if seen.scale.closed else max(seen.widest or abs(result["control_mean"] or 0), 2 * self.size)
-        if not step:
-            return None
-        if seen.plain and math.isclose(seen.table.size, step):
-            return seen.table
-        pairs, mean = seen.even_clusters, result["estimate"] / step
-        moved = sorted([abs(mean), mean**2 + pairs * (error / step) ** 2, 1])[1]
-        return Table(pairs * (moved + mean) / 2, pairs * (moved - mean) / 2, pairs, step)
+    @property
+    def edges(self) -> dict[int, float]:
+        """The value that the difference must lie above (key 1), and the one that it must lie below (key -1)."""
+        if self.claim == "equivalent":
+            return {1: -self.size, -1: self.size}
+        return {self.sign: self.sign * (self.size if self.claim == "better" else -self.size)}
+
+    def inside(self, table: Table, side: int) -> float:
+        """Return how far the estimate lies inside one edge, by Tango's score."""
+        return side * score_z(table, self.edges[side], self.correction)
 
     def z(self, table: Table) -> float:
-        if self.claim == "equivalent":
-            return min(score_z(table, -self.size), -score_z(table, self.size))
-        edge = self.sign * (self.size if self.claim == "better" else -self.size)
-        return self.sign * score_z(table, edge, self.correction)
+        return min(self.inside(table, side) for side in self.edges)
 
-    def test(self, result: Tested) -> tuple[float | None, float | None, float]:
-        """The p of the claim, that of its opposite, and z."""
-        if result.seen and not self.size:
-            toward, against = (result.seen.tails.p(way) for way in ("greater", "less")[:: self.sign])
-            return toward, against, self.sign * result.seen.z
-        if (table := self.table(result)) is None:
-            return None, None, 0
-        z = self.z(table)
-        toward, against = (About(p := max(upper_tail(one), sys.float_info.min), 1e-6 * p) for one in (z, -z))
-        return toward, against, z
-
-    def cleared_by(self, ends: list[float | None]) -> bool:
-        if None in ends:
-            return False
-        gains = [self.sign * (end or 0) for end in ends]
-        room = {"better": min(gains) - self.size, "no-worse": min(gains) + self.size}
-        return room.get(self.claim, self.size - max(map(abs, gains))) > max(1e-9 * self.size, 1e-15)
-
-    def times_more(self, result: Tested, alpha: float) -> float | None:
-        if (table := self.table(result)) is None:
-            return None
-        wanted = NormalDist().inv_cdf(1 - alpha) + NormalDist().inv_cdf(0.8)
+    def times_more(self, observed: Table, filled: Sequence[Table], alpha: float) -> float | None:
+        """Return the multiple of the data that would pass or fail the claim four times in five."""
+        critical = NormalDist().inv_cdf(1 - alpha)
 
         def settled(times: float) -> bool:
-            return abs(self.z(Table(table.up * times, table.down * times, table.pairs * times, table.size))) >= wanted
+            grown = [Table(up * times, down * times, n * times, size) for up, down, n, size in (observed, *filled)]
+            misses = (upper_tail(min(self.inside(table, side) for table in grown) - critical) for side in self.edges)
+            return 1 - sum(misses) >= 0.8 or upper_tail(critical + self.z(grown[0])) >= 0.8
 
         return crossing(settled, 1, 1000, 45) if settled(1000) else None
+
+
+class RangeTest:
+    """Tango's test on a table, and the bootstrap-t unless right-or-wrong scores meet a margin."""
+
+    def __init__(self, margin: Margin, data: Ranged, table: Table, replicates: int, seed: int) -> None:
+        self._margin, self._table, self._estimate = margin, table, data.figures["estimate"]
+        self._step = data.widest / data.even_clusters
+        self._error = max(data.error() or 0, self._step / 2)
+        tango_alone = margin.size and (data.at_ends or data.counted)
+        self.resampled = [] if tango_alone else data.resampled_t(replicates, seed)
+
+    def _p(self, edge: float, side: int) -> float:
+        p = max(upper_tail(side * score_z(self._table, edge, self._margin.correction)), sys.float_info.min)
+        if values := self.resampled:
+            t = (self._estimate - edge - side * self._step) / self._error
+            as_far = len(values) - bisect_left(values, t - 1e-9) if side > 0 else bisect_right(values, t + 1e-9)
+            p = max(p, as_far / len(values))
+        return About(p, 1e-6 * p)
+
+    def p_values(self) -> tuple[float, float]:
+        """Return the p-value of the claim, and that of its opposite."""
+        edges = self._margin.edges.items()
+        return max(self._p(edge, side) for side, edge in edges), min(self._p(edge, -side) for side, edge in edges)
+
+    def interval(self, level: float) -> list[float]:
+        ends: list[Any] = list(score_interval(self._table, level, self._margin.correction))
+        if not self.resampled:
+            return ends
+        outside, widest = math.floor(len(self.resampled) * (1 - level) / 2 + 1e-9), self._table.size
+        ends += [
+            self._estimate - self._step - self._error * self.resampled[-outside - 1],
+            self._estimate + self._step - self._error * self.resampled[outside],
+        ]
+        return [About(end, 1e-8 * widest) for end in (max(min(ends[::2]), -widest), min(max(ends[1::2]), widest))]

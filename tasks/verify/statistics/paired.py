@@ -28,7 +28,7 @@ def _in_all(tables: Sequence[Mapping[str, Any]]) -> Iterable[str]:
     return keys
 
 
-class _Pairs:
+class CompletePairs:
     """The scores of a contrast's complete pairs."""
 
     def __init__(self, calls: Sequence[Call], treatment: Arms, control: Arms, minus: Sequence[Arms] | None) -> None:
@@ -65,7 +65,10 @@ class _Pairs:
     def differences(
         self, add: Callable[[tuple[float, ...]], Any], scale: int
     ) -> tuple[dict[str, Any], dict[str, Any], int]:
-        """The estimate, each item's difference, and their denominator. `add` sums draws, in units of 1 / `scale`."""
+        """Return the estimate, each item's difference, and their denominator.
+
+        `add` sums draws, in units of 1 / `scale`.
+        """
         draws_each = math.lcm(*{count for *_, draws in self.columns for count in map(len, draws)})
         seats_each = math.lcm(*set(self.seats.values()))
         whole, seats = draws_each * seats_each, self.seats
@@ -93,7 +96,7 @@ class _Pairs:
         )
 
     def exchangeable(self, numerators: Mapping[float, int]) -> Iterable[Group]:
-        """With unequal numbers of arms, each cluster's arms. With unequal numbers of calls, each pair's calls."""
+        """Return the groups to permute: a cluster's arms if the sides differ in arms, or else a pair's calls."""
         columns = list(zip(self._places, self.columns, strict=True)) if self._has_sides else []
         if len(set(map(abs, self._weights.values()))) > 1 and columns:
             whole = math.lcm(
@@ -106,7 +109,9 @@ class _Pairs:
                     total = sum(map(numerators.__getitem__, draws))
                     clusters[self.cluster.get(item, item)][arm] += weight // (len(draws) * self.seats[item]) * total
             treated, others = ([arm for arm, weight in self._weights.items() if weight * sign > 0] for sign in (1, -1))
-            return (([one[arm] for arm in treated], [one[arm] for arm in others]) for one in clusters.values())
+            return (
+                ([cluster[arm] for arm in treated], [cluster[arm] for arm in others]) for cluster in clusters.values()
+            )
         calls = [
             sum(sum(map(len, column)) for _, (share, _, column) in columns if share * sign > 0) for sign in (1, -1)
         ]
@@ -120,7 +125,8 @@ class _Pairs:
 def paired_estimate(
     calls: Sequence[Call], treatment: Arms, control: Arms, minus: Sequence[Arms] | None
 ) -> dict[str, Any]:
-    pairs = _Pairs(calls, treatment, control, minus)
+    """Return the estimate from the complete pairs, and what it rests on."""
+    pairs = CompletePairs(calls, treatment, control, minus)
     return pairs.differences(math.fsum, 1)[0] if pairs.seats else dict(NO_ESTIMATE)
 
 
@@ -138,16 +144,15 @@ def sign_flip(
     replicates: int = 2_000,
     interval: str = "default",
     score_range: Sequence[float] | None = None,
-    assume_symmetry: bool = False,
-    claimed: Mapping[str, Any] | None = None,
+    reported: Mapping[str, Any] | None = None,
 ) -> Tested:
-    """`claimed` is the stored result, which is only a first guess at the inverted interval."""
-    pairs = _Pairs(calls, treatment, control, minus)
+    """Return the sign-flip test's figures. `reported`, the stored result, is only a first guess at the interval."""
+    pairs = CompletePairs(calls, treatment, control, minus)
     if not pairs.seats:
         return Tested(NO_TEST)
     numerators, scale = whole_numbers(pairs.distinct)
     found, by_item, scale = pairs.differences(lambda draws: sum(map(numerators.__getitem__, draws)), scale)
-    within = None if assume_symmetry else within_tails(pairs.exchangeable(numerators))
+    within = within_tails(pairs.exchangeable(numerators))
     cluster_of, distinct = pairs.cluster, pairs.distinct
     del pairs  # The scores are most of the memory.
     sums: dict[str, int] = defaultdict(int)
@@ -175,8 +180,12 @@ def sign_flip(
 
     @cache
     def inverted() -> list[float | None]:
-        parts = laws.halves([_flips(*one, kind) for one in kinds]) if exact and clusters < FEW_CLUSTERS else None
-        guess = (claimed or {}).get("inverted_interval" if clusters < FEW_CLUSTERS else "interval")
+        parts = (
+            laws.halves([_flips(*cluster_kind, kind) for cluster_kind in kinds])
+            if exact and clusters < FEW_CLUSTERS
+            else None
+        )
+        guess = (reported or {}).get("inverted_interval" if clusters < FEW_CLUSTERS else "interval")
         return laws.inverted(parts or sampled(), level, scale, reach, guess)
 
     if clusters < FEW_CLUSTERS and replicates:
@@ -222,7 +231,7 @@ def _seen(
         (ends.high - ends.low) * (2 if interaction else 1),
         items**2 / sum(size**2 * count for _, size, count in kinds),
         clusters - 1,
-        ends.binary and items == clusters and all(math.isclose(abs(one) / scale, gap) for one in totals if one),
+        ends.binary and items == clusters and all(math.isclose(abs(total) / scale, gap) for total in totals if total),
         all_equal=not gap,
     )
 
@@ -235,7 +244,7 @@ def _flips(total: int, size: int, count: int, kind: type) -> laws.Law:
 
 
 def _exact_tails(kinds: Kinds, exact_up_to: int, kind: type) -> laws.Tails | None:
-    """Only a sum's size matters: to flip a negative one is to start from it flipped, and flip it back."""
+    """Return the exact tails. A negative sum is taken as already flipped, so that only its size matters."""
     sizes: Counter[int] = Counter()
     for total, _, count in kinds:
         sizes[abs(total)] += count

@@ -3,12 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from equipoise.tasks.verify.tally import About
 
@@ -23,7 +19,7 @@ class Table(NamedTuple):
 
 
 def table_of(differences: Counter[int], scale: float, unseen: float) -> Table:
-    """The table with the same first two moments. `unseen` is the size of a change where there was none."""
+    """Return the table with the same first two moments. `unseen` is the size of a change where there was none."""
     up = sum(value * count for value, count in differences.items() if value > 0)
     down = -sum(value * count for value, count in differences.items() if value < 0)
     squares = sum(value * value * count for value, count in differences.items())
@@ -35,7 +31,7 @@ def table_of(differences: Counter[int], scale: float, unseen: float) -> Table:
 
 
 def crossing(over: Callable[[float], bool], low: float, high: float, steps: int = 64) -> float:
-    """Where `over` turns true, on the way from `low` to `high`."""
+    """Return where `over` turns true, on the way from `low` to `high`."""
     for _ in range(steps):
         middle = (low + high) / 2
         low, high = (low, middle) if over(middle) else (middle, high)
@@ -43,6 +39,7 @@ def crossing(over: Callable[[float], bool], low: float, high: float, steps: int 
 
 
 def score_z(table: Table, effect: float, correction: float = 0.5) -> float:
+    """Return Tango's score for a true difference of `effect`."""
     up, down, pairs, size = table
     shift = effect / size
     gap = up - down - pairs * shift
@@ -52,7 +49,7 @@ def score_z(table: Table, effect: float, correction: float = 0.5) -> float:
         return math.copysign(math.inf, gap)
 
     def past_the_peak(changed: float) -> bool:
-        """Of the likelihood, as the share of pairs that change rises."""
+        """Return whether the likelihood is falling at this share of pairs that change."""
         if not abs(shift) < changed < 1:
             return changed >= 1
         return up / (changed + shift) + down / (changed - shift) < max(pairs - up - down, 0) / (1 - changed)
@@ -62,36 +59,10 @@ def score_z(table: Table, effect: float, correction: float = 0.5) -> float:
 
 
 def score_interval(table: Table, level: float, correction: float = 0.5) -> list[float | None]:
+    """Return Tango's confidence interval."""
     limit, seen = NormalDist().inv_cdf((1 + level) / 2), (table.up - table.down) / table.pairs * table.size
     ends = (
         crossing(lambda effect: abs(score_z(table, effect, correction)) > limit, seen, far, 44)
         for far in (-table.size, table.size)
     )
     return [About(end, 1e-8 * table.size) for end in ends]
-
-
-@lru_cache(64)
-def _too_few_gains(pairs: int, span: range, tail: float) -> NDArray[np.int64]:
-    """For each number of losses, the most gains that are not significant."""
-    from scipy.special import betainc
-
-    losses, short, stride = np.array(span), np.zeros(len(span), np.int64), 1 << pairs.bit_length()
-    while stride:
-        short += stride * (betainc(short + stride, losses + 1, 0.5) > tail * (1 + 1e-9))
-        stride //= 2
-    return short
-
-
-def sign_power(pairs: int, up: float, down: float, tail: float) -> float:
-    """For each number of losses: its chance, times that of enough gains among the other pairs."""
-    from scipy.special import betainc
-
-    around = 9 * math.sqrt(pairs * down) + 25
-    span = range(max(int(pairs * down - around), 0), min(int(pairs * down + around), pairs - 1) + 1)
-    losses = np.array(span)
-    at_least = np.where(losses > 0, betainc(np.maximum(losses, 1), pairs - losses + 1, down), 1)
-    chance = at_least - betainc(losses + 1, pairs - losses, down)
-    short = _too_few_gains(pairs, span, tail)
-    possible = short < pairs - losses
-    enough = betainc(short[possible] + 1, (pairs - losses - short)[possible], min(up / (1 - down), 1))
-    return float(chance[possible] @ enough)

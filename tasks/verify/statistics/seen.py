@@ -1,11 +1,10 @@
 """What a test saw, and the figures that are built on it."""
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from equipoise.tasks.verify.statistics.laws import Tails
-from equipoise.tasks.verify.statistics.proportions import Table, crossing, sign_power
+from equipoise.tasks.verify.statistics.proportions import Table
 from equipoise.tasks.verify.tally import About
 
 
@@ -46,42 +45,10 @@ class Tested(dict[str, Any]):
 
 
 def agreeing(ends: Sequence[float | None], tails: Tails, level: float) -> list[float | None]:
-    """An end lies on the side of 0 on which the one-sided test puts it, or else at 0."""
+    """Return the interval with each end on the side of 0 on which the one-sided test puts it, or else at 0."""
     found: list[float | None] = []
     for end, tail, inward in zip(ends, tails[:2], (1, -1), strict=True):
         rejects = 2 * tail <= (1 - level) * (1 + 1e-9)
         excludes = end is not None and inward * end > 0
         found.append(end if rejects == excludes else About(0, getattr(end, "slack", 0)))
     return found
-
-
-def detectable(result: Tested, alpha: float, alternative: str) -> float | None:
-    from scipy.special import stdtr
-
-    seen, tail = result.seen, alpha / 2 if alternative == "two-sided" else alpha
-    if seen is None or result["least_p"] > alpha:
-        return None
-    pairs, error = math.floor(seen.table.pairs + 1e-9), result["standard_error"]
-    now = (seen.table.up + seen.table.down) / seen.table.pairs
-
-    def enough(effect: float) -> bool:
-        changed = now + effect * math.sqrt(max(1 - 2 * now, 0)) * seen.independent
-        changed = max(min(changed, 1), effect)
-        return sign_power(pairs, (changed + effect) / 2, (changed - effect) / 2, tail) >= 0.8
-
-    def t_quantile(share: float) -> float:
-        return math.tan(
-            crossing(lambda angle: bool(stdtr(seen.freedom, math.tan(angle)) > share), -1.5707963, 1.5707963)
-        )
-
-    control, scale = result["control_mean"], seen.scale
-    rooms = [seen.widest] * 2 if control is None else [scale.high - control, control - scale.low]
-    room = max(rooms) if alternative == "two-sided" else rooms[alternative == "less"]
-    size = room if seen.all_equal and room < seen.table.size else seen.table.size
-    effects = [crossing(enough, 0, 1, 40) * size] if size and enough(1) else []
-    if error and not seen.plain and (effects or not seen.scale.binary):
-        effects.append(error * (t_quantile(0.8) - t_quantile(tail)))
-    if not effects:
-        return None
-    effect = max(effects)
-    return None if scale.closed and effect > room else About(effect, 1e-7 * effect + getattr(error, "slack", 0) * 100)

@@ -18,6 +18,7 @@ MISS = 0.2
 
 
 def upper_tail(z: float) -> float:
+    """Return the chance that a standard normal value lies above `z`."""
     return math.erfc(z * math.sqrt(0.5)) / 2
 
 
@@ -28,7 +29,7 @@ def _root(rising: Callable[[float], float], low: float, high: float) -> float:
 
 
 def _walk(times: Times, drift: float, region: Callable[[int, Callable[[float, int], float]], Sequence[float]]) -> None:
-    """At each look, `region` is given the chance of getting there and lying past a z, and says which z go on."""
+    """Follow the looks. At each, `region` is given the chance of lying past a z, and says which z go on."""
     from scipy.special import ndtr
 
     grid: Array = np.zeros(1)
@@ -53,7 +54,7 @@ def _spent(times: Times, total: float) -> list[float]:
 
 @lru_cache(512)
 def limits(times: Times, tail: float) -> list[float]:
-    """Each look's one-sided threshold for p."""
+    """Return each look's one-sided threshold for p."""
     found = _spent(times, tail)
 
     def region(look: int, past: Callable[[float, int], float]) -> Sequence[float]:
@@ -68,7 +69,7 @@ def limits(times: Times, tail: float) -> list[float]:
 
 @lru_cache(512)
 def floors(times: Times, tail: float) -> list[float]:
-    """The z under which each look is futile."""
+    """Return the z under which each look is futile."""
     ceilings, misses = [-NormalDist().inv_cdf(p) for p in limits(times, tail)], _spent(times, MISS)
     found = [0.0] * len(times)
 
@@ -85,7 +86,7 @@ def floors(times: Times, tail: float) -> list[float]:
 
 
 def sequential_p(times: Times, seen: Sequence[float | None], sides: int) -> float | None:
-    """Of the looks' own p-values."""
+    """Return the sequential p-value, from the looks' own p-values."""
     if len(times) == 1 or all(p is None for p in seen):
         return seen[0] if seen else None
     best, slack = 1.0, 0.0

@@ -22,10 +22,10 @@ Stratum = tuple[Side, Side, int]
 """The treatment's scores and the control's, each ascending, and the stratum's weight."""
 
 
-def _split(
+def split_by_strata(
     calls: Sequence[Call], treatment: Arms, control: Arms, strata: Sequence[str]
 ) -> tuple[dict[str, Any], list[list[list[float]]], set[float]]:
-    """The estimate, both sides' scores in each stratum that has both, and the distinct scores."""
+    """Return the estimate, both sides' scores in each stratum that has both, and the distinct scores."""
     side = {arm: int(weight < 0) for arm, weight in signs(treatment, control).items()}
     columns = [Call._fields.index(name) for name in strata]
     groups: dict[tuple[Any, ...], tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
@@ -37,10 +37,10 @@ def _split(
     whole = [groups[key] for key in sorted(groups) if all(groups[key])]
     if not whole:
         return dict(NO_ESTIMATE), [], distinct
-    scores = [[[call.score for call in one] for one in sides] for sides in whole]
-    high, low = (math.fsum(math.fsum(one[at]) / len(one[at]) for one in scores) / len(scores) for at in (0, 1))
+    scores = [[[call.score for call in side] for side in sides] for sides in whole]
+    high, low = (math.fsum(math.fsum(sides[at]) / len(sides[at]) for sides in scores) / len(scores) for at in (0, 1))
     means = {"estimate": high - low, "treatment_mean": high, "control_mean": low}
-    used = [call for sides in whole for one in sides for call in one]
+    used = [call for sides in whole for side in sides for call in side]
     found = {
         "items": len({call.item for call in used}),
         "clusters": len({call.cluster for call in used}),
@@ -50,7 +50,8 @@ def _split(
 
 
 def stratified_estimate(calls: Sequence[Call], treatment: Arms, control: Arms, strata: Sequence[str]) -> dict[str, Any]:
-    return _split(calls, treatment, control, strata)[0]
+    """Return the stratified estimate, and what it rests on."""
+    return split_by_strata(calls, treatment, control, strata)[0]
 
 
 def stratified_permutation(
@@ -64,31 +65,32 @@ def stratified_permutation(
     seed: int = 0,
     samples: int = 20_000,
     score_range: Sequence[float] | None = None,
-    assume_shift: bool = False,
-    claimed: Mapping[str, Any] | None = None,
+    reported: Mapping[str, Any] | None = None,
 ) -> Tested:
-    """Where the stored result, `claimed`, says that it sampled, the same stream is replayed.
+    """Return the stratified test's figures. Where `reported` says that it sampled, the same stream is replayed.
 
     A figure that it calls exact, and that is out of reach here, is left out.
     """
-    claimed = claimed or {}
-    found, scores, distinct = _split(calls, treatment, control, strata)
+    reported = reported or {}
+    found, scores, distinct = split_by_strata(calls, treatment, control, strata)
     if not scores:
         return Tested(NO_TEST)
     numerators, scale = whole_numbers(distinct)
-    sides = [[tuple(sorted(map(numerators.__getitem__, one))) for one in pair] for pair in scores]
+    sides = [[tuple(sorted(map(numerators.__getitem__, side))) for side in pair] for pair in scores]
     # Swapping two calls moves a stratum's difference of means by this much, for each unit between their scores.
     levers = [Fraction(len(treated) + len(others), len(treated) * len(others)) for treated, others in sides]
-    unit = Fraction(math.gcd(*(one.numerator for one in levers)), math.lcm(*(one.denominator for one in levers)))
+    unit = Fraction(
+        math.gcd(*(lever.numerator for lever in levers)), math.lcm(*(lever.denominator for lever in levers))
+    )
     cells = [(treated, others, int(lever / unit)) for (treated, others), lever in zip(sides, levers, strict=True)]
     kind = laws.integers(sum(weight * (len(a + b) + sum(map(abs, a + b))) for a, b, weight in cells))
 
     parts = tails = None
-    if claimed.get("interval_method") != SAMPLED and (swaps := _each(_swaps, cells, kind)):
+    if reported.get("interval_method") != SAMPLED and (swaps := _each(_swaps, cells, kind)):
         parts = laws.halves(swaps)
     if parts:
         tails = laws.tails_of(parts)
-    elif claimed.get("exact") is not False and (sums := _each(sum_law, cells, kind)):
+    elif reported.get("exact") is not False and (sums := _each(sum_law, cells, kind)):
         tails = laws.exact_tails(sums)
     result: dict[str, Any] = (
         NO_TEST | found | {"exact": bool(tails), "interval_method": ENUMERATED if parts else SAMPLED}
@@ -97,16 +99,16 @@ def stratified_permutation(
     reach = max(max(a + b) - min(a + b) for a, b in sides) / scale
     both = tails or laws.tails_of(parts)
     result["p"] = both.p(alternative)
-    ends = laws.inverted(parts, level, scale, reach, claimed.get("interval"))
-    result["interval"] = ends if assume_shift else agreeing(ends, both, level)
+    ends = laws.inverted(parts, level, scale, reach, reported.get("interval"))
+    result["interval"] = agreeing(ends, both, level)
     result["degenerate"] = laws.has_no_width(result["interval"])
     least = max(1 / math.prod(math.comb(len(a + b), len(a)) for a, b in sides), 0 if tails else 1 / (samples + 1))
     result["least_p"] = About(min(1, least * (1 + (alternative == "two-sided"))))
-    if all(len(one) > 1 for pair in sides for one in pair):
-        variance = math.fsum(_variance_of_mean(one, scale) for pair in sides for one in pair)
+    if all(len(side) > 1 for pair in sides for side in pair):
+        variance = math.fsum(_variance_of_mean(side, scale) for pair in sides for side in pair)
         result["standard_error"] = About(math.sqrt(variance) / len(sides), slack_of(distinct))
-    beyond = ["p", "exact", "least_p"] if claimed.get("exact") and not tails else []
-    if claimed.get("interval_method") == ENUMERATED != result["interval_method"]:
+    beyond = ["p", "exact", "least_p"] if reported.get("exact") and not tails else []
+    if reported.get("interval_method") == ENUMERATED != result["interval_method"]:
         beyond += ["interval", "interval_method", "degenerate"]
     tested = Tested({name: value for name, value in result.items() if name not in beyond})
     if "p" in tested:
@@ -144,7 +146,7 @@ def _variance_of_mean(values: Side, scale: int) -> float:
 def _each(
     law_of: Callable[[Side, Side, type], laws.Law | None], cells: Sequence[Stratum], kind: type
 ) -> list[laws.Law]:
-    """Each stratum's law, weighted. Empty if any is out of reach."""
+    """Return each stratum's law, weighted. Empty if any is out of reach."""
     found, law_of = [], cache(law_of)
     for treated, others, weight in cells:
         if (law := law_of(treated, others, kind)) is None:
@@ -154,7 +156,7 @@ def _each(
 
 
 def _subset_sums(values: Side, most: int) -> list[dict[int, float]] | None:
-    """For each size up to `most`, how many subsets have each sum."""
+    """Return, for each size up to `most`, how many subsets have each sum."""
     by_size: list[dict[int, float]] = [{0: 1.0}]
     for value, count in Counter(values).items():
         if len(values) > 400 or sum(map(len, by_size)) * (count + 1) > laws.MOST_VALUES // 10:
@@ -170,7 +172,7 @@ def _subset_sums(values: Side, most: int) -> list[dict[int, float]] | None:
 
 
 def _swaps(treated: Side, others: Side, kind: type) -> laws.Law | None:
-    """Every exchange of some of the treatment's calls for as many of the control's."""
+    """Return every exchange of some of the treatment's calls for as many of the control's."""
     leaving, joining = (_subset_sums(side, min(len(treated), len(others))) for side in (treated, others))
     if (
         not (leaving and joining)
@@ -187,7 +189,7 @@ def _swaps(treated: Side, others: Side, kind: type) -> laws.Law | None:
 
 
 def sum_law(treated: Side, others: Side, kind: type) -> laws.Law | None:
-    """The drop alone, from the sum of the treatment's scores when its places are dealt anew."""
+    """Return the drop alone, from the sum of the treatment's scores when its places are dealt anew."""
     least, places = min(treated + others), len(treated)
     step = math.gcd(*(value - least for value in treated + others)) or 1
     steps = sorted((value - least) // step for value in treated + others)

@@ -14,7 +14,7 @@ Group = tuple[Sequence[int], Sequence[int]]
 
 
 def within_tails(groups: Iterable[Group]) -> laws.Tails | None:
-    """Of the treatment's total, with values on a grid of at most 100 steps. None past the documented sizes."""
+    """Return the tails of the treatment's total, on a grid of at most 100 steps. None past the documented sizes."""
     floored = []
     for treated, others in groups:
         floor = min(*treated, *others)

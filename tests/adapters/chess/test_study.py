@@ -11,9 +11,9 @@ import pytest
 import equipoise
 from equipoise.adapters import chess as adapter
 from equipoise.errors import InputError
+from equipoise.results.finding import finding
 from equipoise.tasks.render import chess as render
-from equipoise.tasks.report.finding import finding
-from equipoise.units import Reply, ToolCall
+from equipoise.units.messages import Reply, ToolCall
 from tests.adapters.chess.simulated import helped_by_the_list, rewrite, scores_by_fen, seen, submit, template
 from tests.provider import Say, error
 from tests.support import edit, exported, point_at, run_plain

@@ -15,7 +15,7 @@ from equipoise.adapters.lora_gate.copying import CopyIndex
 from equipoise.errors import CheckFailed, InputError
 from equipoise.tasks.preflight.rehearsal import synthetic_rows
 from equipoise.tasks.preflight.verdict import preflight_study
-from equipoise.units import Outcome
+from equipoise.units.rows import Outcome
 from tests.provider import Say, error
 from tests.support import ROOT, edit, exported, page_text, point_at, run_plain
 

@@ -266,7 +266,7 @@ def test_a_pilot_of_one_item_keeps_whole_menus(study):
         (
             stages,
             "_read_choice",
-            lambda rules, unit, _, read=stages._read_choice: read(rules, unit, equipoise.Reply("A")),
+            lambda unit, _, read=stages._read_choice: read(unit, equipoise.Reply("A")),
             "stage choose",
         ),
         (figures, "PERMUTATIONS", 99, "p_permuted"),

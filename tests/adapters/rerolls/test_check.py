@@ -7,7 +7,7 @@ import pytest
 
 import equipoise
 from equipoise.adapters.rerolls import asymmetry, cases, stages
-from equipoise.scorers import Choice
+from equipoise.scoring.scorers import Choice
 from equipoise.tasks.render.rerolls import Wordings
 from tests.adapters.rerolls.simulated import results, script, write
 from tests.support import run_plain

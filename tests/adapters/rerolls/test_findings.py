@@ -5,8 +5,8 @@ from math import comb
 import pytest
 
 import equipoise
-from equipoise.adapter import Section
 from equipoise.adapters.rerolls.changes import excerpts, marked
+from equipoise.design.adapter import Section
 from equipoise.tasks.report.page import write_page
 from tests.adapters.rerolls.simulated import CUT_OFF, results, script, table, template, write
 from tests.provider import Say, error
@@ -149,7 +149,7 @@ def test_a_lost_call_is_missing_and_an_unreadable_answer_is_wrong(tmp_path, prov
         )
 
     provider.answer = script(right)
-    figures = figures_of(write(tmp_path, provider.url, items=2, options="sample = 0"))
+    figures = figures_of(write(tmp_path, provider.url, items=2, options="sample = 0"), "unreliable")
     assert figures["picks"]["c0"] == {"hurt": ["i1"], "helped": [], "random": []}
 
 
@@ -237,7 +237,8 @@ def test_the_template_runs_within_its_quote_and_flags_a_translator_that_repeats_
     assert any(flag.endswith("aid consistency: 12.") for flag in results(folder)["flags"])
     asymmetry, sample, *styles = results(folder)["headline"].splitlines()
     assert ("cannot be tested" in asymmetry, sample.startswith("0 of 4 random cases")) == (True, True)
-    assert styles == [one["sentence"] for one in results(folder)["contrasts"]]
+    assert styles[::2] == [contrast["sentence"] for contrast in results(folder)["contrasts"]]
+    assert styles[1] == "germanic_light pools 8 seats. The difference is 0.000 on each."
 
 
 def test_a_sample_that_takes_every_item_is_a_warning(tmp_path):

@@ -2,16 +2,22 @@
 
 import os
 import sys
+import threading
+import time
 
 import psutil
 import pytest
 from prefect import flow, task
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_URL, PREFECT_CLOUD_API_URL, temporary_settings
 
 import equipoise
-from equipoise.children import free_port
 from equipoise.flows.runtime import outbox
-from equipoise.tasks.job import Control
+from equipoise.flows.runtime.capture import run_settings
+from equipoise.flows.runtime.server import Server
+from equipoise.processes.children import free_port
+from equipoise.tasks.dispatch.job import Control
+from tests.provider import error
+from tests.servers import using
 from tests.support import flow_run, held, of, start, until, write_study
 from tests.unsteady import UnsteadyPrefect
 
@@ -30,7 +36,7 @@ def test_a_busy_server_gets_the_whole_history_in_the_end(tmp_path, provider, pre
     assert (run["state_name"], run["name"]) == ("Completed", "run 1 of trial")
     until(lambda: [task["state_name"] for task in of(prefect_api, "task_runs", run)] == ["Completed"] * 17)
     assert len(of(prefect_api, "artifacts", run)) == 4
-    assert len(front.asked) - front.refused < 25  # Not one for each task.
+    assert len([path for path in front.asked if run["id"] not in path]) - front.refused < 25  # Not one for each task.
 
 
 @pytest.mark.parametrize("trouble", ["silent", "busy"])
@@ -89,9 +95,60 @@ def test_a_run_inside_the_user_s_own_flow_leaves_its_tasks_to_it(tmp_path, provi
     def theirs():
         return task(lambda: equipoise.run(write_study(tmp_path, provider.url, 6))["status"], name="their task")()
 
-    with temporary_settings({PREFECT_API_URL: str(prefect_api.base_url)}):
+    with using(prefect_api):
         state = theirs(return_state=True)
         assert state.result() == "complete"
     outer = {"id": str(state.state_details.flow_run_id)}
     until(lambda: [one["state_name"] for one in of(prefect_api, "task_runs", outer)] == ["Completed"])
     until(lambda: len(of(prefect_api, "task_runs", flow_run(prefect_api, tmp_path))) == 17)
+
+
+def sent_logs(front, lines, *, meanwhile=lambda: None):
+    """Send log lines through an outbox of their own. Returns the flow run, and the outbox's fault."""
+    server = Server(front.url)
+    with run_settings(server):
+        box = outbox.Outbox(server)
+        flow_id = box.ask("POST", "/flows/", {"name": "logs"})["id"]
+        run = box.ask("POST", "/flow_runs/", {"flow_id": flow_id})
+        for line in lines:
+            box.log(line)
+        meanwhile()
+        box.open("logs", lambda: run)
+        box.close(lambda: None, 60)
+    return run, box.fault
+
+
+def test_a_log_is_cut_and_made_printable_and_retry_after_is_obeyed(prefect_api):
+    def throttle_for_a_second():
+        front.busy, front.retry_after = 1, "2"
+        threading.Timer(1, setattr, [front, "busy", 0]).start()
+
+    with UnsteadyPrefect(prefect_api) as front:
+        run, fault = sent_logs(front, ["x" * 30_000, "\x1b[2J\x00\ud800"], meanwhile=throttle_for_a_second)
+    assert (fault, front.refused) == (None, 1)
+    assert {log["message"] for log in of(prefect_api, "logs", run)} == {"x" * 24_999 + "…", r"\x1b[2J\x00\ud800"}
+
+
+def test_logs_are_paced_for_prefect_cloud(prefect_api, monkeypatch):
+    monkeypatch.setattr(outbox, "CLOUD_ENTRIES_A_SECOND", 80)
+    with (
+        UnsteadyPrefect(prefect_api) as front,
+        temporary_settings({PREFECT_API_URL: front.url, PREFECT_CLOUD_API_URL: front.url}),
+    ):
+        began = time.monotonic()
+        run, _ = sent_logs(front, ["a line"] * 120)
+    assert (front.asked.count("/api/logs/"), len(of(prefect_api, "logs", run))) == (3, 120)
+    assert time.monotonic() - began > 1
+
+
+@pytest.mark.parametrize("switch", ["on", "off"])
+def test_the_privacy_switch_keeps_prompts_and_errors_out_of_prefect(
+    tmp_path, provider, prefect_api, monkeypatch, switch
+):
+    monkeypatch.setenv("EQUIPOISE_PREFECT_TEXT", switch)
+    provider.answer = lambda call: error(500, "a private cause") if call.text == "Question 3? HINT" else "yes"
+    with UnsteadyPrefect(prefect_api) as front:
+        run_at(front.url, write_study(tmp_path, provider.url, 6))
+    sent = b" ".join(front.bodies).decode()
+    assert [text in sent for text in ("Question ", "HINT", "a private cause")] == [switch == "on"] * 3
+    assert "server_error" in sent and "12 units planned" in sent

@@ -4,8 +4,6 @@ import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed
-from equipoise.rulebooks import RULEBOOKS
-from tests.provider import Say, error
 from tests.support import edit, run_plain, write_study
 
 JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "Grade: {{ reply }}"\n[seats.judge]\nmodel = "m"\nbase_url = "URL"'
@@ -38,14 +36,3 @@ def test_new_clusters_and_fewer_items_are_used(judged):
     edit(judged, 'path = "items.csv"', 'path = "items.csv"\ncluster = "topic"\nlimit = 8')
     [contrast] = equipoise.analyze(judged)["contrasts"]
     assert (contrast["items"], contrast["clusters"], contrast["p"]) == (8, 4, 2 / 2**4)
-
-
-def test_an_old_run_s_replies_are_classed_anew(tmp_path, provider, monkeypatch):
-    odd = {"Question 8? HINT": Say("yes", finish="network_error")}
-    odd["Question 9? HINT"] = error(500, "error parsing tool call: raw='{'")
-    provider.answer = lambda call: odd.get(call.text, "yes")
-    with monkeypatch.context() as release:
-        release.delitem(RULEBOOKS, 2)
-        assert run_plain(write_study(tmp_path, provider.url))["units"]["scored"] == 19
-    now = {one["figure"]: one["now"] for one in equipoise.analyze(tmp_path)["differences"]}
-    assert (now["units.scored"], now["units.failed"]) == (18, 1)

@@ -4,8 +4,8 @@ import pytest
 
 import equipoise
 from equipoise.cli.output import exit_code
-from equipoise.differences import around_difference
 from equipoise.errors import CheckFailed, InputError
+from equipoise.io.differences import around_difference
 from equipoise.tasks.analysis import results as analysis
 from tests.provider import Say
 from tests.support import edit, run_plain, write_study
@@ -24,7 +24,7 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "Grade {{{{ reply }}}}"\n[seat
 )
 def test_a_run_with_nothing_scored_is_void(tmp_path, provider, score, reply, words):
     edit(write_study(tmp_path, provider.url, items=6), EXACT, score.format(provider.url))
-    (tmp_path / "mine.py").write_text("def score(reply, item):\n    return item['nothing']\n")
+    (tmp_path / "mine.py").write_text("def score(reply, item):\n    return reply == '1' or item['nothing']\n")
     provider.answer = lambda call: reply
     results = run_plain(tmp_path)
     results = run_plain(tmp_path) if results["status"] == "stopped" else results

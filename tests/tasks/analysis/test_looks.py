@@ -8,17 +8,18 @@ from collections import Counter
 import pytest
 
 import equipoise
-from equipoise.flows.protocol import Steps, run_apart, run_study
+from equipoise.flows.protocol import Steps, run_study, run_unregistered
 from equipoise.flows.runs import pilot_study, stored_run
 from equipoise.flows.workers import frozen_study
 from equipoise.ledger import events as ledger_events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, get_run
+from equipoise.tasks.dispatch.job import Control, Job
 from equipoise.tasks.dispatch.seats import ready_seats
 from equipoise.tasks.dispatch.slices import send_stage
-from equipoise.tasks.job import Control, Job
+from equipoise.tasks.report.frozen import frozen_sections
 from equipoise.tasks.report.preflight import preflight_sections
-from equipoise.tasks.report.sections import frozen_sections, summary_sections
+from equipoise.tasks.report.sections import summary_sections
 from equipoise.tasks.stats.sequential import Looks
 from tests.provider import error
 from tests.support import edit, events, point_at, run_plain, write_study
@@ -143,7 +144,7 @@ def test_workers_that_share_only_the_ledger_stop_at_the_same_look(tmp_path, prov
 
 @pytest.mark.parametrize(("shown", "fault"), [(True, "records 1 looks"), (False, "past its stop, and was sent")])
 def test_a_look_that_decided_wrongly_does_not_verify(tmp_path, provider, monkeypatch, shown, fault):
-    monkeypatch.setattr(Looks, "_shown", lambda *given, **more: shown)
+    monkeypatch.setattr(Looks, "_passes_holm", lambda *given, **more: shown)
     provider.answer = changing(losses=() if shown else range(60))
     run_plain(write_study(tmp_path, provider.url, 60, more=LOOKS))
     assert any(fault in line for line in faults_of(tmp_path))
@@ -193,11 +194,11 @@ def test_preflight_weighs_the_looks_against_the_items(tmp_path, items, kind, tex
     assert text in "".join(equipoise.preflight(write_study(tmp_path, items=items, more=LOOKS))[kind])
 
 
-@pytest.mark.parametrize(("measure", "refused"), [("output_tokens", True), ("score", False)])
-def test_preflight_refuses_looks_at_a_margin_with_no_range(tmp_path, measure, refused):
-    more = f'claim = "no-worse"\nmargin = 0.5\nmeasure = "{measure}"\n[stopping]\nlooks = 2'
-    problems = equipoise.preflight(write_study(tmp_path, items=20, more=more))["problems"]
-    assert any("an early look can pass the margin" in line for line in problems) == refused
+def test_a_large_loss_ends_in_a_fail_though_the_first_look_does_not_show_it(tmp_path, provider):
+    provider.answer = lambda call: "no" if "HINT" in call.text and number_of(call) % 15 < 4 else "yes"
+    folder = write_study(tmp_path, provider.url, 75, more='claim = "no-worse"\nmargin = 0.1\n[stopping]\nlooks = 5')
+    [contrast] = run_plain(folder)["contrasts"]
+    assert (contrast["decision"], contrast["stopping"]["look"] > 1, faults_of(folder)) == ("fail", True, [])
 
 
 def test_an_adapter_whose_stage_needs_all_items_says_so(tmp_path, provider):
@@ -211,5 +212,5 @@ def test_an_adapter_whose_stage_needs_all_items_says_so(tmp_path, provider):
 def test_a_pilot_is_analysed_again_with_no_looks(tmp_path, provider):
     write_study(tmp_path, provider.url, items=40, more="[stopping]\nlooks = 2")
     provider.answer = lambda call: "no" if "HINT" in call.text else "yes"
-    asyncio.run(run_apart(pilot_study(equipoise.load_study(tmp_path), 8, False), Steps(Control()), "pilot"))
+    asyncio.run(run_unregistered(pilot_study(equipoise.load_study(tmp_path), 8, False), Steps(Control()), "pilot"))
     assert equipoise.analyze(tmp_path)["differences"] == []

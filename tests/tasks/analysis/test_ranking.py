@@ -39,7 +39,8 @@ def test_a_ranking_rules_out_only_the_arms_that_are_beaten_at_its_error_rate(tmp
 
 
 def test_a_ranking_takes_its_measure_and_direction(tmp_path, provider):
-    result = run_plain(ranked_study(tmp_path, provider, {"a": range(3), "b": ()}, 'measure = "output_tokens"', 8))
+    capped = 'measure = "output_tokens"\n[measures.output_tokens]\nrange = [0, 4]'
+    result = run_plain(ranked_study(tmp_path, provider, {"a": range(3), "b": ()}, capped, 8))
     assert [(one["arm"], one["mean"], one["beaten_by"]) for one in result["ranking"]] == [("b", 1, None), ("a", 4, "b")]
     assert faults_of(tmp_path) == []
 
@@ -56,7 +57,7 @@ def test_losers_are_dropped_at_the_looks_and_the_report_calls_it_screening(tmp_p
 
 
 def test_an_arm_that_is_ruled_out_wrongly_does_not_verify(tmp_path, provider, monkeypatch):
-    monkeypatch.setattr(Contest, "beats", lambda *given: True)
+    monkeypatch.setattr(Contest, "beaten_by", lambda *given: "a")
     run_plain(ranked_study(tmp_path, provider, {"a": (), "b": range(1)}, items=8))
     assert any("ranking[1].could_be_best" in line for line in faults_of(tmp_path))
 

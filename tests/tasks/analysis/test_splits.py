@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from equipoise.tasks.analysis import splits
+from equipoise.tasks.analysis.significance import base
 from equipoise.tasks.stats.supporting import estimate, within_items
 from equipoise.tasks.verify.statistics import Call, least_squares
 from tests.provider import Say, error
@@ -70,7 +70,7 @@ def test_an_estimate_outside_its_bounds_is_flagged(tmp_path, provider):
 
 
 def test_the_verifier_catches_a_split_that_takes_complete_pairs(tmp_path, provider, monkeypatch):
-    monkeypatch.setattr(splits, "within_items", estimate)
+    monkeypatch.setattr(base, "within_items", estimate)
     more = '[[contrasts]]\nname = "both"\ntreatment = ["hinted", "loud"]\ncontrol = "plain"\n'
     more += '[arms.loud]\nhint = " HINT!"'
 
@@ -79,5 +79,5 @@ def test_the_verifier_catches_a_split_that_takes_complete_pairs(tmp_path, provid
         return Say("yes", extra={"provider": "B" if arm == number_of(call) % 3 else "A"})
 
     provider.answer = answer
-    mismatches = run_plain(write_study(tmp_path, provider.url, 6, more=more))["verification"]["mismatches"]
+    mismatches = run_plain(write_study(tmp_path, provider.url, 9, more=more))["verification"]["mismatches"]
     assert "contrasts[1].supporting[0].units" in " ".join(mismatches)

@@ -12,9 +12,9 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
+from equipoise.results.finding import finding
 from equipoise.tasks.compare.readers import read_sources
 from equipoise.tasks.compare.samples import Columns
-from equipoise.tasks.report.finding import finding
 from tests.support import page_text
 
 PROMPTFOO = Path(__file__).with_name("promptfoo.json")

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from equipoise.children import free_port
+from equipoise.processes.children import free_port
 from tests.provider import HANG_UP, TRICKLE, Provider, Raw, Say, error
 from tests.support import edit, events, exported, run_plain, write_study
 

@@ -11,8 +11,9 @@ import sqlalchemy
 
 from equipoise.errors import InputError
 from equipoise.ledger import database
-from equipoise.tasks.dispatch import http, limiter
-from equipoise.tasks.job import Control
+from equipoise.tasks.dispatch import limiter
+from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.sources import http
 from tests.provider import Say, error
 from tests.support import edit, events, exported, run_plain, write_study
 
@@ -76,7 +77,7 @@ def test_usage_above_the_declared_prompt_raises_later_reservations(tmp_path, pro
     assert [event["surcharge"] for event in events(folder, "reservation_raised")] == [140 * 10**6]
 
 
-@pytest.mark.parametrize("params", ["n = 8", "max_tokens = 20, max_completion_tokens = 160"])
+@pytest.mark.parametrize("params", ["max_tokens = 160", "max_tokens = 20, max_completion_tokens = 160"])
 def test_all_the_output_that_an_arm_asks_for_is_reserved(tmp_path, provider, params):
     provider.answer = lambda call: Say("yes", usage=(10, 160 if "HINT" in call.text else 20))
     folder = write_study(tmp_path / "s", provider.url, seat=DECLARED, dispatch=f"ceiling_usd = {5 * WORST}")

@@ -10,12 +10,13 @@ from contextlib import closing
 import pytest
 
 import equipoise
-from equipoise.tasks.dispatch import health, stops
-from equipoise.tasks.job import Control
+from equipoise.tasks.dispatch import calls, health, stops
+from equipoise.tasks.dispatch.job import Control
 from tests.provider import HANG_UP, Raw, error
-from tests.support import edit, run_plain, write_study
+from tests.support import edit, exported, run_plain, write_study
 
 DOWN = Raw(502, b"<html>Bad gateway</html>")
+ROOMY = "ceiling_usd = 1"  # A call that fails stands at its reservation, and would use up the default ceiling.
 
 
 @pytest.fixture(autouse=True)
@@ -56,13 +57,13 @@ def test_only_a_seat_that_has_answered_is_waited_for(tmp_path, provider, monkeyp
 def test_a_replication_waits_for_a_seat_that_answered_in_an_earlier_run(tmp_path, provider, monkeypatch):
     monkeypatch.setattr(stops, "UNPROVEN_OUTAGE_S", 0.2)
     provider.answer = outage(provider, 20, probes=15)
-    folder = write_study(tmp_path, provider.url)
+    folder = write_study(tmp_path, provider.url, dispatch=ROOMY)
     assert [run_plain(folder, new=True)["units"]["scored"] for _ in range(2)] == [20, 20]
 
 
 def test_a_long_outage_stops_the_run_and_resuming_in_it_drops_nothing(tmp_path, provider):
     provider.answer = outage(provider, 16, probes=10**6)
-    folder = write_study(tmp_path, provider.url, dispatch="max_outage_s = 0.2")
+    folder = write_study(tmp_path, provider.url, dispatch=f"max_outage_s = 0.2\n{ROOMY}")
     for _ in range(3):
         result = run_plain(folder)
         assert (result["units"]["dropped"], len(provider.calls)) == (0, 20)
@@ -101,8 +102,61 @@ def test_retries_leave_slowly_so_that_a_second_outage_meets_one(tmp_path, provid
         return DOWN
 
     provider.answer = answer
-    result = run_plain(write_study(tmp_path, provider.url, 16, dispatch="concurrency = 32\nmax_outage_s = 1"))
-    assert (result["status"], result["units"]["dropped"]) == ("stopped", 1)
+    result = run_plain(write_study(tmp_path, provider.url, 16, dispatch=f"concurrency = 32\nmax_outage_s = 1\n{ROOMY}"))
+    assert (result["status"], result["units"]["dropped"]) == ("stopped", 0)
+    assert len(provider.calls) == 33
+
+
+VICTIM = "Question 3? HINT"
+
+
+def outages_begin_at_retries(provider, times, fault=DOWN, probes=2):
+    """The victim's first attempt dies alone. Each of its next sendings brings the seat down for so many probes."""
+    down_until = 0
+
+    def answer(call):
+        nonlocal down_until
+        if call.text == VICTIM and call.nth <= times + 1:
+            down_until = len(provider.probes) + probes if call.nth > 1 else 0
+            return fault
+        return fault if len(provider.probes) + (not call.probe) <= down_until else "yes"
+
+    return answer
+
+
+@pytest.mark.parametrize(("times", "fault"), [(1, DOWN), (2, HANG_UP)])
+def test_a_retry_in_flight_when_an_outage_begins_waits_and_goes_again(tmp_path, provider, times, fault):
+    provider.answer = outages_begin_at_retries(provider, times, fault)
+    result = run_plain(write_study(tmp_path, provider.url))
+    assert (result["units"]["scored"], result["verification"]["verified"]) == (20, True)
+    assert [call.answer for call in provider.calls if call.text == VICTIM] == [fault] * (times + 1) + ["yes"]
+    deaths = [call for call in exported(tmp_path, "attempts") if VICTIM in call["request"] and call["cause"] != "ok"]
+    assert [call["attempt"] for call in deaths] == [1] + [2] * times
+    assert {call["cost_usd"] for call in deaths} == {deaths[0]["cost_usd"]} != {0}  # Each may have been billed.
+
+
+def test_a_retry_that_met_an_outage_is_still_owed_after_a_stop(tmp_path, provider):
+    provider.answer = outages_begin_at_retries(provider, 1, probes=10**6)
+    result = run_plain(folder := write_study(tmp_path, provider.url, dispatch="max_outage_s = 0.2"))
+    assert (result["status"], result["units"]["dropped"]) == ("stopped", 0)
+    provider.answer = lambda call: "yes"
+    result = run_plain(folder)
+    assert (result["units"]["scored"], result["verification"]["verified"]) == (20, True)
+    assert sum(call.text == VICTIM for call in provider.calls) == 3
+
+
+def test_a_prompt_that_always_brings_its_server_down_is_dropped_at_last(tmp_path, provider):
+    provider.answer = outages_begin_at_retries(provider, 100)
+    result = run_plain(write_study(tmp_path, provider.url))
+    assert (result["units"]["dropped"], result["verification"]["verified"]) == (1, True)
+    assert sum(call.text == VICTIM for call in provider.calls) == 4
+
+
+def test_verification_allows_no_more_excused_retries_than_the_rule(tmp_path, provider, monkeypatch):
+    monkeypatch.setattr(calls, "MOST_EXCUSED", 3)
+    provider.answer = outages_begin_at_retries(provider, 3)
+    result = run_plain(write_study(tmp_path, provider.url))
+    assert "more retries were excused" in " ".join(result["verification"]["mismatches"])
 
 
 def test_failures_that_later_answers_have_overtaken_are_no_outage(tmp_path, provider):
@@ -121,12 +175,12 @@ def test_failures_that_later_answers_have_overtaken_are_no_outage(tmp_path, prov
 
 def test_many_prompts_that_always_die_are_no_outage(tmp_path, provider):
     def answer(call):
-        first = next((at for at, one in enumerate(provider.calls) if one.raw == call.raw), 0)
-        return error(500) if first % 4 == 1 else "yes"
+        prompts = list(dict.fromkeys(sent.raw for sent in provider.calls))
+        return error(500) if call.raw in prompts[1::4] else "yes"
 
     provider.answer = answer
     result = run_plain(write_study(tmp_path, provider.url, 40, dispatch="concurrency = 1\nmax_outage_s = 0.3"))
-    assert (result["units"]["pending"], result["units"]["dropped"] > 12) == (0, True)
+    assert (result["units"]["pending"], result["units"]["dropped"]) == (0, 20)
 
 
 def test_probes_stay_under_the_ceiling(tmp_path, provider):
@@ -143,7 +197,7 @@ def test_a_probe_that_is_altered_or_removed_fails_verification(tmp_path, provide
     run_plain(folder := write_study(tmp_path, provider.url))
     for change, named in [("UPDATE replies SET charged = 7", "altered"), ("DELETE FROM replies", "seal")]:
         with closing(sqlite3.connect(folder / "runs/ledger.sqlite")) as ledger, ledger:
-            ledger.execute(f"{change} WHERE unit LIKE 'probe%'")
+            ledger.execute(f"{change} WHERE call LIKE 'probe%'")
         assert named in " ".join(equipoise.verify(folder)["mismatches"])
 
 

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
-from equipoise.files import sha256
-from equipoise.tasks.dispatch import http
-from equipoise.tasks.job import Control
+from equipoise.io.files import sha256
+from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.sources import http
 from tests.provider import error
 from tests.support import exported, run_plain, write_study
 

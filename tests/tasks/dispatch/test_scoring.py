@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import equipoise
-from equipoise.tasks.job import Control
+from equipoise.tasks.dispatch.job import Control
 from tests.provider import Say
 from tests.support import edit, exported, run_plain, until, write_study
 
@@ -26,11 +26,12 @@ def scored_by(folder, expression):
         ("time.sleep(600)", "the scorer mine.py:score gave no answer in 1 s"),
     ],
 )
-def test_a_scorer_s_fault_is_one_harness_error(tmp_path, provider, fault, named):
+def test_a_reply_that_breaks_the_scorer_gets_the_worst_score(tmp_path, provider, fault, named):
     provider.answer = lambda call: "odd" if call.text == "Question 3?" else "yes"
     folder = write_study(tmp_path / "s", provider.url, dispatch="score_timeout_s = 1")
     result = run_plain(scored_by(folder, f"text != 'odd' or {fault}"))
-    assert (result["units"]["harness_error"], result["units"]["scored"], len(provider.calls)) == (1, 19, 20)
+    assert (result["units"]["failed"], result["units"]["scored"], len(provider.calls)) == (1, 19, 20)
+    assert [unit["score"] for unit in exported(folder) if unit["outcome"] == "failed"] == [0]
     assert named in " ".join(result["flags"])
     assert result["verification"]["verified"]
     assert len([call for call in exported(folder, "attempts") if "choices" in call["reply"]]) == 20

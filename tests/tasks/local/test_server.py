@@ -11,18 +11,17 @@ from pathlib import Path
 import pytest
 
 import equipoise
-from equipoise.children import answers, free_port
 from equipoise.flows.runs import pilot_study
-from equipoise.rulebooks import newest
-from equipoise.spec import Seat
-from equipoise.tasks.dispatch.transport import Transport
+from equipoise.processes.children import answers, free_port
+from equipoise.spec.seats import Seat
+from equipoise.tasks.dispatch.sources.transport import Transport
 from equipoise.tasks.local import models
 from equipoise.tasks.local.models import LocalFiles, local_files
 from equipoise.tasks.local.server import llama_server
 from equipoise.tasks.wire.client import Client
 from equipoise.tasks.wire.replies import parse
 from equipoise.tasks.wire.requests import addressed, build_body
-from equipoise.units import Prompt, Tool
+from equipoise.units.messages import Prompt, Tool
 from tests.support import LOCAL_MODEL, edit, events, exported, program, run_plain, shared, until
 
 CITY = {
@@ -48,7 +47,7 @@ def send():
             async with Transport() as transport:
                 body = build_body(served, prompt, {"temperature": 0, "max_tokens": cap})
                 client = Client(served, transport, timeout_s=240)
-                return parse(served.wire, await client.exchange(addressed(served, body)), newest())
+                return parse(served.wire, await client.exchange(addressed(served, body)))
 
         yield lambda prompt, cap, api="local": asyncio.run(ask(prompt, cap, api))
 
@@ -95,7 +94,7 @@ def test_a_study_runs_quantised_on_the_binding_and_the_users_llama_variables_sta
     edit(folder, '"items.csv"', '"items.jsonl"\nlimit = 5')
     edit(folder, "I think it is {{ wrong }}.", "Give the number alone.")
     edit(folder, '"contains"', '"number"')
-    edit(folder, "max_tokens = 24", "max_tokens = 3")
+    edit(folder, "max_tokens = 200", "max_tokens = 3")
     result = run_plain(folder)
     assert result["units"]["scored"] + result["units"]["failed"] == 10
     assert all(unit["text"] for unit in exported(folder))
@@ -107,7 +106,7 @@ def test_a_run_that_the_first_release_began_resumes_on_its_own_file_and_server(t
     monkeypatch.setenv("LLAMA_API_KEY", "for-another-server")
     equipoise.init("prompt", folder := tmp_path / "s")
     edit(folder, '"items.csv"', '"items.csv"\nlimit = 5')
-    edit(folder, "max_tokens = 24", "max_tokens = 1")
+    edit(folder, "max_tokens = 200", "max_tokens = 1")
     with monkeypatch.context() as release:
         release.setenv("EQUIPOISE_LLAMA_SERVER", program("llama-server"))
         release.setattr(models, "DEFAULT_WEIGHTS", "f32")
@@ -139,7 +138,7 @@ def test_a_server_ends_with_the_process_that_started_it_even_by_kill_9(tmp_path)
     url = f"http://127.0.0.1:{(port := free_port())}/"
     code = f"""
 import sys, time, pathlib
-from equipoise.children import child
+from equipoise.processes.children import child
 command = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "{port}"]
 with child(command, log=pathlib.Path("log"), ready=lambda: True):
     time.sleep(120)
@@ -157,4 +156,4 @@ def test_a_pilot_puts_a_named_model_in_a_seat_that_is_local_already(tmp_path, lo
     equipoise.init("prompt", tmp_path)
     edit(tmp_path, LOCAL_MODEL, "own/model")
     [seat] = pilot_study(equipoise.load_study(tmp_path), 2, local).spec.seats.values()
-    assert (seat.model, seat.params["max_tokens"]) == (model, 24)
+    assert (seat.model, seat.params["max_tokens"]) == (model, 200)

@@ -10,7 +10,7 @@ from tests.provider import error
 from tests.support import edit, run_plain, write_study
 
 USER = '"{{ question }}{{ hint }}"'
-JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\n[seats.judge]\nmodel = "m"'
+JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\n[seats.judge]\nmodel = "gpt-4o"'
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,9 @@ def test_a_request_that_differs_when_rendered_again_is_refused(tmp_path, monkeyp
         ("def score(reply): return 1", "two parameters"),
         ("async def score(reply, item): return 1", "is async"),
         ("def score(reply, item): return int(reply) > 1", None),
+        ("def score(reply, item): return reply == item['anser']", "every sample reply, first KeyError: 'anser'"),
+        ("def score(reply, item): import os; os._exit(1)", "ended its process"),
+        ("def score(reply, item): import json; return json.loads(reply)['answer'] == item['answer']", None),
     ],
 )
 def test_a_scorer_of_the_wrong_type_is_refused_and_one_that_needs_a_real_reply_is_not(tmp_path, source, words):
@@ -71,6 +74,44 @@ def test_a_scorer_of_the_wrong_type_is_refused_and_one_that_needs_a_real_reply_i
     (tmp_path / "mine.py").write_text(source)
     problems = equipoise.preflight(tmp_path)["problems"]
     assert words in problems[0] if words else not problems
+
+
+def warnings_for(folder, rows, header="id,question,answer"):
+    (folder / "items.csv").write_text("\n".join([header, *rows]))
+    return " ".join(equipoise.preflight(folder)["warnings"])
+
+
+SUMS = [f"q{n},What is {n} + {n}?,{2 * n}" for n in range(1, 9)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (SUMS, None),
+        ([*SUMS, "q9,What is 0 + 0?,0"], None),
+        ([f"q{n},Is {n} odd? Say yes or no.,{'yes' if n % 2 else 'no'}" for n in range(8)], None),
+        ([*SUMS, "q9,What is the total?,Total"], None),
+        ([*SUMS, "q9,What is 9 + 9? (Answer: 18),18"], 'holds the target "answer" in the item "q9"'),
+        ([f"q{n},{n} + {n} = {2 * n}. What is it?,{2 * n}" for n in range(1, 9)], 'holds the target "answer"'),
+        ([*SUMS, 'q9,What barks?,"[dog, hound]"'], "looks like a list"),
+        ([*SUMS, "Total,8 questions,72"], '"Total" row'),
+        ([*SUMS, "q9,Grand total:,72"], '"Total" row'),
+        ([*SUMS[:4], "SUBTOTAL,4,20", *SUMS[4:]], '"Total" row'),
+    ],
+)
+def test_a_leaked_target_and_a_total_row_are_warned_of(tmp_path, rows, words):
+    found = warnings_for(write_study(tmp_path), rows)
+    assert words in found if words else "target" not in found and "Total" not in found
+
+
+def test_a_template_that_prints_the_target_is_warned_of_and_a_judge_s_is_not(tmp_path):
+    judge = '[measures.fair]\nkind = "judge"\nseat = "j"\nprompt = "Is {{ reply }} {{ answer }}?"\n[seats.j]\n'
+    found = warnings_for(write_study(tmp_path, more=judge + 'model = "m"\nbase_url = "http://127.0.0.1:9/v1"'), SUMS)
+    assert "target" not in found and 'Ask for a last line such as "Grade: N"' in found
+    edit(tmp_path, '" HINT"', '" It is {{ Answer }}."')
+    edit(tmp_path, '}}?"', '}}? End with Grade: 1 or Grade: 0."')
+    found = warnings_for(tmp_path, SUMS)
+    assert 'arms.hinted.hint: it shows the target "answer"' in found and "last line" not in found
 
 
 def test_a_run_that_was_frozen_with_a_slip_resumes(tmp_path, provider, monkeypatch):

@@ -4,7 +4,8 @@ from typing import get_args
 import chess
 import pytest
 
-from equipoise.spec import Contract, Seat
+from equipoise.spec.contract import Contract
+from equipoise.spec.seats import Seat
 from equipoise.tasks.render.chess import Mask, board_panel, chess_prompt, chess_spans, mask_text, moves_panel
 from equipoise.tasks.render.contracts import ContractChecker
 from equipoise.tasks.wire.requests import addressed, build_body

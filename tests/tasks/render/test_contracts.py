@@ -5,19 +5,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from equipoise.spec import Contract, Seat, wire_formats
+from equipoise.spec.contract import Contract
+from equipoise.spec.seats import Seat, wire_formats
 from equipoise.tasks.render.contracts import ContractChecker, word_diff
 from equipoise.tasks.render.differences import changed_words
 from equipoise.tasks.wire.requests import addressed, build_body
-from equipoise.units import Message, Prompt, Tool
+from equipoise.units.messages import Message, Prompt, Tool
 
+OWN_KEYS = {
+    "python": {"function": "app.py:answer"},
+    "http": {"url": "http://127.0.0.1:9/ask"},
+    "command": {"command": ["node", "agent.js"]},
+}
 HINT = {"name": "hint", "after": "<", "before": ">"}
 TOOL = Tool("pick", "Pick one.", {"type": "object", "properties": {"why": {}, "what": {}}})
 
 
 def request(text="Say <a> now.", system="Be brief.", tool=TOOL, api="openai-chat", seat=(), **params):
-    own = {"python": {"function": "app.py:answer"}, "http": {"url": "http://127.0.0.1:9/ask"}}.get(api, {})
-    seat = Seat(**{"api": api, "model": "simulated", **own, **dict(seat)})
+    seat = Seat(**{"api": api, "model": "simulated", **OWN_KEYS.get(api, {}), **dict(seat)})
     prompt = text if isinstance(text, Prompt) else Prompt(Prompt.of(text, system).messages, [tool], tool.name)
     return addressed(seat, build_body(seat, prompt, {"temperature": 1, **params}))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from equipoise.errors import InputError
-from equipoise.spec import Seat
+from equipoise.spec.seats import Seat
 from equipoise.tasks.local.convert import convert_lora
 from equipoise.tasks.local.models import LocalFiles, local_files
 from equipoise.tasks.local.server import llama_server

@@ -1,9 +1,9 @@
 import pytest
 
-from equipoise.tables import Fields
+from equipoise.io.tables import Fields
 from equipoise.tasks.render.rerolls import Wordings, lost_terms
 from equipoise.tasks.render.templates import Template
-from equipoise.units import Item
+from equipoise.units.rows import Item
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
-from equipoise.tasks.errata import figure_name, figure_texts
+from equipoise.tasks.freeze.errata import figure_name, figure_texts
 from equipoise.tasks.report.history import history_sections
 from equipoise.tasks.report.markdown import markdown_of
 from equipoise.tasks.report.pointers import pointed
@@ -145,6 +145,6 @@ def test_a_corrected_mean_has_its_pointer_in_the_ranking_too(ranked):
 
 
 def test_an_erratum_from_the_analysis_corrects_the_ranking(ranked, monkeypatch):
-    monkeypatch.setattr("equipoise.tasks.analysis.ranking.Contest.beats", lambda *given: False)
+    monkeypatch.setattr("equipoise.tasks.analysis.ranking.Contest.beaten_by", lambda *given: None)
     figures = equipoise.erratum(ranked, from_analysis=True, **WHY)["figures"]
     assert {"figure": "ranking[1].could_be_best", "stored": False, "replacement": True} in figures

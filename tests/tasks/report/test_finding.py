@@ -5,7 +5,10 @@ import re
 import pytest
 
 import equipoise
-from equipoise.tasks.report.finding import Scale, finding, means_section
+from equipoise.results.finding import finding
+from equipoise.results.scales import Scale
+from equipoise.results.wording import number
+from equipoise.tasks.report.means import means_section
 from tests.provider import error
 from tests.support import edit, run_plain, write_study
 
@@ -87,3 +90,8 @@ def test_a_study_of_one_item_takes_its_calls_for_the_sample(tmp_path, provider):
     assert [(one["interval"], one["items"]) for one in results["arms"][:2]] == 2 * [
         (pytest.approx([0.50895, 0.91343], abs=1e-5), 1)
     ]
+
+
+@pytest.mark.parametrize(("usd", "shown"), [(0.0005, "0.0005"), (0.000052, "5.2e-05"), (-0.00031, "−0.00031")])
+def test_a_small_amount_keeps_its_digits(usd, shown):
+    assert number(usd) == shown

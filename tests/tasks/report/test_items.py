@@ -69,7 +69,7 @@ def test_any_of_1500_items_is_found_and_so_are_exactly_one_arms_failures(tmp_pat
     assert set(page.locator(".unit b").all_inner_texts()) == {"hinted"}
     assert facts(page.locator(".unit").first)["cause"] == "the output cap cut it off"
     page.locator("[name=category]").select_option("topic: t0")
-    page.locator("[name=cause]").select_option("the output cap cut it off")
+    page.locator("[name=cause]").select_option("cut off")
     expect(count).to_contain_text("48 units in 24 items.")
 
 

@@ -3,16 +3,16 @@
 import subprocess
 import sys
 
-from equipoise.adapter import Plot
+from equipoise.design.adapter import Plot
 from equipoise.tasks.report.plots import draw
 
 PLOT = Plot("lines", "Rise", [1, 2], {"é $x$": [0.5, None]})
 SCRIPT = f"""
 import sys, psutil
-from equipoise.adapter import Plot
-from equipoise.tasks.report.painter import painting_apart, svg_of
+from equipoise.design.adapter import Plot
+from equipoise.tasks.report.painter import painting_in_child_process, svg_of
 
-with painting_apart():
+with painting_in_child_process():
     sys.stdout.buffer.write(svg_of({PLOT!r}).encode())
 assert "matplotlib" not in sys.modules and not psutil.Process().children()
 """

@@ -5,12 +5,13 @@ import json
 import re
 
 import pytest
+from click.testing import CliRunner
 
 import equipoise
 from benchmarks.measures import corrected_coverage, refusals
+from equipoise.cli.main import equipoise as command
 from equipoise.errors import InputError
 from equipoise.tasks.analysis import corrected
-from equipoise.tasks.report.labels import label_notes
 from equipoise.tasks.stats.ppi import corrected_difference
 from tests.provider import Say
 from tests.support import edit, run_plain, shared
@@ -143,10 +144,35 @@ def test_the_means_and_a_correction_leave_out_a_given_up_seat_as_the_contrast_do
     assert equipoise.verify(folder)["mismatches"] == []
 
 
-@pytest.mark.parametrize(("better", "margin", "doubted"), [("higher", 0.2, 1), ("higher", 0.05, 0), ("lower", 0, 1)])
-def test_a_pass_that_the_labels_do_not_bear_out_is_said_to_be_the_judge_s(better, margin, doubted):
-    found = {"contrast": "c", "measure": "score", "labelled": 60, "passed_over": 0, "judge_estimate": 0.32}
-    found |= {"level": 0.9, "estimate": 0.17, "interval": [0.07, 0.26], "p": 0.004}
-    labels = {"event": "agreement", "stage": "answer_judge", "labeller": "", "kappa": 0.8, "corrected": [found]}
-    contrast = {"name": "c", "decision": "pass", "claim": "better", "margin": margin, "better": better}
-    assert sum("the pass is the judge's alone" in note for note in label_notes([labels], [contrast])) == doubted
+def test_a_judged_claim_is_decided_by_people_s_labels_once_the_run_has_them(tmp_path, provider, monkeypatch):
+    folder = judged_study(tmp_path / "study", provider, JUDGE, lambda n, reply: "1", items=36)
+    edit(folder, 'control = "plain"', 'control = "plain"\nclaim = "no-worse"\nmargin = 0.2')
+    results = run_plain(folder)
+
+    def gate():
+        done = CliRunner().invoke(command, ["run", str(folder), "--gate", "--json"], catch_exceptions=False)
+        return done.exit_code, json.loads(done.stdout)["headline"]
+
+    assert gate()[0] == 0
+    sheet, _ = label(folder, lambda number, reply: "yes" if reply == "oui" or number % 3 == 0 else "no", items=32)
+    whole = sheet.read_text()
+    sheet.write_text("".join(whole.splitlines(keepends=True)[:21]))
+    equipoise.agreement(folder, sheet)
+    code, headline = gate()
+    assert code == 6 and "labels cover 10 items" in headline
+
+    sheet.write_text(whole)
+    assert equipoise.agreement(folder, sheet)["corrected"][0]["decision"] == "fail"
+    code, headline = gate()
+    assert code == 3 and headline.startswith("Fail, by people's labels of 32 items or clusters: hinted is worse")
+    assert "labels decide the claim" in (folder / results["report"]).read_text()
+
+    sheet.write_text(whole.replace(",no", ",yes"))
+    equipoise.agreement(folder, sheet, labeller="a kinder simulation")
+    assert gate()[0] == 3
+    equipoise.agreement(folder, sheet)
+    assert gate()[0] == 0 and equipoise.verify(folder)["mismatches"] == []
+
+    monkeypatch.setattr("equipoise.tasks.analysis.labelled.decision_on", lambda *given: "fail")
+    equipoise.agreement(folder, sheet)
+    assert "corrected[0].decision" in equipoise.verify(folder)["mismatches"][0]

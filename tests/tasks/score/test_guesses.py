@@ -1,12 +1,10 @@
-"""Rulebook 2's readers in a run. All replies are simulated."""
+"""The readers in a run. All replies are simulated."""
 
 import json
 
 import pytest
 
 import equipoise
-from equipoise.rulebooks import RULEBOOKS
-from equipoise.tasks.analysis import results as analysis
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.replies import RawReply, parse
 from tests.support import edit, exported, run_plain, shared, write_study
@@ -41,30 +39,23 @@ def test_arms_that_guess_alike_are_not_flagged(wordy, provider):
     assert not any("guessed" in flag for flag in run_plain(wordy)["flags"])
 
 
-def test_a_wrong_count_of_guesses_does_not_verify(wordy, monkeypatch):
-    real = analysis.guesses_of
-    monkeypatch.setattr(analysis, "guesses_of", lambda rows: [one | {"guessed": 0} for one in real(rows)])
-    [mismatch] = run_plain(wordy)["verification"]["mismatches"]
-    assert "guesses[0].guessed" in mismatch
-
-
-def text_of(api, body, rulebook):
-    return parse(FORMATS[api], RawReply(200, {}, json.dumps(body).encode()), RULEBOOKS[rulebook]).reply.text
+def text_of(api, body):
+    return parse(FORMATS[api], RawReply(200, {}, json.dumps(body).encode())).reply.text
 
 
 def test_reasoning_in_a_providers_content_is_left_out():
     cases = [json.loads(line) for line in shared("cases/provider-replies.jsonl").read_text().splitlines()]
     bodies = [case["body"] for case in cases if case["case"] == "reasoning in the content"]
-    assert {text_of("openai-chat", body, 2) for body in bodies} == {"yes"}
+    assert {text_of("openai-chat", body) for body in bodies} == {"yes"}
 
 
-def test_commentary_is_no_part_of_a_reply_but_under_the_first_rulebook():
+def test_commentary_is_no_part_of_a_reply():
     output = [
         {"type": "message", "phase": phase, "content": [{"type": "output_text", "text": text}]}
         for phase, text in (("commentary", "Maybe no. "), ("final_answer", "yes"))
     ]
-    assert [text_of("openai-responses", {"output": output}, book) for book in (1, 2)] == ["Maybe no. yes", "yes"]
-    assert text_of("openai-responses", {"output": output[:1]}, 2) == ""
+    assert text_of("openai-responses", {"output": output}) == "yes"
+    assert text_of("openai-responses", {"output": output[:1]}) == ""
 
 
 def test_the_readers_are_public():

@@ -7,8 +7,7 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
-from equipoise.judges import Pairwise, Rubric
-from equipoise.rulebooks import newest
+from equipoise.scoring.scorers import Pairwise, Rubric
 from equipoise.tasks.analysis import results as analysis
 from tests.provider import Say
 from tests.support import edit, point_at, run_plain, write_study
@@ -75,7 +74,7 @@ def test_a_rubric_gives_each_criterion_as_a_measure_from_one_call(tmp_path, prov
 )
 def test_a_rubric_s_reply_is_read_whole_or_not_at_all(reply, grades):
     criteria = {"right": "?", "rude": {"question": "?", "range": (1, 5)}}
-    record = Rubric(seat="judge", prompt="", criteria=criteria).read(reply, {}, newest())
+    record = Rubric(seat="judge", prompt="", criteria=criteria).read(reply, {})
     assert (None if record.failure else record.fields) == grades
 
 
@@ -91,7 +90,7 @@ def test_a_rubric_s_reply_is_read_whole_or_not_at_all(reply, grades):
     ],
 )
 def test_a_verdict_is_read_for_the_reply_shown_first(reply, score):
-    assert Pairwise(seat="judge", prompt="").read(reply, {"order": "shown first"}, newest()).score == score
+    assert Pairwise(seat="judge", prompt="").read(reply, {"order": "shown first"}).score == score
 
 
 def test_a_judge_that_always_prefers_the_first_reply_gives_a_tie_and_a_flag(tmp_path, provider):
@@ -119,6 +118,7 @@ def test_wins_need_both_orders_and_a_model_failure_loses(tmp_path, provider):
     assert [tally[name] for name in ("wins", "ties", "losses", "missing", "longer_won")] == [8, 2, 1, 1, 7]
     # The sign test of 8 wins against 1 loss.
     assert (contrast["estimate"], contrast["p"]) == pytest.approx((3.5 / 11, 2 * 10 / 2**9))
+    assert [tally[name] for name in ("judged", "first_won_twice", "second_won_twice", "shorter_won")] == [8, 0, 0, 0]
     assert any("the longer reply won 7 of the 7" in flag for flag in results["flags"])
     assert not any("order alone" in flag for flag in results["flags"])
     assert "Wins, ties and losses" in (folder / results["report"]).read_text()

@@ -1,26 +1,35 @@
 """Margins, against the reference answers and against the intervals that they must agree with."""
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from equipoise.tasks.stats import sign_flip
+from equipoise.spec.contrasts import Contrast
+from equipoise.tasks.analysis.claims import ClaimTest
+from equipoise.tasks.analysis.contrasts import Comparison
 from equipoise.tasks.stats.claims import Claim
+from equipoise.tasks.stats.tango import Changes
+from equipoise.units.measure import Measure
 from tests.tasks.stats.frames import cases, paired, right_or_wrong
 
 
-def result_of(frame, **options):
-    return sign_flip(frame, "t", "c", replicates=0, samples=99, **options)
+def claim_test(claim, frame, ends=(0, 1), level=0.9):
+    contrast = Contrast(name="t", treatment="t", control="c", claim=claim.kind, margin=claim.margin, level=level)
+    return ClaimTest(
+        Comparison(contrast, frame, ["t"], ["c"], measure=Measure("score", ends, claim.better)), claim, frame
+    )
 
 
 def test_margins_give_the_reference_answers():
     for case in cases("non_inferiority"):
-        result, mirrored = (result_of(right_or_wrong(case[b], case[c], case["n"])) for b, c in ("bc", "cb"))
-        support = Claim("no-worse", case["margin"]).support(result)
+        frame, mirrored = (right_or_wrong(case[b], case[c], case["n"]) for b, c in ("bc", "cb"))
+        support = claim_test(Claim("no-worse", case["margin"]), frame).support()
         assert [support.z, support.p] == pytest.approx([case["z"], case["one_sided_p"]], abs=1e-5)
-        assert Claim("no-worse", case["margin"], "lower").support(mirrored).p == pytest.approx(support.p)
-        assert Claim("equivalent", case["margin"]).support(result).p == pytest.approx(case["equivalence_p"], abs=1e-5)
+        assert claim_test(Claim("no-worse", case["margin"], "lower"), mirrored).support().p == pytest.approx(support.p)
+        equivalence = claim_test(Claim("equivalent", case["margin"]), frame).support()
+        assert equivalence.p == pytest.approx(case["equivalence_p"], abs=1e-5)
 
 
 def test_a_margin_on_clusters_gives_the_reference_interval():
@@ -32,7 +41,9 @@ def test_a_margin_on_clusters_gives_the_reference_interval():
     ]
     frame = paired(changes, np.repeat(range(60), case["cluster_sizes"]).tolist())
     frame = frame.with_columns(score=np.maximum([*changes, *np.negative(changes)], 0))
-    assert Claim("no-worse", 0.1).tested(result_of(frame), 0.95).interval == pytest.approx(case["interval"], abs=1e-5)
+    assert claim_test(Claim("no-worse", 0.1), frame, level=0.95).result().interval == pytest.approx(
+        case["interval"], abs=1e-5
+    )
 
 
 @settings(max_examples=60)
@@ -47,25 +58,36 @@ def test_a_margin_on_clusters_gives_the_reference_interval():
     ),
 )
 def test_a_claim_is_shown_or_refuted_just_when_its_interval_says_so(differences, size, claim):
-    result = result_of(paired(differences, [at // size for at in range(len(differences))]), score_range=(-1, 1))
-    support, (low, high) = claim.support(result), claim.tested(result, 0.9).interval
+    test = claim_test(claim, paired(differences, [at // size for at in range(len(differences))]), (-1, 1))
+    support, (low, high) = test.support(), test.result().interval
     assert (support.p <= 0.05) == claim.holds_for(low, high)
     assert (support.p_opposite <= 0.05) == (high < claim.region[0] or low > claim.region[1])
 
 
 def test_better_with_no_margin_is_the_exact_one_sided_test():
-    support = Claim("better", better="lower").support(result_of(right_or_wrong(0, 5, 100)))
+    support = claim_test(Claim("better", better="lower"), right_or_wrong(0, 5, 100)).support()
     assert (support.p, support.p_opposite) == (1 / 32, 1)
 
 
-def test_a_few_equal_scores_with_no_range_meet_no_margin():
-    frame = paired([0.0] * 3).with_columns(score=np.full(6, 2.5))
-    assert Claim("no-worse", 100).support(result_of(frame)).p > 0.05
+def test_scores_with_no_range_meet_no_claim():
+    assert claim_test(Claim("no-worse", 100), paired([1.0, 2.0] * 50), None).support().p is None
 
 
-def test_the_data_that_would_settle_a_claim_do_so_four_times_in_five():
-    claim = Claim("no-worse", 0.05)
-    items = round(100 * claim.growth(claim.changes(result_of(right_or_wrong(5, 5, 100))), 0.05))
-    drawn = np.random.default_rng(0).multinomial(items, [0.05, 0.05, 0.9], 150)
-    assert 0.7 < np.mean([claim.support(result_of(right_or_wrong(b, c, items))).p <= 0.05 for b, c, _ in drawn]) < 0.92
-    assert claim.growth(claim.changes(result_of(right_or_wrong(0, 5, 100))), 0.05) is None
+def test_the_bootstrap_stops_a_gain_that_rare_losses_could_cancel():
+    # Were the true gain 0, 7.9 whole losses would be expected, and 4 or fewer would be seen 10% of the time.
+    frame = paired([0.02] * 396 + [-1.0] * 4).with_columns(score=pl.col("score") - pl.col("score").min().over("item"))
+    test = claim_test(Claim("better"), frame)
+    assert Claim("better").support(test.sample.changes).p < 0.05 < test.support().p
+
+
+def test_a_lone_outlier_does_not_block_a_wide_margin():
+    assert claim_test(Claim("no-worse", 0.2), paired([0.0] * 199 + [-0.5]), (-1, 1)).support().p < 0.001
+
+
+@pytest.mark.parametrize("kind", ["no-worse", "equivalent"])
+def test_the_data_that_would_settle_a_claim_do_so_four_times_in_five(kind):
+    claim = Claim(kind, 0.05)
+    items = round(100 * claim.growth(Changes(5, 5, 100), 0.05))
+    drawn = np.random.default_rng(0).multinomial(items, [0.05, 0.05, 0.9], 2000)
+    assert 0.77 < np.mean([claim.support(Changes(b, c, items)).p <= 0.05 for b, c, _ in drawn]) < 0.87
+    assert claim.growth(Changes(0, 5, 100), 0.05) is None

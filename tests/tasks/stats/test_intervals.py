@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from equipoise.spec import Contrast
+from equipoise.spec.contrasts import Contrast
 from equipoise.tasks.stats import sign_flip, stratified_permutation
 from equipoise.tasks.stats.detectable import sign_test_power
 from equipoise.tasks.stats.differences import Pairs
@@ -91,11 +91,7 @@ def test_a_graded_detectable_shift_is_found_about_four_times_in_five():
 def test_unequal_sides_hold_their_level(arms, control):
     random = np.random.default_rng(1)
     frames = [table(random.random((30, len(arms))) < 0.93, arms) for _ in range(200)]
-    rates = [
-        np.mean([sign_flip(one, "t", control, replicates=0, assume_symmetry=assume).p <= 0.05 for one in frames])
-        for assume in (False, True)
-    ]
-    assert rates[0] <= 0.05 < 0.07 < rates[1]
+    assert np.mean([sign_flip(frame, "t", control, replicates=0).p <= 0.05 for frame in frames]) <= 0.05
 
 
 def test_unequal_sides_give_the_p_of_permuting_within_items():

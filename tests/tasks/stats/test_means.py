@@ -26,6 +26,12 @@ def test_a_measure_with_no_range_gets_student_s_interval():
     assert mean_interval(frame(scores), None).interval == pytest.approx(tuple(wanted))
 
 
+def test_scores_that_are_nearly_all_alike_allow_for_a_rare_zero():
+    # If one score in twenty were 0, fifty would still show none 8% of the time, and the true mean would be 0.855.
+    low, high = mean_interval(frame([0.89, 0.91] * 25), (0, 1)).interval
+    assert low < 0.855 and 0.9 < high < 0.92
+
+
 def test_copies_within_a_cluster_add_no_precision():
     scores = [1, 1, 0, 1, 0, 1, 1, 1]
     low, high = mean_interval(frame([one for one in scores for _ in range(10)], 10), (0, 1)).interval

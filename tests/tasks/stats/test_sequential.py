@@ -86,9 +86,16 @@ def test_an_arm_stops_when_its_contrasts_are_closed_and_an_untested_one_goes_on(
 
 
 def test_a_claim_that_missing_units_could_undo_does_not_stop_the_run():
-    looks = Looks(FIVE, "tc", [Course("tc", sides=1, seen=[Support(1e-6, 4.7, 1, withheld=True)])])
+    looks = Looks(FIVE, "tc", [Course("tc", sides=1, is_claim=True, seen=[Support(1e-6, 4.7, 1, 0.3)])])
     looks.decide()
     assert looks.going == ["t", "c"]
+
+
+@pytest.mark.parametrize(("is_claim", "reason"), [(True, None), (False, "futility")])
+def test_futility_does_not_stop_a_claim_that_is_heading_for_a_fail(is_claim, reason):
+    course = Course("tc", sides=1, is_claim=is_claim, seen=[Support(0.98, -2.05, 0.02, 0.98)])
+    Looks(FIVE, "tc", [course]).decide()
+    assert course.reason == reason
 
 
 def test_only_an_arm_that_stays_can_drop_another():

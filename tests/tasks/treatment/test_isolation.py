@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from equipoise.apart import ChildError
 from equipoise.errors import InputError
-from equipoise.materials import Materials
+from equipoise.io.materials import Materials
+from equipoise.processes.user_code import ChildError
 from equipoise.tasks.render.units import mismatch
 from equipoise.tasks.treatment.isolation import isolate
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from equipoise.rulebooks import RULEBOOKS
-from equipoise.spec import Seat
+from equipoise.spec.seats import Seat
 from equipoise.tasks.verify import bills
 from equipoise.tasks.wire.prices import Tariff
 from equipoise.tasks.wire.replies import RawReply, parse
@@ -112,9 +111,8 @@ def test_usage_and_cost_agree_with_the_real_reading(api, random):
     seat = Seat(api=api, **SEAT)
     for _ in range(60):
         content, status = damaged(BODIES[api], random), random.choice([200] * 9 + [500])
-        rules = random.choice(list(RULEBOOKS.values()))
-        real = parse(seat.wire, RawReply(status, {}, content), rules)
-        tokens = bills.tokens_in(api, real.billed, rules.billing)
+        real = parse(seat.wire, RawReply(status, {}, content))
+        tokens = bills.tokens_in(api, real.billed)
         assert tokens == (real.usage and list(real.usage)), content
-        cost = bills.cost_of(real.billed, tokens, bills.rates_of(seat.model_dump(), rules.billing), rules.billing)
+        cost = bills.cost_of(real.billed, tokens, bills.rates_of(seat.model_dump(), {}, real.tier, tokens))
         assert cost == Tariff.of(seat).cost(real), content

@@ -9,8 +9,8 @@ import pytest
 import equipoise
 from equipoise.flows import runs
 from equipoise.flows.api.review import export_run
-from equipoise.flows.protocol import Steps, run_apart
-from equipoise.tasks.job import Control
+from equipoise.flows.protocol import Steps, run_unregistered
+from equipoise.tasks.dispatch.job import Control
 from tests.provider import HANG_UP, Raw, Say, error
 from tests.support import edit, run_plain, write_study
 
@@ -123,7 +123,7 @@ def test_a_required_tool_verifies(tmp_path, provider):
 
 
 def test_a_python_scorer_is_never_run_and_its_scores_are_named(tmp_path, provider):
-    answer_from(provider, "1", "0.25", "oops")
+    answer_from(provider, "1", "0.25", "oops", "7")
     write_study(tmp_path, provider.url)
     mark = tmp_path / "imported"
     (tmp_path / "mine.py").write_text(f"open({str(mark)!r}, 'w').close()\nscore = lambda text, fields: float(text)\n")
@@ -137,7 +137,7 @@ def test_a_python_scorer_is_never_run_and_its_scores_are_named(tmp_path, provide
 def test_a_users_adapter_is_not_taken_for_the_built_in_of_its_name(tmp_path, provider):
     write_study(tmp_path, provider.url, top='adapter = "mine.py:Mine"')
     (tmp_path / "mine.py").write_text(
-        "from equipoise.adapter import Findings\n"
+        "from equipoise.design.adapter import Findings\n"
         "from equipoise.adapters.prompt import PromptAdapter\n"
         "class Mine(PromptAdapter):\n"
         "    def findings(self, study, rows):\n"
@@ -158,7 +158,7 @@ def test_a_run_that_was_stopped_and_resumed_verifies(tmp_path, provider):
 def test_a_pilot_verifies(tmp_path, provider):
     answer_from(provider, "yes", "no")
     study = runs.pilot_study(equipoise.load_study(write_study(tmp_path, provider.url, top="draws = 3")), 3, None)
-    assert asyncio.run(run_apart(study, Steps(Control()), "pilot"))["units"]["planned"] == 6
+    assert asyncio.run(run_unregistered(study, Steps(Control()), "pilot"))["units"]["planned"] == 6
     assert_verified(tmp_path, run="pilot-1")
 
 

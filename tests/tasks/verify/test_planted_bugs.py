@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 import equipoise
-from equipoise.tasks.job import Control
+from equipoise.tasks.dispatch.job import Control
 from tests.provider import Provider, Say, error
 from tests.support import command, run_plain, write_study
 
@@ -29,7 +29,7 @@ BUGS = {
         lambda real: lambda *tails: real(*tails) / 2,
         "contrasts[0].p:",
     ),
-    "no Holm": ("analysis.contrasts:holm", lambda real: list, "].p_adjusted"),
+    "no Holm": ("analysis.families:holm", lambda real: list, "].p_adjusted"),
     "another stream": (
         "stats.paired:stream",
         lambda real: lambda seed, use: real(seed + 1, use),
@@ -40,18 +40,13 @@ BUGS = {
         lambda real: lambda greater, less, _: min(greater, less),
         "contrasts[1].p:",
     ),
-    "a detectable effect from a wrong power": (
-        "stats.detectable:sign_test_power",
-        lambda real: lambda *given: real(*given) ** 0.5,
-        "].detectable",
-    ),
     "failures left out": (
         "analysis.frames:Measure.of",
         lambda real: lambda measure, row: real(measure, row) if row.usable else None,
         "contrasts[0].estimate",
     ),
     "bounds the wrong way round": (
-        "analysis.contrasts:attrition_bounds",
+        "analysis.contrasts:_attrition_bounds",
         lambda real: lambda *given, **options: real(*given, **options)[::-1],
         "contrasts[0].bounds",
     ),
@@ -61,7 +56,7 @@ BUGS = {
         "its score is 0, and its reply gives 1",
     ),
     "a reply thrown away": (
-        "dispatch.attempt:parse",
+        "dispatch.calls:parse",
         lambda real: (
             lambda *given: (
                 real(*given)._replace(cause="bad_body", reply=None) if b"YES" in given[1].body else real(*given)

@@ -15,6 +15,7 @@ from equipoise.tasks import stats
 from equipoise.tasks.verify import statistics
 from equipoise.tasks.verify.statistics import Call
 from equipoise.tasks.verify.tally import Tally, agrees
+from tests.tasks.verify.detectable import detectable
 
 SCORES = {
     "right or wrong": lambda random: float(random.random() < 0.6),
@@ -50,14 +51,12 @@ def frame_of(calls):
 def assert_same(test, calls, *sides, guess=True, **options):
     result = getattr(stats, test)(frame_of(calls), *sides, **options)
     real = json.loads(json.dumps(asdict(replace(result, evidence=None))))
-    claimed = real if guess else {name: real[name] for name in ("exact", "interval_method")}
-    found = getattr(statistics, test)(calls, *sides, claimed=claimed, **options)
+    reported = real if guess else {name: real[name] for name in ("exact", "interval_method")}
+    found = getattr(statistics, test)(calls, *sides, reported=reported, **options)
     tally = Tally()
     tally.compare(real, found, {"notes", "evidence"})
     sought = (0.07, options.get("alternative", "two-sided"))
-    tally.compare(
-        {"detectable": result.detectable(*sought)}, {"detectable": statistics.detectable(found, *sought)}, set()
-    )
+    tally.compare({"detectable": result.detectable(*sought)}, {"detectable": detectable(found, *sought)}, set())
     assert (tally.verdict()["mismatches"], tally.verdict()["unchecked"]) == ([], [])
     return real
 
@@ -82,7 +81,7 @@ def test_the_sign_flip_test_agrees_with_the_real_one(scores, random):
     calls = simulated(random, scores, pick([1, 2, 5, 9, 14, 40]), arms, missing=pick([0, 0.05, 0.3]), **shape)
     if pick([False, False, True]):
         calls = [call for call in calls if call.arm != "t" or call.variant == "0"]
-    options = {"interval": pick(["default", "default", "bootstrap"]), "assume_symmetry": pick([False, False, True])}
+    options = {"interval": pick(["default", "default", "bootstrap"])}
     options |= {"minus": minus, "replicates": 99, "exact_up_to": pick([4, 16])}
     assert_same("sign_flip", calls, *sides, **options, **usual_options(random))
     bounds = {"score_range": (-5, 2e9 if scores == "large" else 8), "minus": minus}

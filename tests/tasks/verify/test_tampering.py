@@ -10,9 +10,9 @@ import pytest
 
 import equipoise
 from equipoise.adapters.prompt.check import CHECK
-from equipoise.files import canonical, sha256
+from equipoise.io.files import canonical, sha256
 from equipoise.ledger.database import Ledger
-from equipoise.tasks.verify.figures import PROSE
+from equipoise.tasks.verify.figures import DESCRIPTIVE, PROSE
 from equipoise.tasks.verify.run import verify_run
 from tests.provider import Provider, error
 from tests.support import command, edit, run_plain, write_study
@@ -68,9 +68,9 @@ def figures(value, place=""):
     """Each number, truth value and null, with its place."""
     for key in value if isinstance(value, dict) else range(len(value)):
         inner = f"{place}[{key}]" if isinstance(value, list) else f"{place}.{key}".lstrip(".")
-        if key not in PROSE and isinstance(value[key], dict | list):
+        if key not in PROSE | DESCRIPTIVE and isinstance(value[key], dict | list):
             yield from figures(value[key], inner)
-        elif key not in PROSE and not isinstance(value[key], str):
+        elif key not in PROSE | DESCRIPTIVE and not isinstance(value[key], str):
             yield inner, value, key
 
 
@@ -119,22 +119,31 @@ def test_a_contrast_that_was_left_out_is_named(folder):
 @pytest.mark.parametrize(
     ("statements", "fault"),
     [
-        ("UPDATE replies SET body = CAST(replace(body, 'yes', 'no') AS BLOB) {of}", "attempt 2 or the reply to it was"),
-        ("UPDATE replies SET charged = 0 {of}", "attempt 1 or the reply to it was altered"),
-        ("DELETE FROM attempts {of} AND number = 1; DELETE FROM replies {of} AND number = 1", "attempt 1 was removed"),
-        ("DELETE FROM attempts {of} AND number = 2", "attempt 2 was removed"),
-        ("DELETE FROM replies {of} AND number = 2", "the reply to its attempt 2 is missing"),
         (
-            "INSERT INTO attempts SELECT run, unit, 3, 2, request, 0, 0 FROM attempts {of} LIMIT 1",
+            "UPDATE replies SET body = CAST(replace(body, 'yes', 'no') AS BLOB) {of_call}",
+            "attempt 2 or the reply to it was",
+        ),
+        ("UPDATE replies SET charged = 0 {of_call}", "attempt 1 or the reply to it was altered"),
+        (
+            "DELETE FROM attempts {of_call} AND number = 1; DELETE FROM replies {of_call} AND number = 1",
+            "attempt 1 was removed",
+        ),
+        ("DELETE FROM attempts {of_call} AND number = 2", "attempt 2 was removed"),
+        ("DELETE FROM replies {of_call} AND number = 2", "the reply to its attempt 2 is missing"),
+        (
+            "INSERT INTO attempts SELECT run, call, 3, 2, request, 0, 0, source FROM attempts {of_call} LIMIT 1",
             "attempt 3 was added",
         ),
-        ("UPDATE attempts SET request = 'other' {of}", "another request than the frozen one"),
+        ("UPDATE attempts SET request = 'other' {of_call}", "another request than the frozen one"),
         ("UPDATE blobs SET content = x'7b7d' WHERE digest = (SELECT request FROM units {of})", "request was altered"),
         ("DELETE FROM blobs WHERE digest = (SELECT request FROM units {of})", "request is missing"),
         ("UPDATE outcomes SET score = 0 {of}", "its score is 0, and its reply gives 1"),
         ("UPDATE outcomes SET outcome = 'dropped' {of}", "its outcome is dropped, and its attempts give scored"),
         ('UPDATE outcomes SET record = \'{{"text": "\\u001b[2J"}}\' {of}', 'its text is "\\u001b[2J"'),
         ("UPDATE outcomes SET record = '[' {of}", "could not be read"),
+        ("UPDATE outcomes SET cost = 1 {of}", "its cost, latency or tokens are not those of its calls"),
+        ("UPDATE outcomes SET cause = 'given_up' {of}", "its cause is given_up"),
+        ("UPDATE calls SET step = 2 {of}", "its call at step 2 sent another request"),
         ("DELETE FROM outcomes {of}", "its outcome is missing"),
         ("DELETE FROM units {of}", "its unit was removed"),
         (
@@ -148,7 +157,7 @@ def test_a_contrast_that_was_left_out_is_named(folder):
 )
 def test_a_change_to_a_unit_names_that_unit(folder, statements, fault):
     [(unit,)] = sql(folder, f"SELECT {RETRIED}")
-    for statement in statements.format(of=f"WHERE unit = '{unit}'").split(";"):
+    for statement in statements.format(of=f"WHERE unit = '{unit}'", of_call=f"WHERE call = '{unit}'").split(";"):
         sql(folder, statement)
     assert_named(folder, unit, fault)
 
@@ -169,7 +178,7 @@ def test_a_change_to_a_unit_names_that_unit(folder, statements, fault):
         ("UPDATE blobs SET content = x'00' WHERE CAST(content AS TEXT) LIKE '%headline%'", "copy of results.json"),
         ("DELETE FROM events WHERE kind = 'sealed'", "the seal: it is missing"),
         ("DELETE FROM events WHERE kind = 'finished'", "the run's end"),
-        ("INSERT INTO attempts VALUES (1, 'stray', 1, 1, '', 0, 0)", "unit stray: a row of attempts was added"),
+        ("INSERT INTO attempts VALUES (1, 'stray', 1, 1, '', 0, 0, 'live')", "call stray: a row of attempts was added"),
     ],
 )
 def test_a_change_to_the_ledger_is_named(folder, statement, place):
@@ -179,16 +188,16 @@ def test_a_change_to_the_ledger_is_named(folder, statement, place):
 
 def test_a_request_swapped_with_all_its_references_is_not_the_frozen_one(folder):
     sql(folder, "INSERT INTO blobs VALUES (?, ?)", sha256(b"{}"), b"{}")
-    for table in ("units", "attempts"):
-        sql(folder, f"UPDATE {table} SET request = ? WHERE unit = {RETRIED}", sha256(b"{}"))
+    for table, key in (("units", "unit"), ("calls", "unit"), ("attempts", "call")):
+        sql(folder, f"UPDATE {table} SET request = ? WHERE {key} = {RETRIED}", sha256(b"{}"))
     assert_named(folder, 'the stage "answer"', "not those that were frozen")
 
 
 def test_a_dead_call_erased_without_a_gap_breaks_the_seal(folder):
     [(unit,)] = sql(folder, f"SELECT {RETRIED}")
     for table in ("attempts", "replies"):
-        sql(folder, f"DELETE FROM {table} WHERE unit = ? AND number = 1", unit)
-        sql(folder, f"UPDATE {table} SET number = 1 WHERE unit = ?", unit)
+        sql(folder, f"DELETE FROM {table} WHERE call = ? AND number = 1", unit)
+        sql(folder, f"UPDATE {table} SET number = 1 WHERE call = ?", unit)
     sql(folder, "UPDATE outcomes SET sendings = 1 WHERE unit = ?", unit)
     assert_named(folder, "the seal", "attempts")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from equipoise.tasks.wire.format import FORMATS, WireFormat
-from equipoise.units import Reply
+from equipoise.units.messages import Reply
 from tests.provider import Raw
 from tests.support import run_plain, write_study
 
@@ -14,7 +14,7 @@ def telegraph():
         def build(self, seat, prompt):
             return {"messages": [{"role": "user", "content": prompt.messages[-1].content.upper()}]}
 
-        def parse(self, body, rules):
+        def parse(self, body):
             return Reply(body["said"])
 
     yield Telegraph

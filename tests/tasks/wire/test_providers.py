@@ -6,9 +6,9 @@ import pytest
 
 import equipoise
 from equipoise.ledger.run import CHARGED
-from equipoise.rulebooks import RULEBOOKS, newest
-from equipoise.spec import Price, Seat
-from equipoise.tasks.analysis.wording import units_text
+from equipoise.results.wording import units_text
+from equipoise.spec.prices import Price
+from equipoise.spec.seats import Seat
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.prices import Tariff
 from equipoise.tasks.wire.replies import RawReply, parse
@@ -21,8 +21,8 @@ TOO_LARGE = "Request too large for some-model on tokens per min (TPM): Limit 300
 OUTPUT_LIMIT = "Could not finish the message because max_tokens or model output limit was reached."
 
 
-def read(body, status=200, api="openai-chat", rules=None):
-    return parse(FORMATS[api], RawReply(status, {}, json.dumps(body).encode()), rules or newest())
+def read(body, status=200, api="openai-chat"):
+    return parse(FORMATS[api], RawReply(status, {}, json.dumps(body).encode()))
 
 
 def cause_of(parsed):
@@ -92,7 +92,10 @@ def test_only_a_known_clean_finish_is_an_answer(api, body, cause):
 )
 def test_an_error_has_its_class_and_is_free_only_if_no_model_ran(status, said, cause, free):
     parsed = read({"error": said}, status)
-    assert (cause_of(parsed), Tariff((1, 1, 1, 1)).cost(parsed)) == (cause, 0 if free else None)
+    assert (cause_of(parsed), Tariff.of(Seat(model="m", price=Price(input=1, output=1))).cost(parsed)) == (
+        cause,
+        0 if free else None,
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,6 @@ def test_an_error_has_its_class_and_is_free_only_if_no_model_ran(status, said, c
 )
 def test_the_words_that_an_error_quotes_decide_nothing(body):
     assert read(body, 500).cause == "server_error"
-    assert read(body, 500, rules=RULEBOOKS[1]).cause == "no_credit"
 
 
 CHAT = {"prompt_tokens": 100, "completion_tokens": 7}
@@ -115,20 +117,19 @@ WRITES = {"input_tokens": 10, "output_tokens": 7, "cache_creation_input_tokens":
 
 
 @pytest.mark.parametrize(
-    ("api", "usage", "microdollars", "under_rulebook_1"),
+    ("api", "usage", "microdollars"),
     [
-        ("openai-chat", CHAT | {"prompt_cache_hit_tokens": 60, "prompt_cache_miss_tokens": 40}, 40 + 6 + 70, 170),
-        ("openai-chat", CHAT | {"total_tokens": 150, "cost_in_usd_ticks": 4_200_000}, 420, 600),
-        ("openai-chat", CHAT | {"prompt_tokens_details": {"cache_write_tokens": 80}}, 20 + 100 + 70, 170),
-        ("openai-chat", CHAT | {"cache_creation_input_tokens": 80}, 20 + 100 + 70, 170),
-        ("anthropic", WRITES, 10 + 100 + 70, 160),
-        ("anthropic", WRITES | {"cache_creation": {"ephemeral_1h_input_tokens": 40}}, 10 + 50 + 80 + 70, 160),
+        ("openai-chat", CHAT | {"prompt_cache_hit_tokens": 60, "prompt_cache_miss_tokens": 40}, 40 + 6 + 70),
+        ("openai-chat", CHAT | {"total_tokens": 150, "cost_in_usd_ticks": 4_200_000}, 420),
+        ("openai-chat", CHAT | {"prompt_tokens_details": {"cache_write_tokens": 80}}, 20 + 100 + 70),
+        ("openai-chat", CHAT | {"cache_creation_input_tokens": 80}, 20 + 100 + 70),
+        ("anthropic", WRITES, 10 + 100 + 70),
+        ("anthropic", WRITES | {"cache_creation": {"ephemeral_1h_input_tokens": 40}}, 10 + 50 + 80 + 70),
     ],
 )
-def test_each_provider_s_usage_is_billed(api, usage, microdollars, under_rulebook_1):
+def test_each_provider_s_usage_is_billed(api, usage, microdollars):
     tariff = Tariff.of(Seat(model="m", price=Price(input=1, output=10, cache_read=0.1)))
-    costs = [tariff.cost(read({"usage": usage}, api=api, rules=RULEBOOKS[number])) for number in (2, 1)]
-    assert costs == [microdollars * 10**6, under_rulebook_1 * 10**6]
+    assert tariff.cost(read({"usage": usage}, api=api)) == microdollars * 10**6
 
 
 def test_a_run_ends_each_unit_by_its_class_and_shows_assumed_spend_apart(tmp_path, provider):

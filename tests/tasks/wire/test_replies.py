@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from equipoise.rulebooks import newest
-from equipoise.spec import Price, Seat
+from equipoise.spec.prices import Price
+from equipoise.spec.seats import Seat
 from equipoise.tasks.wire import FORMATS
 from equipoise.tasks.wire.failures import KINDS, retry_after
 from equipoise.tasks.wire.prices import Tariff
@@ -16,7 +16,7 @@ from equipoise.tasks.wire.replies import RawReply, parse
 
 def read(body, status=200, headers=None, api="openai-chat"):
     content = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return parse(FORMATS[api], RawReply(status, headers or {}, content), newest())
+    return parse(FORMATS[api], RawReply(status, headers or {}, content))
 
 
 def chat(content="hi", finish="stop", **message):

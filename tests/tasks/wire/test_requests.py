@@ -9,10 +9,10 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsNon
 from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 from pydantic import TypeAdapter
 
-from equipoise.spec import Seat
+from equipoise.spec.seats import Seat
 from equipoise.tasks.wire.quirks import quirks, schema_checks
 from equipoise.tasks.wire.requests import build_body, forced_tool
-from equipoise.units import Message, Prompt, Tool
+from equipoise.units.messages import Message, Prompt, Tool
 
 SCHEMA = {"type": "object", "properties": {"move": {"type": "string"}}, "required": ["move"]}
 TURNS = [Message("system", "Be brief."), Message("user", "Hi"), Message("assistant", "Hello"), Message("user", "Go")]

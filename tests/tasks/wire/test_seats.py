@@ -6,8 +6,7 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
-from equipoise.rulebooks import RULEBOOKS
-from equipoise.spec import Seat
+from equipoise.spec.seats import Seat
 from equipoise.tasks.preflight.list_prices import list_price
 from equipoise.tasks.preflight.verdict import preflight_study
 from equipoise.tasks.wire.requests import settings
@@ -75,10 +74,9 @@ def test_a_secret_or_a_broken_header_in_the_file_is_refused(tmp_path, line, word
         "https://mine.cognitiveservices.azure.com/openai/deployments/big",
     ],
 )
-def test_azure_and_regions_get_openai_s_names_but_an_old_run_keeps_its_bytes(url):
+def test_azure_and_regions_get_openai_s_names(url):
     seat = Seat(model="m", base_url=url)
-    caps = [settings(seat.under(RULEBOOKS[number]), {"max_tokens": 9}) for number in (2, 1)]
-    assert caps == [{"max_completion_tokens": 9}, {"max_tokens": 9}]
+    assert settings(seat, {"max_tokens": 9}) == {"max_completion_tokens": 9}
 
 
 def test_a_list_price_is_named_and_frozen(tmp_path, provider, monkeypatch):
@@ -106,5 +104,5 @@ def test_a_list_price_is_named_and_frozen(tmp_path, provider, monkeypatch):
     ],
 )
 def test_a_price_is_that_of_whoever_serves_the_model(seat, provider_name):
-    found = list_price(Seat(**seat))
+    found = list_price(Seat(**seat), seat["model"])
     assert (found and found.source.rpartition(" at ")[2]) == provider_name

@@ -1,0 +1,1 @@
+"""The study resolved: arms, seats, stages, measures and waves."""

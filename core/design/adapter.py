@@ -1,0 +1,202 @@
+"""The protocol that each kind of experiment implements. An adapter never sends, retries or stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
+
+from equipoise.io.validation import Strict
+from equipoise.spec.contract import Contract
+from equipoise.units.episode import Episode, Toolboxes
+from equipoise.units.measure import Measure
+from equipoise.units.messages import Reply
+from equipoise.units.rows import Item, Record, Rows, Unit
+
+if TYPE_CHECKING:
+    from equipoise.design.study import Study
+    from equipoise.tasks.verify.check import IndependentCheck
+
+
+@dataclass(frozen=True)
+class Need:
+    """The most that a later stage can ask of one seat, for pricing it before its requests exist."""
+
+    seat: str
+    units: int
+    prompt_tokens: int
+    """An upper bound for one call. Count a byte of known text as a token, and an earlier reply as its cap."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """What the stage lays over the seat's parameters, such as its own `max_tokens`."""
+    treated: bool = True
+    """False for a simulated user's calls, which take no arm's parameters and are no part of a unit's cost."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a stage's episodes are likely to ask, and what that and their worst case assume."""
+
+    needs: Sequence[Need]
+    likely_assumes: str
+    worst_assumes: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Episodes:
+    """The episodes of a stage whose units make several calls."""
+
+    start: Callable[[Unit], Episode]
+    needs: Callable[[], Sequence[Need]]
+    """Returns the most that all of their calls can ask, step by step."""
+    estimate: Callable[[], Estimate] | None = None
+    toolboxes: Toolboxes | None = None
+    """Runs the tool calls that an agent's episode yields."""
+    other_seats: Sequence[str] = ()
+    """The seats that they call besides the unit's own."""
+    scores_each_turn: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """One round of units. Give `read` for calls to a model, or `compute` for a check done in code."""
+
+    name: str
+    plan: Callable[[Rows], Iterable[Unit]]
+    """The stage's units, from the earlier stages' rows. The same rows must give the same units."""
+    read: Callable[[Unit, Reply], Record] | None = None
+    compute: Callable[[Unit], Record] | None = None
+    seats: Sequence[str] = ()
+    needs: Sequence[Need] = ()
+    """Required of each stage after the first that calls a model. The first is priced from its requests."""
+    score_range: tuple[float, float] | None = (0, 1)
+    """None for a stage that gives no scores."""
+    better: Literal["higher", "lower"] = "higher"
+    score_name: str | None = None
+    """What findings call the score, such as "regret"."""
+    cut_off_fails: bool = True
+    on_model_failure: Literal["worst", "retry"] | None = None
+    """None leaves it to the study's rules."""
+    treated: bool = True
+    """Whether the arm's own parameters and LoRA apply. They do not for a judge or an attacker."""
+    settings: Callable[[str], Mapping[str, Any]] | None = None
+    """An arm's definition, which each record's `applied` must equal."""
+    judge: bool = False
+    """Whether its scores are a judge's, which a worksheet can hold against people's labels."""
+    grades: str | None = None
+    """The stage whose scores this one supplies, unit for unit, as a judge does."""
+    rehearse: Callable[[Unit, Random], Record] | None = None
+    """A synthetic record for preflight, where later stages or findings need more than text and a score."""
+    measures: Sequence[Measure] = ()
+    """The fields of its records that are measures, each with its range, direction and rule for failures."""
+    supplies: Sequence[str] = ("score",)
+    """With `grades`: the measure that its score supplies, and then those that its fields of the same name do."""
+    against: str | None = None
+    """With `grades`: the arm with whose reply a pairwise judge compares each other arm's."""
+    episodes: Episodes | None = None
+    """How a unit goes on, if it takes more than the one planned call."""
+    whole: Callable[[Rows], Iterable[Unit]] | None = None
+    """With `episodes`: each unit with all that it will say, which preflight holds to the contract."""
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.score_range or self.measures)
+
+    @property
+    def worst(self) -> float | None:
+        return Measure("score", self.score_range, self.better).worst
+
+
+@dataclass(frozen=True)
+class Check:
+    """One of preflight's checks."""
+
+    name: str
+    passed: bool | None
+    """None is "not evaluated". False is a NO-GO."""
+    detail: str = ""
+    warning: bool = False
+    """A failure that is shown, but does not stop the study."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure, described as data. The report draws it.
+
+    - `bars`, `stacked`, `heatmap`: `series` maps a name to one value for each label in `x`.
+    - `lines`: the same, with numbers or labels in `x`.
+    - `intervals`: `series` has "estimate", "low" and "high", and optionally "outer_low" and "outer_high".
+    - `points`: `series` has "x" and "y", and each label in `x` names a point.
+    """
+
+    kind: Literal["bars", "stacked", "heatmap", "lines", "intervals", "points"]
+    title: str
+    x: Sequence[str | float]
+    series: Mapping[str, Sequence[float | None]]
+    x_label: str = ""
+    y_label: str = ""
+    marks: Mapping[str, float] = field(default_factory=dict)
+    """Labelled reference lines: at values of x for `lines`, and else at values of the series."""
+
+
+class Marked(TypedDict):
+    """A table's cell in which some words are marked."""
+
+    pieces: list[str]
+    """Plain and marked text by turns, starting with plain."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the report. All of it is shown as text, never as markup."""
+
+    title: str
+    text: str = ""
+    table: Sequence[Mapping[str, Any]] = ()
+    plots: Sequence[Plot] = ()
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What an adapter adds to the results."""
+
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    sections: Sequence[Section] = ()
+    headline: str | None = None
+    """The answer in one sentence, where no contrast gives it."""
+    flags: Sequence[str] = ()
+    """What weakens the result. These stand on the report's first screen."""
+    void: Sequence[str] = ()
+    """Reasons that void the run."""
+    lead: Sequence[str] = ()
+    """Findings that the headline gives before those of the contrasts, a line each."""
+    withheld: Sequence[str] = ()
+    """The ids of units whose replies the report must not print."""
+
+
+class Adapter(Strict):
+    """A kind of experiment. Its fields are its options, read from the table that bears its `name`."""
+
+    name: ClassVar[str]
+    independent_check: ClassVar[IndependentCheck | None] = None
+    """Lets `verify` recompute this adapter's scores and figures. A subclass does not inherit it."""
+
+    def items(self, study: Study) -> Sequence[Item]:
+        """By default, the rows of the study's `[items]` file."""
+        return study.read_items()
+
+    def stages(self, study: Study) -> Sequence[Stage]:
+        """The stages, in order. Raise `InputError` here for faults in the options or the materials."""
+        raise NotImplementedError(f"{type(self).__name__} must define stages(self, study)")
+
+    def contract(self, study: Study) -> Contract:
+        """Where the first stage's arms may differ."""
+        return study.spec.contract
+
+    def checks(self, study: Study) -> Iterable[Check]:
+        """The adapter's own preflight checks. They must not use the network."""
+        return ()
+
+    def findings(self, study: Study, rows: Rows) -> Findings:
+        """Figures from a finished run. Preflight and pilots call this too, on synthetic or few rows."""
+        return Findings()

@@ -1,0 +1,1 @@
+"""Typed results, and the one place that words them."""

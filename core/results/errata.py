@@ -1,0 +1,44 @@
+"""The records of corrections to a finished run's results."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class CorrectedFigure(TypedDict):
+    """A place in the results, its stored value, and its replacement unless it is withdrawn."""
+
+    figure: str
+    stored: Any
+    replacement: NotRequired[Any]
+
+
+class CorrectedStatement(TypedDict):
+    statement: str
+    correction: str
+
+
+class Rerun(TypedDict):
+    arms: list[str]
+    usd: float | None
+
+
+class Erratum(TypedDict):
+    """A dated correction to a finished run's results."""
+
+    event: NotRequired[str]
+    at: NotRequired[str]
+    format: int
+    number: int
+    fault: str
+    effect: str
+    needs_new_calls: str | None
+    figures: list[CorrectedFigure]
+    statements: list[CorrectedStatement]
+    rerun: Rerun | None
+
+
+class Difference(TypedDict):
+    """A place in the results at which today's code gives another value than the stored one."""
+
+    figure: str
+    stored: Any
+    now: Any

@@ -1,0 +1,108 @@
+"""The sentences on how a run was made: its rules, its history and its reused replies."""
+
+from collections.abc import Sequence
+
+from equipoise.errors import counted, listed_in_words
+from equipoise.results.lock import Amendment
+from equipoise.results.wording import number
+
+LABEL_NOTES = {
+    "pilot": "This is a pilot, kept apart from the registered runs.",
+    "exploratory": "Exploratory: this is not the registered analysis.",
+}
+
+
+def floor_detail(measure: str, arm: str | None, mean: float | None, floor: float, *, passed: bool | None) -> str:
+    """Return how a mean stands against its registered floor, with more digits if the two would look alike."""
+    how = "was not evaluated" if mean is None else f"is {number(mean)}"
+    if passed is False and number(mean) == number(floor):
+        how = f"is {mean:.12g}"
+    return f"The mean of {measure}{f' in {arm}' if arm else ''} {how}, against a floor of {floor:g}."
+
+
+def ceiling_detail(short_of_best: int, scored: int) -> str:
+    """Return how many units are short of the best score."""
+    if not scored:
+        return "The ceiling was not evaluated."
+    if not short_of_best:
+        return "Every arm is at the best score."
+    return f"{counted(short_of_best, 'unit is', 'units are')} short of the best score."
+
+
+def dropped_detail(dropped: int, allowed: int) -> str:
+    """Return how many units were dropped, against the number that the study allows."""
+    return f"{counted(dropped, 'unit was', 'units were')} dropped, and the study allows {allowed:,}."
+
+
+def missing_detail(arm: str, share: float, measure: str) -> str:
+    """Return the reason that a run with too many missing scores in one arm is unreliable."""
+    return f"In {arm}, {share:.0%} of the units have no {measure}, and over a tenth is too many."
+
+
+def looks_so_far(taken: int, planned: int) -> str:
+    """Return how many of an unfinished run's looks have been taken."""
+    return f"{taken} of {planned} looks have been taken. A wave's units are counted once it is reached."
+
+
+def simulated(seats: Sequence[str]) -> str:
+    """Return the warning that these seats' replies were simulated."""
+    return f"Simulated replies, from the seats {', '.join(seats)}. This says nothing about any real model."
+
+
+def begun_by(release: str) -> str:
+    """Return the note that an earlier release began the run."""
+    return f"Equipoise {release} began this run. All of its replies are scored by today's rules."
+
+
+def amended(amendment: Amendment) -> str:
+    """Return the note that the design was changed after an earlier run."""
+    return f"The design was amended after run {amendment['after']}: {amendment['reason']}"
+
+
+def looked_early(at: str, pending: int) -> str:
+    """Return the note that someone saw the scores before the run had finished."""
+    return f"Scores by arm were looked at early, on {at}, with {counted(pending, 'unit')} pending."
+
+
+def gave_up(seat: str) -> str:
+    """Return the note that a seat was given up."""
+    return f"The seat {seat} was given up, as registered, when the ceiling neared."
+
+
+def several_models(seat: str, count: int) -> str:
+    """Return the warning that one seat's replies came from several models."""
+    return f"The seat {seat} was served by {count} different models."
+
+
+def reused(count: int, runs: Sequence[int], days: Sequence[str], arms: Sequence[str]) -> str:
+    """Return where and when the reused replies were made, and what reuse weakens."""
+    return (
+        f"{counted(count, 'reply was', 'replies were')} reused from {_named('run', runs)}, "
+        f"made {f'on {days[0]}' if len(days) == 1 else f'between {days[0]} and {days[-1]}'}, in {_named('arm', arms)}. "
+        "Reused replies were not interleaved with new calls, their scores could have been seen before this design "
+        "was frozen, and their latency is that of their own time."
+    )
+
+
+def model_changed(seat: str, then: Sequence[str], now: Sequence[str]) -> str:
+    """Return the warning that other models made a seat's reused replies than its new ones."""
+    return (
+        f"The seat {seat} has changed its model or fingerprint: {listed_in_words(then)} made the reused replies, and "
+        f"{listed_in_words(now)} the new ones. That change may pass for a difference between arms."
+    )
+
+
+def reused_latencies(contrast: str) -> str:
+    """Return the warning that a contrast of latency compares calls from different times."""
+    return f"{contrast} rests on reused latencies. A server's load at another time may decide it."
+
+
+def _named(kind: str, names: Sequence[object]) -> str:
+    return f"{kind}{'s' * (len(names) > 1)} {listed_in_words(names)}"
+
+
+def diverged(units: int) -> str:
+    return (
+        f"On resuming, a tool or a program did not repeat itself in {counted(units, 'unit')}, which went on with new "
+        "calls. The calls that were left behind count in the spend, and in no unit's cost."
+    )

@@ -1,0 +1,1 @@
+"""Scorers, judges, and the readers that find the answer in a reply."""

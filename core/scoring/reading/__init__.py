@@ -1,0 +1,1 @@
+"""The readers that find the answer in a model's reply."""

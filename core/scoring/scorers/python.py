@@ -1,0 +1,76 @@
+"""The scorer that calls the user's own function."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Literal
+
+from equipoise.errors import describe
+from equipoise.scoring.options import as_shown
+from equipoise.scoring.scorers.base import NO_ANSWER, SCORER_FAILED, Scorer
+from equipoise.units.messages import Prompt, Reply, Transcript
+from equipoise.units.rows import Record, Unit
+
+if TYPE_CHECKING:
+    from equipoise.design.study import Study
+
+
+class Python(Scorer):
+    """Scores what the user's function returns. A reply that makes it raise is a model failure."""
+
+    needs = None
+    graded = True
+    reads_tool_names = True
+    kind: Literal["python"] = "python"
+    function: str
+    """"file.py:name". It is called with the reply's text, the item's fields and optionally the episode."""
+
+    @property
+    def user_function(self) -> str:
+        return self.function
+
+    def reader(self, study: "Study") -> Callable[[Unit, Reply], Record]:
+        function = study.materials.code(self.function)
+        wants_episode = takes_episode(function)
+
+        def read(unit: Unit, reply: Reply) -> Record:
+            text, item = reply.content, as_shown(study.items[unit.item], unit.data)
+            episode = [reply.episode or Transcript(Prompt([]).after(reply).messages)] if wants_episode else []
+            try:
+                value = call_outside_event_loop(function, text, item.fields, *episode)
+            except (Exception, SystemExit) as error:  # To leave such replies out would reward the arm that gives them.
+                return Record(
+                    text, failure=f"{SCORER_FAILED}: {self.function} raised {describe(error)}", cause="scorer_failed"
+                )
+            value = None if value is None else float(value)
+            if value is None or math.isnan(value):
+                return Record(text, failure=NO_ANSWER)
+            if math.isinf(value):
+                raise ValueError(f"{self.function} gave {value}")
+            return Record(text, value)
+
+        return read
+
+
+def takes_episode(function: Callable[..., Any]) -> bool:
+    """Say whether a scoring function has a third parameter that is required, or is called `episode`."""
+    try:
+        third = list(inspect.signature(function).parameters.values())[2]
+    except (IndexError, ValueError):
+        return False
+    positional = third.kind in (third.POSITIONAL_ONLY, third.POSITIONAL_OR_KEYWORD)
+    return positional and (third.name == "episode" or third.default is third.empty)
+
+
+def call_outside_event_loop(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function where it can use `asyncio.run`, which it cannot in the flow's own event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(function, *arguments).result()
+    return function(*arguments)

@@ -1,0 +1,1 @@
+"""The study file as it is typed, and its errors."""

@@ -1,0 +1,58 @@
+"""The study file's `[contract]`: where the arms' requests may differ."""
+
+import operator
+import re
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import (
+    Field,
+    model_validator,
+)
+
+from equipoise.io.validation import Pattern, Strict
+from equipoise.spec.seats import Api
+
+if TYPE_CHECKING:
+    pass
+
+
+class Span(Strict):
+    """A stretch of the prompt in which arms may differ. Give its borders, or a pattern."""
+
+    name: str = "treatment"
+    after: str | None = None
+    """The text before it: a template over the item's fields. Without it, the span starts its message."""
+    before: str | None = None
+    """The text that follows it. Without it, the span ends its message."""
+    pattern: Pattern | None = None
+    """A regular expression, whose groups are the span."""
+    role: Literal["system", "user", "assistant"] | None = None
+
+    @model_validator(mode="after")
+    def _placed(self) -> Self:
+        if self.pattern is None and not (self.after or self.before or self.role):
+            raise ValueError('give "after", "before", "role" or "pattern"')
+        if self.pattern is not None and (self.after or self.before or not re.compile(self.pattern).groups):
+            raise ValueError('a "pattern" needs a group, and stands without "after" and "before"')
+        return self
+
+
+class Contract(Strict):
+    """Where the arms' requests may differ."""
+
+    spans: list[Span] = []
+    params: list[str] = []
+    """Fields of the request that may differ, such as "temperature" or "model"."""
+    seat: bool = False
+    """Arms may go to different seats."""
+    images: bool = Field(default=False, exclude_if=operator.not_)
+    """Arms may show different pictures, or none."""
+    equal_bytes: bool = False
+    banned: list[str] = []
+    """Words that no prompt may hold."""
+    aa_test: bool = False
+    """Arms are meant to be identical."""
+    formats: list[Api] = []
+    """Wire formats to capture, besides those of the seats."""
+    stacks: list[str] = []
+    """Client stacks to capture, each as "file.py:function"."""

@@ -1,1 +1,0 @@
-"""Sends the calls of seats with `batch = true` through their providers' batch APIs."""

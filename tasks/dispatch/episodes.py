@@ -1,0 +1,254 @@
+"""Drives one unit's episode: it gets each reply from the ledger or from a call, and stores the unit's outcome."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from equipoise.io.files import canonical, sha256
+from equipoise.ledger import events
+from equipoise.ledger.calls import Call, CallOfUnit, ReplyRow, UnitEnd
+from equipoise.ledger.database import usd
+from equipoise.tasks.dispatch.calls import CallDropped, Caller, SeatGivenUp
+from equipoise.tasks.dispatch.sources.source import Suspended
+from equipoise.tasks.dispatch.stops import excerpt
+from equipoise.tasks.episodes.reading import breaks_off, cause_of, reading_of_episode, replies_to_read
+from equipoise.tasks.episodes.transcripts import transcript_of_calls
+from equipoise.tasks.render.units import render_call, treatment_fault
+from equipoise.tasks.score.reading import Reading, harness_error
+from equipoise.tasks.wire.format import ProxiedFormat
+from equipoise.tasks.wire.requests import output_cap
+from equipoise.units.episode import Ask, Ending, Episode, EpisodeFault, Toolbox, single_call
+from equipoise.units.messages import Message, Prompt, Reply, ToolCall, Transcript
+from equipoise.units.rows import SKIP_REASONS, Cause, Outcome
+
+if TYPE_CHECKING:
+    from equipoise.tasks.dispatch.sender import Sender
+
+R = TypeVar("R")
+
+
+class _Turn(NamedTuple):
+    """A call to the model under test, with its reply."""
+
+    call: Call
+    row: ReplyRow | None
+    prompt: Prompt | None
+    reply: Reply
+
+
+class EpisodeRun:
+    """One unit on its way to an outcome."""
+
+    def __init__(self, sender: "Sender", caller: Caller) -> None:
+        self._sender, self._caller, self._owed = sender, caller, caller.owed
+        self._study, self._stage, self._run = sender.job.study, sender.stage, sender.job.run
+        self._calls: list[Call] = []
+        self._inner: list[Call] = []
+        """The calls that a user's program made while it answered."""
+        self._turns: list[_Turn] = []
+        self._treatment_fault: str | None = None
+        self._toolbox: Toolbox | None = None
+
+    async def finish(self) -> UnitEnd | None:
+        """Run the episode and store its outcome. Return None if the unit is still owed."""
+        try:
+            end = None
+            while end is None:
+                end = await self._play_and_read()
+        except Suspended:
+            await self._sender.recorder.flush()  # A batch takes its calls from the ledger.
+            return None
+        except SeatGivenUp:
+            end = self._end(Outcome.SKIPPED, Cause.GIVEN_UP, {"reason": SKIP_REASONS[Cause.GIVEN_UP]})
+        except CallDropped as dropped:
+            record = {"reason": f"{dropped.cause}: {dropped.excerpt}", **_route(self._calls[-1])}
+            self._sender.first_replies.count_drop(self._calls[-1].seat, dropped.cause, record["reason"])
+            end = self._end(Outcome.DROPPED, dropped.cause, record)
+        except EpisodeFault as fault:
+            end = self._end_as_read(harness_error(str(fault)), None)
+        finally:
+            if self._toolbox:
+                await self._in_thread(self._toolbox.close)
+        if self._inner or not self._study.spec.seats[self._owed.unit.seat].uses:  # A dead program names no calls.
+            self._note_divergence()
+        for step in self._owed.steps:  # Its slice holds on to the calls until every unit has ended.
+            if step.call in self._calls or step.call.unit == self._owed.id:
+                step.call.body = b""
+        return end if await self._sender.recorder.end(end) else None
+
+    async def _play_and_read(self) -> UnitEnd | None:
+        """Return None after a model failure that gets another attempt, for which the episode is played again."""
+        sender, stage, unit = self._sender, self._stage, self._owed.unit
+        self._calls, self._inner, self._turns = [], [], []
+        ending = await self._play(stage.episodes.start(unit) if stage.episodes else single_call())
+        last, replies = self._turns[-1], [turn.reply for turn in self._turns]
+        if self._study.spec.seats[unit.seat].uses:
+            self._take_inner_calls(replies)
+        if self._treatment_fault:
+            return self._end_as_read(harness_error(f"not made as its arm says: {self._treatment_fault}"), None)
+        transcript = await self._transcript(ending)
+        readings = [await sender.reader.aread(unit, reply) for reply in replies_to_read(stage, replies, transcript)]
+        reading = reading_of_episode(replies, readings, transcript)
+        if reading.outcome is Outcome.FAILED:
+            retry = self._study.on_model_failure(stage) == "retry"
+            because = excerpt(f"{reading.record['reason']}: {last.reply.text}") if retry else None
+            if retry:
+                sender.first_replies.count_reading(unit.seat, reading)
+            if last.call.last is last.row:  # Otherwise a unit that shares the call has already asked for its retry.
+                await sender.calls.file_as_failure(self._caller, last.call, reading.cause, because)
+            if retry:
+                return None
+        return self._end_as_read(reading, transcript)
+
+    async def _play(self, episode: Episode) -> Ending:
+        """Drive an episode to its end, answering each request with a model's reply or a tool's result."""
+        answer: Any = None
+        while True:
+            try:
+                wanted = episode.send(answer)
+            except StopIteration as stop:
+                ending: Ending = stop.value
+                return ending
+            if isinstance(wanted, ToolCall):
+                answer = await self._in_thread(self._tools().use, wanted)
+                continue
+            ask = wanted if isinstance(wanted, Ask) else Ask(wanted)
+            call = self._call_for(ask)
+            self._calls.append(call)
+            self._treatment_fault = self._treatment_fault or self._fault_in(call)
+            answer = await self._sender.calls.reply_to(self._caller, call)
+            if ask.user_seat is None:
+                self._turns.append(_Turn(call, call.last, ask.prompt, answer))
+                if breaks_off(self._stage, answer):
+                    return Ending()
+
+    def _tools(self) -> Toolbox:
+        episodes = self._stage.episodes
+        if not (episodes and episodes.toolboxes):
+            raise EpisodeFault("the episode called a tool, and its stage has none")
+        self._toolbox = self._toolbox or episodes.toolboxes.open(self._owed.unit)
+        return self._toolbox
+
+    async def _in_thread(self, work: Callable[..., R], *arguments: Any) -> R:
+        self._sender.calls.release(self._caller)  # No other unit is to wait for money while a tool runs.
+        return await asyncio.get_running_loop().run_in_executor(self._sender.tool_threads, work, *arguments)
+
+    def _call_for(self, ask: Ask) -> Call:
+        """Return the call that the ledger has for this step of the episode, or else record a new one."""
+        owed, step = self._owed, len(self._calls) + 1
+        wanted = owed.opening if ask.prompt is None else self._new_call(ask, step)
+        for _, stored_step, call in owed.steps:
+            if stored_step == step and call.request == wanted.request:
+                call.body = wanted.body
+                return call
+            if stored_step == step and self._run.is_older:  # Its release may have built the request with other bytes.
+                call.body = self._run.ledger.blob(call.request)
+                return call
+        call = owed.calls_of_slice.setdefault(wanted.id, wanted)
+        call.body = wanted.body
+        owed.steps.append(CallOfUnit(owed.id, step, call))
+        self._sender.calls.record(owed.steps[-1], is_frozen=call.request == owed.opening.request)
+        return call
+
+    def _new_call(self, ask: Ask, step: int) -> Call:
+        owed, unit = self._owed, self._owed.unit
+        seat, stage = ask.user_seat or unit.seat, replace(self._stage, treated=False) if ask.user_seat else self._stage
+        built = render_call(self._study, stage, replace(unit, seat=seat, prompt=ask.prompt, params=ask.params))
+        request = sha256(built.body)
+        is_shared = ask.shared and not self._study.spec.seats[seat].uses  # A program's own calls belong to one unit.
+        owner = [stage.name, unit.item, unit.variant, unit.stratum, unit.draw] if is_shared else owed.id
+        id = sha256(canonical([owner, step, seat, request]))[:20]
+        purpose = "user" if ask.user_seat else owed.opening.purpose
+        size = built.prompt_bound, output_cap(built.params)
+        return Call(id, owed.id, step, purpose, seat, request, *size, built.body, unit.arm)
+
+    def _fault_in(self, call: Call) -> str | None:
+        """Read the arm's settings back from the bytes of a request, and say how they differ."""
+        if sha256(call.body) != call.request:
+            return "its request is not the one that was frozen"
+        if self._run.is_older or call.purpose == "user" or not self._sender.is_treated(self._owed.unit):
+            return None
+        return treatment_fault(self._study, self._stage, self._owed.unit, call.body)
+
+    def _take_inner_calls(self, replies: Sequence[Reply]) -> None:
+        """Find the calls that a program's replies name. If it failed for want of a provider, its unit is dropped."""
+        made = {step.call.id: step.call for step in self._owed.steps}
+        named = dict.fromkeys(id for reply in replies for id in reply.native.get("calls", ()))
+        self._inner = [made[id] for id in named if id in made]
+        for call in self._inner if replies[-1].failure else ():
+            if call.last and call.is_dropped and not call.is_unservable:
+                raise CallDropped(call.last.cause, call.last.detail["excerpt"])
+
+    async def _transcript(self, ending: Ending) -> Transcript | None:
+        """Return the transcript of an episode or of a program's calls, or None for a single call."""
+        first, last = self._turns[0], self._turns[-1]
+        if self._inner:
+            answered = [call for call in self._inner if call.is_answered]
+            return replace(transcript_of_calls(self._exchanges(answered)), costs_usd=_costs_usd(answered))
+        if first.prompt is None or last.prompt is None:
+            return None
+        is_agent = bool(self._stage.episodes and self._stage.episodes.toolboxes)
+        state = await self._in_thread(self._tools().state) if is_agent else None
+        messages, costs = ending.messages or last.prompt.after(last.reply).messages, _costs_usd(self._own_calls)
+        return Transcript(messages, len(first.prompt.messages), state, ending.out_of_steps, is_agent, costs)
+
+    def _exchanges(self, calls: Sequence[Call]) -> Iterator[tuple[list[Message], Reply]]:
+        """Yield the messages of each of a program's requests, with its reply."""
+        for call in calls:
+            wire, asked = self._sender.calls.wire_of(call), []
+            assert isinstance(wire, ProxiedFormat) and call.last
+            with suppress(AttributeError, LookupError, TypeError):  # A provider may take a shape that we do not know.
+                asked = list(wire.messages_in(json.loads(call.body or self._run.ledger.blob(call.request))))
+            yield asked, self._sender.calls.stored_reply(call, call.last)
+
+    def _note_divergence(self) -> None:
+        """Say so if a resumed episode left behind calls that it had paid for."""
+        used = {call.id for call in (*self._calls, *self._inner)}
+        left = [step.step for step in self._owed.steps if step.call.id not in used and step.call.is_answered]
+        if left:
+            self._run.note(events.Diverged, unit=self._owed.id, step=min(left))
+            unit = self._owed.unit
+            self._sender.job.control.on_message(
+                f"The item {excerpt(unit.item)} in the arm {unit.arm} did not repeat itself on resuming, so it went "
+                f"on with new calls from step {min(left)}."
+            )
+
+    @property
+    def _own_calls(self) -> list[Call]:
+        """The calls to the model under test, without a simulated user's."""
+        return [call for call in self._calls if call.purpose != "user"]
+
+    def _end_as_read(self, reading: Reading, transcript: Transcript | None) -> UnitEnd:
+        self._sender.first_replies.count_reading(self._owed.unit.seat, reading)
+        record = reading.record | (_route(self._turns[-1].call) if self._turns else {})
+        if transcript:
+            record["transcript"] = self._sender.recorder.add_blob(transcript.to_json())
+        return self._end(reading.outcome, cause_of(reading), record)._replace(score=reading.score)
+
+    def _end(self, outcome: Outcome, cause: str | None, record: Mapping[str, Any]) -> UnitEnd:
+        """Return the unit's outcome with the total cost, latency and output tokens of its calls."""
+        owed, ids = self._owed, [call.id for call in (*self._calls, *self._inner)]
+        record = record if ids == [owed.id] else {**record, "calls": ids}
+        sendings = sum(step.call.sendings for step in owed.steps if step.call.unit == owed.id)
+        turns = [call.last for call in self._own_calls if call.last]
+        inner = [call.last for call in self._inner if call.last and call.is_answered]
+        cost = _total([reply.cost for reply in (*turns, *inner)])
+        latency = _total([reply.detail.get("latency_s") for reply in turns])
+        tokens = _total([reply.detail["usage"][3] if "usage" in reply.detail else None for reply in inner or turns])
+        return UnitEnd(owed.id, outcome, cause, None, record, sendings, cost, latency and round(latency, 6), tokens)
+
+
+def _route(call: Call) -> dict[str, str]:
+    return {"route": call.last.detail["route"]} if call.last and "route" in call.last.detail else {}
+
+
+def _costs_usd(calls: Sequence[Call]) -> list[float | None]:
+    return [usd(call.last.cost) if call.last else None for call in calls]
+
+
+def _total(amounts: list[Any]) -> Any:
+    """Return the sum of the amounts, or None if one is unknown."""
+    return sum(amounts) if amounts and None not in amounts else None

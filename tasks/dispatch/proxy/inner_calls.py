@@ -1,0 +1,98 @@
+"""The calls that a user's program makes while it serves one unit."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import NamedTuple
+
+from equipoise.errors import InputError
+from equipoise.io.files import canonical, sha256
+from equipoise.ledger.calls import Call, CallOfUnit
+from equipoise.ledger.database import LedgerFault
+from equipoise.ledger.owed import reply_body
+from equipoise.ledger.run import Run
+from equipoise.tasks.dispatch.calls import CallDropped, Caller, Calls, SeatGivenUp
+from equipoise.tasks.dispatch.proxy.requests import InnerRequest, Refusal
+from equipoise.tasks.dispatch.signals import Halted, PaidWork
+from equipoise.tasks.dispatch.sources.source import Suspended
+from equipoise.tasks.wire.prices import prompt_bound
+
+
+class _Asked(NamedTuple):
+    call: Call
+    work: PaidWork
+    was_abandoned: Callable[[], bool]
+    """Says whether the program hung up before it had the reply."""
+
+
+class InnerCalls:
+    """One run of the program. A request that an earlier run of it paid for gets its stored reply."""
+
+    def __init__(self, run: Run, calls: Calls, caller: Caller) -> None:
+        self._run, self._calls, self._caller = run, calls, caller
+        self._stored = [step.call for step in caller.owed.steps if step.call.purpose == "inner"]
+        self._asked: dict[str, _Asked] = {}
+        self.held_s = 0.0
+        """How long its calls have waited for Equipoise: for a rate limit, for money or for an outage to end."""
+        self.interrupted = asyncio.Event()
+        """Set when a call could not be made. The unit is then unfinished, whatever the program answers."""
+
+    async def answer(
+        self, request: InnerRequest, headers: Mapping[str, str], was_abandoned: Callable[[], bool], *, is_retry: bool
+    ) -> tuple[int, bytes]:
+        """Return the status and the body of the provider's reply."""
+        digest = sha256(request.body)
+        same = [
+            asked for asked in self._asked.values() if (asked.call.request, asked.call.seat) == (digest, request.seat)
+        ]
+        repeated = next((asked for asked in same if asked.was_abandoned()), same[-1] if same and is_retry else None)
+        if repeated:
+            call, work = repeated.call, repeated.work
+        else:
+            call = self._call_for(request, digest)
+            call.body, call.headers = request.body, headers
+            work = PaidWork(self._make(call))
+        self._asked[call.id] = _Asked(call, work, was_abandoned)
+        await asyncio.wait([work])
+        if call.is_owed or call.last is None:
+            raise Refusal(402, f"Equipoise has stopped this run, and can resume it. {self._calls.why_stopped}")
+        if call.last.dead and (call.last.http_status or 0) < 400:
+            raise Refusal(502, f"The provider failed twice ({call.last.cause}: {call.last.detail['excerpt']}).")
+        return call.last.http_status or 200, reply_body(self._run, call.last.attempt)
+
+    async def wait_for_calls(self) -> list[str]:
+        """Wait for the calls that are still in flight, and return the ids of all in the order of asking."""
+        if self._asked:
+            await asyncio.wait([asked.work for asked in self._asked.values()])
+        return list(self._asked)
+
+    def _call_for(self, request: InnerRequest, digest: str) -> Call:
+        for call in self._stored:
+            if (call.request, call.seat) == (digest, request.seat) and call.id not in self._asked:
+                return call
+        owed = self._caller.owed
+        step = len(owed.steps) + 1
+        id = sha256(canonical([owed.id, step, request.seat, digest]))[:20]
+        size = prompt_bound(request.body, tools="tools" in request.asked), request.output_cap
+        call = Call(
+            id, owed.id, step, "inner", request.seat, digest, *size, request.body, owed.unit.arm, api=request.api
+        )
+        owed.steps.append(CallOfUnit(owed.id, step, call))
+        self._calls.record(owed.steps[-1], is_frozen=False)
+        return call
+
+    async def _make(self, call: Call) -> None:
+        began = monotonic()
+        try:
+            await self._calls.reply_to(Caller(self._caller.owed, None, self._caller.on_dead), call)
+        except CallDropped:
+            pass  # The program gets the provider's error, and may have a way round it.
+        except (Suspended, SeatGivenUp):
+            self._calls.stop_run()
+            self.interrupted.set()
+        except (LedgerFault, Halted, InputError) as fault:
+            self._calls.stop_run(str(fault))
+            self.interrupted.set()
+        finally:
+            call.body = b""
+            self.held_s += max(monotonic() - began - (call.last.detail.get("latency_s", 0) if call.last else 0), 0)

@@ -1,0 +1,213 @@
+"""What runs in an episode's own process: a fresh instance of the user's class of tools, and an MCP server's client.
+
+One process imports the user's code, and forks for each episode. So an episode starts in milliseconds, shares no state
+with another, and can be killed alone.
+"""
+
+import asyncio
+import gc
+import inspect
+import os
+import signal
+import socketserver
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache, partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import docstring_parser
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json, to_jsonable_python
+
+from equipoise.errors import EquipoiseError, InputError, describe
+from equipoise.processes.user_modules import import_callable, require_unchanged
+from equipoise.units.episode import ToolResult
+from equipoise.units.messages import Tool
+
+MCP_CURE = 'An MCP server needs the extra "mcp": pip install ".[mcp]"'
+
+
+def start_forking(folder: Path, reference: str | None, digests: Mapping[str, str], *, mcp: bool) -> Callable[..., None]:
+    """Import the tools' code, and return the function that starts listening for episodes at a socket's path."""
+    require_unchanged(folder, digests)
+    os.chdir(folder)
+    kind = import_callable(folder, reference) if reference else None
+    if reference and not isinstance(kind, type):
+        raise InputError(f"{reference}: this is not a class. Make the tools the methods of a class.")
+    if mcp:
+        try:
+            import mcp as _  # noqa: F401  Once here, and not in each fork.
+        except ImportError:
+            raise InputError(MCP_CURE) from None
+    _warm_up()
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            _serve(Connection(self.request.detach()), kind)
+
+    class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+        max_children = request_queue_size = 4096
+
+    def listen(path: str) -> None:
+        threading.Thread(target=Server(path, Handler).serve_forever, daemon=True).start()
+
+    return listen
+
+
+def _warm_up() -> None:
+    """Call a made-up tool, so that what pydantic loads on first use is loaded once and not in each fork."""
+
+    class Example:
+        def echo(self, text: str) -> list[str]:
+            return [text]
+
+    tools = _Tools(Example)
+    tools.start({}, ())
+    tools.use("echo", {"text": ""})
+    tools.state()
+    gc.freeze()  # A collection in a fork would copy every page that it looks at.
+
+
+def _serve(line: Connection, kind: type | None) -> None:
+    """Answer one episode's requests, each the name of a method of `_Tools` with its arguments."""
+    os.setpgid(0, 0)
+    asked: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                asked.put(line.recv())
+        finally:
+            os.killpg(0, signal.SIGKILL)  # The episode has ended, or has given up on a tool that hangs.
+
+    threading.Thread(target=listen, daemon=True).start()
+    own_process, tools = os.getpid(), _Tools(kind)
+    line.send(own_process)
+    while True:
+        method, *arguments = asked.get()
+        answer: tuple[Any, str | None]
+        try:
+            answer = getattr(tools, method)(*arguments), None
+        except (Exception, SystemExit) as error:
+            answer = None, str(error) if isinstance(error, EquipoiseError) else _describe_innermost(error)
+        if os.getpid() != own_process:  # A tool has forked, and only one process may answer.
+            os._exit(0)
+        line.send(answer)
+
+
+def _describe_innermost(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return describe(error)
+
+
+class _Tools:
+    def __init__(self, kind: type | None) -> None:
+        self._kind, self._stack = kind, ExitStack()
+        self._instance: Any = None
+        self._mcp: _McpClient | None = None
+        self._loop = asyncio.Runner()
+        self._caller = cache(lambda name: TypeAdapter(getattr(self._instance, name)))
+
+    def start(self, fields: Mapping[str, Any], mcp: Sequence[str]) -> None:
+        if self._kind:
+            takes_fields = bool(inspect.signature(self._kind).parameters)
+            self._instance = self._kind(fields) if takes_fields else self._kind()
+        if mcp:
+            self._mcp = _McpClient(mcp, self._stack)
+
+    def definitions(self) -> list[Tool]:
+        return [*map(self._definition, self._method_names()), *(self._mcp.definitions() if self._mcp else ())]
+
+    def use(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+        if self._mcp and name not in self._method_names():
+            return self._mcp.use(name, arguments)
+        try:
+            value = self._awaited(self._caller(name).validate_python(dict(arguments)))
+        except ValidationError as error:
+            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
+            return ToolResult("; ".join(faults), True)
+        except (Exception, SystemExit) as error:
+            return ToolResult(f"{type(error).__name__}: {error}", True)
+        return ToolResult(value if isinstance(value, str) else to_json(value, fallback=str).decode())
+
+    def state(self) -> Any:
+        state = getattr(self._instance, "state", None)
+        state = self._awaited(state()) if callable(state) else state
+        return to_jsonable_python(state, fallback=str, inf_nan_mode="null")
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _awaited(self, value: Any) -> Any:
+        return self._loop.run(value) if inspect.iscoroutine(value) else value
+
+    def _method_names(self) -> list[str]:
+        """Return the public methods in the order in which they are written, those of base classes first."""
+        names = [name for kind in reversed(self._kind.__mro__) for name in vars(kind)] if self._kind else []
+        public = [name for name in dict.fromkeys(names) if not name.startswith("_") and name != "state"]
+        return [name for name in public if inspect.isroutine(getattr(self._kind, name))]
+
+    def _definition(self, name: str) -> Tool:
+        try:
+            schema = _without_titles(self._caller(name).json_schema())
+        except Exception as error:
+            cure = "Give its parameters types that JSON can hold, or start its name with _"
+            raise InputError(f'the tool "{name}" has no schema ({type(error).__name__}). {cure}') from None
+        docs = docstring_parser.parse(inspect.getdoc(getattr(self._instance, name)) or "")
+        for parameter in docs.params:
+            if parameter.arg_name in schema.get("properties", {}) and parameter.description:
+                schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
+        return Tool(name, (docs.description or "").strip(), schema)
+
+
+def _without_titles(schema: Any) -> Any:
+    """Remove the titles that pydantic makes up from names. A property called "title" holds an object, and stays."""
+    if isinstance(schema, list):
+        return [_without_titles(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key == "default" else _without_titles(value)
+        for key, value in schema.items()
+        if not (key == "title" and isinstance(value, str))
+    }
+
+
+class _McpClient:
+    """A client of one MCP server, for code that has no event loop. The stack ends the server."""
+
+    def __init__(self, command: Sequence[str], stack: ExitStack) -> None:
+        from anyio.from_thread import start_blocking_portal
+        from mcp import Client, StdioServerParameters
+
+        program = sys.executable if command[0] == "python" else command[0]
+        server = StdioServerParameters(command=program, args=list(command[1:]), cwd=Path.cwd())
+        self._portal = stack.enter_context(start_blocking_portal())
+        self._client = stack.enter_context(self._portal.wrap_async_context_manager(Client(server)))
+
+    def definitions(self) -> list[Tool]:
+        tools, cursor = list[Tool](), None
+        while True:
+            page = self._portal.call(partial(self._client.list_tools, cursor=cursor))
+            tools += [Tool(tool.name, tool.description or "", tool.input_schema) for tool in page.tools]
+            cursor = page.next_cursor
+            if not cursor:
+                return tools
+
+    def use(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+        from mcp import MCPError
+
+        try:
+            result = self._portal.call(self._client.call_tool, name, dict(arguments))
+        except MCPError as error:
+            return ToolResult(str(error), True)
+        texts = [block.text if block.type == "text" else f"[{block.type} left out]" for block in result.content]
+        if not texts and result.structured_content is not None:
+            texts = [to_json(result.structured_content).decode()]
+        return ToolResult("\n".join(texts), bool(result.is_error))

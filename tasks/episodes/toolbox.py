@@ -1,0 +1,179 @@
+"""Gives each episode of an agent its tools, in a process that can be timed out and killed."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from functools import partial
+from multiprocessing.connection import Client, Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from equipoise.errors import InputError
+from equipoise.processes.user_code import LOADING_S, Child, ChildError
+from equipoise.units.episode import EpisodeFault, ToolResult
+from equipoise.units.messages import Tool, ToolCall
+from equipoise.units.rows import Unit
+
+CLOSING_S = 5
+
+
+class ToolSource(NamedTuple):
+    """Where an episode's tools come from."""
+
+    reference: str | None
+    """A class, as "shop.py:Shop"."""
+    mcp: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.reference or " ".join(self.mcp)
+
+
+class _NoAnswer(Exception):
+    """The tools' process hung, or ended."""
+
+
+class ForkedToolboxes:
+    """Keeps one process for each class of tools, which forks for each episode."""
+
+    def __init__(
+        self,
+        folder: Path,
+        digests: Mapping[str, str],
+        timeout_s: float,
+        tools_of: Callable[[Unit], tuple[ToolSource, Mapping[str, Any]]],
+    ) -> None:
+        """`tools_of` gives a unit's source of tools, and the item's fields that its class is given."""
+        self._folder, self._digests, self._timeout_s, self._tools_of = folder, digests, timeout_s, tools_of
+        self._parents: dict[tuple[str | None, bool], tuple[Child, TemporaryDirectory[str]]] = {}
+        self._definitions: dict[ToolSource, list[Tool]] = {}
+        self._starting = threading.Lock()
+        self._serves_episodes = False
+
+    def open(self, unit: Unit) -> "ForkedToolbox":
+        self._serves_episodes = True
+        source, fields = self._tools_of(unit)
+        return ForkedToolbox(partial(self._connect, source), source, fields, self._timeout_s)
+
+    def definitions(self, source: ToolSource, fields: Mapping[str, Any]) -> list[Tool]:
+        """Return the tools that a source offers. The first item that needs them stands for all."""
+        if source not in self._definitions:
+            toolbox = ForkedToolbox(partial(self._connect, source), source, fields, self._timeout_s)
+            try:
+                with closing(toolbox):
+                    self._definitions[source] = toolbox.definitions() if any(source) else []
+            except EpisodeFault as fault:
+                raise InputError(f"study.toml: agent: {fault}.") from None
+            finally:
+                if not self._serves_episodes:  # A worker may first meet a source while other episodes are running.
+                    self.close()
+        return self._definitions[source]
+
+    def close(self) -> None:
+        self._serves_episodes = False
+        while self._parents:
+            parent, folder = self._parents.popitem()[1]
+            parent.end()
+            folder.cleanup()
+
+    def _connect(self, source: ToolSource) -> Connection:
+        key = source.reference, bool(source.mcp)
+        with self._starting:
+            if key in self._parents and self._parents[key][0].has_ended:
+                self._parents.pop(key)[1].cleanup()
+            if key not in self._parents:
+                load = partial(_load, self._folder, source.reference, self._digests, bool(source.mcp))
+                parent, folder = Child(str(source), load, LOADING_S), TemporaryDirectory(prefix="equipoise-")
+                try:
+                    parent(f"{folder.name}/tools")
+                except ChildError as error:
+                    raise InputError(f"study.toml: agent: {error}.") from None
+                self._parents[key] = parent, folder
+        return Client(f"{self._parents[key][1].name}/tools")
+
+
+def _load(folder: Path, reference: str | None, digests: Mapping[str, str], mcp: bool) -> Callable[..., None]:
+    from equipoise.tasks.episodes.tool_process import start_forking  # Only the child needs its libraries.
+
+    return start_forking(folder, reference, digests, mcp=mcp)
+
+
+class ForkedToolbox:
+    """One episode's tools. After a hang or a crash it starts again, and repeats the calls that had succeeded."""
+
+    def __init__(
+        self, connect: Callable[[], Connection], source: ToolSource, fields: Mapping[str, Any], timeout_s: float
+    ) -> None:
+        self._connect, self._source, self._fields, self._timeout_s = connect, source, fields, timeout_s
+        self._line: Connection | None = None
+        self._process: int | None = None
+        self._answered: list[ToolCall] = []
+
+    def definitions(self) -> list[Tool]:
+        tools: list[Tool] = self._required("listing the tools", "definitions")
+        return tools
+
+    def use(self, call: ToolCall) -> ToolResult:
+        self._start()
+        try:
+            result, fault = self._ask(self._timeout_s, "use", call.name, call.arguments)
+        except _NoAnswer as silence:
+            return ToolResult(f"The tool {silence}.", True)
+        self._answered.append(call)
+        return ToolResult(fault, True) if fault else ToolResult(*result)
+
+    def state(self) -> Any:
+        return self._required("state()", "state") if self._source.reference else None
+
+    def close(self) -> None:
+        if self._line and self._source.mcp:
+            with suppress(_NoAnswer):
+                self._ask(CLOSING_S, "close")
+        self._hang_up()
+
+    def _required(self, what: str, method: str, *arguments: Any) -> Any:
+        """Ask for something without which the episode cannot be scored."""
+        self._start()
+        try:
+            value, fault = self._ask(max(self._timeout_s, 60), method, *arguments)
+        except _NoAnswer as silence:
+            raise EpisodeFault(f"{self._source}: {what} {silence}") from None
+        if fault:
+            raise EpisodeFault(f"{self._source}: {what} failed: {fault}")
+        return value
+
+    def _start(self) -> None:
+        if self._line is None:
+            try:
+                self._line = self._connect()
+                if not self._line.poll(LOADING_S):
+                    raise TimeoutError
+                self._process = self._line.recv()
+            except (OSError, EOFError):
+                raise InputError(f"No process could be started for {self._source}. Run again to go on.") from None
+            self._required("starting the tools", "start", self._fields, self._source.mcp)
+            for call in self._answered:
+                self._required(f"repeating {call.name}", "use", call.name, call.arguments)
+
+    def _ask(self, timeout_s: float, *request: Any) -> tuple[Any, str | None]:
+        assert self._line and self._process
+        try:
+            self._line.send(request)
+            if self._line.poll(timeout_s):
+                answer: tuple[Any, str | None] = self._line.recv()
+                return answer
+            what = f"gave no answer in {timeout_s:g} s, and was stopped"
+            # Compiled code may hang without letting it see the line close.
+            with suppress(ProcessLookupError):
+                os.killpg(self._process, signal.SIGKILL)
+        except (OSError, EOFError):
+            what = "ended its process"
+        self._hang_up()
+        raise _NoAnswer(what)
+
+    def _hang_up(self) -> None:
+        if self._line:
+            self._line.close()
+        self._line = None

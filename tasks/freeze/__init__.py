@@ -1,0 +1,1 @@
+"""Freezing a design, noticing changes to it, and correcting a finished run."""

@@ -1,0 +1,238 @@
+"""Users' own programs, calling a simulated provider through the proxy."""
+
+import asyncio
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import equipoise
+from equipoise.errors import InputError
+from tests.provider import Say, error
+from tests.support import edit, exported, run_plain
+from tests.tasks.episodes.test_agent import means, results_in
+
+KEY = "sk-the-real-key-0123456789"
+STUDY = """
+[items]
+path = "items.csv"
+[prompt]
+user = "{{{{ question }}}}"
+[arms]
+plain.params = {{ stream = false }}
+hinted.params = {{ stream = true }}
+[score]
+kind = "exact"
+target = "answer"
+[seats.app]
+{app}
+uses = ["model"]
+[seats.model]
+base_url = "{url}"
+model = "inner"
+api_key_env = "REAL_KEY"
+simulated = true
+params = {{ max_tokens = 20 }}
+price = {{ input = 1.0, output = 2.0 }}
+[dispatch]
+ceiling_usd = 1
+concurrency = {concurrency}
+"""
+POSTING = """
+import json, os, sys, time
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+def post(body, key=None, path="/chat/completions", timeout=60, **headers):
+    content = body if isinstance(body, bytes) else json.dumps({"model": "inner", **body}).encode()
+    headers = {"authorization": "Bearer " + (key or os.environ["OPENAI_API_KEY"]), **headers}
+    try:
+        return 200, json.load(urlopen(Request(os.environ["OPENAI_BASE_URL"] + path, content, headers), timeout=timeout))
+    except HTTPError as refusal:
+        return refusal.code, json.load(refusal)
+
+def ask(text, **options):
+    status, reply = post({"messages": [{"role": "user", "content": text}]}, **options)
+    return reply["choices"][0]["message"]["content"]
+"""
+
+
+@pytest.fixture(autouse=True)
+def real_key(monkeypatch):
+    monkeypatch.setenv("REAL_KEY", KEY)
+
+
+def own_agent(folder, url, code="", app='api = "python"\nfunction = "agent.py:answer"', items=2, concurrency=2):
+    (folder / "study.toml").write_text(STUDY.format(url=url, app=app, concurrency=concurrency))
+    (folder / "items.csv").write_text(
+        "id,question,answer\n" + "".join(f"q{n},Question {n}?,yes\n" for n in range(items))
+    )
+    (folder / "agent.py").write_text(POSTING + code)
+    return folder
+
+
+def bill(provider):
+    return sum(20e-6 for call in provider.calls if isinstance(call.answer, Say | str))
+
+
+@pytest.mark.parametrize("agent", ["openai_chat", "anthropic_messages", "openai_agents", "langchain"])
+def test_an_unmodified_agent_runs_streaming_and_not_and_our_bill_is_the_provider_s(tmp_path, provider, agent):
+    own_agent(tmp_path, provider.url, app=f'api = "python"\nfunction = "sdk_agents.py:{agent}"', concurrency=1)
+    shutil.copy(Path(__file__).with_name("sdk_agents.py"), tmp_path)
+    provider.answer = lambda call: "yes" if results_in(call) == ["found tea"] else Say(None, ("look", {"word": "tea"}))
+    results = run_plain(tmp_path)
+    assert [unit["reason"] for unit in exported(tmp_path)] == [None] * 4
+    assert [means(results, arm)["score"] for arm in ("plain", "hinted")] == [1, 1]
+    assert (len(provider.calls), results["spend_usd"]) == (8, pytest.approx(bill(provider)))
+    assert means(results)["cost_usd"] == 40e-6
+    assert {unit["fields"] for unit in exported(tmp_path)} == {'{"steps": 2, "tool_calls": 1, "tool_errors": 0}'}
+    for call in provider.calls:
+        assert KEY in (call.headers.get("x-api-key") or call.headers["authorization"])
+        assert "stream" not in call.body and any("tokens" in key for key in call.body)
+
+
+def test_a_command_in_any_language_is_metered_and_never_sees_the_key(tmp_path, provider):
+    code = f"""
+question = json.load(sys.stdin)["messages"][0]["content"]
+assert {KEY!r} not in os.environ.values() and os.environ["OPENAI_AGENTS_DISABLE_TRACING"] == "1"
+print(ask(question))
+"""
+    own_agent(tmp_path, provider.url, code, 'api = "command"\ncommand = ["python", "agent.py"]')
+    provider.answer = lambda call: "yes"
+    results = run_plain(tmp_path)
+    assert (means(results)["score"], means(results)["output_tokens"]) == (1, 5)
+    inner = [call for call in exported(tmp_path, "attempts") if call["purpose"] == "inner"]
+    assert [f"Question {call['item'][1]}?" in call["request"] for call in inner] == [True] * 4
+    edit(tmp_path / "agent.py", "print(", "sys.exit('Broken.') or print(")
+    assert run_plain(tmp_path, new=True, reason="It breaks.")["units"]["failed"] == 4
+    assert "exited with 1: Broken." in exported(tmp_path)[0]["reason"]
+
+
+def test_a_bad_request_gets_a_quick_error_in_the_api_s_form_and_harms_no_other(tmp_path, provider):
+    code = """
+def answer(messages, params):
+    good = {"messages": messages}
+    refused = [
+        post(good, key="eq-guessed"),
+        post({**good, "model": "another"}),
+        post(b"{not json"),
+        post(b"[]"),
+        post({"messages": 7}),
+        post({**good, "max_tokens": -1}),
+        post({"input": "Hi", "previous_response_id": "earlier"}, path="/responses"),
+        post({"input": "Hi", "tools": [{"type": "web_search"}]}, path="/responses"),
+        post(b"{}", **{"content-length": "40000000"}),
+        post(good, path="/embeddings"),
+        post({"messages": [{"role": "user", "content": "Rejected."}]}),
+    ]
+    assert all(reply["error"]["message"] for _, reply in refused)
+    assert post({**good, "model": "another"}, path="/messages")[1]["type"] == "error"
+    return {"text": ask("Fine."), "fields": {"statuses": [status for status, _ in refused]}}
+"""
+    provider.answer = lambda call: error(400) if "Rejected" in call.text else "yes"
+    assert means(run_plain(own_agent(tmp_path, provider.url, code)))["score"] == 1
+    assert json.loads(exported(tmp_path)[0]["fields"])["statuses"] == [401, 404, *[400] * 6, 413, 404, 400]
+    assert Counter(call.text for call in provider.calls) == {"Rejected.": 4, "Fine.": 4}
+
+
+def test_an_agent_that_loops_for_ever_stops_at_the_ceiling_and_is_unfinished(tmp_path, provider):
+    code = """
+def answer(messages, params):
+    for step in range(10**9):
+        post({"messages": [*messages, {"role": "user", "content": f"{step} {params}"}]})
+        if step == int(open("steps.txt").read()):
+            return "yes"
+"""
+    edit(own_agent(tmp_path, provider.url, code), "ceiling_usd = 1", "ceiling_usd = 0.001")
+    (tmp_path / "steps.txt").write_text("-1")
+    provider.answer = lambda call: "yes"
+    stopped = run_plain(tmp_path)
+    assert (stopped["status"], stopped["units"]["pending"]) == ("stopped", 4)
+    assert 0 < stopped["spend_usd"] == pytest.approx(bill(provider)) and stopped["spend_usd"] <= 0.001
+    assert "ceiling_usd" in stopped["reasons"][0]
+
+    edit(tmp_path, "ceiling_usd = 0.001", "ceiling_usd = 1")
+    (tmp_path / "steps.txt").write_text("39")
+    assert means(run_plain(tmp_path))["cost_usd"] == pytest.approx(40 * 20e-6)
+    assert (len(provider.calls), max(call.nth for call in provider.calls)) == (4 * 40, 1)
+
+
+def test_a_client_s_own_retry_is_not_paid_twice_and_a_second_sample_is(tmp_path, provider):
+    code = """
+def answer(messages, params):
+    try:
+        ask("Slow.", timeout=0.05)
+    except OSError:
+        ask("Slow.")
+    ask("Retried."), ask("Retried.", **{"x-stainless-retry-count": "1"})
+    return ask("Sampled.") and ask("Sampled.")
+"""
+
+    async def answer(call):
+        await asyncio.sleep(0.5 * ("Slow" in call.text))
+        return "yes"
+
+    provider.answer = answer
+    means(run_plain(own_agent(tmp_path, provider.url, code, items=1)))
+    assert Counter(call.text for call in provider.calls) == {"Slow.": 2, "Retried.": 2, "Sampled.": 4}
+
+
+def test_a_program_that_fails_for_want_of_a_provider_is_missing_and_not_wrong(tmp_path, provider):
+    own_agent(tmp_path, provider.url, "def answer(messages, params):\n    return ask(messages[0]['content'])", items=12)
+    provider.answer = lambda call: error(500) if "Question 0" in call.text else "yes"
+    results = run_plain(tmp_path)
+    assert (results["units"]["dropped"], means(results)["score"], len(provider.calls)) == (2, 1, 26)
+
+
+def test_a_new_run_reuses_the_calls_that_a_program_made(tmp_path, provider):
+    own_agent(tmp_path, provider.url, "def answer(messages, params):\n    return ask(messages[0]['content'])")
+    provider.answer = lambda call: "yes"
+    run_plain(tmp_path)
+    results = run_plain(tmp_path, new=True, reuse=True)
+    assert (len(provider.calls), results["spend_usd"], means(results)["cost_usd"]) == (4, 0, 20e-6)
+
+
+def test_a_program_s_steps_are_a_measure_for_which_fewer_is_better(tmp_path, provider):
+    code = "def answer(messages, params):\n    return [ask(f'{n}') for n in range(1 + params['stream'])][0]"
+    contrast = '[[contrasts]]\nname = "effort"\ntreatment = "hinted"\ncontrol = "plain"\nmeasure = "steps"\n'
+    edit(own_agent(tmp_path, provider.url, code, items=6), "[dispatch]", f"{contrast}[dispatch]")
+    provider.answer = lambda call: "yes"
+    assert "measure" not in [check["name"] for check in equipoise.preflight(tmp_path)["checks"]]
+    results = run_plain(tmp_path)
+    assert (means(results)["steps"], means(results, "hinted")["steps"]) == (1, 2)
+    assert (results["contrasts"][0]["estimate"], results["contrasts"][0]["better"]) == (1, "lower")
+
+
+def test_a_paid_seat_behind_the_proxy_needs_a_ceiling(tmp_path):
+    edit(own_agent(tmp_path, "http://127.0.0.1:9", "def answer(messages, params): pass"), "ceiling_usd = 1", "")
+    with pytest.raises(InputError, match="needs a ceiling"):
+        equipoise.preflight(tmp_path)
+
+
+def test_a_time_out_that_our_own_rate_limit_caused_is_no_failure_of_the_program(tmp_path, provider):
+    code = "def answer(messages, params):\n    return [ask(f'{params} {step}') for step in range(3)][-1]"
+    own_agent(tmp_path, provider.url, code, items=1, concurrency=1)
+    edit(tmp_path, "[dispatch]", "requests_per_minute = 60\n[dispatch]\ntimeout_s = 1.5")
+    provider.answer = lambda call: "yes"
+    results = run_plain(tmp_path)
+    assert (results["units"]["failed"], results["verification"]["mismatches"]) == (0, [])
+    assert "deadline" in {attempt["cause"] for attempt in exported(tmp_path, "attempts")}
+    assert max(call.nth for call in provider.calls) == 1
+
+
+def test_a_resumed_program_that_asks_something_else_does_not_wait_for_its_unfinished_call(tmp_path, provider):
+    own_agent(tmp_path, provider.url, "def answer(messages, params):\n    return ask(str(time.time()))", concurrency=1)
+    edit(tmp_path, "ceiling_usd = 1", "ceiling_usd = 0.0001")
+    provider.answer = lambda call: "yes"
+    assert run_plain(tmp_path)["status"] == "stopped"
+    edit(tmp_path, "ceiling_usd = 0.0001", "ceiling_usd = 1")
+    assert means(run_plain(tmp_path))["score"] == 1
+
+
+def test_a_seat_that_a_program_needs_cannot_be_given_up(tmp_path):
+    own_agent(tmp_path, "http://127.0.0.1:9", "def answer(messages, params): pass")
+    edit(tmp_path, "[dispatch]", '[rules]\ngive_up = ["model"]\n[dispatch]')
+    with pytest.raises(InputError, match="Give up app instead"):
+        equipoise.preflight(tmp_path)
