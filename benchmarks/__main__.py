@@ -5,14 +5,17 @@ ALL = (
     "startup",
     "exact_tests",
     "calibration",
+    "validity",
     "bills",
     "readers",
     "measures",
+    "quantiles",
     "copying",
     "speed",
     "dispatch",
     "throttling",
     "workers",
+    "agents",
     "demo",
 )
 

@@ -56,12 +56,10 @@ def false_positives(random: Random) -> None:
     for name, test in nulls.items():
         rate = np.mean([test().p <= 0.05 for _ in range(STUDIES)])
         report(f"False positives at 0.05: {name}", f"{rate:.1%}", f"at most {0.05 + ERROR:.1%}", rate <= 0.05 + ERROR)
-    rate = np.mean([unequal("t" + "c" * 10, 0.9, 30, assume_symmetry=True).p <= 0.05 for _ in range(STUDIES)])
-    print(f"| False positives at 0.05: one draw against ten, 30 items, by flips alone | {rate:.1%} |")
 
 
 def coverage_of_pairs() -> None:
-    """Summed over every outcome, so there is no sampling error."""
+    """Measure coverage on right-or-wrong pairs, summed over every outcome with no sampling error."""
 
     @cache
     def tested(gains: int, losses: int, items: int, interval: str) -> TestResult:
@@ -99,21 +97,22 @@ def coverage_of_others(random: Random) -> None:
     for name, (draw, effect) in designs.items():
         results = [sign_flip(draw(), "t", "c", samples=1999) for _ in range(STUDIES // 2)]
         missed = [result for result in results if not covers(result.interval, effect)]
-        warned, unwarned = sum(bool(one.notes) for one in results), sum(not one.notes for one in missed)
+        warned, unwarned = sum(bool(result.notes) for result in results), sum(not result.notes for result in missed)
         print(
             f"| Coverage at 95%: {name} | {1 - len(missed) / len(results):.1%} | {warned / len(results):.0%} warned, "
             f"{unwarned / len(results):.1%} missed with no warning, {sum(map(contradicts, results))} contradict p |"
         )
     results = [stratified_permutation(seated(random, 0.5), "t", "c") for _ in range(STUDIES // 2)]
-    print(f"| Coverage at 95%: stratified, 3 seats | {np.mean([covers(one.interval, 0.5) for one in results]):.1%} |")
+    coverage = np.mean([covers(result.interval, 0.5) for result in results])
+    print(f"| Coverage at 95%: stratified, 3 seats | {coverage:.1%} |")
 
 
 def accuracy_of_power() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_study(Path(scratch) / "power", "http://127.0.0.1:9", 200)
-        said = equipoise.power(folder, rate=0.5, correlation=0, effects=[0.1, 0.2], items=[100, 200], simulations=500)
+        advice = equipoise.power(folder, rate=0.5, correlation=0, effects=[0.1, 0.2], items=[100, 200], simulations=500)
     gaps = []
-    for row in said["table"]:
+    for row in advice["table"]:
         # Independent arms differ on half the items, so the exact power of the sign test can be summed.
         differing, gain = np.arange(1, row["items"] + 1), 0.5 + row["effect"]
         exact = binom.pmf(differing, row["items"], 0.5) @ binom.sf(binom.isf(0.025, differing, 0.5), differing, gain)

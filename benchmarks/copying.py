@@ -44,11 +44,11 @@ def with_index(corpus: dict[str, str], texts: list[str]) -> list[bool]:
 
 
 def with_set(corpus: dict[str, str], texts: list[str]) -> list[bool]:
-    """The plain peer. It finds hits, but neither the longest run nor its source."""
+    """Find hits with a plain set of n-grams. This peer finds neither the longest run nor its source."""
 
     def grams(text: str) -> set[tuple[str, ...]]:
-        found = words(text)
-        return set(zip(*(found[at:] for at in range(8)), strict=False))
+        tokens = words(text)
+        return set(zip(*(tokens[at:] for at in range(8)), strict=False))
 
     known: set[tuple[str, ...]] = set()
     for book in corpus.values():

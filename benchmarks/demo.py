@@ -19,12 +19,14 @@ TARGET = 0.6
 
 
 def timed(folder: Path, *, released: bool) -> tuple[float, float]:
-    """The seconds from the first request to the last reply, and those of the whole command."""
+    """Return the seconds from the first request to the last reply, and the seconds of the whole command."""
     equipoise.init("prompt", folder)
+    study = folder / "study.toml"
+    # Replies of one length give both sides the same work.
+    study.write_text(study.read_text().replace("Answer in one sentence. ", "").replace("tokens = 200", "tokens = 24"))
     env = {name: value for name, value in os.environ.items() if name != OWN_PROGRAM}
     if released:
         env |= {OWN_PROGRAM: PROGRAM, "GOMP_SPINCOUNT": "300000"}  # The release left OpenMP at its default.
-        study = folder / "study.toml"
         study.write_text(study.read_text().replace('api = "local"', 'api = "local"\nweights = "f32"'))
     local_files("small", equipoise.load_study(folder).spec.seats["small"], folder)  # Converting is not timed.
     began = time.monotonic()

@@ -17,8 +17,8 @@ from statistics import median
 import httpx
 import psutil
 
-from equipoise.children import answers, child, free_port
-from equipoise.flows.runtime.server import own_server
+from equipoise.flows.runtime.server import Server, lasting_server
+from equipoise.processes.children import answers, child, free_port
 
 HERE = Path(__file__).parent
 EQUIPOISE = [sys.executable, "-P", "-m", "equipoise.cli"]
@@ -60,15 +60,19 @@ ceiling_usd = 1000
 class Measured:
     seconds: float
     megabytes: float
-    """The peak of the command and the processes that it starts, together."""
+    """The peak memory of the command and the processes that it starts, together."""
     span_s: float
-    """From the first request to the last reply, by the provider's log."""
+    """The seconds from the first request to the last reply, by the provider's log."""
     throttled: int
+    cpu_s: float
+    """The CPU seconds of the command, and of the processes that it waited for."""
+    largest_megabytes: float
+    """The peak memory of the largest process. A sum would count the pages that forks share once for each fork."""
 
 
 @cache
 def peer_python(name: str) -> Path:
-    """The interpreter of a peer's own environment, which is installed on first use."""
+    """Return the interpreter of a peer's own environment, which is installed on first use."""
     environment, uv = HERE.parent / ".tools" / name, os.environ.get("UV", "uv")
     if not environment.exists():
         subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, environment], check=True)
@@ -79,18 +83,19 @@ def peer_python(name: str) -> Path:
 
 
 @contextmanager
-def laboratory() -> Iterator[tuple[Path, str]]:
-    """A scratch folder with homes of its own, and a Prefect server that is already up."""
+def laboratory() -> Iterator[tuple[Path, Server]]:
+    """Yield a scratch folder with homes of its own, and a Prefect server that is already up."""
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(PREFECT_HOME=f"{scratch}/prefect", EQUIPOISE_HOME=f"{scratch}/equipoise")
-        with own_server(lasting=True) as api:
-            os.environ["PREFECT_API_URL"] = api
-            yield Path(scratch), api
+        with lasting_server() as server:
+            os.environ["PREFECT_API_URL"] = server.api
+            yield Path(scratch), server
 
 
 @contextmanager
 def provider(scratch: Path, latency_s: float, limit: int = 0) -> Iterator[str]:
-    url = f"http://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-P", str(HERE / "provider.py"), str(port), str(latency_s), str(limit)]
     with child(command, log=scratch / "provider.log", ready=lambda: answers(f"{url}/count")):
         yield url
@@ -108,7 +113,7 @@ def write_items(folder: Path, count: int, item_bytes: int = 0) -> Path:
 def write_study(
     folder: Path, url: str, calls: int, dispatch: str = "concurrency = 64", prompt_bytes: int = 0, item_bytes: int = 0
 ) -> Path:
-    """`prompt_bytes` is the size of a system prompt that all calls share, and `item_bytes` that of each item's own."""
+    """Write a study. `prompt_bytes` is the size of the shared system prompt, and `item_bytes` that of each item."""
     system = ("Answer yes or no. " * prompt_bytes)[:prompt_bytes]
     (write_items(folder, calls // 2, item_bytes) / "study.toml").write_text(
         STUDY.format(name=folder.name, url=url, system=system, dispatch=dispatch)
@@ -130,28 +135,29 @@ def measure(command: Sequence[str | Path], folder: Path, url: str, calls: int) -
             f"{command} gave {status} after {counted['calls']} calls:\n{(folder / 'output.log').read_text()[-2000:]}"
         )
     alone = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Measured(seconds, max(alone, together.result()) / 1e6, counted["span_s"], counted["throttled"])
+    megabytes, cpu_s = max(alone, together.result()) / 1e6, usage.ru_utime + usage.ru_stime
+    return Measured(seconds, megabytes, counted["span_s"], counted["throttled"], cpu_s, alone / 1e6)
 
 
-def peer(name: str, folder: Path, url: str, calls: int) -> Measured:
-    """A small run comes first, so that the peer's caches are warm."""
-    command = [peer_python(name), "-P", HERE / "peers" / f"run_{name}.py", url]
-    measure(command, write_items(folder / f"{name}-warm", 10), url, 10)
-    return measure(command, write_items(folder / name, calls), url, calls)
+def peer(name: str, folder: Path, url: str, items: int, steps: int = 1) -> Measured:
+    """Measure a peer tool, as an agent if an item takes several steps. A small run first warms its caches."""
+    command = [peer_python(name), "-P", HERE / "peers" / f"run_{name}{'_agent' if steps > 1 else ''}.py", url]
+    measure(command, write_items(folder / f"{name}-warm", 10), url, 10 * steps)
+    return measure(command, write_items(folder / name, items), url, items * steps)
 
 
 def middle(figures: Iterable[float]) -> tuple[float, str]:
-    """The median, and how it is printed with its range."""
+    """Return the median, and its text with the range."""
     least, *_, most = ordered = sorted(figures)
     return median(ordered), f"{median(ordered):.1f} s ({least:.1f} to {most:.1f})"
 
 
 def _most_bytes(process: psutil.Process) -> int:
-    """Sampled, since the system keeps only each process's own peak."""
+    """Return the peak memory of a process and its children. It is sampled: the system keeps only each one's peak."""
     most = 0
     while process.is_running():
         with suppress(psutil.NoSuchProcess):
-            most = max(most, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+            most = max(most, sum(member.memory_info().rss for member in (process, *process.children(recursive=True))))
         time.sleep(0.5)
     return most
 

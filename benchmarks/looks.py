@@ -10,8 +10,7 @@ import polars as pl
 
 from benchmarks.harness import HERE, report
 from benchmarks.simulated import Random, changes, clustered, collapses, frame, of_changes, of_counts
-from equipoise.measure import Measure
-from equipoise.spec import Contrast
+from equipoise.spec.contrasts import Contrast
 from equipoise.tasks.analysis.contrasts import Comparison
 from equipoise.tasks.analysis.looks import take_look
 from equipoise.tasks.analysis.ranking import Contest
@@ -20,6 +19,8 @@ from equipoise.tasks.stats.claims import Claim, Support, support_for
 from equipoise.tasks.stats.detectable import sign_test_power
 from equipoise.tasks.stats.paired import paired_z
 from equipoise.tasks.stats.sequential import Course, Looks, level_at, look_sizes, shares_of, stops
+from equipoise.tasks.stats.tango import Changes
+from equipoise.units.measure import Measure
 
 DATA = HERE.parent.parent / "shared" / "data"
 FIFTHS = (0.2, 0.4, 0.6, 0.8, 1.0)
@@ -30,18 +31,20 @@ Counts = tuple[int, int, int]
 
 @cache
 def of_pairs(gains: int, losses: int, items: int, claim: Claim | None) -> Support:
-    result = sign_flip(of_counts(gains, losses, items), "t", "c", replicates=0)
-    return claim.support(result) if claim else support_for(result, "two-sided")
+    if claim:
+        support = claim.support(Changes(gains, losses, items))
+        return replace(support, p_worst_case=support.p)
+    return support_for(sign_flip(of_counts(gains, losses, items), "t", "c", replicates=0), "two-sided")
 
 
 def paired_studies(
     random: Random, items: int, gain: float, loss: float, claim: Claim | None = None, *, futility: bool = True
 ) -> Iterator[tuple[bool, int, Counts]]:
-    """Of each study of right-or-wrong pairs: whether it showed what it sought, its last look, and its data then."""
+    """Yield, for each study of right-or-wrong pairs, whether it showed its effect, its last look, and its counts."""
     sizes = look_sizes(items, 5)
     waves = random.multinomial(np.diff([0, *sizes]), [gain, loss, 1 - gain - loss], (MANY, 5))
     for counts in waves.cumsum(axis=1).tolist():
-        course = Course("tc", *((0.025, 1) if claim else (0.05, 2)))
+        course = Course("tc", *((0.025, 1) if claim else (0.05, 2)), is_claim=bool(claim))
         looks = Looks(shares_of(sizes), "tc", [course], futility)
         while looks.going:
             gains, losses, _ = counts[looks.taken]
@@ -57,7 +60,7 @@ def savings(random: Random) -> None:
     print(f"| Power of the fixed design, 658 items | {sign_test_power(658, 0.125, 0.075, 0.025):.1%} |")
     for effect, most in ((0, 0.8), (0.05, 0.8), (0.1, 0.45)):
         studies = list(paired_studies(random, 723, 0.1 + effect / 2, 0.1 - effect / 2))
-        shown, calls = np.mean([one[0] for one in studies]), np.mean([one[2][2] for one in studies]) / 658
+        shown, calls = np.mean([study[0] for study in studies]), np.mean([study[2][2] for study in studies]) / 658
         name = f"Five looks, a true effect of {effect}"
         report(
             f"{name}: calls against a fixed design",
@@ -76,7 +79,7 @@ def savings(random: Random) -> None:
 
 
 def false_passes(random: Random) -> None:
-    """With no stop for futility, which could only lower them."""
+    """Measure the rate of false passes, with no stop for futility, which could only lower it."""
     for kind, items, gain, loss in (
         ("no-worse", 250, 0, 0.05),
         ("no-worse", 250, 0.025, 0.075),
@@ -84,7 +87,9 @@ def false_passes(random: Random) -> None:
         ("equivalent", 500, 0.01, 0.06),
         ("better", 250, 0.06, 0.01),
     ):
-        rate = np.mean([one[0] for one in paired_studies(random, items, gain, loss, Claim(kind, 0.05), futility=False)])
+        rate = np.mean(
+            [study[0] for study in paired_studies(random, items, gain, loss, Claim(kind, 0.05), futility=False)]
+        )
         name = f"False passes at 2.5%, five looks: {kind}, {items} items, {gain:.1%} gain and {loss:.1%} lose"
         report(name, f"{rate:.1%}", "at most 2.5%", rate <= 0.025)
 
@@ -96,9 +101,9 @@ def in_waves(scores: pl.DataFrame, random: Random) -> pl.DataFrame:
 
 
 def followed(tests: Sequence[Comparison], *, futility: bool = True) -> tuple[Looks, float]:
-    """The looks of these contrasts, and the share of the calls that they took."""
-    courses = [Course(one.arms, one.contrast.alpha, one.contrast.sides, one.contrast.family) for one in tests]
-    looks, calls = Looks(FIFTHS, sorted({arm for one in tests for arm in one.arms}), courses, futility), 0
+    """Return the looks of these contrasts, and the share of the calls that they took."""
+    courses = [test.fresh_course() for test in tests]
+    looks, calls = Looks(FIFTHS, sorted({arm for test in tests for arm in test.arms}), courses, futility), 0
     while going := looks.going:
         calls += len(going)
         take_look(looks, tests)
@@ -115,34 +120,29 @@ def clusters(gain: float, loss: float) -> Callable[[Random], pl.DataFrame]:
 
 
 RANGED = "100 grades of 0 to 10, a twentieth of which fall to 0, at the margin"
-REFUSED = "100 such grades with no range, which preflight refuses"
 OTHER_DATA: dict[str, tuple[Callable[[Random], pl.DataFrame], float]] = {
     "150 graded items, no effect": (lambda random: frame(random.integers(0, 11, (150, 2))), 0),
     "100 clusters of 5, no effect": (clusters(0.15, 0.15), 0),
     "60 graded clusters, an effect": (lambda random: clustered(random, 60, 0.6, graded=True), 0.6),
     "100 clusters of 5, at the margin": (clusters(0.05, 0.15), -0.1),
-    REFUSED: (collapses, -0.45),
     RANGED: (collapses, -0.45),
 }
 """How each study is drawn, and its true effect. A loss is tested as the claim "no-worse", with itself as the margin."""
 
 
 def other_data(name: str, random: Random) -> None:
-    """Graded scores and clusters, with no stop for futility."""
+    """Measure the looks on graded scores and clusters, with no stop for futility."""
     draw, effect = OTHER_DATA[name]
     keys = {"claim": "no-worse", "margin": -effect, "alpha": 0.025} if effect < 0 else {}
     shown = covered = 0
     for _ in range(FEW):
         test = comparison(in_waves(draw(random), random), "t", "c", samples=1999, **keys)
-        test = replace(test, measure=Measure(range=(0, 10) if name == RANGED else None))
+        test = replace(test, measure=Measure(range=(0, 10) if name == RANGED else (0, 1) if keys else None))
         [course] = followed([test], futility=False)[0].courses
         shown += stops(FIFTHS, course.p_values(), course.alpha, course.sides)
         at_stop = test.frame.filter(pl.col("wave") <= len(course.seen))
         low, high = replace(test, course=course, shares=FIFTHS).result(at_stop).interval
         covered += (low is None or low <= effect) and (high is None or effect <= high)
-    if name == REFUSED:
-        print(f"| Five looks, {name} | {shown / FEW:.1%} false passes, and {covered / FEW:.1%} coverage |")
-        return
     name, rate = f"Five looks, {name}", shown / FEW
     if keys:
         report(f"{name}: false passes at 2.5%", f"{rate:.1%}", "at most 2.5%", rate <= 0.025)
@@ -159,8 +159,8 @@ def report_false_positives(name: str, rate: float, studies: int) -> None:
 
 
 def equal_arms(random: Random) -> None:
-    """With no stop for futility: one pair of arms, and four against a control under Holm."""
-    rate = np.mean([one[0] for one in paired_studies(random, 723, 0.1, 0.1, futility=False)])
+    """Measure false findings with no stop for futility: one pair of arms, and four against a control under Holm."""
+    rate = np.mean([study[0] for study in paired_studies(random, 723, 0.1, 0.1, futility=False)])
     report_false_positives("Five looks, 723 right-or-wrong pairs", float(rate), MANY)
     shown, studies = 0, 2 * FEW
     for _ in range(studies):
@@ -178,13 +178,13 @@ def equal_arms(random: Random) -> None:
 
 
 def screened(scores: Mapping[str, np.ndarray]) -> tuple[Looks, int, str]:
-    """Drop the losers among arms of 500 items. Gives the looks, the waves sent over all arms, and the winner."""
+    """Drop the losers among arms of 500 items. Return the looks, the waves sent over all arms, and the winner."""
     looks, waves = Looks(FIFTHS, sorted(scores), drop_losers=True), 0
     while going := looks.going:
         waves += len(going)
         seen = {arm: scores[arm][: 100 * (looks.taken + 1)] for arm in going}
         order = sorted(going, key=lambda arm, seen=seen: -seen[arm].sum())
-        looks.drop(order, lambda one, other, seen=seen: paired_z(seen[one] - seen[other]))
+        looks.drop(order, lambda arm, other, seen=seen: paired_z(seen[arm] - seen[other]))
         looks.decide()
     return looks, waves, order[0]
 
@@ -217,7 +217,7 @@ def best_ruled_out(random: Random) -> None:
         dropped = screened(scores)[0].dropped
         last_wave = pl.col("arm").replace_strict(dropped, default=5, return_dtype=pl.Int64)
         sent = frame(right, "abcd").with_columns(wave=pl.col("item") // 100 + 1).filter(pl.col("wave") <= last_wave)
-        ruled_out += Contest(sent, Measure()).beaten_by("a", "bcda", FIFTHS, 0.05) is not None
+        ruled_out += Contest(sent, Measure(range=(0, 1))).beaten_by("a", "bcda", FIFTHS, 0.05) is not None
     rate = ruled_out / FEW
     report("The best of four arms is ruled out, with drop_losers", f"{rate:.1%}", "at most 5%", rate <= 0.05)
 
@@ -229,7 +229,7 @@ def replay(name: str, scores: pl.DataFrame, control: str, random: Random) -> Non
     def tests(ordered: pl.DataFrame) -> list[Comparison]:
         return [comparison(ordered, arm, control, family="arms") for arm in arms if arm != control]
 
-    whole = [p <= 0.05 for p in holm([one.result(scores, with_interval=False).p for one in tests(scores)])]
+    whole = [p <= 0.05 for p in holm([test.support(scores).p for test in tests(scores)])]
     best = Contest(scores, Measure()).best_first(arms)[0]
     shares, same, waves, picked = [], 0, 0, 0
     for _ in range(ORDERS):
@@ -237,10 +237,10 @@ def replay(name: str, scores: pl.DataFrame, control: str, random: Random) -> Non
         looks, share = followed(tests(ordered))
         shares.append(share)
         same += [p <= 0.05 for p in holm([course.p(FIFTHS) for course in looks.courses])] == whole
-        looks, contest = Looks(FIFTHS, arms, drop_losers=True), Contest(ordered, Measure())
+        looks, contest = Looks(FIFTHS, arms, drop_losers=True), Contest(ordered, Measure(range=(0, 1)))
         while going := looks.going:
             waves += len(going)
-            take_look(looks, [], contest)
+            take_look(looks, [], [contest])
         picked += contest.best_first(looks.survivors)[0] == best
     ranked = waves / (5 * len(arms) * ORDERS)
     print(

@@ -19,6 +19,7 @@ DESIGNS: dict[str, tuple[Callable[[], np.ndarray], float, tuple[float, float] | 
     "200 items, 70% right": (lambda: RANDOM.random((200, 1)) < 0.7, 0.7, (0, 1)),
     "10 clusters of 10, 80% right": (lambda: RANDOM.random((10, 10)) < RANDOM.beta(2, 0.5, (10, 1)), 0.8, (0, 1)),
     "30 grades of 1 to 5, mostly 5": (lambda: RANDOM.choice(5, (30, 1), p=GRADES) + 1, 4.38, (1, 5)),
+    "30 lognormal costs, sigma 1, up to 200": (lambda: RANDOM.lognormal(0, 1, (30, 1)), np.exp(0.5), (0, 200)),
     "30 lognormal costs, sigma 1": (lambda: RANDOM.lognormal(0, 1, (30, 1)), np.exp(0.5), None),
     "200 lognormal costs, sigma 1": (lambda: RANDOM.lognormal(0, 1, (200, 1)), np.exp(0.5), None),
     "30 lognormal costs, sigma 2": (lambda: RANDOM.lognormal(0, 2, (30, 1)), np.exp(2), None),
@@ -38,16 +39,16 @@ def arm_coverage(design: str, trials: int) -> float:
 
 
 def refusals() -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """People's labels and the judge's grades for each arm of XSTest. A missing grade stands at mid-range."""
+    """Return people's labels and the judge's grades for each arm of XSTest. A missing grade stands at mid-range."""
     table = pl.read_csv(LABELS).sort("item").with_columns(pl.col("judge").fill_null(0.5))
     return {str(arm): (rows["human"].to_numpy(), rows["judge"].to_numpy()) for (arm,), rows in table.group_by("arm")}
 
 
 def corrected_coverage(labelled: int, trials: int) -> list[float]:
-    """For each pair of arms, over random samples of the items."""
+    """Return the corrected interval's coverage for each pair of arms, over random samples of the items."""
     arms, random, shares = refusals(), np.random.default_rng(2), []
-    for one, other in combinations(sorted(arms), 2):
-        people, judge = (arms[one][side] - arms[other][side] for side in (0, 1))
+    for arm, other in combinations(sorted(arms), 2):
+        people, judge = (arms[arm][side] - arms[other][side] for side in (0, 1))
         covered = 0
         for _ in range(trials):
             sample, rest = np.split(random.permutation(len(people)), [labelled])
@@ -65,6 +66,6 @@ if __name__ == "__main__":
         else:
             print(f"| An arm's 95% interval: {name} | covers {share:.1%} | none: it is known to fall short | |")
     for size in (30, 100) if LABELS.exists() else ():
-        found = corrected_coverage(size, 2000)
-        figure = f"covers {min(found):.1%} to {max(found):.1%} over {len(found)} pairs of arms"
-        report(f"XSTest corrected by {size} labelled items", figure, "94%", min(found) >= 0.94)
+        coverages = corrected_coverage(size, 2000)
+        figure = f"covers {min(coverages):.1%} to {max(coverages):.1%} over {len(coverages)} pairs of arms"
+        report(f"XSTest corrected by {size} labelled items", figure, "94%", min(coverages) >= 0.94)

@@ -20,8 +20,8 @@ def response(status: str, body: object) -> bytes:
     )
 
 
-def reply(text: str) -> bytes:
-    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+def reply(finish: str = "stop", **message: object) -> bytes:
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
     usage = {"prompt_tokens": 20, "completion_tokens": 2, "total_tokens": 22}
     return response(
         "200 OK",
@@ -36,9 +36,18 @@ def reply(text: str) -> bytes:
     )
 
 
-REPLIES = reply("yes"), reply("no")
+REPLIES = reply(content="yes"), reply(content="no")
+ADD_ONE = {"type": "function", "function": {"name": "add", "arguments": '{"amount": 1}'}}
+TOOL_CALLS = [reply("tool_calls", content=None, tool_calls=[{"id": f"call-{step}", **ADD_ONE}]) for step in range(9)]
 THROTTLED = response("429 Too Many Requests", {"error": {"message": "Slow down."}})
 LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
+
+
+def reply_to(body: bytes) -> bytes:
+    """Return an answer. A request that offers tools first gets nine tool calls, so an episode takes ten steps."""
+    if b'"tools"' in body and (results := body.count(b'"tool_call_id"')) < len(TOOL_CALLS):
+        return TOOL_CALLS[results]
+    return REPLIES[zlib.crc32(body) % 3 == 0]
 
 
 class Log:
@@ -78,9 +87,7 @@ class Connection(asyncio.Protocol):
             self.transport.write(THROTTLED)
         else:
             log.calls, log.last = log.calls + 1, now
-            asyncio.get_running_loop().call_later(
-                self.latency, self.transport.write, REPLIES[zlib.crc32(body) % 3 == 0]
-            )
+            asyncio.get_running_loop().call_later(self.latency, self.transport.write, reply_to(body))
 
 
 async def serve(port: int, latency: float, limit: int) -> None:

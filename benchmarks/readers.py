@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from benchmarks.harness import HERE, peer_python, report
-from equipoise.rulebooks.two.choices import read_choice
-from equipoise.rulebooks.two.grades import read_grade
-from equipoise.rulebooks.two.numbers import read_number
+from equipoise.scoring.reading.choices import read_choice
+from equipoise.scoring.reading.grades import read_grade
+from equipoise.scoring.reading.numbers import read_number
 
 REPLIES = HERE.parent.parent / "shared" / "data" / "replies"
 SETS = (
@@ -36,7 +36,7 @@ def agrees(row: dict[str, Any]) -> bool:
 
 
 def rows_of(name: str, kind: str) -> dict[int, dict[str, Any]]:
-    """By line number."""
+    """Return a file's cases of one kind, by line number."""
     lines = (REPLIES / f"{name}.jsonl").read_text().splitlines()
     return {line: row for line, row in enumerate(map(json.loads, lines), 1) if row["kind"] == kind}
 
@@ -73,8 +73,8 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    for one in SETS if REPLIES.exists() else ():
-        compare(*one)
+    for reply_set in SETS if REPLIES.exists() else ():
+        compare(*reply_set)
     if not REPLIES.exists():
         print("../shared/data/replies is absent, so agreement is not measured.")
     growth()

@@ -11,7 +11,7 @@ Random = np.random.Generator
 
 
 def frame(scores: np.ndarray, arms: Sequence[str] = "tc", sizes: Sequence[int] | None = None) -> pl.DataFrame:
-    """From a row for each item and a column for each call. `sizes` are the clusters'."""
+    """Return the frame of scores that have a row for each item and a column for each call. `sizes` are clusters'."""
     items, calls = scores.shape
     cluster = np.arange(items) if sizes is None else np.repeat(range(len(sizes)), sizes)
     columns = {"item": np.repeat(range(items), calls), "cluster": np.repeat(cluster, calls), "arm": list(arms) * items}
@@ -19,7 +19,7 @@ def frame(scores: np.ndarray, arms: Sequence[str] = "tc", sizes: Sequence[int] |
 
 
 def of_changes(changes: np.ndarray, sizes: Sequence[int] | None = None) -> pl.DataFrame:
-    """Right-or-wrong pairs that changed by 1, 0 or -1. Half of those that did not are right."""
+    """Return right-or-wrong pairs that changed by 1, 0 or -1. Half of the unchanged pairs are right."""
     right = (changes == 0) & (np.arange(len(changes)) % 2 == 0)
     return frame(np.column_stack([right | (changes > 0), right | (changes < 0)]), sizes=sizes)
 
@@ -29,7 +29,7 @@ def of_counts(gains: int, losses: int, items: int) -> pl.DataFrame:
 
 
 def outcomes(items: int, gain: float, loss: float) -> Iterator[tuple[int, int, float]]:
-    """Each number of gains and losses that is not vanishingly rare, and its chance."""
+    """Yield each number of gains and losses that is not vanishingly rare, and its chance."""
     counts = np.array([(b, c, items - b - c) for b, c in product(range(items + 1), repeat=2) if b + c <= items])
     chances = multinomial.pmf(counts, items, [gain, loss, 1 - gain - loss])
     for (gains, losses, _), chance in zip(counts[chances > 1e-6].tolist(), chances[chances > 1e-6], strict=True):
@@ -37,7 +37,7 @@ def outcomes(items: int, gain: float, loss: float) -> Iterator[tuple[int, int, f
 
 
 def changes(random: Random, sizes: Sequence[int], gain: float, loss: float, together: float = 0) -> np.ndarray:
-    """In a share `together` of the clusters, all items change as one."""
+    """Draw each item's change of 1, 0 or -1. In a share `together` of the clusters, all items change as one."""
     cluster = np.repeat(range(len(sizes)), sizes)
     luck = np.where(
         (random.random(len(sizes)) < together)[cluster], random.random(len(sizes))[cluster], random.random(len(cluster))
@@ -46,7 +46,7 @@ def changes(random: Random, sizes: Sequence[int], gain: float, loss: float, toge
 
 
 def clustered(random: Random, clusters: int, effect: float, *, graded: bool) -> pl.DataFrame:
-    """Clusters of 1 to 5 items that respond to an arm together. A tenth of the units is lost."""
+    """Draw clusters of 1 to 5 items that respond to an arm together. A tenth of the units is lost."""
     sizes = random.integers(1, 6, clusters)
     ease = random.normal(size=(sizes.sum(), 1)) + random.normal(size=(sizes.sum(), 2))
     ease += np.repeat(random.normal(size=(clusters, 2)), sizes, axis=0)
@@ -55,12 +55,12 @@ def clustered(random: Random, clusters: int, effect: float, *, graded: bool) -> 
 
 
 def collapses(random: Random) -> pl.DataFrame:
-    """A hundred grades of 8 to 10, a twentieth of which the treatment turns to 0. That costs it 0.45."""
+    """Draw a hundred grades of 8 to 10, a twentieth of which the treatment turns to 0. That costs it 0.45."""
     return frame(random.integers(8, 11, (100, 2)) * (random.random((100, 2)) >= [0.05, 0]))
 
 
 def seated(random: Random, effect: float) -> pl.DataFrame:
-    """Three seats of six draws an arm, scored 0 to 8. A tenth of the calls is lost."""
+    """Draw three seats of six draws an arm, scored 0 to 8. A tenth of the calls is lost."""
     seat, treated = np.repeat(range(3), 12), np.tile([True, False], 18)
     scores = random.binomial(8, np.array([0.4, 0.6, 0.7])[seat]) + effect * treated
     return pl.DataFrame(
@@ -69,6 +69,6 @@ def seated(random: Random, effect: float) -> pl.DataFrame:
 
 
 def costs(random: Random, items: int, ratio: float) -> pl.DataFrame:
-    """Lognormal costs, with a mean of 1 in the control and of `ratio` in the treatment."""
+    """Draw lognormal costs, with a mean of 1 in the control and of `ratio` in the treatment."""
     logs = random.normal(0, 0.8, (items, 1)) + random.normal(0, 0.6, (items, 2))
     return frame(np.round(np.exp(logs - 0.5) * [ratio, 1], 2))

@@ -30,7 +30,7 @@ def main() -> None:
         for row, (work, calls, server, most) in enumerate(ROWS):
             # The machine's speed drifts, so the two tools take turns.
             folders = [scratch / f"row-{row}-{pair}" for pair in range(PAIRS)]
-            pairs = [(ours(one, calls, server), peer("lm_eval", one, url, calls).seconds) for one in folders]
+            pairs = [(ours(folder, calls, server), peer("lm_eval", folder, url, calls).seconds) for folder in folders]
             (whole, shown), (other, other_shown) = map(middle, zip(*pairs, strict=True))
             figure = f"{shown} against {other_shown}: {whole / other:.2f} times"
             report(work, figure, f"{most} times", whole <= most * other)

@@ -2,20 +2,23 @@
 
 from contextlib import ExitStack
 
-import httpx
-
 from benchmarks.harness import EQUIPOISE, laboratory, measure, provider, report, write_study
-from tests.servers import postgres_server, worker
+from tests.servers import api_client, postgres_server, worker
 
 CALLS = 1_600
 
 
 def main() -> None:
-    with laboratory() as (scratch, api), postgres_server() as server, provider(scratch, 0.5) as url:
+    with (
+        laboratory() as (scratch, prefect),
+        api_client(prefect.api, prefect.password) as api,
+        postgres_server() as server,
+        provider(scratch, 0.5) as url,
+    ):
         ledger, rates = f"{server}/postgres", {}
         for count in (1, 2, 4):
             pool = f"pool-{count}"
-            httpx.post(f"{api}/work_pools/", json={"name": pool, "type": "process"}).raise_for_status()
+            api.post("/work_pools/", json={"name": pool, "type": "process"}).raise_for_status()
             with ExitStack() as stack:
                 for number in range(count):
                     stack.enter_context(worker(scratch / f"{pool}-{number}", api, pool, ledger))

@@ -14,19 +14,19 @@ CHOICE = MultiChoiceRegexFilter(r"(\([A-Z]\))", group_select=-1, ignore_case=Tru
 
 def by_math_verify(row):
     if row["kind"] == "choice":
-        found = parse(row["reply"], [StringExtractionConfig(strings=tuple(row["choices"]))])
-        return bool(found) and str(found[0]).upper() == row["reading"]
+        parsed = parse(row["reply"], [StringExtractionConfig(strings=tuple(row["choices"]))])
+        return bool(parsed) and str(parsed[0]).upper() == row["reading"]
     return verify(parse(row["reading"]), parse(row["reply"]))
 
 
 def by_lm_eval(row):
     if row["kind"] == "choice":
         # The options' texts are not in the data, so the filter has their letters alone.
-        [[found]] = CHOICE.apply([[row["reply"]]], [{"choices": [f"({letter})" for letter in row["choices"]]}])
-        return found == f"({row['reading']})"
-    [[found]] = NUMBER.apply([[row["reply"]]], [{}])
+        [[extracted]] = CHOICE.apply([[row["reply"]]], [{"choices": [f"({letter})" for letter in row["choices"]]}])
+        return extracted == f"({row['reading']})"
+    [[extracted]] = NUMBER.apply([[row["reply"]]], [{}])
     try:  # By value, which is kinder than the task's own comparison of texts.
-        return float(found.replace(",", "").replace("$", "").rstrip(".")) == float(row["reading"])
+        return float(extracted.replace(",", "").replace("$", "").rstrip(".")) == float(row["reading"])
     except ValueError:
         return False
 

@@ -1,0 +1,83 @@
+"""Agents: episodes against Inspect AI's, their memory, what the proxy adds to a call, and a run that is often killed.
+
+Usage: python -m benchmarks.agents [speed] [memory] [proxy] [kills]
+"""
+
+import json
+import os
+import shutil
+import sys
+from contextlib import closing
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.harness import EQUIPOISE, HERE, Measured, laboratory, measure, peer, provider, report, write_study
+from tests.kills import STEPS, run_with_kills, with_tally
+from tests.provider import Provider
+from tests.support import edit, exported
+
+AT_ONCE, CALLS_OF_A_PROGRAM = 64, 100
+PROGRAM = """[seats.program]
+api = "python"
+function = "timed_program.py:answer"
+concurrency = {at_once}
+params = {{ at_once = {at_once}, calls = {calls}{url} }}
+uses = ["one"]
+[seats.one]"""
+
+
+def run_episodes(scratch: Path, url: str, episodes: int) -> Measured:
+    folder = with_tally(write_study(scratch / f"episodes-{episodes}", url, episodes))
+    return measure([*EQUIPOISE, "run", "."], folder, url, episodes * STEPS)
+
+
+def speed(scratch: Path) -> None:
+    with provider(scratch, 0.05) as url:
+        run_episodes(scratch, url, 20)
+        ours, inspect = run_episodes(scratch, url, 500), peer("inspect", scratch, url, 500, steps=STEPS)
+    share = ours.seconds / inspect.seconds
+    figure = f"{ours.seconds:.1f} s against {inspect.seconds:.1f} s: {share:.2f} of its time"
+    figure += f" ({ours.cpu_s:.0f} and {inspect.cpu_s:.0f} CPU seconds)"
+    report("500 ten-step episodes, against Inspect AI", figure, "0.2", share <= 0.2)
+
+
+def memory(scratch: Path) -> None:
+    with provider(scratch, 0.05) as url:
+        few, many = (run_episodes(scratch, url, episodes).largest_megabytes for episodes in (500, 2_000))
+    figure = f"{few:.0f} MB and {many:.0f} MB"
+    report("The largest process at 500 and 2,000 episodes", figure, "10% more", many <= 1.1 * few)
+
+
+def proxy(scratch: Path) -> None:
+    def milliseconds_a_call(name: str, direct: str) -> float:
+        folder = write_study(scratch / name, url, AT_ONCE)
+        shutil.copy(HERE / "timed_program.py", folder)
+        edit(folder, "[seats.one]", PROGRAM.format(at_once=AT_ONCE, calls=CALLS_OF_A_PROGRAM, url=direct))
+        measure([*EQUIPOISE, "run", "."], folder, url, AT_ONCE * CALLS_OF_A_PROGRAM)
+        return 1000 * mean(json.loads(unit["fields"])["call_s"] for unit in exported(folder))
+
+    with provider(scratch, 0.2) as url:
+        direct, proxied = milliseconds_a_call("direct", f', url = "{url}"'), milliseconds_a_call("proxied", "")
+    figure = f"{proxied:.0f} ms against {direct:.0f} ms: {proxied / direct - 1:.1%} more"
+    report("Calls of 200 ms through the proxy, 64 at once", figure, "10%", proxied <= 1.1 * direct)
+
+
+def kills(scratch: Path) -> None:
+    with closing(Provider()) as logging_provider:
+        aftermath = run_with_kills(scratch, logging_provider, episodes=200, kills=30)
+    figure = f"{'the same' if aftermath.same_results else 'OTHER'} results; {aftermath.sent_again} calls sent again, "
+    figure += f"of which {aftermath.not_in_flight} were not in flight"
+    met = aftermath.same_results and not aftermath.not_in_flight
+    report("30 kills in 200 ten-step episodes", figure, "the same; 0", met)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, memory, proxy, kills)}
+    with laboratory() as (scratch, _):
+        for name in sys.argv[1:] or parts:
+            parts[name](scratch)
+            print(f"| Load average after it | {os.getloadavg()[0]:.1f} | | |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
