@@ -49,24 +49,28 @@ def report(folder: str, run: str | None) -> Shown:
     return summarised(review.report(folder, run=run), folder)
 
 
-@command("export", code=lambda result: 0)
+_ENDINGS = {".jsonl": "jsonl", ".parquet": "parquet", ".md": "markdown", ".tex": "latex"}
+
+
+@command("export", code=lambda result: 3 if result.get("verified") is False else 0)
 @folder_argument
-@click.option("--table", type=click.Choice(["units", "attempts"]), default="units", show_default=True)
+@click.option("--table", type=click.Choice(["units", "attempts", "contrasts"]), default="units", show_default=True)
 @click.option(
     "--format",
-    type=click.Choice(["csv", "jsonl", "parquet", "folder"]),
-    help="By default the output's ending, or csv. A folder is the whole run, for `verify`.",
+    type=click.Choice(["csv", "jsonl", "parquet", "markdown", "latex", "folder"]),
+    help="By default the output's ending, or csv. Markdown and LaTeX give the tables and the methods paragraph to "
+    "publish. A folder is the whole run, for `verify`.",
 )
 @click.option("--output", help="By default, standard output.")
 @run_option
 @_unblind
 def export(folder: str, table: Any, format: Any, output: str | None, run: str | None, unblind: bool) -> Shown:
-    """Write a run's units or attempts as a table."""
+    """Write a run's data as a table, or its results and methods for a paper."""
     from equipoise.flows.api import running
 
     if output is None and (format == "folder" or click.get_current_context().params["as_json"]):
         raise click.UsageError("--json and --format folder need --output.")
-    format = format or next((kind for kind in ("jsonl", "parquet") if (output or "").endswith(f".{kind}")), "csv")
+    format = format or _ENDINGS.get(Path(output or "").suffix, "csv")
     written = running.export(folder, table=table, format=format, output=output, run=run, unblind=unblind)
     if format == "folder":
         return written, text_sections(f"Wrote {output}. Check it with: equipoise verify {output}")

@@ -132,6 +132,13 @@ def exported(folder, table="units", **options):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
+def published(folder):
+    """The tables and the methods that `export` gives, as Markdown."""
+    path = folder.parent / f"{folder.name}.md"
+    equipoise.export(folder, format="markdown", output=path)
+    return path.read_text()
+
+
 def page_text(path):
     """A report's file, and after it the texts of its items, which the file holds compressed."""
     page = path.read_text()

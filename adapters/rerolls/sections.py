@@ -11,6 +11,7 @@ from equipoise.adapters.rerolls.options import Options
 from equipoise.adapters.rerolls.records import Asymmetry, Baseline, CaseVerdict, Figures, Group
 from equipoise.design.adapter import Findings, Marked, Plot, Section
 from equipoise.design.study import Study
+from equipoise.results.intervals import CLOPPER_PEARSON, interval_cell, named_interval
 from equipoise.results.wording import p_text
 from equipoise.tasks.render.rerolls import FIRST, reroll_names
 
@@ -75,8 +76,8 @@ def _points(value: float | Fraction | None) -> str | None:
     return None if value is None else f"{float(value) * 100:z.1f}"
 
 
-def _percents(ends: Sequence[float] | None) -> str | None:
-    return " to ".join(f"{end * 100:.3g}%" for end in ends) if ends else None
+def _percents(ends: Sequence[float] | None) -> str:
+    return " to ".join(f"{end * 100:.3g}%" for end in ends) if ends else "–"
 
 
 def _lead(measures: Measures, figures: Figures) -> Iterator[str]:
@@ -87,7 +88,7 @@ def _lead(measures: Measures, figures: Figures) -> Iterator[str]:
         counts = fresh[group]
         if not counts["cases"]:
             return f"no {group} case was rerolled"
-        interval = f"95% interval {_percents(counts['interval'])}"
+        interval = named_interval(_percents(counts["interval"]), 0.95, CLOPPER_PEARSON)
         return f"{counts['flipped']} of {counts['cases']} {group} cases had {FLIPS[group]} ({interval})"
 
     if fresh["p"] is None:
@@ -110,7 +111,7 @@ def _asymmetry(asymmetry: dict[Baseline, Asymmetry]) -> Section:
     table = [
         {"baseline": baseline, "group": group, "with": FLIPS[group]}
         | {"cases": _of(asymmetry[baseline][group]["flipped"], asymmetry[baseline][group]["cases"])}
-        | {"95% interval": _percents(asymmetry[baseline][group]["interval"])}
+        | {"95% interval": interval_cell(_percents(asymmetry[baseline][group]["interval"]), CLOPPER_PEARSON)}
         | {"p, helped against hurt": p_text(asymmetry[baseline]["p"]) if group == HELPED else ""}
         for baseline, group in product(reversed(BASELINES), FLIPS)
     ]

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from equipoise.adapters.text_arms.records import Figures, LocusFigures, PrimaryGaps, Retest
 from equipoise.design.adapter import Findings, Plot, Section
-from equipoise.results.wording import interval_text, number, p_text
+from equipoise.results.intervals import interval_cell
+from equipoise.results.wording import number, p_text, span
 
 
 def describe_figures(figures: Figures, roster: Mapping[str, str]) -> Findings:
@@ -139,5 +140,5 @@ def _patterns(figures: Figures) -> Section:
 
 
 def _interval_cell(test: Retest) -> str:
-    interval = interval_text({"interval": test["interval"], "degenerate": test["degenerate"]})
-    return f"{interval} ({test['level'] * 100:g}%)"
+    ends = "degenerate" if test["degenerate"] else span(test["interval"])
+    return interval_cell(ends, test["interval_method"], test["level"])

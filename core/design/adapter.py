@@ -154,6 +154,10 @@ class Section:
     text: str = ""
     table: Sequence[Mapping[str, Any]] = ()
     plots: Sequence[Plot] = ()
+    leads: bool = False
+    """Whether its table stands in place of the arms' means: on the first screen, and as the first table of `export`."""
+    published: bool = False
+    """Whether `export` gives its text and table too, after the contrasts."""
 
 
 @dataclass(frozen=True)
@@ -172,6 +176,8 @@ class Findings:
     """Findings that the headline gives before those of the contrasts, a line each."""
     withheld: Sequence[str] = ()
     """The ids of units whose replies the report must not print."""
+    methods: str = ""
+    """Sentences for the methods paragraph of `export`: the materials, the treatment, and how a reply is scored."""
 
 
 class Adapter(Strict):

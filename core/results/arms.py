@@ -35,6 +35,7 @@ class ArmMean(TypedDict):
     measure: str
     mean: float | None
     interval: tuple[float | None, float | None]
+    interval_method: NotRequired[str | None]
     level: float
     stage: str | None
     items: int
@@ -48,6 +49,7 @@ class ArmMean(TypedDict):
 class PassRate(TypedDict):
     mean: float | None
     interval: tuple[float | None, float | None]
+    interval_method: NotRequired[str | None]
 
 
 class Reliability(TypedDict):
@@ -92,6 +94,7 @@ class CategoryContrast(TypedDict):
     measure: str
     estimate: float | None
     interval: tuple[float | None, float | None]
+    interval_method: NotRequired[str | None]
     p: float | None
     items: int
 

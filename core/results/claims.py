@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from equipoise.errors import counted
 from equipoise.results.contrasts import ContrastResult, Correction
+from equipoise.results.intervals import PREDICTION_POWERED, named_interval
 from equipoise.results.labels import FEWEST_LABELLED, LabelSet
 from equipoise.results.wording import (
     difference_clause,
@@ -142,7 +143,7 @@ def notes_on(labels: LabelSet) -> Iterator[str]:
                 "Write a larger worksheet, with --items."
             )
             continue
-        interval = f"{corrected['level'] * 100:g}% interval {span(corrected['interval'])}"
+        interval = named_interval(span(corrected["interval"]), corrected["level"], PREDICTION_POWERED)
         yield (
             f"{opening} corrected by {whose} on {labelled}, the difference is "
             f"{number(corrected['estimate'], signed=True)} ({interval}; two-sided p = {p_text(corrected['p'])}). "

@@ -50,6 +50,7 @@ class SupportingAnalysis(TypedDict):
     units: int
     p: NotRequired[float | None]
     interval: NotRequired[Ends]
+    interval_method: NotRequired[str | None]
 
 
 class Correction(TypedDict):

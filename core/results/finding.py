@@ -6,9 +6,10 @@ from typing import Literal
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.contrasts import ContrastResult
+from equipoise.results.intervals import named_interval
 from equipoise.results.records import Results
 from equipoise.results.scales import Scale, best_first, described, in_stage, scale_of
-from equipoise.results.wording import look_phrase, pooled_seats, recommended_interval, seats_sentence, tested_name
+from equipoise.results.wording import look_phrase, pooled_seats, seats_sentence, tested_name
 from equipoise.units.measure import OF_THE_CALL
 
 MOST_SENTENCES = 3
@@ -176,8 +177,9 @@ def _sentence(results: Results, contrast: ContrastResult) -> str:
 
 
 def _interval(scale: Scale, contrast: ContrastResult) -> str:
-    ends = recommended_interval(contrast)
+    ends = contrast["interval"]
     if contrast["degenerate"] or None in ends:
         return ""
     low, high = (scale.digits(end, _estimate(contrast), "+") for end in ends if end is not None)
-    return f" ({'unadjusted ' * bool(contrast['family'])}{contrast['level'] * 100:g}% interval {low} to {high})"
+    method, unadjusted = contrast["interval_method"], bool(contrast["family"])
+    return f" ({named_interval(f'{low} to {high}', contrast['level'], method, unadjusted=unadjusted)})"

@@ -116,6 +116,8 @@ class StoredSection(TypedDict):
     text: str
     table: list[Json]
     plots: list[Json]
+    leads: NotRequired[bool]
+    published: NotRequired[bool]
 
 
 class AdapterResults(TypedDict):
@@ -123,6 +125,8 @@ class AdapterResults(TypedDict):
     figures: Json
     """The adapter's own figures, in a shape of its own."""
     sections: list[StoredSection]
+    methods: NotRequired[str]
+    """The adapter's sentences in the methods paragraph."""
     withheld: NotRequired[list[str]]
     """The units whose replies no report prints."""
 

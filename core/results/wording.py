@@ -6,6 +6,7 @@ from functools import partial
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.contrasts import BOOTSTRAP, DEFAULT_FAMILY, ContrastResult, SupportingAnalysis
+from equipoise.results.intervals import INVERTED_SIGN_FLIP, interval_cell, method_name, named_interval
 from equipoise.results.records import COUNTS, Results
 from equipoise.spec.contrasts import Contrast, listed
 
@@ -57,26 +58,24 @@ def _bootstrap_is_narrow(entry: ContrastResult) -> bool:
     return entry.get("interval_method") == BOOTSTRAP and bool(entry.get("inverted_interval"))
 
 
-def recommended_interval(entry: ContrastResult) -> Sequence[float | None]:
-    """Return the interval that tables and plots show: the inverted test in place of a bootstrap of few clusters."""
-    return (entry["inverted_interval"] if _bootstrap_is_narrow(entry) else None) or entry["interval"]
+def _ends(entry: ContrastResult) -> str:
+    return "degenerate" if entry["degenerate"] else span(entry["interval"])
 
 
 def interval_text(entry: ContrastResult) -> str:
-    """Format a contrast's confidence interval."""
-    return "degenerate" if entry["degenerate"] else span(recommended_interval(entry))
-
-
-def _interval_label(entry: ContrastResult) -> str:
-    notes = {"inverted": _bootstrap_is_narrow(entry), "unadjusted": entry["family"]}
-    return ", ".join([f"{entry['level'] * 100:g}%", *(note for note, applies in notes.items() if applies)])
+    """Format a contrast's registered confidence interval for a table, with its method."""
+    if entry["estimate"] is None:
+        return "–"
+    unadjusted = bool(entry.get("family"))
+    return interval_cell(_ends(entry), entry.get("interval_method"), entry.get("level"), unadjusted=unadjusted)
 
 
 def _interval_clause(entry: ContrastResult) -> str:
-    name = f"{'unadjusted ' if entry['family'] else ''}{entry['level'] * 100:g}% interval"
-    if _bootstrap_is_narrow(entry) and entry["interval"][0] is not None and not entry["degenerate"]:
-        return f"{name} {interval_text(entry)} allowing for few clusters, or {span(entry['interval'])} by the bootstrap"
-    return f"{name} {interval_text(entry)}"
+    """Return the registered interval, and beside a bootstrap of few clusters, the one that allows for them."""
+    named = named_interval(_ends(entry), entry["level"], entry["interval_method"], unadjusted=bool(entry["family"]))
+    if _bootstrap_is_narrow(entry):
+        return f"{named}, or {span(entry['inverted_interval'])} by the {method_name(INVERTED_SIGN_FLIP)}"
+    return named
 
 
 def _reach_clause(entry: ContrastResult, room: tuple[float, float]) -> str:
@@ -211,8 +210,12 @@ def contrast_table(results: Results) -> list[dict[str, str]]:
             "treatment": f"{', '.join(entry['treatment'])}: {number(entry['treatment_mean'])}",
             "control": f"{', '.join(entry['control'])}: {number(entry['control_mean'])}",
             "difference": number(entry["estimate"], signed=True),
-            "interval": f"{interval_text(entry)} ({_interval_label(entry)})",
-            **({"bootstrap": span(entry["interval"])} if _bootstrap_is_narrow(entry) else {}),
+            "interval": interval_text(entry),
+            **(
+                {method_name(INVERTED_SIGN_FLIP): span(entry["inverted_interval"])}
+                if _bootstrap_is_narrow(entry)
+                else {}
+            ),
             "p": _p_cell(entry),
             **({"p, Holm": p_text(_deciding_p(entry))} if holm else {}),
             "items / clusters": f"{entry['items']} / {entry['clusters']}",

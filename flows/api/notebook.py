@@ -120,7 +120,7 @@ def _write_checked(folder: Path, files: Mapping[str, bytes]) -> None:
 def export_frame(
     folder: str | Path,
     *,
-    table: Literal["units", "attempts"] = "units",
+    table: Literal["units", "attempts", "contrasts"] = "units",
     run: int | str | None = None,
     unblind: bool = False,
 ) -> pl.DataFrame:
@@ -133,7 +133,7 @@ def export_frame(
     from equipoise.tasks.report.export import COLUMNS, frame_of_records, table_records
 
     if table not in COLUMNS:
-        raise InputError('The table must be "units" or "attempts".')
+        raise InputError('The table must be "units", "attempts" or "contrasts".')
     with stored_run(folder, run) as (stored, _):
-        records = table_records(stored, table, blind=not look_early(stored, "export", unblind))
+        records = table_records(stored, table, blind=not look_early(stored, "export", unblind and table != "contrasts"))
         return frame_of_records(records, COLUMNS[table])

@@ -19,7 +19,7 @@ from equipoise.ledger.run import Run, list_runs
 from equipoise.results.records import RULEBOOK, Json, Results
 from equipoise.tasks.analysis.rescoring import differences, rescored
 from equipoise.tasks.analysis.results import total_units
-from equipoise.tasks.analysis.stored import results_of, stored_results
+from equipoise.tasks.analysis.stored import finished_results, results_of, stored_results
 from equipoise.tasks.freeze.changes import changes
 from equipoise.tasks.freeze.errata import make_erratum
 from equipoise.tasks.preflight.verdict import with_frozen_ranges
@@ -38,27 +38,20 @@ def look_early(run: Run, how: str, unblind: bool) -> bool:
     return unblind
 
 
-def _finished(run: Run) -> Results:
-    results = stored_results(run)
-    if results is None:
-        raise InputError(f"Run {run.label} has not finished, so it has no results. `equipoise run` resumes it.")
-    return results
-
-
 def verify(folder: str | Path, *, run: int | str | None = None, run_code: bool = False) -> Json:
     """Recompute a finished run's results from the stored bytes. This needs no key and no network.
 
     The study's own Python is run only with `run_code`, for the independent check of its own adapter.
     """
     with stored_run(folder, run) as (stored, source):
-        _finished(stored)
+        finished_results(stored)
         return {"study": stored.study, "run": stored.number, **verify_stored(stored, source, run_code=run_code)}
 
 
 def report(folder: str | Path, *, run: int | str | None = None) -> Json:
     """Write a finished run's report again, from its stored results."""
     with stored_run(folder, run) as (stored, source):
-        _finished(stored)
+        finished_results(stored)
         reissue(stored, source)
         return Result(summary_of(stored, source), source)
 
@@ -127,7 +120,7 @@ def erratum(
     if from_analysis:
         analysis = analyze(folder, run=run)
         with stored_run(folder, run) as (stored, _):
-            differing = analysis.get("differences") or differences(_finished(stored), cast(Results, analysis))
+            differing = analysis.get("differences") or differences(finished_results(stored), cast(Results, analysis))
             figures = {
                 change["figure"]: change["now"]
                 for change in differing
@@ -141,7 +134,10 @@ def erratum(
     with stored_run(folder, run) as (stored, source):
         number = len(stored.events(events.Erratum)) + 1
         reissue(stored, source, only_if_missing=True)
-        results, printed = _finished(stored), page_texts((stored.folder(source) / "report.html").read_text("utf-8"))
+        results, printed = (
+            finished_results(stored),
+            page_texts((stored.folder(source) / "report.html").read_text("utf-8")),
+        )
         entry = make_erratum(
             stored, results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed
         )
@@ -173,7 +169,7 @@ def export_run(folder: str | Path, target: str | Path, *, run: int | str | None 
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target}: this is not an empty folder. Choose a new one.")
     with stored_run(folder, run) as (stored, _), Ledger(target / "runs" / "ledger.sqlite") as ledger:
-        _finished(stored)
+        finished_results(stored)
         copy_run(stored, ledger)
         stored.write_materials(target)
         write_json(stored.folder(target) / "lock.json", stored.lock)

@@ -4,12 +4,12 @@ Imports stand inside the functions so that no step pays for another's: Prefect a
 """
 
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 from equipoise.errors import InputError, Stopped, listed_in_words, suggest
 from equipoise.flows.api.gate import commenting_on_failure, gated, require_claims, write_comment
@@ -288,37 +288,57 @@ def status(folder: str | Path, *, run: int | str | None = None) -> Json:
 def export(
     folder: str | Path,
     *,
-    table: Literal["units", "attempts"] = "units",
-    format: Literal["csv", "jsonl", "parquet", "folder"] = "csv",
+    table: Literal["units", "attempts", "contrasts"] = "units",
+    format: Literal["csv", "jsonl", "parquet", "markdown", "latex", "folder"] = "csv",
     output: str | Path | None = None,
     run: int | str | None = None,
     unblind: bool = False,
 ) -> Mapping[str, Any]:
     """Write a table to `output`, or to standard output. An unfinished run's scores are withheld unless `unblind`.
 
+    The formats "markdown" and "latex" verify a finished run, and write the tables and the methods paragraph to publish.
     The format "folder" copies a whole finished run to `output`, for `verify`.
     """
     from equipoise.flows.api.review import export_run, look_early
-    from equipoise.flows.runs import stored_run
+    from equipoise.flows.runs import stored_run, verify_stored
+    from equipoise.tasks.analysis.stored import finished_results
+    from equipoise.tasks.report.dossier import run_dossier
     from equipoise.tasks.report.export import COLUMNS, table_records, write_table
+    from equipoise.tasks.report.publication import WRITERS, publication
 
     if format == "folder":
         if output is None:
             raise InputError('The format "folder" needs a place. Give `output` a path.')
         return export_run(folder, output, run=run)
-    if table not in COLUMNS or format not in ("csv", "jsonl", "parquet"):
-        raise InputError('The table must be "units" or "attempts", and the format csv, jsonl, parquet or folder.')
-    with stored_run(folder, run) as (stored, _):
-        blind = not look_early(stored, "export", unblind)
+    if table not in COLUMNS or format not in ("csv", "jsonl", "parquet", *WRITERS):
+        raise InputError(
+            'The table must be "units", "attempts" or "contrasts", '
+            "and the format csv, jsonl, parquet, markdown, latex or folder."
+        )
+    with stored_run(folder, run) as (stored, source):
+        written = {"table": table, "format": format, "output": output and str(output)}
+        if format in WRITERS:
+            results, verification = finished_results(stored), verify_stored(stored, source)
+            text = WRITERS[format](publication(run_dossier(stored, results, verification)))
+            with _export_target(output) as target:
+                target.write(text.encode())
+            return written | {"table": None, "blind": False, "verified": verification["verified"]}
+        blind = not look_early(stored, "export", unblind and table != "contrasts")
         records = table_records(stored, table, blind=blind)
-        if output is None:
-            if not hasattr(sys.stdout, "buffer"):
-                raise InputError("Standard output takes no bytes here. Give `output` a path.")
-            write_table(records, COLUMNS[table], format, sys.stdout.buffer)
-        else:
-            try:
-                with Path(output).open("wb") as target:
-                    write_table(records, COLUMNS[table], format, target)
-            except OSError as error:
-                raise InputError(f"{output}: {error.strerror}. Choose another place.") from None
-    return {"table": table, "format": format, "output": output and str(output), "blind": blind}
+        with _export_target(output) as target:
+            write_table(records, COLUMNS[table], format, target)
+    return written | {"blind": blind}
+
+
+@contextmanager
+def _export_target(output: str | Path | None) -> Iterator[IO[bytes]]:
+    if output is None:
+        if not hasattr(sys.stdout, "buffer"):
+            raise InputError("Standard output takes no bytes here. Give `output` a path.")
+        yield sys.stdout.buffer
+        return
+    try:
+        with Path(output).open("wb") as target:
+            yield target
+    except OSError as error:
+        raise InputError(f"{output}: {error.strerror}. Choose another place.") from None

@@ -8,6 +8,7 @@ import polars as pl
 
 from equipoise.design.study import Study
 from equipoise.results.arms import ArmMean, Category, CategoryContrast
+from equipoise.results.intervals import BY_DEFINITION
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons
 from equipoise.tasks.analysis.frames import frame_of, rows_by_seat, was_cut_off
 from equipoise.tasks.analysis.significance.quantile import quantile_of
@@ -49,7 +50,7 @@ def arm_means(study: Study, frames: Frames) -> Iterator[ArmMean]:
         for (seat, arm), part in sorted(frame.partition_by("seat", "arm", as_dict=True).items()):
             entry = arm_mean(part, measure, str(arm), stage.name)
             if (measure.name, arm) in baselines:  # A pairwise judge's baseline ties with itself by definition.
-                entry["interval"] = entry["mean"], entry["mean"]
+                entry["interval"], entry["interval_method"] = (entry["mean"], entry["mean"]), BY_DEFINITION
             scored = part.filter(pl.col("score").is_not_nan())
             if measure.name in study.spec.quantiles and scored.height:
                 statistic = study.spec.quantiles[measure.name]
@@ -61,7 +62,7 @@ def arm_means(study: Study, frames: Frames) -> Iterator[ArmMean]:
 def arm_mean(frame: pl.DataFrame, measure: Measure, arm: str, stage: str | None) -> ArmMean:
     """Return the mean of one arm's rows, with its confidence interval."""
     ends = measure.range_holding(frame["score"].drop_nulls().to_numpy())
-    mean, (low, high), items, units = mean_interval(frame, ends, LEVEL)
+    mean, (low, high), items, units, method = mean_interval(frame, ends, LEVEL)
     if isinstance(measure, CallMeasure) and low is not None:
         low = max(low, 0.0)
     return {
@@ -70,6 +71,7 @@ def arm_mean(frame: pl.DataFrame, measure: Measure, arm: str, stage: str | None)
         "measure": measure.name,
         "mean": mean,
         "interval": (low, high),
+        "interval_method": method,
         "level": LEVEL,
         "stage": stage,
         "items": items,
@@ -101,6 +103,7 @@ def _within(test: Comparison, items: Sequence[str]) -> CategoryContrast:
         "measure": test.measure.name,
         "estimate": result.estimate,
         "interval": result.interval,
+        "interval_method": result.interval_method,
         "p": result.p,
         "items": result.items,
     }

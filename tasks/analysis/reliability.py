@@ -68,4 +68,4 @@ def arms_reliability(by_seat: Mapping[str | None, Sequence[Row]], measure: Measu
 def _rate(tasks: pl.DataFrame, chance: Callable[[int, int, int], float], k: int) -> PassRate:
     chances = [chance(passed, drawn, k) for passed, drawn in tasks.select("passed", "drawn").iter_rows()]
     found = mean_interval(tasks.with_columns(score=pl.Series(chances, dtype=pl.Float64)), (0, 1), LEVEL)
-    return {"mean": found.mean, "interval": found.interval}
+    return {"mean": found.mean, "interval": found.interval, "interval_method": found.method}

@@ -27,7 +27,18 @@ from equipoise.tasks.wire.replies import ParsedReply, RawReply, parse
 from equipoise.units.messages import NOTHING, Reply, Transcript
 from equipoise.units.rows import Cause, Outcome, Row, Rows, Unit
 
-_NOT_FIGURES = {"sections", "flags", "sentence", "headline", "detail", "notes", "reasons", "rulebook", "measure_words"}
+_NOT_FIGURES = {
+    "sections",
+    "methods",
+    "flags",
+    "sentence",
+    "headline",
+    "detail",
+    "notes",
+    "reasons",
+    "rulebook",
+    "measure_words",
+}
 _NOT_WHOLE = {"lost", "no_row", "deadline", "broken_connection", "too_large", "cached_reply"}
 
 

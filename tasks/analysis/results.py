@@ -119,6 +119,8 @@ def _adapter_findings(study: Study, rows: Rows, *, strict: bool) -> tuple[Findin
         findings = study.adapter.findings(study, rows)
         sections = list(map(stored_section, findings.sections))
         adapter: AdapterResults = {"name": name, "figures": dict(findings.figures), "sections": sections}
+        if findings.methods:
+            adapter["methods"] = findings.methods
         if findings.withheld:
             adapter["withheld"] = list(findings.withheld)
         return findings, as_json(adapter)
@@ -132,7 +134,12 @@ def _adapter_findings(study: Study, rows: Rows, *, strict: bool) -> tuple[Findin
 def stored_section(section: Section) -> StoredSection:
     """Return a section as results.json stores it."""
     table, plots = list(map(dict, section.table)), list(map(asdict, section.plots))
-    return {"title": section.title, "text": section.text, "table": table, "plots": plots}
+    stored: StoredSection = {"title": section.title, "text": section.text, "table": table, "plots": plots}
+    if section.leads:
+        stored["leads"] = True
+    if section.published:
+        stored["published"] = True
+    return stored
 
 
 def _headline(findings: Findings, contrasts: Sequence[ContrastResult], ranking: str | None) -> str:

@@ -30,7 +30,11 @@ def supporting(test: "Comparison", frame: pl.DataFrame) -> Iterator[SupportingAn
     for name, items in test.subsets.items():
         part = frame.filter(pl.col("item").is_in(list(items)))
         result = test.result(part)
-        yield split("subset", name, part) | {"p": result.p, "interval": result.interval}
+        yield split("subset", name, part) | {
+            "p": result.p,
+            "interval": result.interval,
+            "interval_method": result.interval_method,
+        }
     for column in ("seat", "route", "variant") if test.method.splits_draws else ("seat", "variant"):
         values = sorted(frame[column].drop_nulls().unique())
         for value in values if 1 < len(values) <= 50 else ():

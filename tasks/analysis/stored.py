@@ -72,6 +72,14 @@ def stored_results(run: Run) -> Results | None:
     return results
 
 
+def finished_results(run: Run) -> Results:
+    """Return the results of a run that must have finished."""
+    results = stored_results(run)
+    if results is None:
+        raise InputError(f"Run {run.label} has not finished, so it has no results. `equipoise run` resumes it.")
+    return results
+
+
 def restore_results(run: Run, folder: Path) -> None:
     """Write results.json if it is missing. A file that is there is never touched."""
     path, finished = run.folder(folder) / "results.json", run.last(events.Finished)

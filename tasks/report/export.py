@@ -1,4 +1,4 @@
-"""A run's units and attempts as CSV, JSONL or Parquet."""
+"""A run's units, attempts and contrasts as CSV, JSONL or Parquet."""
 
 import csv
 import io
@@ -10,8 +10,13 @@ from typing import IO, Any
 
 import polars as pl
 
+from equipoise.ledger import events
 from equipoise.ledger.run import Run
-from equipoise.tasks.analysis.stored import graded_rows
+from equipoise.results.intervals import method_name
+from equipoise.results.records import Results
+from equipoise.results.wording import tested_name
+from equipoise.tasks.analysis.labelled import decided_by_labels
+from equipoise.tasks.analysis.stored import finished_results, graded_rows
 from equipoise.tasks.wire.values import Usage
 
 TEXT, WHOLE, REAL = pl.String, pl.Int64, pl.Float64
@@ -43,12 +48,37 @@ COLUMNS: Mapping[str, Mapping[str, Any]] = {
     | {"sent_at": REAL, "ended_at": REAL}
     | dict.fromkeys(["excerpt", "request", "reply", "call"], TEXT)
     | {"step": WHOLE, "purpose": TEXT, "source": TEXT},
+    "contrasts": dict.fromkeys(["contrast", "seat", "stage", "measure", "treatment", "control"], TEXT)
+    | dict.fromkeys(["treatment_mean", "control_mean", "estimate", "low", "high", "level"], REAL)
+    | dict.fromkeys(["interval_method", "test", "alternative", "family"], TEXT)
+    | {"p": REAL, "p_adjusted": REAL, "decision": TEXT, "items": WHOLE, "clusters": WHOLE, "units": WHOLE}
+    | {"status": TEXT},
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def table_records(run: Run, table: str, *, blind: bool) -> Iterator[dict[str, Any]]:
+    if table == "contrasts":
+        return contrast_records(decided_by_labels(finished_results(run), run.events(events.Agreement)))
     return (unit_records if table == "units" else attempt_records)(run, blind=blind)
+
+
+def contrast_records(results: Results) -> Iterator[dict[str, Any]]:
+    """Yield a record for each registered test, with its figures unrounded."""
+    for entry in results["contrasts"]:
+        sides = [entry["treatment"], entry["control"]]
+        treatment, control = map(", ".join, sides)
+        if entry["minus"]:
+            treatment, control = (" less ".join(map(", ".join, pair)) for pair in (sides, entry["minus"]))
+        yield {name: entry.get(name) for name in COLUMNS["contrasts"]} | {
+            "measure": tested_name(entry),
+            "treatment": treatment,
+            "control": control,
+            "low": entry["interval"][0],
+            "high": entry["interval"][1],
+            "interval_method": entry["interval_method"] and method_name(entry["interval_method"]),
+            "status": results["status"],
+        }
 
 
 def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:

@@ -11,7 +11,7 @@ from equipoise.ledger.run import Run
 from equipoise.results.contrasts import ContrastResult
 from equipoise.results.errata import CorrectedFigure, Erratum
 from equipoise.results.records import Count, Results, Status, Units
-from equipoise.results.wording import interval_text, number, p_text, recommended_interval, spend_text
+from equipoise.results.wording import interval_text, number, p_text, spend_text
 from equipoise.tasks.analysis.reused import models_by_seat
 from equipoise.tasks.analysis.stored import stored_results
 from equipoise.tasks.report.errata import figure_line
@@ -24,6 +24,7 @@ _KEPT = (
     "estimate",
     "interval",
     "interval_method",
+    "level",
     "inverted_interval",
     "degenerate",
     "p",
@@ -157,9 +158,7 @@ def history_sections(history: History) -> Iterator[Section]:
         found = found[-SHOWN_RUNS:]
         labels = [_label(run, contrast) for run, contrast in found]
         series = {"estimate": [contrast["estimate"] for _, contrast in found]}
-        series |= {
-            end: [recommended_interval(contrast)[at] for _, contrast in found] for at, end in enumerate(("low", "high"))
-        }
+        series |= {end: [contrast["interval"][at] for _, contrast in found] for at, end in enumerate(("low", "high"))}
         plot = Plot(
             "intervals", f"{name} in each run", labels, series, "treatment less control", marks={"no difference": 0}
         )
@@ -167,6 +166,6 @@ def history_sections(history: History) -> Iterator[Section]:
 
 
 def _label(run: PastRun, contrast: ContrastResult) -> str:
-    withdrawn = any(isinstance(figure, Pointed) for figure in (contrast["estimate"], *recommended_interval(contrast)))
+    withdrawn = any(isinstance(figure, Pointed) for figure in (contrast["estimate"], *contrast["interval"]))
     notes = " (new model)" * bool(run["served_changed"]) + " (withdrawn)" * withdrawn
     return f"run {run['run']}, {run['at'][:10]}{notes}"

@@ -1,6 +1,10 @@
 """The arms' means as the first screen's table and chart, and set against their cost."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from equipoise.design.adapter import Plot, Section
+from equipoise.results.intervals import interval_cell, method_names
 from equipoise.results.records import Results
 from equipoise.results.scales import ArmEntry, Scale, arm_label, best_first, in_stage, main_measure, scale_of
 from equipoise.units.measure import OF_THE_CALL
@@ -15,8 +19,21 @@ def _scaled(scale: Scale, value: float | None) -> float | None:
     return None if value is None else value * scale.factor
 
 
+def adapter_sections(results: Results) -> Iterator[Section]:
+    """Yield the adapter's own sections. A run that has not finished has none."""
+    for stored in results["adapter"]["sections"] if "adapter" in results else ():
+        plots = [Plot(**plot) for plot in stored["plots"]]
+        roles = stored.get("leads", False), stored.get("published", False)
+        yield Section(stored["title"], stored["text"], stored["table"], plots, *roles)
+
+
 def means_section(results: Results) -> Section:
-    """Return the arms' means of the main measure: as a chart for the page, and as a table for plain text."""
+    """Return the arms' means of the main measure: as a chart for the page, and as a table for plain text.
+
+    An adapter's leading section takes their place.
+    """
+    if leading := next((section for section in adapter_sections(results) if section.leads), None):
+        return replace(leading, title="")
     if (measure := main_measure(results)) is None:
         return Section("")
     scale, arms = scale_of(results, measure), best_first(results, measure)
@@ -27,14 +44,20 @@ def means_section(results: Results) -> Section:
     table = [
         arm_columns(arm)
         | {scale.words + stage: scale.value(arm["mean"], near)}
-        | {level: " to ".join(scale.value(end, near) for end in arm["interval"]), "items": arm["items"]}
+        | {
+            level: interval_cell(
+                " to ".join(scale.value(end, near) for end in arm["interval"]), arm.get("interval_method")
+            )
+        }
+        | {"items": arm["items"]}
         | ({"cut off": arm["cut_off"]} if any_cut_off else {})
         for arm in arms
     ]
     series = {"estimate": [_scaled(scale, arm["mean"]) for arm in arms]}
     series |= {end: [_scaled(scale, arm["interval"][at]) for arm in arms] for at, end in enumerate(("low", "high"))}
+    methods = method_names(arm.get("interval_method") for arm in arms)
     title = (
-        f"Each arm, or version under test, with its mean{stage} (dot) and its {level} (line): "
+        f"Each arm, or version under test, with its mean{stage} (dot) and its {level} (line, {methods}): "
         "the range of true values that the data allow."
     )
     labels = [

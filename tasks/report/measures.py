@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from equipoise.design.adapter import Section
 from equipoise.results.arms import ArmMean, PassRate
+from equipoise.results.intervals import ORDER_STATISTICS, interval_cell, method_name
 from equipoise.results.records import Results
 from equipoise.results.scales import scale_of
 from equipoise.results.wording import has_stages, number, p_text, range_text, tested_name
@@ -18,7 +19,8 @@ def _means(arms: Sequence[ArmMean]) -> list[dict[str, object]]:
     known = {arm["measure"] for arm in arms if arm["mean"] or (arm["mean"] == 0 and arm["measure"] != "cost_usd")}
     return [
         {"measure": arm["measure"], **arm_columns(arm), "mean": number(arm["mean"])}
-        | {f"{arm['level']:.0%} interval": range_text(arm["interval"]), "items": arm["items"]}
+        | {f"{arm['level']:.0%} interval": interval_cell(range_text(arm["interval"]), arm.get("interval_method"))}
+        | {"items": arm["items"]}
         for arm in arms
         if arm["measure"] in known
     ]
@@ -30,7 +32,7 @@ def quantiles_section(results: Results) -> Section:
         {"measure": f"{arm['quantile']['statistic']} {arm['measure']}", **arm_columns(arm)}
         | {
             "value": number(arm["quantile"]["value"]),
-            f"{arm['level']:.0%} interval": range_text(arm["quantile"]["interval"]),
+            f"{arm['level']:.0%} interval": interval_cell(range_text(arm["quantile"]["interval"]), ORDER_STATISTICS),
         }
         for arm in results.get("arms", ())
         if "quantile" in arm
@@ -59,7 +61,9 @@ def breakdown_sections(results: Results) -> Iterator[Section]:
             {"category": category["value"], "contrast": contrast["name"], "measure": tested[contrast["name"]]}
             | {
                 "difference": number(contrast["estimate"], signed=True),
-                "interval": range_text(contrast["interval"], signed=True),
+                "interval": interval_cell(
+                    range_text(contrast["interval"], signed=True), contrast.get("interval_method")
+                ),
             }
             | {"p": p_text(contrast["p"]), "items": contrast["items"]}
             for category in categories
@@ -94,7 +98,8 @@ def reliability_section(results: Results) -> Section:
 
 
 def _pass_rate(rate: PassRate) -> str:
-    return "–" if rate["mean"] is None else f"{number(rate['mean'])} ({range_text(rate['interval'])})"
+    interval = f"{range_text(rate['interval'])}, {method_name(rate.get('interval_method'))}"
+    return "–" if rate["mean"] is None else f"{number(rate['mean'])} ({interval})"
 
 
 def turns_section(results: Results) -> Section:

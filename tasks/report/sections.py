@@ -9,6 +9,7 @@ from equipoise.design.adapter import Plot, Section
 from equipoise.results.conclusions import stop_text, verification_text
 from equipoise.results.contrasts import ContrastResult, SupportingAnalysis
 from equipoise.results.finding import finding
+from equipoise.results.intervals import interval_cell, method_names
 from equipoise.results.records import COUNTS, Count, DeadCall, Json, Results
 from equipoise.results.wording import (
     contrast_table,
@@ -18,7 +19,6 @@ from equipoise.results.wording import (
     number,
     p_text,
     part_name,
-    recommended_interval,
     span,
     spend_text,
     tested_name,
@@ -105,9 +105,10 @@ def contrast_sections(results: Results, said: str) -> Iterator[Section]:
         ]
         series = {"estimate": [contrast["estimate"] for contrast in shown]}
         for at, end in enumerate(("low", "high")):
-            series[end] = [None if contrast["degenerate"] else recommended_interval(contrast)[at] for contrast in shown]
+            series[end] = [None if contrast["degenerate"] else contrast["interval"][at] for contrast in shown]
             series[f"outer_{end}"] = [(contrast["bounds"] or (None, None))[at] for contrast in shown]
-        title = "Each contrast with its interval (line) and its attrition bounds (bar)"
+        methods = method_names(contrast["interval_method"] for contrast in shown)
+        title = f"Each contrast with its interval (line: {methods}) and its attrition bounds (bar)"
         label = f"treatment less control, in {measure}"
         plots += (
             [
@@ -181,7 +182,8 @@ def sensitivity_section(results: Results) -> Section:
         tested = {"interval": interval_text(contrast), "p": p_text(contrast["p"])}
         table.append({**names, "analysis": "registered", **_estimate_cells(contrast), **tested})
         for part in contrast["supporting"]:
-            tested = {"interval": span(part["interval"]), "p": p_text(part["p"])} if "p" in part else {}
+            interval = interval_cell(span(part.get("interval")), part.get("interval_method"), contrast["level"])
+            tested = {"interval": interval, "p": p_text(part["p"])} if "p" in part else {}
             table.append({**names, "analysis": part_name(part), **_estimate_cells(part), **tested})
     text = "These stand beside the registered analysis, and never replace it. Each rests on the items and units shown."
     return Section("Sensitivity", text if table else "", table)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from equipoise.design.adapter import Plot, Section
+from equipoise.design.adapter import Section
 from equipoise.io.files import write_json, write_whole
 from equipoise.ledger.run import Run
 from equipoise.results.claims import label_notes
@@ -20,7 +20,7 @@ from equipoise.tasks.report.errata import errata_section, markdown_striker, stru
 from equipoise.tasks.report.frozen import frozen_sections
 from equipoise.tasks.report.items import BUDGET_BYTES, pack_items
 from equipoise.tasks.report.markdown import markdown_of
-from equipoise.tasks.report.means import means_section, tradeoff_section
+from equipoise.tasks.report.means import adapter_sections, means_section, tradeoff_section
 from equipoise.tasks.report.measures import (
     arms_section,
     breakdown_sections,
@@ -99,7 +99,7 @@ class Report:
                 results=dossier.results,
                 verification=dossier.verification,
                 finding=self._finding,
-                means=replace(self._means, table=()),
+                means=self._means if self._means.leads else replace(self._means, table=()),
                 cautions=self._cautions,
                 diffs=self._diffs,
                 packing=beside_the_plots.submit(pack_items, dossier, budget),
@@ -115,8 +115,7 @@ def _details(results: Results, corrections: Section, said: str) -> Iterator[Sect
     yield reliability_section(results)
     yield turns_section(results)
     yield pairwise_section(results)
-    for section in results["adapter"]["sections"]:
-        yield Section(section["title"], section["text"], section["table"], [Plot(**plot) for plot in section["plots"]])
+    yield from (section for section in adapter_sections(results) if not section.leads)
     yield tradeoff_section(results)
     yield arms_section(results)
     yield quantiles_section(results)

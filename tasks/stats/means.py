@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from equipoise.results.intervals import CLOPPER_PEARSON, CLUSTER_ROBUST, KORN_GRAUBARD
 from equipoise.tasks.stats.integers import Floats
 
 
@@ -14,6 +15,8 @@ class Mean(NamedTuple):
     interval: tuple[float | None, float | None]
     items: int
     units: int
+    method: str | None = None
+    """The method of the interval, if there is one."""
 
 
 def mean_interval(frame: pl.DataFrame, score_range: tuple[float, float] | None, level: float = 0.95) -> Mean:
@@ -38,14 +41,16 @@ def mean_interval(frame: pl.DataFrame, score_range: tuple[float, float] | None, 
         if len(sizes) < 2:
             return Mean(mean, (None, None), *counts)
         reach = float(stdtrit(len(sizes) - 1, 1 - tail)) * sqrt(_robust_variance(totals, sizes))
-        return Mean(mean, (mean - reach, mean + reach), *counts)
+        return Mean(mean, (mean - reach, mean + reach), *counts, CLUSTER_ROBUST)
     low, high = score_range
     gained = np.clip((totals - low * sizes) / (high - low), 0, sizes)
     if sizes.max() == 1 and set(values) <= {low, high}:
+        method = CLOPPER_PEARSON
         lower, shortfall = (_clopper_pearson(right.sum(), len(sizes), tail) for right in (gained, 1 - gained))
     else:
+        method = KORN_GRAUBARD
         lower, shortfall = (_korn_graubard(right, sizes, tail) for right in (gained, sizes - gained))
-    return Mean(mean, (low + lower * (high - low), high - shortfall * (high - low)), *counts)
+    return Mean(mean, (low + lower * (high - low), high - shortfall * (high - low)), *counts, method)
 
 
 def _robust_variance(totals: Floats, sizes: Floats) -> float:

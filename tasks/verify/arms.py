@@ -22,6 +22,7 @@ UPPER = (1 + LEVEL) / 2
 class Mean(TypedDict):
     mean: float | None
     interval: Ends
+    interval_method: str | None
     items: int
     units: int
 
@@ -47,7 +48,7 @@ def recompute_arms(stored: Stored, rows: Sequence[Row]) -> Iterator[ArmMean]:
             found = mean_and_interval(calls, ends)
             low, high = found["interval"]
             if any((judge["supplies"][0], judge["against"]) == (name, arm) for judge in judges):
-                found["interval"] = found["mean"], found["mean"]
+                found["interval"], found["interval_method"] = (found["mean"], found["mean"]), "by definition"
             elif isinstance(measure, CallMeasure) and low is not None and low < 0:
                 found["interval"] = 0.0, high
             cut_off = sum(row.was_cut_off for row in members)
@@ -60,6 +61,7 @@ def recompute_arms(stored: Stored, rows: Sequence[Row]) -> Iterator[ArmMean]:
                 "cut_off": cut_off,
                 "mean": found["mean"],
                 "interval": found["interval"],
+                "interval_method": found["interval_method"],
                 "items": found["items"],
                 "units": found["units"],
             }
@@ -112,7 +114,7 @@ def mean_and_interval(calls: Sequence[Call], ends: Sequence[float] | None) -> Me
             by_item[call.cluster, call.item].append(call.score)
     items, units = len({item for _, item in by_item}), sum(map(len, by_item.values()))
     if not by_item:
-        return {"mean": None, "interval": (None, None), "items": 0, "units": 0}
+        return {"mean": None, "interval": (None, None), "interval_method": None, "items": 0, "units": 0}
     values = [math.fsum(own) / len(own) for own in by_item.values()]
     mean, slack = math.fsum(values) / len(values), slack_of([*values, *(ends or ())]) * 10
     members = defaultdict(list)
@@ -120,17 +122,26 @@ def mean_and_interval(calls: Sequence[Call], ends: Sequence[float] | None) -> Me
         members[cluster].append(value)
     clusters = [(math.fsum(own) / len(own), float(len(own))) for own in members.values()]
     interval: list[Any] = [None, None]
+    method = None
     if ends:
         plain = len(clusters) == len(values) and all(value in ends for value in values)
+        method = "Clopper-Pearson" if plain else "Korn-Graubard"
         for side, (near, far) in enumerate((ends, ends[::-1])):
             shares = [((value - near) / (far - near), size) for value, size in clusters]
             limit = _lower_limit((mean - near) / (far - near), len(values)) if plain else _limit_with_a_zero(shares)
             interval[side] = near + (far - near) * limit
     elif len(clusters) > 1:
+        method = "cluster-robust t"
         error = math.sqrt(_weighted_mean_and_variance(clusters)[1])
         interval = [mean + sign * stdtrit(len(clusters) - 1, UPPER) * error for sign in (-1, 1)]
     low, high = (None if end is None else About(end, slack) for end in interval)
-    return {"mean": About(mean, slack_of(values)), "interval": (low, high), "items": items, "units": units}
+    return {
+        "mean": About(mean, slack_of(values)),
+        "interval": (low, high),
+        "interval_method": method,
+        "items": items,
+        "units": units,
+    }
 
 
 def _weighted_mean_and_variance(clusters: Sequence[tuple[float, float]]) -> tuple[float, float]:

@@ -302,11 +302,13 @@ class Registered:
     def among(self, members: set[str], reported: Json) -> Json:
         """Return the test's figures on some of the items."""
         calls = [call for call in self._calls if call.item in members]
-        # A subset's entry does not say whether its test sampled, so any of the documented ways will do.
+        # A subset's entry does not say whether its p was sampled, so any of the documented ways will do.
         tried = []
         for way in self._method.ways:
             found = self._test(calls, reported | way)
-            tried.append({figure: found[figure] for figure in ("estimate", "items", "p", "interval")})
+            tried.append(
+                {figure: found[figure] for figure in ("estimate", "items", "p", "interval", "interval_method")}
+            )
             if all(agrees(reported.get(figure), value) for figure, value in tried[-1].items()):
                 return tried[-1]
         return tried[0]

@@ -22,6 +22,7 @@ from equipoise.tasks.verify.tally import About, Tally
 OUTCOMES = ("scored", "failed", "dropped", "skipped", "harness_error", "pending")
 PROSE = {
     "withheld",
+    "methods",
     "format",
     "study",
     "report",

@@ -59,4 +59,4 @@ def _run_of(score: float, scores: Sequence[float | None], k: int) -> float:
 
 def _rate(calls: Sequence[Call]) -> PassRate:
     found = mean_and_interval(calls, (0, 1))
-    return {"mean": found["mean"], "interval": found["interval"]}
+    return {"mean": found["mean"], "interval": found["interval"], "interval_method": found["interval_method"]}

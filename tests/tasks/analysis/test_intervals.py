@@ -5,6 +5,7 @@ import json
 import pytest
 
 import equipoise
+from equipoise.results.wording import span
 from equipoise.tasks.report.sections import contrast_sections
 from tests.support import edit, run_plain, write_study
 from tests.tasks.analysis.runs import changing
@@ -20,7 +21,7 @@ def test_five_gains_and_no_loss_are_not_said_to_exclude_zero(tmp_path, provider)
     more += '[[contrasts]]\nname = "old"\ntreatment = "hinted"\ncontrol = "plain"\ninterval = "bootstrap"'
     result = run_plain(write_study(tmp_path, provider.url, 100, more=more))
     default, one_sided, bootstrap = result["contrasts"]
-    assert "(unadjusted 95% interval 0.000 to +0.118; p = 0.0625 after Holm)" in default["sentence"]
+    assert "(unadjusted 95% interval 0.000 to +0.118, Tango's method; p = 0.0625 after Holm)" in default["sentence"]
     assert one_sided["level"] == 0.9 and 0 < one_sided["interval"][0] < one_sided["interval"][1] < 0.118
     assert bootstrap["interval"] == [0.01, 0.1] and "Go by the test" in bootstrap["flags"][0]
     # The control is always right but for those five, so only a fall has room.
@@ -28,13 +29,16 @@ def test_five_gains_and_no_loss_are_not_said_to_exclude_zero(tmp_path, provider)
     assert equipoise.verify(tmp_path)["verified"]
 
 
-def test_the_table_and_the_plot_show_the_interval_that_the_text_recommends(tmp_path, provider):
+def test_the_table_and_the_plot_show_the_registered_bootstrap_with_the_inverted_test_beside_it(tmp_path, provider):
     provider.answer = changing(gains=range(4))
     result = run_plain(write_study(tmp_path, provider.url, 12, more='interval = "bootstrap"'))
     [section], [contrast] = contrast_sections(result, ""), result["contrasts"]
     assert contrast["interval"] != contrast["inverted_interval"]
-    assert [section.plots[0].series[end][0] for end in ("low", "high")] == contrast["inverted_interval"]
-    assert section.table[0]["interval"].replace(" (95%, inverted)", " allowing for few") in contrast["sentence"]
+    assert [section.plots[0].series[end][0] for end in ("low", "high")] == contrast["interval"]
+    registered, inverted = span(contrast["interval"]), span(contrast["inverted_interval"])
+    assert section.table[0]["interval"] == f"{registered} (95%, cluster bootstrap)"
+    assert section.table[0]["inverted sign-flip test"] == inverted
+    assert f"{registered}, cluster bootstrap, or {inverted} by the inverted sign-flip test" in contrast["sentence"]
 
 
 def test_one_arm_against_two_is_permuted_within_items_and_verifies(tmp_path, provider):

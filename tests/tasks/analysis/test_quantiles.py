@@ -61,7 +61,7 @@ def test_a_long_tail_shows_in_p95_alone_and_verifies(tmp_path, provider):
     tails = {arm["arm"]: arm["quantile"]["value"] for arm in result["arms"] if arm["measure"] == "output_tokens"}
     assert tails == {"plain": 6, "hinted": 19} and "statistic" not in mean
     assert (
-        "| p95 output_tokens | hinted | 19.000 | 19.000 to 19.000 |"
+        "| p95 output_tokens | hinted | 19.000 | 19.000 to 19.000 (order statistics) |"
         in (tmp_path / result["report"]).with_suffix(".md").read_text()
     )
     assert (result["verification"]["mismatches"], result["verification"]["unchecked"]) == ([], [])

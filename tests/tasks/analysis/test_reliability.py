@@ -41,7 +41,7 @@ def test_tau_benchs_published_episodes_give_its_published_figures(tmp_path):
     assert rates(results, "a", "all") == pytest.approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
     assert rates(results, "a", "any") == pytest.approx([0.420, 0.567, 0.660, 0.720], abs=5e-4)
     # Clopper and Pearson's interval for 10 of 50 tasks.
-    assert "| a | 4 | 0.200 (0.100 to 0.337) |" in (tmp_path / "out/report.md").read_text()
+    assert "| a | 4 | 0.200 (0.100 to 0.337, Clopper-Pearson) |" in (tmp_path / "out/report.md").read_text()
 
 
 def test_arms_with_one_mean_differ_in_both_rates(tmp_path, provider):

@@ -28,7 +28,8 @@ def test_a_finding_gives_both_means_and_gives_way_to_an_erratum(tmp_path, provid
     results = run_plain(folder := write_study(tmp_path / "s", provider.url, items=48))
     low, high = (round(-100 * end) for end in results["contrasts"][0]["interval"])
     assert finding(results) == (
-        f"Against plain, hinted cut accuracy from 79% to 35%: a change of −44 points (95% interval −{low} to −{high})."
+        "Against plain, hinted cut accuracy from 79% to 35%: "
+        f"a change of −44 points (95% interval −{low} to −{high}, Tango's method)."
     )
     why = {"fault": "The key was wrong.", "effect": "None."}
     equipoise.erratum(folder, statements={"cut accuracy": "changed accuracy"}, **why)
