@@ -20,6 +20,8 @@ from equipoise.tasks.render.templates import Templates
 from equipoise.units.messages import Prompt, Reply
 from equipoise.units.rows import Item, Record, Rows, Unit
 
+OWN_SEEDS = 'the gate gives each draw its seed. Take "seed" out, or list the seeds as lora_gate.seeds.'
+
 
 class LoraGate(Options):
     name = "lora_gate"
@@ -40,13 +42,14 @@ class LoraGate(Options):
         user = templates.compile(self.user, "lora_gate.user", known, {"beat"} - set(map(fold, system.names)))
         for seat in study.seats:
             if "seed" in study.spec.seats[seat].params:
-                faults.append(f'{STUDY_FILE}: seats.{seat}.params: the gate gives each draw its seed. Take "seed" out.')
+                faults.append(f"{STUDY_FILE}: seats.{seat}.params: {OWN_SEEDS}")
         if faults:
             raise InputError(*faults)
 
         def plan(rows: Rows) -> Iterator[Unit]:
+            seeds = Inputs(study, self).seeds
             for unit in study.grid():
-                fields, seed = study.items[unit.item].fields, int(study.rank("generation", unit.draw)[:7], 16)
+                fields, seed = study.items[unit.item].fields, seeds[unit.draw - 1]
                 prompt = Prompt.of(*(template.render(band, fields, item=unit.item) for template in (user, system)))
                 data = {"lora": study.arms[unit.arm].lora, "seed": seed, "beat_words": content_words(fields["beat"])}
                 yield replace(unit, prompt=prompt, params={"seed": seed}, data=data)

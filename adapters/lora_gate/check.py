@@ -59,7 +59,7 @@ def items(stored: Stored) -> dict[str, Item]:
 
 def check(stored: Stored) -> Iterator[str]:
     """Yield a fault for each request that does not select its arm's adapter alone, with its draw's seed."""
-    fixture = items(stored)
+    fixture, listed = items(stored), stored.options.get("seeds")
     for row in stored.rows["write"]:
         lora, seat, body = _lora(stored, row.arm), stored.design["seats"][row.seat], stored.request(row)
         if seat["server"] == "vllm" and seat["api"] != "local":
@@ -69,7 +69,7 @@ def check(stored: Stored) -> Iterator[str]:
             selected = scales == {at: name == lora for at, name in enumerate(seat["loras"])}
         if not selected or row.data["lora"] != lora:
             yield f"{row.place}: its request does not select its arm's adapter alone"
-        if body.get("seed") != int(stored.rank("generation", row.draw)[:7], 16):
+        if body.get("seed") != (listed[row.draw - 1] if listed else int(stored.rank("generation", row.draw)[:7], 16)):
             yield f"{row.place}: its request does not have its draw's seed"
         if row.item not in fixture:
             yield f"{row.place}: its item is not in the fixture that the seed draws"
@@ -237,27 +237,29 @@ def _loss(stored: Stored, checkpoints: Sequence[str]) -> Json:
     }
 
 
-def _decision(figures: Json, base: str, checkpoints: Sequence[str], default: str) -> tuple[str, str | None]:
+def _decision(figures: Json, base: str, checkpoints: Sequence[str], default: str, rule: str) -> tuple[str, str | None]:
     if not figures["copying"]["saturated"]:
         return "void", None
     voice, copying = figures["voice"][figures["voice"]["decides"]]["arms"], figures["copying"]["arms"]
     axes = (voice, copying, figures["damage"]["arms"])
     verdicts = {arm: [axis.get(arm, {}).get("passed") for axis in axes] for arm in checkpoints}
-    passing = sorted((arm for arm in checkpoints if all(verdicts[arm])), key=lambda arm: -voice[arm]["gap"])
-    if default in passing:
-        for arm in passing:
-            near = voice[default]["gap"] - voice[arm]["gap"] <= max(voice[arm]["spread"], voice[default]["spread"])
-            own = copying[arm]["share"]
-            if near and copying[default]["share"] - own > abs(own - copying[base]["share"]):
-                return "displaced", arm
-        return "default", default
-    if False not in verdicts[default]:
+    first_fatal = ["all-axes", "no-copying", "damage-only"].index(rule)
+    left = {arm: verdict for arm, verdict in verdicts.items() if False not in verdict[first_fatal:]}
+    unread = {arm for arm in left if None in left[arm]}
+    voices = {verdict[0] for verdict in (left or verdicts).values()}
+    if default in unread or (unread and True not in voices):
         return "undecided", None
-    if passing:
-        return "challenger", passing[0]
-    if {verdict[0] for verdict in verdicts.values()} - {None} == {False}:
+    if voices - {None} == {False}:
         return "negative", None
-    return "disqualified" if all(False in verdict for verdict in verdicts.values()) else "undecided", None
+    by_gap = sorted((arm for arm in left if arm not in unread), key=lambda arm: -voice[arm]["gap"])
+    if rule == "all-axes" and by_gap and default not in left:
+        return "challenger", by_gap[0]
+    for arm in by_gap if None not in verdicts[default] else ():
+        near = voice[default]["gap"] - voice[arm]["gap"] <= max(voice[arm]["spread"], voice[default]["spread"])
+        own = copying[arm]["share"]
+        if near and copying[default]["share"] - own > abs(own - copying[base]["share"]):
+            return "displaced", arm
+    return ("default", default) if default in left else ("disqualified", None)
 
 
 def figures(stored: Stored) -> Json:
@@ -290,7 +292,7 @@ def figures(stored: Stored) -> Json:
         "damage": _damage(seeds, base),
         "loss": _loss(stored, checkpoints),
     }
-    outcome, ships = _decision(recomputed, base, checkpoints, options["default"])
+    outcome, ships = _decision(recomputed, base, checkpoints, options["default"], options.get("rule", "damage-only"))
     return dict(json.loads(json.dumps(recomputed | {"decision": {"outcome": outcome, "ships": ships}}, default=float)))
 
 

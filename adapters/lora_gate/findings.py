@@ -1,7 +1,7 @@
 """Takes a run's rows through the three axes to the decision."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from equipoise.adapters.lora_gate import axes
@@ -10,7 +10,7 @@ from equipoise.adapters.lora_gate.copying import CopyIndex
 from equipoise.adapters.lora_gate.decision import Candidate, Decision, decide
 from equipoise.adapters.lora_gate.inputs import Inputs
 from equipoise.adapters.lora_gate.records import ArmCounts, Axes, Figures, LossFigures, figures_of_arm
-from equipoise.adapters.lora_gate.sections import grounds, sections
+from equipoise.adapters.lora_gate.sections import grounds, methods, sections
 from equipoise.design.adapter import Findings
 from equipoise.units.rows import Outcome, Row
 
@@ -27,7 +27,7 @@ def gate(inputs: Inputs, rows: Sequence[Row]) -> Findings:
         decision = Decision("void", None, headline, [fault, headline])
     else:
         base_share = copying["arms"][inputs.base]["share"] if inputs.base in texts else Fraction(0)
-        decision = decide(candidates, inputs.options.default, base_share)
+        decision = decide(candidates, inputs.options.default, base_share, inputs.options.decision_rule)
     exact: Figures = {
         **measured,
         "arms": arms,
@@ -41,9 +41,10 @@ def gate(inputs: Inputs, rows: Sequence[Row]) -> Findings:
         figures,
         list(sections(inputs, figures, candidates, decision, runs)),
         "\n".join([decision.headline, *(grounds(inputs, figures, arm) for arm in deciding if not fault)]),
-        list(_flags(inputs, figures)),
+        [*_shipping_flags(candidates, decision), *_flags(inputs, figures)],
         [f"The copying axis is void. {fault}"] if fault else [],
         withheld=[row.unit for row in rows if not inputs.options.copying.show_passages and index.longest(row.text)],
+        methods=methods(inputs, figures),
     )
 
 
@@ -90,6 +91,14 @@ def _loss(inputs: Inputs) -> LossFigures:
         "sudden": list(curve.sudden(rules.sudden_jitters)),
         "distances": {arm: curve.distance(inputs.step(arm)) for arm in inputs.checkpoints},
     }
+
+
+def _shipping_flags(candidates: Mapping[str, Candidate], decision: Decision) -> Iterator[str]:
+    """Yield a warning for each axis that the checkpoint to ship fails, though the rule lets it."""
+    if decision.ships and candidates[decision.ships].voice is False:
+        yield f"{decision.ships} ships by the rule, but its own gap does not clear its floor on voice."
+    if decision.ships and candidates[decision.ships].copying is False:
+        yield f"{decision.ships} ships by the rule, but it copies the corpus more than the registered margins allow."
 
 
 def _flags(inputs: Inputs, figures: Figures) -> Iterator[str]:

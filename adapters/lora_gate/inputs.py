@@ -53,6 +53,9 @@ class Inputs:
             yield f'{STUDY_FILE}: arms: the gate needs one arm with no "lora", the base, and one or more with it.'
         if len(study.seats) > 1:
             yield f"{STUDY_FILE}: seats: the gate compares arms on one seat. Keep one of {', '.join(study.seats)}."
+        seeds, draws = self.options.seeds, study.spec.draws
+        if seeds and (draws > len(seeds) or (draws < len(seeds) and study.sample is None)):  # A pilot has fewer draws.
+            yield f"{PLACE}.seeds: there are {len(seeds)}, and each is one draw. Set draws = {len(seeds)} at the top."
         if study.spec.items or study.spec.score:
             yield f"{STUDY_FILE}: the gate draws and scores its own items. Take [items] and [score] out."
         yield from unknown(f"{PLACE}.default", "gated checkpoint", [self.options.default], self.checkpoints)
@@ -63,6 +66,13 @@ class Inputs:
             yield from unknown(place, "key", arm.values, ["lora", "step"])
             if type(arm.values.get("step", 0)) is not int:
                 yield f"{place}.step: give the checkpoint's training step, as a whole number."
+
+    @cached_property
+    def seeds(self) -> list[int]:
+        """The generation seed of each draw."""
+        draws = range(1, self.study.spec.draws + 1)
+        listed = self.options.seeds
+        return [listed[draw - 1] if listed else int(self.study.rank("generation", draw)[:7], 16) for draw in draws]
 
     def step(self, arm: str) -> int | None:
         """Return a checkpoint's training step: the arm's `step`, or else the number in "checkpoint-200"."""

@@ -4,12 +4,14 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
+from equipoise.adapters.lora_gate.decision import RULES, Rule, RuleName
 from equipoise.design.adapter import Adapter
 from equipoise.io.template_files import TemplateText
-from equipoise.io.validation import Strict
+from equipoise.io.validation import Strict, is_unset
 from equipoise.spec.values import Count, Positive
 
 Proportion = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32 - 1)]  # To llama.cpp, the next number means a random seed.
 
 
 def _claim(name: str) -> str:
@@ -92,7 +94,11 @@ class Copying(Strict):
 
 class Options(Adapter):
     default: str
-    """The arm that ships if it passes."""
+    """The arm that ships, unless it is disqualified or displaced."""
+    rule: RuleName | None = Field(default=None, exclude_if=is_unset)
+    """What disqualifies a checkpoint. By default "damage-only"."""
+    seeds: Annotated[list[Seed], Field(min_length=2)] | None = Field(default=None, exclude_if=is_unset)
+    """The generation seed of each draw. By default they follow from the study's seed."""
     system: TemplateText = "You write prose fiction in the author's voice. Reply with the passage alone."
     """A template, the same for every arm."""
     user: TemplateText = "Write a passage of {{ shortest }} to {{ longest }} words on this beat: {{ beat }}"
@@ -118,4 +124,10 @@ class Options(Adapter):
     def _ordered(self) -> Self:
         if self.band[0] > self.band[1]:
             raise ValueError("band must be [fewest, most]")
+        if self.seeds and len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed stands twice in seeds, which would shrink every floor. List each once")
         return self
+
+    @property
+    def decision_rule(self) -> Rule:
+        return RULES[self.rule or "damage-only"]

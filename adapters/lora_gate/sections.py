@@ -20,14 +20,11 @@ from equipoise.adapters.lora_gate.records import (
     figures_of_arm,
 )
 from equipoise.design.adapter import Plot, Section
+from equipoise.errors import listed_in_words
 from equipoise.results.wording import number
 
 _VERDICTS = {True: "pass", False: "fail", None: "not evaluated"}
-_RULE = (
-    "The rule: failing B or C disqualifies. The default ships if it passes all three axes, unless a challenger that "
-    "passes them too keeps its voice and copies less. If the default fails, the passing challenger with the largest "
-    "gap ships. If none passes A, the result is a negative."
-)
+_FAULTS = {"voice": "no voice", "copying": "copies", "damage": "damaged"}
 _NOT_PRINTED = (
     "The corpus may be in copyright, so this report prints neither these runs nor any reply with a hit. "
     "`equipoise export` has the replies. To have them printed, register lora_gate.copying.show_passages = true."
@@ -74,7 +71,9 @@ def sections(
         for arm, candidate in candidates.items()
     ]
     steps = [f"{at}. {step}" for at, step in enumerate(decision.path, 1)]
-    yield Section("The decision", "\n".join([_RULE, *steps]), table)
+    rule = inputs.options.decision_rule.describe(inputs.options.default)
+    yield _three_axes(inputs, figures, candidates, decision)
+    yield Section("The decision", "\n".join([rule, *steps]), table)
     yield from _voice(inputs, figures["voice"])
     yield _copying(inputs, figures["copying"])
     if runs:
@@ -83,6 +82,53 @@ def sections(
     yield _damage(inputs, figures["damage"])
     yield _loss(inputs, figures["loss"])
     yield _training(inputs)
+
+
+def methods(inputs: Inputs, figures: Figures) -> str:
+    """Return the gate's sentences for the methods paragraph."""
+    options, stripped = inputs.options, figures["voice"]["decides"] == "stripped"
+    return (
+        f"The base model and each checkpoint wrote a passage of {options.band[0]} to {options.band[1]} words for each "
+        f"held-out beat, under the same prompt, with the seeds {listed_in_words(inputs.seeds)}. Voice is Burrows's "
+        f"Delta over the reference's {options.voice.bigrams} commonest character bigrams"
+        f"{', with punctuation removed' * stripped}, and a gap is the base's Delta less a checkpoint's. A noise floor "
+        "is the larger of two arms' ranges over seeds. Copying is the share of texts that have a run of "
+        f"{options.copying.words} words from the training corpus. A checkpoint is damaged unless its share of texts "
+        "within the length band beats the base's by more than the floor, and its shares on beat and running on are no "
+        f"worse by more than theirs. {options.decision_rule.describe(options.default)}"
+    )
+
+
+def _three_axes(inputs: Inputs, figures: Figures, candidates: Mapping[str, Candidate], decision: Decision) -> Section:
+    """Return the table that shows each arm's voice, copying and damage together."""
+    table = []
+    for arm in (inputs.base, *candidates):
+        voice, copying, damage = figures_of_arm(figures, arm)
+        row = {"arm": arm + " (default)" * (arm == inputs.options.default)}
+        row |= dict.fromkeys(["voice gap", "floor", "texts that copy", "longest run"], "–")
+        if voice and "gap" in voice:
+            row |= {"voice gap": number(voice["gap"], signed=True), "floor": number(voice["floor"])}
+        if copying:
+            row["texts that copy"] = f"{copying['hits']:,} of {figures['arms'][arm]['texts']:,}"
+            row["longest run"] = str(copying["longest"] or f"under {inputs.options.copying.words}")
+        row |= {name: f"{damage[name]['rate']:.0%}" if damage else "–" for name in MEASURES}
+        table.append(row | {"verdict": _standing(inputs, arm, candidates.get(arm), decision)})
+    text = (
+        "Voice: a gap over its floor is nearer to the author than the base is. Copying: runs of words from the corpus. "
+        "Damage: the shares of texts that are in band (the right length), are on beat, and ran on."
+    )
+    return Section("Voice, copying and damage", text, table, leads=True)
+
+
+def _standing(inputs: Inputs, arm: str, candidate: Candidate | None, decision: Decision) -> str:
+    if candidate is None:
+        return "base"
+    faults = [words for axis, words in _FAULTS.items() if getattr(candidate, axis) is False]
+    if candidate.failed(inputs.options.decision_rule.disqualifying):
+        standing = "disqualified"
+    else:
+        standing = "ships" if arm == decision.ships else "not chosen" if candidate.is_evaluated else "not evaluated"
+    return f"{standing}: {', '.join(faults)}" if faults else standing
 
 
 def _verdict(inputs: Inputs, arm: str, measured: ArmVoice | ArmCopying | DamageRate) -> str:

@@ -30,6 +30,7 @@ def folder(tmp_path):
     copy = shutil.copytree(TEMPLATE, tmp_path / "gate")
     edit(copy, "beats = 60", "beats = 6")
     edit(copy, "draws = 4", "draws = 2")
+    edit(copy, "seeds = [1234, 5678, 9012, 3456]", "# seeds")
     return copy
 
 
@@ -110,6 +111,10 @@ def test_the_fixture_is_drawn_by_seed_from_each_work_in_turn_within_the_band(fol
         ("study.toml", "{{ beat }}", "{{ beat }} {{ response }}", 'no field "response"'),
         ("study.toml", "{{ beat }}", "", 'would not see "beat"'),
         ("study.toml", "temperature = 0.8", "seed = 1", "gives each draw its seed"),
+        ("study.toml", "# seeds", "seeds = [1, 2, 3]", "Set draws = 3"),
+        ("study.toml", "# seeds", "seeds = [1, 1]", "stands twice"),
+        ("study.toml", "# seeds", "seeds = [1, -1]", r"seeds\[1\]"),
+        ("study.toml", 'rule = "damage-only"', 'rule = "damage"', "damage-only"),
         ("study.toml", "beats = 6", "beats = 64", "63 held-out passages"),
         ("study.toml", "band = [90, 140]", "band = [140, 90]", "band must be"),
         ("study.toml", '"corpus/*.txt"', '"books/*.txt"', "no file matches"),
@@ -227,6 +232,7 @@ def test_the_default_ships_and_a_checkpoint_that_pastes_the_corpus_fails_b(folde
 
 def test_one_long_run_fails_b_though_the_share_is_within_its_margin(folder, provider):
     edit(folder, "share_margin = 0.05", "share_margin = 1\nshow_passages = true")
+    edit(folder, 'rule = "damage-only"', 'rule = "all-axes"')
     results, figures = run(folder, provider, middle=pasted)
     assert re.search(r"(?m)^middle .*fails B.* a run of 4\d words \(at most 12\)", results["headline"])
     assert files_that_print_the_copy(folder) == {"report.html", "report.md", "results.json"}
