@@ -41,6 +41,7 @@ from equipoise.tasks.freeze.changes import changes
 from equipoise.tasks.freeze.lock import freeze_next, freeze_study
 from equipoise.tasks.freeze.resume import RunChoice, continuation_notice, note_resume, open_run
 from equipoise.tasks.preflight.verdict import Preflight, preflight_study
+from equipoise.tasks.replies.intake import take_tables
 from equipoise.tasks.report.write import write_run_report
 
 R = TypeVar("R")
@@ -155,6 +156,7 @@ async def _send_wave(job: Job, steps: Steps, wave: Wave | None) -> None:
         if stage.compute:
             steps.do("check", partial(compute_stage, job, stage), stage.name)
             continue
+        take_tables(job.study, job.run, stage, wave.number if wave else None)
         await steps.dispatch(job, stage)
 
 

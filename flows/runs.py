@@ -177,7 +177,7 @@ def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
 
 def _as_local(seat: Seat, model: bool | str) -> Seat:
     """Return the seat with a local model. One that is local already keeps its own, unless another is named."""
-    if seat.wire.application:
+    if seat.wire.application and not seat.path:
         return seat
     if seat.wire.local:
         return seat.model_copy(update={"model": model}) if isinstance(model, str) else seat

@@ -26,8 +26,8 @@ LOOKING = (5, 4)
 RIGHT = {"plain": 0.15, "hinted": 0.9, "loud": 0.5}
 """How often each arm is right."""
 FEATURES = ("follow_ups", "shared_opening", "tools", "judge", "looks", "ranking", "draws", "seats", "batches", "reuse")
-REFUSED = {"agent": ("follow_ups", "tools"), "program": ("tools", "batches")}
-"""For Equipoise's own agent loop, and for a user's program behind the proxy: the features that it does not take."""
+REFUSED = {"agent": ("follow_ups", "tools"), "program": ("tools", "batches"), "table": ("tools",)}
+"""For Equipoise's own agent loop, a user's program behind the proxy, and a file seat: what it does not take."""
 CODE = """
 import json, os
 from urllib.request import Request, urlopen
@@ -60,11 +60,13 @@ class Mix:
     killed: bool
     agent: bool = False
     program: bool = False
+    table: bool = False
+    """The seat "small" reads its replies from a table."""
 
     @classmethod
     def fullest(cls, kind):
-        """An agent or a program, with all else that it takes, but on one seat: each episode needs a process."""
-        features = {name: name not in (*REFUSED[kind], "seats") for name in FEATURES}
+        """One kind of seat with all that it takes. An agent or a program has one seat: each episode needs a process."""
+        features = {name: name not in REFUSED[kind] for name in FEATURES} | {"seats": kind == "table"}
         return cls(1, **features, killed=True, **{kind: True})
 
     @classmethod
@@ -83,6 +85,8 @@ class Mix:
 
     def study_file(self, url, arms):
         def seat(name):
+            if self.is_table(name):
+                return f'[seats.{name}]\napi = "file"\npath = "replies.jsonl"\n'
             return (
                 f'[seats.{name}]\nbase_url = "{url}"\nmodel = "{name}"\nsimulated = true\n'
                 f"params = {{ max_tokens = 30 }}\nprice = {{ input = 1.0, output = 2.0 }}\n"
@@ -119,6 +123,18 @@ class Mix:
             ]
         )
 
+    def is_table(self, model):
+        return self.table and model == "small"
+
+    def table_file(self, arms):
+        rows = [
+            {"item": item, "arm": arm, "draw": draw, "turn": turn, "reply": self.says("small", questions[:turn]).text}
+            for item, arm, draw in product((f"q{n}" for n in range(ITEMS)), arms, range(1, 2 + self.draws))
+            for questions in [self.questions(item, arm)]
+            for turn in range(1, len(questions) + 1)
+        ]
+        return "\n".join(map(json.dumps, rows))
+
     def is_batched(self, model):
         return self.batches and model != "large"
 
@@ -126,7 +142,7 @@ class Mix:
         """The simulated model: its reply depends on nothing but who is asked what."""
         random, arm = Random(repr((self.seed, model, questions))), re.search(r"\[(\w+)]", questions[-1])
         usage = (10 + len(questions), random.randint(1, 30))
-        if random.random() < 0.04 and not self.program:
+        if random.random() < 0.04 and not (self.program or self.is_table(model)):
             return Say("ye", finish="length", usage=usage)
         if self.tools and self.follow_ups and len(questions) == 1 and random.random() < 0.5:
             return Say(None, ("look", {}), usage=usage)
@@ -151,7 +167,7 @@ class Mix:
             cost += self.price(model, reply.usage)
             if reply.finish == "length":
                 break
-        return int(reply.text == "yes"), cost
+        return int(reply.text == "yes"), None if self.is_table(model) else cost
 
 
 def chance_of_as_large_a_gain(differences):
@@ -208,9 +224,11 @@ def test_means_costs_and_decisions_are_the_oracle_s(mix, tmp_path):
         provider.answer, options, earlier_spend = answer, {}, 0
         if mix.reuse:
             (folder / "study.toml").write_text(mix.study_file(provider.url, ["plain", "hinted"]))
+            (folder / "replies.jsonl").write_text(mix.table_file(["plain", "hinted"]))
             earlier_spend = run_plain(folder)["spend_usd"]
             options = {"new": True, "reuse": True, "reason": "One more arm."}
         (folder / "study.toml").write_text(mix.study_file(provider.url, list(RIGHT)))
+        (folder / "replies.jsonl").write_text(mix.table_file(RIGHT))
         if mix.killed:
             run_killed(folder, provider, mix.seed, **options)
             options = {}
@@ -234,7 +252,7 @@ def test_means_costs_and_decisions_are_the_oracle_s(mix, tmp_path):
         if mean["measure"] in ("score", "cost_usd"):
             own = [unit for unit in sent if unit["arm"] == mean["arm"] and mean.get("seat") in (None, unit["seat"])]
             values = [expected[unit["unit"]][mean["measure"] == "cost_usd"] for unit in own]
-            assert mean["mean"] == pytest.approx(fmean(values)), mean
+            assert mean["mean"] == (None if None in values else pytest.approx(fmean(values))), mean
 
     [contrast] = results["contrasts"]
     gains = defaultdict(int)

@@ -1,6 +1,7 @@
 """Finds the faults of a study that its file's types cannot show, such as a name that refers to nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 from equipoise.design.measure_faults import measure_faults, measure_name_faults
@@ -29,6 +30,7 @@ def name_faults(study: Study, raw: Mapping[str, Any]) -> Iterator[str]:
         yield from unknown(f"{table_of(name)}.seat", "seat", [scorer.seat], seats)
     yield from measure_name_faults(spec)
     yield from _agent_faults(spec, seats)
+    yield from _file_seat_faults(study)
     yield from unknown("rules.give_up", "seat", spec.rules.give_up, seats)
     yield from unknown("critic.seats", "seat", spec.critic.seats if spec.critic else [], seats)
     yield from unknown("rules.void_under", "arm", [floor.arm for floor in spec.rules.void_under], arms)
@@ -65,6 +67,32 @@ def _agent_faults(spec: Spec, seats: Sequence[str]) -> Iterator[str]:
     if spec.rules.on_model_failure == "retry":
         yield 'rules.on_model_failure: a failed episode cannot be redrawn. Take "retry" out, and use draws.'
     yield from unknown("agent.user.seat", "seat", [spec.agent.user.seat] if spec.agent.user else [], seats)
+
+
+def _file_seat_faults(study: Study) -> Iterator[str]:
+    """Yield an error for each use of a file seat that no table can serve."""
+    spec, owners = study.spec, dict[PurePosixPath, str]()
+    for name, seat in spec.seats.items():
+        if seat.path is None:
+            continue
+        if (owner := owners.setdefault(PurePosixPath(seat.path), name)) != name:
+            yield f"seats.{name}.path: it is the path of the seat {owner} too. Give each seat its own table."
+        if spec.agent and (
+            name in study.seats or name in (spec.agent.user and spec.agent.user.seat, *_own_seats(study))
+        ):
+            yield f"seats.{name}: a table cannot take part in an agent's loop, whose prompts are not known in advance."
+        if spec.critic and name in spec.critic.seats:
+            yield f"critic.seats: the seat {name} is a table, and a critique cannot wait for one. Give a model."
+        places = (_own_seats(study).count(name) or len(study.arms)) * spec.draws
+        if seat.readers and seat.readers < places:
+            yield (
+                f"seats.{name}.readers: nobody may read one passage twice, so these arms and draws need "
+                f"{places} readers or more. Raise it."
+            )
+
+
+def _own_seats(study: Study) -> list[str]:
+    return [arm.seat for arm in study.arms.values() if arm.seat]
 
 
 def _contrast_faults(study: Study, place: str, contrast: Contrast, arms: Sequence[str]) -> Iterator[str]:

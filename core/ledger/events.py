@@ -1,5 +1,6 @@
 """What a run notes as it goes. An event is stored under its class's name, as `GaveUp` is under "gave_up"."""
 
+from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
 from equipoise.results import errata, labels
@@ -69,6 +70,28 @@ class Planned(Event):
     stage: str
     digest: str
     wave: NotRequired[int]
+
+
+class SheetWritten(Event):
+    """A file seat's sheet for one stage and wave, with the digest of each of its files."""
+
+    seat: str
+    stage: str
+    wave: int | None
+    files: dict[str, str]
+
+
+class TableTaken(SheetWritten):
+    """The frozen files that answer a file seat in one stage and wave."""
+
+    paths: list[str]
+    """Where the files were looked for."""
+    positions: tuple[int, int]
+    """The range of the units that they answer, in the stage's order of dispatch."""
+    first_stage: str
+    """The stage of a row that names none."""
+    settings: Mapping[str, Mapping[str, Any]]
+    """Each arm's definition, with which the settings that a row records are compared."""
 
 
 class Look(Event):

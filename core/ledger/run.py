@@ -18,7 +18,7 @@ from equipoise.errors import InputError
 from equipoise.io.files import canonical, now, write_whole
 from equipoise.ledger import schema
 from equipoise.ledger.database import Ledger, usd
-from equipoise.ledger.events import Event, Planned, Sealed
+from equipoise.ledger.events import Event, Planned, Sealed, SheetWritten, TableTaken
 from equipoise.ledger.schema import attempts, calls, conditions, events, outcomes, replies, runs, units
 from equipoise.results.lock import Lock
 from equipoise.results.records import RULEBOOK, Cell, Results
@@ -120,10 +120,10 @@ class Run:
 
     @property
     def has_calls(self) -> bool:
-        """Whether any request may have reached a model. One that was turned away at the door did not."""
+        """Whether any request may have reached a model or a reader. One that was turned away at the door did not."""
         reached = sa.or_(replies.c.counts, replies.c.dead, replies.c.counts.is_(None))
         query = sa.select(attempts.c.call).outerjoin(replies, ATTEMPT_REPLY).where(attempts.c.run == self.id, reached)
-        return self.ledger.scalar(query.limit(1)) is not None or self.last(Sealed) is not None
+        return self.ledger.scalar(query.limit(1)) is not None or bool(self.last(Sealed) or self.last(SheetWritten))
 
     def is_planned(self, stage: str, wave: int | None = None) -> bool:
         """For that wave, or else for any."""
@@ -203,7 +203,8 @@ class Run:
 
     def write_materials(self, folder: Path) -> None:
         """Write the frozen files that lie inside the study's folder into another folder."""
-        for name, content in self.materials().items():
+        tables = {name: digest for taken in self.events(TableTaken) for name, digest in taken["files"].items()}
+        for name, content in (self.materials() | {name: self.ledger.blob(tables[name]) for name in tables}).items():
             if "://" not in name and (folder / name).resolve().is_relative_to(folder.resolve()):
                 write_whole(folder / name, content)
 

@@ -49,6 +49,38 @@ def simulated(seats: Sequence[str]) -> str:
     return f"Simulated replies, from the seats {', '.join(seats)}. This says nothing about any real model."
 
 
+def from_table(seat: str, path: str, author: str, count: int, had_sheet: bool) -> str:
+    """Return the note that a seat's replies were read from a table. Its `author` is the path, unless one is named."""
+    source = f"the file {path}" + f" ({author})" * (author != path)
+    how = (
+        "They were filled in on a blind sheet, after the design was frozen."
+        if had_sheet
+        else "This run did not collect them, so it cannot show what was asked, or that their scores were unseen."
+    )
+    return f"The seat {seat} took {counted(count, 'reply', 'replies')} from {source}. {how}"
+
+
+def saw_two_arms(seat: str, readers: int) -> str:
+    """Return the warning that some of a table's readers answered one passage in several arms."""
+    return f"In the seat {seat}, {counted(readers, 'reader')} answered one item or cluster in more than one arm."
+
+
+def treatment_proven(rows: int, settings: Sequence[str]) -> str:
+    """Return which settings a table's rows were found to record as their arms say."""
+    return f"Each of {counted(rows, 'row')} records the settings of its arm: {', '.join(settings)}."
+
+
+def treatment_unproven(arm: str, wrong: int, rows: int, item: str, fault: str, fitting: Sequence[str]) -> str:
+    """Return how many of an arm's rows were made otherwise than it says, and the arm whose settings they have."""
+    said = (
+        f'{wrong:,} of {counted(rows, "row")} labelled {arm} lack that treatment, such as the item "{item}": {fault}.'
+    )
+    if len(fitting) != 1:
+        return said
+    cure = f" `equipoise erratum --relabel {arm}={fitting[0]}` restates the result." * (wrong == rows)
+    return f"{said} They have the settings of {fitting[0]}.{cure}"
+
+
 def begun_by(release: str) -> str:
     """Return the note that an earlier release began the run."""
     return f"Equipoise {release} began this run. All of its replies are scored by today's rules."

@@ -1,4 +1,4 @@
-"""A user's application as a seat: its keys in the study file, and the files that are frozen with it."""
+"""A user's application or table as a seat: its keys in the study file, and the files that are frozen with it."""
 
 import ast
 import operator
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from equipoise.errors import InputError
 from equipoise.io.materials import Materials
@@ -16,11 +16,14 @@ _KEYS = {
     "python": {"function", "files", "uses", "max_cost_usd"},
     "command": {"command", "files", "uses", "max_cost_usd"},
     "http": {"url", "text_path", "cost_path", "files", "max_cost_usd"},
+    "file": {"path", "readers"},
 }
+_TABLE_ENDINGS = ("", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
 _NEEDED = {
     "python": ("function", '"app.py:answer"'),
     "command": ("command", '["node", "agent.js"]'),
     "http": ("url", '"http://127.0.0.1:8000/ask"'),
+    "file": ("path", '"replies.csv"'),
 }
 _OF_MODELS = {"price", "prices", "prompt_tokens", "tokens_per_minute", "base_url", "base_url_env"}
 _OF_MODELS |= {"server", "loras", "batch"}
@@ -43,6 +46,18 @@ class ApplicationKeys(Strict):
     """Patterns of further files to freeze with an application, such as "docs/*.txt"."""
     uses: list[str] = Field(default=[], exclude_if=operator.not_)
     """The seats whose models the program calls. Its calls go through a proxy, which meters and stores them."""
+    path: Annotated[str, Field(min_length=1)] | None = Field(default=None, exclude_if=is_unset)
+    """For `file`: the table of replies, or a folder with a table for each reader."""
+    readers: Annotated[int, Field(ge=1, le=10_000, strict=True)] | None = Field(default=None, exclude_if=is_unset)
+    """For `file`: how many people share the sheet. By default, the fewest that keep each to one arm of a cluster."""
+
+    @field_validator("path")
+    @classmethod
+    def _a_table(cls, path: str | None) -> str | None:
+        place = PurePosixPath(path or "")
+        if path and (place.suffix.lower() not in _TABLE_ENDINGS or place.name in ("", "..") or "://" in path):
+            raise ValueError("give a file that ends in .xlsx, .csv, .tsv, .json, .jsonl or .parquet, or a folder")
+        return path
 
     @model_validator(mode="before")
     @classmethod
@@ -57,7 +72,8 @@ class ApplicationKeys(Strict):
         if api not in _KEYS:
             return table
         for key in sorted(given & _OF_MODELS):
-            raise ValueError(f'"{key}" is for a model, and this seat is an application. Take it out')
+            kind = "a table" if api == "file" else "an application"
+            raise ValueError(f'"{key}" is for a model, and this seat is {kind}. Take it out')
         needed, example = _NEEDED[api]
         if needed not in given:
             raise ValueError(f'api = "{api}" needs the key "{needed}", such as {needed} = {example}')

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
 from equipoise.design.loading import load_study, study_folder
 from equipoise.design.study import STUDY_FILE
-from equipoise.errors import InputError, counted
+from equipoise.errors import DesignChanged, InputError, counted
 from equipoise.flows.api.result import Result
 from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
 from equipoise.io.files import write_json, write_whole
@@ -23,6 +24,7 @@ from equipoise.tasks.analysis.stored import finished_results, results_of, stored
 from equipoise.tasks.freeze.changes import changes
 from equipoise.tasks.freeze.errata import make_erratum
 from equipoise.tasks.preflight.verdict import with_frozen_ranges
+from equipoise.tasks.replies.frozen import table_changes
 from equipoise.tasks.report.dossier import run_dossier
 from equipoise.tasks.report.errata import errata_section, page_texts, struck_sections
 from equipoise.tasks.report.history import write_history
@@ -71,6 +73,9 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
         planned = {stage["name"] for stage in stored.lock["stages"] if stored.is_planned(stage["name"])}
         if study.stage().name not in planned:
             raise InputError(f"Run {stored.label} has not reached its scored stage. `equipoise run` resumes it.")
+        if replaced := list(islice(table_changes(stored, source), 20)):
+            cure = 'Undo the change, or read the table again in a new run: equipoise run --reuse --reason "..."'
+            raise DesignChanged(f"A table of replies has changed since run {stored.label} froze it.", *replaced, cure)
         registered, changed = stored_results(stored), list(changes(study, stored))
         rows = rescored(study, stored, changed)
         study = with_frozen_ranges(study, stored.lock["preflight"])

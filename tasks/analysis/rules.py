@@ -6,6 +6,7 @@ from equipoise.design.study import Study
 from equipoise.results.records import RuleResult
 from equipoise.results.run_notes import ceiling_detail, dropped_detail, floor_detail
 from equipoise.tasks.analysis.frames import SCORE, mean_of
+from equipoise.tasks.analysis.from_tables import treatment_rule
 from equipoise.units.rows import Rows
 
 
@@ -28,3 +29,4 @@ def rule_results(study: Study, rows: Rows, dropped: int) -> Iterator[RuleResult]
     if rules.max_dropped is not None:
         passed, detail = dropped <= rules.max_dropped, dropped_detail(dropped, rules.max_dropped)
         yield {"rule": "max_dropped", "breaks": "unreliable", "value": dropped, "passed": passed, "detail": detail}
+    yield from treatment_rule(study, rows)

@@ -17,6 +17,7 @@ from equipoise.ledger.run import Run
 from equipoise.results import run_notes
 from equipoise.results.records import DeadCall, Results, Served, UsageTotal
 from equipoise.tasks.analysis.frames import graded
+from equipoise.tasks.analysis.from_tables import table_flags
 from equipoise.tasks.analysis.labelled import decided_by_labels
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
 from equipoise.tasks.analysis.reused import reuse_flags
@@ -37,6 +38,7 @@ def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
     usage, served = _usage(run)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
     flags = [*_run_flags(run, label, simulated, served), *reuse_flags(run, served, results["contrasts"])]
+    flags += table_flags(study, rows, {sheet["seat"] for sheet in run.events(events.SheetWritten)})
     return results | {
         "run": run.number,
         "label": label,

@@ -158,7 +158,9 @@ class EpisodeRun:
         seat, stage = ask.user_seat or unit.seat, replace(self._stage, treated=False) if ask.user_seat else self._stage
         built = render_call(self._study, stage, replace(unit, seat=seat, prompt=ask.prompt, params=ask.params))
         request = sha256(built.body)
-        is_shared = ask.shared and not self._study.spec.seats[seat].uses  # A program's own calls belong to one unit.
+        answerer = self._study.spec.seats[seat]
+        # A program's own calls belong to one unit, and so does a table's row.
+        is_shared = ask.shared and not (answerer.uses or answerer.path)
         owner = [stage.name, unit.item, unit.variant, unit.stratum, unit.draw] if is_shared else owed.id
         id = sha256(canonical([owner, step, seat, request]))[:20]
         purpose = "user" if ask.user_seat else owed.opening.purpose

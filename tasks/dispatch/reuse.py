@@ -127,7 +127,10 @@ def _endpoints(seats: Mapping[str, Seat], materials: Materials) -> dict[str, str
         return [seat.model_dump(mode="json", include=_ENDPOINT), code, *map(endpoint, seat.uses)]
 
     def is_reusable(seat: Seat) -> bool:
-        """A program that calls paid seats runs again, so that its own calls are reused and its cost is known."""
-        return bool(seat.files or not seat.url) and all(seats[used].wire.local for used in seat.uses)
+        """A program that calls paid seats runs again, so that its own calls are reused and its cost is known.
+
+        A table is read again, since its rows may have changed.
+        """
+        return bool(seat.files or not (seat.url or seat.path)) and all(seats[used].wire.local for used in seat.uses)
 
     return {name: sha256(canonical(endpoint(name))) for name, seat in seats.items() if is_reusable(seat)}

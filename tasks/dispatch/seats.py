@@ -19,6 +19,7 @@ from equipoise.tasks.dispatch.reuse import address_digest
 from equipoise.tasks.dispatch.sources.batch import InBatches
 from equipoise.tasks.dispatch.sources.earlier_runs import EarlierRuns
 from equipoise.tasks.dispatch.sources.http import Http, client_name
+from equipoise.tasks.dispatch.sources.reply_table import FromTable
 from equipoise.tasks.dispatch.sources.service import Service
 from equipoise.tasks.dispatch.sources.source import Source
 from equipoise.tasks.dispatch.sources.transport import Transport
@@ -76,7 +77,10 @@ def open_sources(job: Job, stage: Stage, program: Source, stack: AsyncExitStack)
         stack.push_async_callback(source.aclose)
     earlier: list[Source] = [EarlierRuns(job, stage)] if "reuse" in job.run.lock["preflight"] else []
     return {
-        name: [*earlier, InBatches() if seat.batch else by_api.get(seat.api, http)] for name, seat in spec.seats.items()
+        name: [FromTable(job, stage, name)]
+        if seat.path
+        else [*earlier, InBatches() if seat.batch else by_api.get(seat.api, http)]
+        for name, seat in spec.seats.items()
     }
 
 

@@ -156,8 +156,8 @@ class FirstReplies:
         self._settled |= {
             event["seat"] for event in job.run.events(events.FirstRepliesFailed) if event["stage"] == stage
         }
-        # A batch is paid for before its first reply is seen.
-        self._settled |= {name for name, seat in job.study.spec.seats.items() if seat.batch}
+        # A batch is paid for before its first reply is seen, and a table costs nothing.
+        self._settled |= {name for name, seat in job.study.spec.seats.items() if seat.batch or seat.path}
         self._ways: dict[str, Counter[str]] = defaultdict(Counter)
 
     def count_reading(self, seat: str, reading: Reading) -> None:

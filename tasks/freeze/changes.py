@@ -16,6 +16,7 @@ from equipoise.io.tables import fold, read_table
 from equipoise.ledger.run import Run
 from equipoise.spec.study_file import Spec
 from equipoise.tasks.freeze.design import design_of
+from equipoise.tasks.replies.frozen import table_changes
 
 
 def changes(study: Study, run: Run) -> Iterator[str]:
@@ -41,6 +42,7 @@ def changes(study: Study, run: Run) -> Iterator[str]:
     yield from (
         f"{name}: it is new" for name in sorted(study.materials.files.keys() - run.lock["digests"]["materials"].keys())
     )
+    yield from table_changes(run, study.folder)
 
 
 def _frozen_design(study: Study, run: Run, frozen: bytes) -> dict[str, Any]:

@@ -175,7 +175,12 @@ class BlockAudit:
                     not stage.settings or stage.settings(arm) == stage.settings(other) for stage in self._study.stages
                 ):
                     cure = "Make them differ, or declare aa_test = true under [contract]."
-                    yield Check("arms differ", False, f"the arms {arm} and {other} are identical. {cure}")
+                    # Another system's records can differ in ways that their prompts here do not show.
+                    are_records = all(self._study.spec.seats[seat].path for seat in self._stage.seats)
+                    text = f"the arms {arm} and {other} are identical. {cure}"
+                    if are_records:
+                        text = f"the arms {arm} and {other} have the same prompts, so only the table tells them apart."
+                    yield Check("arms differ", False, text, warning=are_records)
 
     def captures(self) -> list[StoredCapture]:
         """Add this capture of the user's stacks to the record of captures, and return the whole record."""

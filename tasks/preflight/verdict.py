@@ -23,6 +23,7 @@ from equipoise.tasks.preflight.reuse import plan_reuse
 from equipoise.tasks.preflight.slips import slip_checks
 from equipoise.tasks.preflight.trial import scorer_faults
 from equipoise.tasks.render.units import Rendered, render_stage, stage_digest
+from equipoise.tasks.replies.checks import table_checks
 from equipoise.tasks.treatment.application import start_application
 from equipoise.tasks.wire.environment import address_faults, environment_faults, network_faults
 from equipoise.tasks.wire.quirks import quirks, schema_checks
@@ -119,6 +120,7 @@ def preflight_study(
         *ignored.checks(),
         *slip_checks(study, digests, items_alike=len(twins.items) == len(study.items) - 1 > 0),
         *(Check("scorer", False, fault) for fault in scorer_faults(study)),
+        *table_checks(study, rows),
         *_adapter_checks(study),
     ]
     for (name, *_), (params, requires_tool, tools) in shapes.items():

@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from sys import intern
 from typing import IO, Any
 
 import polars as pl
@@ -40,7 +41,7 @@ COLUMNS: Mapping[str, Mapping[str, Any]] = {
         "cost_usd": REAL,
     }
     | dict.fromkeys(["route", "reason", "text", "fields"], TEXT)
-    | {"latency_s": REAL, "output_tokens": WHOLE, "cause": TEXT, "cut_off": pl.Boolean},
+    | {"latency_s": REAL, "output_tokens": WHOLE, "cause": TEXT, "cut_off": pl.Boolean, "source": TEXT},
     "attempts": _PLACE
     | {"attempt": WHOLE, "cause": TEXT, "dead": pl.Boolean, "http_status": WHOLE, "cost_usd": REAL}
     | dict.fromkeys(["model", "route", "fingerprint"], TEXT)
@@ -84,7 +85,9 @@ def contrast_records(results: Results) -> Iterator[dict[str, Any]]:
 def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
     """Yield a record for each unit. `blind` leaves out whatever would tell its score."""
     calls: dict[str, list[Any]] = defaultdict(lambda: [0, 0.0])
+    sources: dict[str, str] = {}
     for call in run.attempts():
+        sources[call["unit"]] = intern(call["source"])
         total = calls[call["unit"]]
         total[0] += call["counts"]
         total[1] = None if None in (total[1], call["cost_usd"]) else round(total[1] + call["cost_usd"], 12)
@@ -92,6 +95,7 @@ def unit_records(run: Run, *, blind: bool) -> Iterator[dict[str, Any]]:
         for row in rows:
             record = {name: getattr(row, name, None) for name in COLUMNS["units"]}
             record |= dict(zip(("attempts", "cost_usd"), calls[row.unit], strict=True))
+            record["source"] = sources.get(row.unit)
             record |= {"outcome": row.outcome.value, "fields": json.dumps(row.fields) if row.fields else None}
             yield record | (dict.fromkeys(["score", "text", "fields", "latency_s", "output_tokens"]) if blind else {})
 

@@ -23,6 +23,7 @@ CURES = {
     "scorer_failed": "Mend the scorer",
     "max_steps": "Read those transcripts, and raise agent.max_steps if they were not going in circles",
     "too_long": "Shorten the prompts",
+    "no_row": "Add the missing rows to the table",
 }
 
 

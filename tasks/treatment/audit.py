@@ -74,7 +74,7 @@ def audit_records(
         label = "" if row.get(arm) is None else str(row[arm])
         counts[label] += 1
         if label in arms:
-            reason = mismatch(arms[label], _recorded(arms[label], row.get(applied) if applied else row))
+            reason = mismatch(arms[label], recorded_settings(arms[label], row.get(applied) if applied else row))
         else:
             reason = f'the arm "{label}" has no definition. {suggest(label, arms)}'
         if reason:
@@ -95,7 +95,7 @@ def audit_records(
     }
 
 
-def _recorded(expected: Mapping[str, Any], source: Any) -> dict[str, Any] | None:
+def recorded_settings(expected: Mapping[str, Any], source: Any) -> dict[str, Any] | None:
     """Return what a record says of the expected settings: in columns such as "gate.enabled", or in an object."""
     source = _parsed(source) if isinstance(source, str) else source
     return (_picked(expected, Fields(source), "") or None) if isinstance(source, dict) else None

@@ -17,7 +17,17 @@ from equipoise.tasks.wire.values import (
 )
 
 PICO = 10**12
-BILLED_APIS = ("openai-chat", "openrouter", "local", "openai-responses", "anthropic", "python", "command", "http")
+BILLED_APIS = (
+    "openai-chat",
+    "openrouter",
+    "local",
+    "openai-responses",
+    "anthropic",
+    "python",
+    "command",
+    "http",
+    "file",
+)
 Json = Mapping[str, Any]
 
 

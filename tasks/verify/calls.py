@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from equipoise.tasks.verify import bills
 from equipoise.tasks.verify.queries import Sending, StoredCall
+from equipoise.tasks.verify.reply_tables import TableReplies
 from equipoise.tasks.verify.reused import Reused
 from equipoise.tasks.verify.stored import Row, Stored, quoted
 from equipoise.tasks.verify.tally import Tally
@@ -40,6 +41,7 @@ class Settled(NamedTuple):
 class CallChecks:
     def __init__(self, tally: Tally, stored: Stored) -> None:
         self.bills, self.reused = bills.Bills(), Reused(tally)
+        self.tables = TableReplies(tally, stored)
         self.seen = {"calls": 0, "attempts": 0, "replies": 0}
         self._tally, self._stored = tally, stored
         self._seats = {name: dict(seat) for name, seat in stored.design["seats"].items()}
@@ -126,6 +128,8 @@ class CallChecks:
         """Check one attempt's bill and recorded cause against its stored reply, and return its result."""
         parsed, tokens, charge, cost = self._billed(row, call, sending)
         cause, detail = sending.cause, json.loads(sending.detail)
+        if "file" in (sending.source, self._seats[call.seat]["api"]):
+            self.tables.add(row, call, sending)
         if sending.source == "reused" and not call.shared:
             self.reused.add(row, sending, call.content or b"", detail["reused"], cost)
         elif cause != "not_connected" and not call.shared:

@@ -62,7 +62,7 @@ def check_figures(
         for fault in checks.check(stored) if checks else ():
             tally.mismatch(fault)
     replay, stop = _replayed(tally, stored, results, queries) if stored.waves else (None, None)
-    rules = [*_rules(stored, units["dropped"]), *attrition_rule(stored)]
+    rules = [*_rules(stored, units["dropped"]), *known["rules"], *attrition_rule(stored)]
     found = {
         **known,
         "rulebook": RULEBOOK,

@@ -26,6 +26,8 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
         walk.through(queries)
         if "stopping" in stored.design and queries.heading()["label"] == "registered":
             stored.waves = waves_of(stored)
+        tables = queries.events("table_taken")
+        walk.calls.tables.check(tables)
         check_seal(tally, queries, walk)
         check_plan(tally, queries, stored, walk)
         if stored.is_older:
@@ -38,6 +40,7 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
                 known = queries.heading() | walk.calls.bills.figures()
                 known |= {"reused": len(walk.calls.reused)} if walk.calls.reused or "reused" in results else {}
                 known |= {"pairwise": walk.pairwise} if walk.pairwise or "pairwise" in results else {}
+                known["rules"] = list(walk.calls.tables.treatment_rule(stored.rows, tables))
                 check_figures(tally, stored, checks, results, known, queries)
                 check_labels(tally, stored, results, queries.events("agreement"))
     return tally.verdict()

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 from equipoise.results.records import Json
 from equipoise.spec.seats import Seat
@@ -43,6 +44,15 @@ class HttpApplication(PythonApplication):
 
     def base_url(self, seat: Seat) -> str:
         return seat.url or ""
+
+
+class ReplyFile(PythonApplication):
+    """A table of replies. Its request is what a reader is shown, and is sent nowhere."""
+
+    name, concurrency = "file", None
+
+    def base_url(self, seat: Seat) -> str:
+        return f"{self.address}/{quote(seat.path or '', safe='')}"  # Two tables are two seats to the contract.
 
 
 def envelope(text: Any, cost_usd: Any = None, fields: Any = None, **kept: Any) -> bytes:

@@ -20,7 +20,7 @@ _CALL_PATH = re.compile(
 
 def host_of(seat: Seat) -> str:
     """Return the host, with its port if it has one, that receives a seat's calls and key."""
-    if seat.wire.local or seat.function:
+    if seat.wire.local or seat.function or seat.path:
         return "this machine"
     try:
         address = http_address(os.environ.get(seat.base_url_env, "").strip()) if seat.base_url_env else None

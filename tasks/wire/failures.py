@@ -26,7 +26,7 @@ KINDS = {
     "ok": Kind.ANSWERED,
     **dict.fromkeys(["server_error", "error_body", "blank_body", "bad_body", "null_content"], Kind.PROVIDER),
     **dict.fromkeys(["deadline", "broken_connection", "too_large", "cached_reply", "unfinished"], Kind.PROVIDER),
-    **dict.fromkeys(["too_long", "moderated"], Kind.UNSERVABLE),
+    **dict.fromkeys(["too_long", "moderated", "no_row"], Kind.UNSERVABLE),
     **dict.fromkeys(["bad_key", "no_credit", "unknown_model", "bad_request", "redirected"], Kind.FATAL),
     "throttled": Kind.THROTTLED,
     "not_connected": Kind.NOT_CONNECTED,

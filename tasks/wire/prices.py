@@ -81,7 +81,8 @@ class Tariff:
     def of(cls, seat: Seat, terms: Terms | None = None) -> Self:
         """Return the seat's tariff for these terms, which by default are those of its own parameters."""
         if seat.wire.application:
-            return cls(per_call=pico(seat.max_cost_usd or 0) if seat.uses or seat.max_cost_usd is not None else None)
+            is_priced = seat.uses or seat.path or seat.max_cost_usd is not None
+            return cls(per_call=pico(seat.max_cost_usd or 0) if is_priced else None)
         own = Terms.of(seat, seat.params)
         model, tier = terms or own
         price = seat.price if model == seat.model else seat.prices.get(model)
