@@ -44,7 +44,9 @@ class NestedCell(str):
 def parse_nested(text: str) -> list[Any] | dict[Any, Any] | None:
     """Return the list or object that a text holds, in JSON or as Python and NumPy print one, or else None."""
     text = text.strip()
-    for parse in (partial(json.loads, strict=False), _python_literal) if _is_bracketed(text) else ():
+    if not _is_bracketed(text):
+        return None
+    for parse in (partial(json.loads, strict=False), _python_literal):
         with suppress(*_UNREADABLE):
             value = parse(text)
             return value if isinstance(value, list | dict) else None

@@ -26,6 +26,8 @@ class Fields(dict[str, Any]):
             raise KeyError(name) from None
 
     def get(self, name: str, default: Any = None) -> Any:
+        if name not in self and "." not in name and fold(name) not in map(fold, map(str, self)):
+            return default  # Templates ask for absent names all the time, and raising is slow.
         try:
             return self[name]
         except KeyError:

@@ -1,16 +1,14 @@
 """The ranges of the built-in measures, from the most that a unit can cost, take and return."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from equipoise.design.study import Study
 from equipoise.tasks.wire.requests import output_cap
 from equipoise.units.measure import Range
 
 
-@dataclass(frozen=True)
-class WorstCase:
+class WorstCase(NamedTuple):
     """The most that any one unit of a stage can use. None is no known limit."""
 
     picodollars: int | None = 0
@@ -44,7 +42,7 @@ def built_in_ranges(study: Study, worst: WorstCase) -> dict[str, Range]:
 
 
 def _largest(*limits: int | None) -> int | None:
-    return None if None in limits else max(limit or 0 for limit in limits)
+    return None if None in limits else max(filter(None, limits), default=0)
 
 
 def _sum(*limits: int | None) -> int | None:

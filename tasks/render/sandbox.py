@@ -30,7 +30,10 @@ class LimitError(Exception):
 def _check(size: float = 0) -> None:
     if size > MOST_CHARACTERS:
         raise LimitError(f"it makes over {MOST_CHARACTERS:,} characters")
-    if thread_time() > _rendering.deadline:
+    # The clock starts at the first check, since reading it takes longer than most templates do.
+    now = thread_time()
+    _rendering.deadline = _rendering.deadline or now + MOST_SECONDS
+    if now > _rendering.deadline:
         raise LimitError(f"it takes over {MOST_SECONDS} s")
 
 
@@ -168,4 +171,4 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _begin() -> None:
-    _rendering.deadline, _rendering.printed = thread_time() + MOST_SECONDS, 0
+    _rendering.deadline, _rendering.printed = None, 0

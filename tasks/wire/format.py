@@ -76,17 +76,14 @@ class WireFormat(ABC):
 
     def bill(self, usage: Mapping[str, Any]) -> Usage | None:
         """Return the tokens that a reply's usage counts, or None if it lacks a count."""
-        prompt, output = (count(usage, name) for name in self.tokens)
+        prompt, output = count(usage, self.tokens[0]), count(usage, self.tokens[1])
         if prompt is None or output is None:
             return None
         details = table(usage.get(f"{self.tokens[0]}_details"))
-
-        def cached(usual: str, others: Sequence[str]) -> int:
-            counts = (count(place, name) for name in others for place in (usage, details))
-            return count(details, usual) or next(filter(None, counts), 0)
-
-        read = min(cached("cached_tokens", CACHE_READ_NAMES), prompt)
-        write = min(cached("cache_write_tokens", CACHE_WRITE_NAMES), prompt - read)
+        read = count(details, "cached_tokens") or _first_count(CACHE_READ_NAMES, usage, details)
+        write = count(details, "cache_write_tokens") or _first_count(CACHE_WRITE_NAMES, usage, details)
+        read = min(read, prompt)
+        write = min(write, prompt - read)
         # Gemini and xAI leave their thinking out of the completion, but not out of the total.
         return Usage(prompt - read - write, read, write, max(output, (count(usage, "total_tokens") or 0) - prompt))
 
@@ -157,3 +154,12 @@ class ProxiedFormat(WireFormat):
         """Return an error in the API's own form."""
         kind = {401: "authentication_error", 402: "billing_error", 502: "server_error"}.get(status)
         return {"error": {"message": message, "type": kind or "invalid_request_error", "param": None, "code": None}}
+
+
+def _first_count(names: Sequence[str], *tables: Mapping[str, Any]) -> int:
+    """Return the first token count above 0 that any of the tables has under any of the names, or else 0."""
+    for name in names:
+        for counts in tables:
+            if name in counts and (tokens := count(counts, name)):
+                return tokens
+    return 0

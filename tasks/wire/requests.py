@@ -29,10 +29,11 @@ class Request(NamedTuple):
 def output_cap(params: Mapping[str, Any]) -> int | None:
     """Return the most output tokens that a call can be billed for: its largest cap, for each of its `n` replies."""
     caps, replies = [params[name] for name in CAP_NAMES if name in params], params.get("n", 1)
-    if not (caps and all(type(count) is int and count > 0 for count in (*caps, replies))):
-        return None
-    most = int(max(caps) * replies)
-    return most if most < 2**31 else None
+    for count in (*caps, replies):
+        if type(count) is not int or count <= 0:
+            return None
+    most = int(max(caps, default=0) * replies)
+    return most if 0 < most < 2**31 else None
 
 
 def addressed(seat: Seat, body: bytes) -> Request:

@@ -188,6 +188,8 @@ def _bold_texts(text: str) -> list[str]:
 
 def read_text(text: str) -> Answer[str]:
     """Return the text that the reply marks as its answer, or else the whole reply."""
+    if text.isascii() and text.isalnum():  # A single word marks nothing, and is the commonest reply.
+        return Answer(text, False)
     if parts := answer_parts(text):
         return Answer(parts[-1], True)
     # LaTeX stays as it was written, since the target may be LaTeX too.

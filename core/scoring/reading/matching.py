@@ -53,7 +53,7 @@ def tidy(text: str) -> str:
     if not text.isascii():
         text = re.sub(r"(?<=«)\s|\s(?=»)", "", text)  # French sets its quotation marks off with spaces.
         text = unicodedata.normalize("NFC", _NOT_ASCII.sub(lambda match: _standard_character(match[0]), text))
-    for marks in _MARKDOWN:
+    for marks in _MARKDOWN if "`" in text or "*" in text or "_" in text else ():
         text = marks.sub(r"\1", text)
     return re.sub(r"[^\S\n]+", " ", text).strip()
 
@@ -73,7 +73,7 @@ def plain(text: str) -> str:
 
 def _spellings(reply: str) -> set[str]:
     """Return a reply with and without its underscores, which are emphasis in `__Paris__` and not in `__init__`."""
-    return {reply, _UNDERSCORED.sub(r"\2", reply)}
+    return {reply, _UNDERSCORED.sub(r"\2", reply)} if "_" in reply else {reply}
 
 
 def equals_any(answer: str, targets: Iterable[str]) -> bool:
