@@ -19,7 +19,6 @@ import sqlalchemy  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 from equipoise.flows.runtime.server import lasting_server  # noqa: E402
-from equipoise.tasks.report import plots  # noqa: E402
 from tests import servers  # noqa: E402
 from tests.provider import Provider  # noqa: E402
 
@@ -53,15 +52,6 @@ def loopback_alone(monkeypatch):
         return resolve(host, *rest, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
-
-
-@pytest.fixture(autouse=True, scope="session")
-def equal_plots_drawn_once():
-    """Drawing takes a third of a small run's time, and many runs come to the same figures."""
-    drawn, draw = {}, plots.draw
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plots, "draw", lambda plot: drawn.get(repr(plot)) or drawn.setdefault(repr(plot), draw(plot)))
-        yield
 
 
 @pytest.fixture

@@ -266,13 +266,9 @@ def _drive(title: str, study: "Study", work: "Work", control: "Control | None" =
 def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | None", **parameters: object) -> Json:
     """Do the work as a flow, and return its results, or a summary of how far it got if it is stopped."""
     from equipoise.flows.runs import stopped_summary
-    from equipoise.tasks.report.painter import painting_in_child_process
 
-    is_large = study.materials.item_table or len(study.items) > 20_000
     try:
-        # A large study has more need of the memory than of half a second.
-        with nullcontext() if is_large else painting_in_child_process():
-            return Result(_drive(kind, study, work, control, **parameters), study.folder)
+        return Result(_drive(kind, study, work, control, **parameters), study.folder)
     except Stopped as stop:
         return Result(stopped_summary(study.folder, kind, stop), study.folder)
 

@@ -17,7 +17,7 @@ from equipoise.io.files import write_whole
 from equipoise.results.errata import Erratum
 from equipoise.tasks.report.errata import struck_page
 from equipoise.tasks.report.markdown import cell_text, columns_of, marked_cell, printable
-from equipoise.tasks.report.painter import svg_of
+from equipoise.tasks.report.plots import draw
 from equipoise.tasks.report.pointers import with_plot_pointers
 
 
@@ -56,4 +56,4 @@ def _template() -> Template:
 
 def image_of(plot: Plot) -> str:
     """Return a plot as a data URL."""
-    return "data:image/svg+xml;base64," + b64encode(svg_of(plot).encode()).decode()
+    return "data:image/svg+xml;base64," + b64encode(draw(plot).encode()).decode()
