@@ -5,7 +5,7 @@ import json
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from sys import intern
@@ -174,14 +174,25 @@ class Run:
 
     def rows(self, stage: str) -> list[Row]:
         """A stage's units with their outcomes, unblinded, in the order of dispatch."""
-        place = [units.c[name] for name in ("unit", "item", "cluster", "condition", "variant", "seat", "stratum")]
+        return sorted(self._rows(units.c.stage == stage), key=lambda row: row.position)
+
+    def rows_by_item(self) -> Iterator[Row]:
+        """Yield the units of all stages one by one, with each item's together, and q2's before q10's."""
+        return self._rows(sa.true(), sa.func.length(units.c.item), units.c.item)
+
+    def _rows(self, which: sa.ColumnElement[bool], *order: sa.ColumnElement[Any]) -> Iterator[Row]:
+        place = [
+            units.c[name] for name in ("unit", "stage", "item", "cluster", "condition", "variant", "seat", "stratum")
+        ]
         ending = outcomes.c["outcome", "score", "record", "cause", "cost", "latency_s", "output_tokens"]
         query = sa.select(*place, units.c.draw, units.c.position, units.c.data, *ending).outerjoin(
             outcomes, UNIT_OUTCOME
         )
-        query = query.where(units.c.run == self.id, units.c.stage == stage)
-        key, rows, loads = self.key, [], cache(lambda data: json.loads(data) or NOTHING)
-        for unit, item, cluster, code, variant, seat, stratum, draw, at, data, *stored in self.ledger.rows(query):
+        query = query.where(units.c.run == self.id, which).order_by(*order)
+        key, loads = self.key, lru_cache(20_000)(lambda data: json.loads(data) or NOTHING)
+        for unit, stage, item, cluster, code, variant, seat, stratum, draw, at, data, *stored in self.ledger.rows(
+            query
+        ):
             outcome, score, text, cause, cost, latency_s, output_tokens = stored
             record = json.loads(text) if text else NOTHING
             where = intern(item), intern(cluster), key[code], intern(variant), intern(seat), intern(stratum), draw, at
@@ -189,8 +200,7 @@ class Run:
             route = record.get("route")
             made = route and intern(route), usd(cost), latency_s, output_tokens, cause and intern(cause)
             turns = record.get("cut_off", False), record.get("earlier_scores", ()), self._transcript_in(record)
-            rows.append(Row(unit, stage, *where, Outcome(outcome or "pending"), *read, *made, *turns))
-        return sorted(rows, key=lambda row: row.position)
+            yield Row(unit, intern(stage), *where, Outcome(outcome or "pending"), *read, *made, *turns)
 
     def _transcript_in(self, record: Mapping[str, Any]) -> Callable[[], Transcript] | None:
         digest = record.get("transcript")
@@ -271,6 +281,9 @@ class Run:
             .where(calls.c.run == self.id, ~calls.c.shared, replies.c.dead if dead else CONNECTED)
             .order_by(attempts.c.sent_at, attempts.c.number, calls.c.unit)
         )
+        if dead:  # Dead calls are few, so the joins are made for those alone.
+            died = sa.select(replies.c.call).where(replies.c.run == self.id, replies.c.dead).correlate(None)
+            query = query.where(calls.c.call.in_(died))
         if bodies:
             query = query.add_columns(replies.c.body.label("reply"), schema.blobs.c.content.label("request"))
             query = query.join(schema.blobs, schema.blobs.c.digest == attempts.c.request)

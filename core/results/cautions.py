@@ -8,8 +8,14 @@ from equipoise.results.arms import Guesses, PairwiseTally, Ranked
 from equipoise.results.contrasts import ContrastResult, Ends, Stop, SupportingAnalysis
 from equipoise.results.wording import number, part_name, span
 from equipoise.units.measure import Measure
+from equipoise.units.rows import Outcome
 
 MUCH_BY_ORDER, MUCH_BY_LENGTH = 0.2, 0.75
+_LOSSES = {
+    Outcome.FAILED: ("failed", "failed"),
+    Outcome.DROPPED: ("was dropped", "were dropped"),
+    Outcome.HARNESS_ERROR: ("had a harness error", "had a harness error"),
+}
 STOPPED_WITHOUT_LOOKS = "The run was stopped at a look, and without [stopping] no p or interval here allows for that."
 
 # Each of these, and of the next five functions' sentences, follows a contrast's name and a colon.
@@ -63,12 +69,14 @@ def nothing_scored(stage: str) -> str:
     return f'Nothing was scored in the stage "{stage}", so there is no result.'
 
 
-def failed_share(lost: int, sent: int, worst_arm: str, worst_share: float, stage: str | None) -> str:
-    """Return the sentence that says how many of a stage's units failed, and which arm lost most."""
+def failed_share(lost: Mapping[Outcome, int], sent: int, worst_arm: str, worst_share: float, stage: str | None) -> str:
+    """Return the sentence that counts a stage's lost units as the report's tables do, and names the worst arm."""
+    (first, verb), *others = ((lost[kind], verbs[lost[kind] > 1]) for kind, verbs in _LOSSES.items() if lost.get(kind))
+    counts = [f"{first:,} of {counted(sent, 'unit')} {verb}", *(f"{count:,} {verb}" for count, verb in others)]
     where = f' in the stage "{stage}"' if stage else ""
-    share = f"{lost / sent:.0%}"
+    share = f"{sum(lost.values()) / sent:.0%}"
     share += f", and {worst_share:.0%} in {worst_arm}" if f"{worst_share:.0%}" != share else ""
-    return f"{lost:,} of {counted(sent, 'unit')} failed{where} ({share})."
+    return f"{listed_in_words(counts)}{where} ({share})."
 
 
 def commonest_cause(count: int, reason: str | None, kind: str | None, cure: str | None, table: str) -> str:

@@ -37,7 +37,8 @@ def many_failures(study: Study, rows: Rows) -> Iterator[str]:
         sizes, losses = Counter(arm for arm, _ in sent), Counter(arm for arm, row in sent if row.outcome in FAILURES)
         shares = {arm: count / sizes[arm] for arm, count in sorted(losses.items())}
         if shares and shares[worst := max(shares, key=shares.__getitem__)] > MANY:
-            share = failed_share(len(lost), len(sent), worst, shares[worst], stage if len(rows) > 1 else None)
+            kinds = Counter(row.outcome for row in lost)
+            share = failed_share(kinds, len(sent), worst, shares[worst], stage if len(rows) > 1 else None)
             yield f"{share} {_commonest(lost)}"
 
 

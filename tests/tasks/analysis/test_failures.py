@@ -19,7 +19,7 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "Grade {{{{ reply }}}}"\n[seat
     [
         (EXACT, Say("yes", finish="length"), "in 12 of them: the output cap cut it off. Raise max_tokens."),
         ('kind = "python"\nfunction = "mine.py:score"', "yes", "Mend the scorer."),
-        (JUDGE, "I am unable to grade this one.", '12 of 12 units failed in the stage "answer_judge" (100%)'),
+        (JUDGE, "I cannot grade it.", '12 of 12 units were dropped in the stage "answer_judge" (100%)'),
     ],
 )
 def test_a_run_with_nothing_scored_is_void(tmp_path, provider, score, reply, words):
