@@ -60,6 +60,9 @@ def _design(inputs: Inputs) -> Iterator[Check]:
     options, trigger = inputs.options, inputs.options.voice.quote_trigger
     if inputs.study.spec.draws < 2 and inputs.study.sample is None:
         yield Check("seeds", False, "Every floor is a spread over seeds, so one draw gives none. Set draws = 4.")
+    elif len(options.seeds or ()) > len(inputs.seeds) and inputs.study.sample is None:
+        unused = f"Only the first {len(inputs.seeds)} of lora_gate.seeds are used, one for each draw. Raise draws."
+        yield Check("seeds", False, unused, warning=True)
     try:
         reference_delta(inputs, stripped=True)
     except ValueError as error:

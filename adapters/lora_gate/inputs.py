@@ -53,8 +53,8 @@ class Inputs:
             yield f'{STUDY_FILE}: arms: the gate needs one arm with no "lora", the base, and one or more with it.'
         if len(study.seats) > 1:
             yield f"{STUDY_FILE}: seats: the gate compares arms on one seat. Keep one of {', '.join(study.seats)}."
-        seeds, draws = self.options.seeds, study.spec.draws
-        if seeds and (draws > len(seeds) or (draws < len(seeds) and study.sample is None)):  # A pilot has fewer draws.
+        seeds = self.options.seeds
+        if seeds and (study.spec.draws > len(seeds) or "draws" not in study.spec.model_fields_set):
             yield f"{PLACE}.seeds: there are {len(seeds)}, and each is one draw. Set draws = {len(seeds)} at the top."
         if study.spec.items or study.spec.score:
             yield f"{STUDY_FILE}: the gate draws and scores its own items. Take [items] and [score] out."

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from equipoise.adapters.prompt.agent import AgentPlan, AgentTemplates, with_episode_measures
 from equipoise.adapters.prompt.check import CHECK
-from equipoise.adapters.prompt.conversation import Script, conversation_needs, history_of
+from equipoise.adapters.prompt.history import history_of
 from equipoise.adapters.prompt.images import Images, size_checks
 from equipoise.adapters.prompt.shuffle import Shuffle
 from equipoise.adapters.prompt.tools import ToolSpec, tool_faults, tools_for
@@ -23,6 +23,7 @@ from equipoise.results.records import Json
 from equipoise.scoring.options import SHUFFLED, as_shown
 from equipoise.scoring.tools import OFFERED_TOOLS, with_tools
 from equipoise.spec.agent import Agent
+from equipoise.tasks.episodes.scripts import Script, conversation_needs
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.score.stages import scored_stages
 from equipoise.units.messages import Message, Prompt, Reply

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from equipoise.adapters.prompt.conversation import MESSAGE_TOKENS, known_tokens
 from equipoise.design.adapter import Episodes, Estimate, Need, Stage
 from equipoise.design.study import STUDY_FILE, Study, unknown
 from equipoise.errors import InputError
@@ -16,6 +15,7 @@ from equipoise.scoring.tools import sendable_name
 from equipoise.spec.agent import MOST_STEPS, Agent
 from equipoise.spec.applications import freeze_program
 from equipoise.tasks.episodes.agent import GREETING, User, agent_loop
+from equipoise.tasks.episodes.scripts import MESSAGE_TOKENS, known_tokens
 from equipoise.tasks.episodes.toolbox import ForkedToolboxes, ToolSource
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.score.stages import reply_bound

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 from equipoise.io.tables import fold
 from equipoise.scoring.options import LETTERS, SHUFFLED, options_in, position
 from equipoise.scoring.scorers import Scorer
 from equipoise.scoring.tools import OFFERED_TOOLS, with_tools
-from equipoise.tasks.verify.check import Expected, IndependentCheck, Step, read_by_score
+from equipoise.tasks.verify.check import Expected, IndependentCheck, Step, conversation_faults, read_by_score
 from equipoise.tasks.verify.stored import Item, Row, Stored
 from equipoise.units.messages import Reply
 
@@ -55,7 +54,9 @@ def check(stored: Stored) -> Iterator[str]:
 
 
 def episode_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
-    return (_agent_faults if "agent" in stored.design else _conversation_faults)(stored, row, steps)
+    if "agent" in stored.design:
+        return _agent_faults(stored, row, steps)
+    return conversation_faults(stored, row, steps, len(stored.options["follow_ups"]) + 1)
 
 
 def _agent_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
@@ -80,19 +81,6 @@ def _agent_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[s
         yield f"it took {len(turns)} steps, against a limit of {row.data['max_steps']}"
     if row.usable and replies[-1].tool_calls:
         yield "it is scored, though its last reply still calls a tool"
-
-
-def _conversation_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
-    """Check that a conversation took each turn, and that each request holds the reply before it."""
-    turns, steps = len(stored.options["follow_ups"]) + 1, [step for step in steps if step.purpose != "inner"]
-    if len(steps) > turns or (len(steps) < turns and row.outcome != "failed"):
-        yield f"it took {len(steps)} turns, and the study has {turns}"
-    if json.loads(steps[0].request or b"null") != stored.request(row):
-        yield "its first request is not the frozen one"
-    for before, step in pairwise(steps):
-        said = json.dumps(before.reply.text.strip() if before.reply else None)[1:-1]
-        if said not in json.dumps(json.loads(step.request or b"null")):
-            yield "its request does not hold the replies of its earlier turns"
 
 
 def _options(fields: Mapping[str, Any], names: str | list[str]) -> list[str]:

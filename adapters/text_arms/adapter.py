@@ -1,194 +1,197 @@
-"""The options of a text-arms study, its one stage and its checks."""
+"""The one stage of a text-arms study, its contract and its checks."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from random import Random
-from typing import Annotated
-
-from pydantic import Field
 
 from equipoise.adapters.text_arms.answers import AnswerReader, Unreadable
 from equipoise.adapters.text_arms.check import CHECK
-from equipoise.design.adapter import Adapter, Check, Findings, Stage
-from equipoise.design.study import STUDY_FILE, Study, unknown
+from equipoise.adapters.text_arms.options import Options, PassageKeys
+from equipoise.adapters.text_arms.versions import Versions, key_faults
+from equipoise.design.adapter import Check, Episodes, Findings, Stage
+from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
 from equipoise.errors import InputError
-from equipoise.io.template_files import TemplateText
-from equipoise.io.validation import Strict, is_unset
 from equipoise.spec.contract import Contract
+from equipoise.tasks.episodes.scripts import Script, conversation_needs
 from equipoise.tasks.render.templates import Template, Templates
-from equipoise.tasks.render.text_arms import Letter, Locus, Passage, Seam, Words
 from equipoise.units.messages import Prompt, Reply
 from equipoise.units.rows import Item, Record, Rows, Unit
 
 PLACE = f"{STUDY_FILE}: text_arms"
 STAGE = "answer"
-CEILING = 0.9
-USER = """\
-Read this passage. {{ count }} expressions in it stand in square brackets, each followed by its number.
-
-{{ passage }}
-
-Whom does each numbered expression refer to? Choose from this list. A letter may be used often, or never.
-
-{{ roster }}
-
-Reply with {{ count }} lines and nothing else. On each, give the number, a colon and one letter."""
+_FIELDS = ("passage", "questions", "roster", "count")
 
 
-class MatchedArms(Strict):
-    arms: Annotated[list[str], Field(min_length=2)]
-    within_words: Annotated[int, Field(ge=0)] = 0
-    """The most by which the arms may differ in the number of words that they add."""
-
-
-class TextArms(Adapter):
+class TextArms(Options):
     name = "text_arms"
     independent_check = CHECK
 
-    passage: str
-    """A text file. Each arm's keys are seams, and its values replace them."""
-    seams: dict[str, Seam]
-    loci: Annotated[list[Locus], Field(min_length=1, max_length=999)]
-    """Numbered from 1, as they are listed."""
-    roster: Annotated[dict[Letter, Words], Field(min_length=2)]
-    """The persons to choose from, each under a capital letter."""
-    user: TemplateText = USER
-    """The one message: a template over `passage`, `roster` and `count`."""
-    banned_from_instructions: list[Words] = Field(default=[])
-    """Words that the message may hold only within the passage."""
-    matched_arms: list[MatchedArms] = Field(default=[])
-    good_control_accuracy: Annotated[float, Field(ge=0, le=1)] = 0.75
-    """The share of control loci that a call needs right to enter the sensitivity analysis."""
-    near_ceiling: Annotated[float, Field(gt=0, le=1)] = Field(
-        default=CEILING, exclude_if=lambda share: share == CEILING
-    )
-    """If the bare arm gets this share of the targeted loci right, the finding is that no loss can be detected."""
-    predicted_locus: Annotated[int, Field(ge=1)] | None = Field(default=None, exclude_if=is_unset)
-    """The number of the locus at which the primary contrast is expected to have its largest gap."""
-
     def items(self, study: Study) -> Sequence[Item]:
-        return [Item("passage", "passage")]
+        return [Item(name, name, {"passage": name} if self.passages else {}) for name in self.by_item]
 
     def stages(self, study: Study) -> Sequence[Stage]:
-        templates = Templates(study)
-        templates.compile(self.user, "text_arms.user", ["passage", "roster", "count"], ["passage", "roster"])
-        faults = [*self._key_faults(), *templates.faults, *self._study_faults(study)]
+        faults = [*self._template_faults(study), *self._study_faults(study)]
+        faults += [fault for name, keys in self.by_item.items() for fault in key_faults(study, keys, self._place(name))]
         try:
-            passage = self._passage(study)
+            passages = self._versions(study)
         except InputError as error:
             faults += error.problems
         if faults:
             raise InputError(*faults)
-        prompts = {
-            name: Prompt.of(self._message(study, passage.render(arm.values))) for name, arm in study.arms.items()
+        turns = {
+            (name, arm): self._turns(study, versions, versions.text(arm, marked=False), versions.text(arm))
+            for name, versions in passages.items()
+            for arm in study.arms
         }
-        reader = AnswerReader(self.roster, [locus.expression for locus in self.loci])
+        readers = {
+            name: AnswerReader(versions.keys.roster, [locus.expression for locus in versions.keys.loci])
+            for name, versions in passages.items()
+        }
+
+        def script_of(unit: Unit) -> Script:
+            first, *later = turns[unit.item, unit.arm]
+            return Script(replace(unit, prompt=Prompt.of(first)), Prompt.of(first), later)
 
         def plan(rows: Rows) -> Iterator[Unit]:
-            return (replace(unit, prompt=prompts[unit.arm]) for unit in study.grid())
+            return (script_of(unit).unit for unit in study.grid())
 
         def read(unit: Unit, reply: Reply) -> Record:
             try:
-                return self._record(reply.text, reader.read(reply.text))
+                return self._record(reply.text, readers[unit.item].read(reply.text), passages[unit.item].keys)
             except Unreadable as why:
                 return Record(reply.text, failure=str(why))
 
         def rehearse(unit: Unit, random: Random) -> Record:
+            keys = passages[unit.item].keys
             letters = (
-                locus.answer if random.random() < 0.8 else random.choice(list(self.roster)) for locus in self.loci
+                locus.answer if random.random() < 0.8 else random.choice(list(keys.roster)) for locus in keys.loci
             )
-            return self._record("A synthetic reply.", "".join(letters))
+            return self._record("A synthetic reply.", "".join(letters), keys)
 
         own = {arm.seat for arm in study.arms.values()}
         seats = [seat for seat in study.spec.seats if seat in own or (None in own and seat in study.seats)]
-        best = sum(locus.kind == "targeted" for locus in self.loci)
+        stage = Stage(
+            name=STAGE,
+            plan=plan,
+            read=read,
+            rehearse=rehearse,
+            seats=seats,
+            score_range=(0, 1 if self.scores_shares else next(iter(self.by_item.values())).targeted),
+            score_name="hit rate" if self.scores_shares else "hit count",
+        )
+        if self.reading is None:
+            return [stage]
+        episodes = Episodes(
+            start=lambda unit: script_of(unit).episode(),
+            needs=lambda: conversation_needs(study, map(script_of, study.grid()), seats),
+        )
         return [
-            Stage(
-                name=STAGE,
-                plan=plan,
-                read=read,
-                rehearse=rehearse,
-                seats=seats,
-                score_range=(0, best),
-                score_name="hit count",
-            )
+            replace(stage, episodes=episodes, whole=lambda rows: (script_of(unit).whole() for unit in study.grid()))
         ]
 
     def contract(self, study: Study) -> Contract:
-        registered = study.spec.contract
-        return registered.model_copy(update={"spans": [*registered.spans, *self._passage(study).spans()]})
+        """Return the registered contract, with a span for each seam wherever a message shows its passage."""
+        shown: dict[int | None, bool] = {None: True} if self.reading is None else {1: False}
+        if self.reading is not None and "passage" in Template(self.user, "text_arms.user", study.materials).names:
+            shown[2] = True
+        spans = [
+            span.model_copy(update={"turn": turn, "only": {"passage": name} if self.passages else {}})
+            for name, versions in self._versions(study).items()
+            for turn, marked in shown.items()
+            for span in versions.base.spans(marked=marked)
+        ]
+        return study.spec.contract.model_copy(update={"spans": [*study.spec.contract.spans, *spans]})
 
     def checks(self, study: Study) -> Iterable[Check]:
-        passage = self._passage(study)
-        edits = {name: arm.values for name, arm in study.arms.items()}
-        markers = [f"arms.{arm}: {fault}." for arm in edits for fault in passage.marker_faults(edits[arm])]
-        yield _check("markers", markers, f"each arm carries {{1}} to {{{len(self.loci)}}} exactly once")
-        moved = [
-            f"arms.{arm}.{seam}: it changes the anchor of the control locus {{{number}}}. Move the locus or the seam."
-            for arm in edits
-            for number, seam in passage.edited_controls(edits[arm])
-        ]
-        if any(locus.kind == "control" for locus in self.loci):
+        passages = self._versions(study)
+
+        def within(name: str, faults: Iterable[str]) -> list[str]:
+            return [f"In the passage {name}, {fault}" if self.passages else fault for fault in faults]
+
+        markers = [fault for name, versions in passages.items() for fault in within(name, versions.marker_faults())]
+        yield _check("markers", markers, "each arm carries each marker exactly once")
+        moved = [fault for name, versions in passages.items() for fault in within(name, versions.moved_controls())]
+        if any(keys.targeted < len(keys.loci) for keys in self.by_item.values()):
             yield _check("control loci", moved, "they lie in text that is the same in all arms")
         else:
             yield Check("control loci", None, "the study has none")
-        yield self._word_check({arm: passage.added_words(edits[arm]) for arm in edits})
-        yield self._instruction_check(study)
+        for name, versions in passages.items():
+            yield self._word_check(f"added words{f' ({name})' * bool(self.passages)}", versions.added_words())
+        yield self._instruction_check(study, passages.values())
+        yield from self._cluster_checks(study)
 
     def findings(self, study: Study, rows: Rows) -> Findings:
         from equipoise.adapters.text_arms.figures import figures
         from equipoise.adapters.text_arms.sections import describe_figures
 
-        return describe_figures(figures(study, STAGE, rows, self), self.roster)
+        return describe_figures(figures(study, STAGE, rows, self), self)
 
-    def _passage(self, study: Study) -> Passage:
-        return Passage(study.materials.text(self.passage), self.seams, self.loci, PLACE)
+    def _place(self, item: str) -> str:
+        return f"text_arms.passages.{item}" if self.passages else "text_arms"
 
-    def _message(self, study: Study, passage: str) -> str:
-        roster = "\n".join(f"{letter}. {person}" for letter, person in sorted(self.roster.items()))
-        values = {"passage": passage, "roster": roster, "count": len(self.loci)}
-        return Template(self.user, "text_arms.user", study.materials).render(values)
+    def _versions(self, study: Study) -> dict[str, Versions]:
+        passages, faults = {}, []
+        for name, keys in self.by_item.items():
+            try:
+                if keys.passage or (keys.files and keys.files.keys() >= study.arms.keys()):
+                    passages[name] = Versions(study, keys, self._place(name))
+            except InputError as error:
+                faults += error.problems
+        if faults:
+            raise InputError(*faults)
+        return passages
 
-    def _record(self, text: str, answers: str) -> Record:
+    def _turns(self, study: Study, versions: Versions, plain: str, marked: str, questions: str = "") -> list[str]:
+        """Return the user's messages about a passage: the plain reading if there is one, and then the questions."""
+        keys, user = versions.keys, Template(self.user, "text_arms.user", study.materials)
+        roster = "\n".join(f"{letter}. {person}" for letter, person in sorted(keys.roster.items()))
+        questions = questions or (versions.base.questions() if "questions" in user.names else "")
+        asked = user.render({"passage": marked, "questions": questions, "roster": roster, "count": len(keys.loci)})
+        if self.reading is None:
+            return [asked]
+        return [Template(self.reading, "text_arms.reading", study.materials).render({"passage": plain}), asked]
+
+    def _record(self, text: str, answers: str, keys: PassageKeys) -> Record:
         hits: dict[str, list[bool]] = {"targeted": [], "control": []}
-        for locus, letter in zip(self.loci, answers, strict=True):
+        for locus, letter in zip(keys.loci, answers, strict=True):
             hits[locus.kind].append(letter == locus.answer)
-        controls = hits["control"]
+        controls, right = hits["control"], sum(hits["targeted"])
         fields = {"control_right": sum(controls), "control_accuracy": sum(controls) / len(controls)} if controls else {}
-        return Record(text, sum(hits["targeted"]), {"answers": answers, **fields})
+        return Record(text, right / keys.targeted if self.scores_shares else right, {"answers": answers, **fields})
 
-    def _key_faults(self) -> Iterator[str]:
-        if all(locus.kind == "control" for locus in self.loci):
-            yield f'{PLACE}.loci: the score counts targeted loci, and there is none. Give one kind = "targeted".'
-        if (self.predicted_locus or 0) > len(self.loci):
-            yield f"{PLACE}.predicted_locus: there is no locus {self.predicted_locus}. Give 1 to {len(self.loci)}."
-        for at, locus in enumerate(self.loci):
-            place = f"{PLACE}.loci[{at}]"
-            yield from unknown(f"{place}.answer", "roster letter", [locus.answer], self.roster)
-            yield from unknown(f"{place}.predicted_wrong", "roster letter", [locus.predicted_wrong], self.roster)
-            if locus.predicted_wrong == locus.answer:
-                yield f"{place}.predicted_wrong: this is the right answer. Give the mistake that you expect."
-            elif locus.predicted_wrong is None and locus.kind == "targeted":
-                yield f"{place}.predicted_wrong: a targeted locus needs this key. Give the mistake that you expect."
-        seen: dict[str, str] = {}
-        for letter, person in sorted(self.roster.items()):
-            if (first := seen.setdefault(person.strip().casefold(), letter)) != letter:
-                yield f"{PLACE}.roster.{letter}: this is the same person as {first}. Tell them apart."
+    def _template_faults(self, study: Study) -> Sequence[str]:
+        templates = Templates(study)
+        if self.reading is None:
+            templates.compile(self.user, "text_arms.user", _FIELDS, ["passage", "roster"])
+            return templates.faults
+        templates.compile(self.reading, "text_arms.reading", ["passage"], ["passage"])
+        user = templates.compile(self.user, "text_arms.user", _FIELDS, ["roster"])
+        if {"passage", "questions"}.isdisjoint(user.names):
+            templates.faults.append(f"{PLACE}.user: the model would not see the loci. Add {{{{ questions }}}}.")
+        return templates.faults
 
     def _study_faults(self, study: Study) -> Iterator[str]:
         for table in ("items", "score"):
             if getattr(study.spec, table):
                 yield f"{STUDY_FILE}: {table}: the passage and its loci take this table's place. Take it out."
+        for key in sorted(PassageKeys.model_fields.keys() - {"roster"}) if self.passages else ():
+            if getattr(self, key):
+                yield f"{PLACE}.{key}: with several passages, each has its own. Move it to [text_arms.passages.NAME]."
         for name, arm in study.arms.items():
+            edited = [keys for keys in self.by_item.values() if name not in keys.files]
             for seam, edit in arm.values.items():
-                yield from unknown(f"{STUDY_FILE}: arms.{name}.{seam}", "seam", [seam], self.seams)
+                place = f"{STUDY_FILE}: arms.{name}.{seam}"
+                if not edited:
+                    yield f"{place}: this arm has a finished file, which is sent as it is. Take the edit out."
+                    continue
+                yield from unknown(place, "seam", [seam], dict.fromkeys(own for keys in edited for own in keys.seams))
                 if not isinstance(edit, str):
-                    yield f"{STUDY_FILE}: arms.{name}.{seam}: an edit is text. Put it in quotes."
+                    yield f"{place}: an edit is text. Put it in quotes."
         for at, matched in enumerate(self.matched_arms):
             yield from unknown(f"{PLACE}.matched_arms[{at}].arms", "arm", matched.arms, study.arms)
 
-    def _word_check(self, added: Mapping[str, int]) -> Check:
+    def _word_check(self, name: str, added: Mapping[str, int]) -> Check:
         def listing(arms: Iterable[str]) -> str:
             return ", ".join(f"{arm} adds {added[arm]}" for arm in arms)
 
@@ -198,21 +201,28 @@ class TextArms(Adapter):
             if max(counts := [added[arm] for arm in matched.arms]) - min(counts) > matched.within_words
         ]
         if not self.matched_arms:
-            return Check("added words", None, f"no arms have to match: {listing(added)}")
-        return _check("added words", faults, listing(added))
+            return Check(name, None, f"no arms have to match: {listing(added)}")
+        return _check(name, faults, listing(added))
 
-    def _instruction_check(self, study: Study) -> Check:
+    def _instruction_check(self, study: Study, passages: Iterable[Versions]) -> Check:
         if not self.banned_from_instructions:
             return Check("instructions", None, "no word is banned from them")
-        instructions = self._message(study, "…")
+        instructions = "\n".join(turn for versions in passages for turn in self._turns(study, versions, "…", "…", "…"))
         patterns = (r"[\s-]+".join(map(re.escape, words.split())) for words in self.banned_from_instructions)
         faults = [
-            f'text_arms.user or the roster holds the banned word "{match[0]}". Reword it.'
+            f'a message of text_arms or the roster holds the banned word "{match[0]}". Reword it.'
             for pattern in patterns
             if (match := re.search(rf"(?i)(?<!\w){pattern}s?(?!\w)", instructions))
         ]
         return _check("instructions", faults, "they hold no banned word")
 
+    def _cluster_checks(self, study: Study) -> Iterator[Check]:
+        """Yield a NO-GO for a test that would take the calls about different passages as exchangeable."""
+        for contrast in study.spec.contrasts if len(study.items) > 1 else ():
+            if contrast.test == "stratified_permutation" and "item" not in contrast.strata:
+                cure = 'Take "test" out to cluster by passage. To test these passages alone, add "item" to its strata.'
+                yield Check("passages", False, f"{contrast.name} would mix the calls of different passages. {cure}")
+
 
 def _check(name: str, faults: Sequence[str], held: str) -> Check:
-    return Check(name, not faults, " ".join(faults) or held)
+    return Check(name, not faults, " ".join(abridge(faults)) or held)

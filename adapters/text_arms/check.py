@@ -1,12 +1,14 @@
 """Recomputes a text-arms run for the verifier: the letters of each reply, its score, and the figures."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from itertools import permutations, product
 from typing import Any
 
 from equipoise.results.records import Json
-from equipoise.tasks.verify.check import Expected, IndependentCheck
+from equipoise.tasks.verify.check import Expected, IndependentCheck, Step, conversation_faults
 from equipoise.tasks.verify.claims import direction
 from equipoise.tasks.verify.contrasts import registered_test
 from equipoise.tasks.verify.statistics import calls_of, estimate
@@ -17,17 +19,34 @@ _TESTED = ("estimate", "interval", "interval_method", "degenerate", "p", "exact"
 _FILLER = {"locus", "answer", "answers", "letter", "refers", "to"}
 
 
+def _passages(stored: Stored) -> dict[str, Json]:
+    """Return each passage's table, by its item's id."""
+    options = stored.options
+    listed = sorted(options.get("passages", {"passage": options}).items())
+    return {name: {**table, "roster": table["roster"] or options["roster"]} for name, table in listed}
+
+
+def _targeted(passage: Json) -> int:
+    return sum(locus["kind"] == "targeted" for locus in passage["loci"])
+
+
 def items(stored: Stored) -> dict[str, Item]:
-    return {"passage": Item("passage", {})}
+    return {name: Item(name, {"passage": name} if "passages" in stored.options else {}) for name in _passages(stored)}
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
-    letters = plain_letters(
-        reply.text, stored.options["roster"], [locus["expression"] for locus in stored.options["loci"]]
-    )
+    passage = _passages(stored)[row.item]
+    letters = plain_letters(reply.text, passage["roster"], [locus["expression"] for locus in passage["loci"]])
     if letters is None:
         return None
-    return _reading(stored, letters) if letters else Expected(failed=True)
+    return _reading(stored, row, letters) if letters else Expected(failed=True)
+
+
+def episode(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
+    """Check that the plain reading came first, with no marker in it, and that the questions followed its reply."""
+    yield from conversation_faults(stored, row, steps, 2)
+    if re.search(rb"\{\d+\}", steps[0].request or b"") and not re.search(r"\{\d+\}", str(stored.options["reading"])):
+        yield "its plain reading shows a marker"
 
 
 def plain_letters(text: str, roster: Mapping[str, str], expressions: Sequence[str]) -> str | None:
@@ -57,20 +76,25 @@ def plain_letters(text: str, roster: Mapping[str, str], expressions: Sequence[st
     return "".join(letters) if set(letters) <= set(roster) else ""
 
 
-def _reading(stored: Stored, letters: str) -> Expected:
-    loci = stored.options["loci"]
+def _reading(stored: Stored, row: Row, letters: str) -> Expected:
+    passages = _passages(stored)
+    loci, unequal = passages[row.item]["loci"], len(set(map(_targeted, passages.values()))) > 1
     right = [locus["kind"] for locus, letter in zip(loci, letters, strict=True) if locus["answer"] == letter]
     fields: Json = {"answers": letters}
     if controls := sum(locus["kind"] == "control" for locus in loci):
         fields |= {"control_right": right.count("control"), "control_accuracy": right.count("control") / controls}
-    return Expected(float(right.count("targeted")), fields)
+    return Expected(right.count("targeted") / (_targeted(passages[row.item]) if unequal else 1), fields)
 
 
 def check(stored: Stored) -> Iterator[str]:
     """Yield a fault for each score that does not follow from the letters on record, whatever the reply's layout."""
-    for row in (row for row in stored.rows["answer"] if row.usable):
-        due = _reading(stored, row.fields["answers"])
-        if (row.score, dict(row.fields)) != (due.score, due.fields):
+    for row in stored.rows["answer"]:
+        if row.cluster != row.item:
+            yield f"{row.place}: its cluster is not its passage"
+        if not row.usable:
+            continue
+        due = _reading(stored, row, row.fields["answers"])
+        if row.score != due.score or not (due.fields or {}).items() <= row.fields.items():
             yield f"{row.place}: its score and control counts do not follow from its letters, {row.fields['answers']}"
 
 
@@ -89,47 +113,67 @@ def _kept_rows(stored: Stored) -> list[Row]:
     return [row for row in stored.rows["answer"] if row.stratum not in gone]
 
 
-def figures(stored: Stored) -> Json:
-    rows, loci = _kept_rows(stored), stored.options["loci"]
-    usable = [row for row in rows if row.usable]
-    calls = {arm: sum(row.arm == arm for row in usable) for arm in stored.arms}
+def _loci(stored: Stored, usable: Sequence[Row]) -> Json:
+    """Return each locus's figures, and the widest gap between two arms."""
     entries = []
-    widest: Json | None = {"gap": 0, "locus": None, "arms": None} if sum(map(bool, calls.values())) > 1 else None
-    for at, locus in enumerate(loci):
-        hits, wrong = dict.fromkeys(calls, 0), dict[str, int]()
-        for row in usable:
-            if (letter := row.fields["answers"][at]) == locus["answer"]:
-                hits[row.arm] += 1
-            else:
-                wrong[letter] = wrong.get(letter, 0) + 1
-        entry = {"locus": at + 1, **{key: locus[key] for key in ("kind", "expression", "answer")}}
-        entry["hit_rates"] = {arm: hits[arm] / count if count else None for arm, count in calls.items()}
-        if locus["kind"] == "targeted":
-            commonest = [letter for letter in sorted(wrong) if wrong[letter] == max(wrong.values())]
-            entry |= {"wrong_answers": wrong, "commonest_wrong": commonest, "predicted_wrong": locus["predicted_wrong"]}
-        entries.append(entry)
-        rates = {arm: Fraction(hits[arm], count) for arm, count in calls.items() if count}
-        for high in rates:
-            for low in rates:
-                if widest and rates[high] - rates[low] > widest["gap"]:
-                    widest = {"gap": rates[high] - rates[low], "locus": at + 1, "arms": [high, low]}
+    widest: Json | None = None
+    for named, passage, own in _each_passage(stored, usable):
+        for at, locus in enumerate(passage["loci"]):
+            calls = Counter((row.arm, row.stratum) for row in own)
+            seats = Counter(arm for arm, _ in calls)
+            rates, wrong = dict.fromkeys(sorted(seats), Fraction(0)), dict[str, int]()
+            for row in own:
+                if (letter := row.fields["answers"][at]) == locus["answer"]:
+                    rates[row.arm] += Fraction(1, calls[row.arm, row.stratum] * seats[row.arm])
+                else:
+                    wrong[letter] = wrong.get(letter, 0) + 1
+            entry = {**named, "locus": at + 1, **{key: locus[key] for key in ("kind", "expression", "answer")}}
+            entry["hit_rates"] = {arm: float(rates[arm]) if arm in rates else None for arm in stored.arms}
+            if locus["kind"] == "targeted":
+                commonest = [letter for letter in sorted(wrong) if wrong[letter] == max(wrong.values())]
+                entry |= {"wrong_answers": wrong, "commonest_wrong": commonest}
+                entry["predicted_wrong"] = locus["predicted_wrong"]
+            entries.append(entry)
+            for high, low in permutations(rates, 2):
+                widest = widest or {"gap": 0, "locus": None, "arms": None}
+                if rates[high] - rates[low] > widest["gap"]:
+                    widest = {**named, "gap": rates[high] - rates[low], "locus": at + 1, "arms": [high, low]}
+    return {"loci": entries, "widest_gap": widest and widest | {"gap": float(widest["gap"])}}
 
+
+def _each_passage(stored: Stored, rows: Sequence[Row]) -> Iterator[tuple[Json, Json, list[Row]]]:
+    """Yield, for each passage that the run has: the key that names it in the figures, its table and its rows."""
+    sent = {row.item for row in stored.rows["answer"]}
+    for name, passage in _passages(stored).items():
+        if name in sent:
+            yield (
+                {"passage": name} if "passages" in stored.options else {},
+                passage,
+                [row for row in rows if row.item == name],
+            )
+
+
+def figures(stored: Stored) -> Json:
+    rows = _kept_rows(stored)
+    usable = [row for row in rows if row.usable]
+    by_locus = _loci(stored, usable)
     patterns: list[Json] = []
     for seat, arm in sorted({(row.seat, row.arm) for row in rows}):
-        given = [row.fields["answers"] for row in usable if (row.seat, row.arm) == (seat, arm)]
-        few = None if len(given) < 3 else len(set(given)) < 3
+        given = [(row.item, row.fields["answers"]) for row in usable if (row.seat, row.arm) == (seat, arm)]
+        calls, distinct = Counter(item for item, _ in given), Counter(item for item, _ in set(given))
+        most = max((distinct[item] for item in calls if calls[item] >= 3), default=None)
+        few = None if most is None else most < 3
         patterns.append({"seat": seat, "arm": arm, "calls": len(given), "patterns": len(set(given)), "few": few})
     flagged = {pattern["seat"] for pattern in patterns if pattern["few"]}
     others = [row for row in rows if row.seat not in flagged]
     floor = stored.options["good_control_accuracy"]
-    controlled = any(locus["kind"] == "control" for locus in loci)
-    good = [row for row in usable if controlled and row.fields["control_accuracy"] >= floor]
+    controlled = any(locus["kind"] == "control" for locus in by_locus["loci"])
+    good = [row for row in usable if "control_accuracy" in row.fields and row.fields["control_accuracy"] >= floor]
     strata, reported = sorted({row.stratum for row in rows}), stored.reported
     return {
         **_gaps_and_ceiling(stored, rows, strata),
-        "calls_read": calls,
-        "loci": entries,
-        "widest_gap": widest and widest | {"gap": float(widest["gap"])},
+        **by_locus,
+        "calls_read": {arm: sum(row.arm == arm for row in usable) for arm in stored.arms},
         "patterns": patterns,
         "on_controls": _primary(stored, reported.get("on_controls"), usable, strata, "control_right")
         if controlled
@@ -165,13 +209,13 @@ def _gaps_and_ceiling(stored: Stored, rows: Sequence[Row], seats: Sequence[str])
     if (contrast := _primary_contrast(stored)) is None:
         return {"primary_gaps": [], "ceiling": None}
     treatment, control, minus = _sides(stored, contrast)
-    loci, predicted, way = stored.options["loci"], stored.options.get("predicted_locus"), direction(contrast, "higher")
+    way = direction(contrast, "higher")
     strata = contrast["strata"] if contrast["test"] == "stratified_permutation" else None
     entries = []
-    for seat in seats if contrast["by"] else [None]:
-        own = [row for row in rows if row.usable and seat in (None, row.stratum)]
-        gaps = []
-        for at, locus in enumerate(loci):
+    for (named, passage, of_passage), seat in product(_each_passage(stored, rows), seats if contrast["by"] else [None]):
+        own = [row for row in of_passage if row.usable and seat in (None, row.stratum)]
+        gaps, predicted = [], passage.get("predicted_locus")
+        for at, locus in enumerate(passage["loci"]):
             hits = [float(row.fields["answers"][at] == locus["answer"]) for row in own]
             calls = [call._replace(score=hit) for call, hit in zip(calls_of(own), hits, strict=True)]
             gaps.append(estimate(calls, treatment, control, minus=minus, strata=strata)["estimate"])
@@ -179,11 +223,11 @@ def _gaps_and_ceiling(stored: Stored, rows: Sequence[Row], seats: Sequence[str])
         largest = [at + 1 for at, size in enumerate(sizes) if size > 1e-9 and size + 1e-9 >= max(sizes)]
         entries.append(
             {"name": contrast["name"] if seat is None else f"{contrast['name']}:{seat}", "gaps": gaps}
-            | {"largest": largest, "predicted": predicted}
+            | {**named, "largest": largest, "predicted": predicted}
             | {"predicted_is_largest": None if predicted is None or None in gaps else largest == [predicted]}
         )
     bare = [score for row in rows if row.arm in control and (score := row.measure()) is not None]
-    share = sum(bare) / (len(bare) * sum(locus["kind"] == "targeted" for locus in loci)) if bare else None
+    share = sum(bare) / (len(bare) * max(stored.stages["answer"]["score_range"] or [1])) if bare else None
     near = stored.options.get("near_ceiling", 0.9)
     reached = share is not None and share + 1e-9 >= near and way != "less"
     return {
@@ -212,4 +256,4 @@ def _primary(
     return results
 
 
-CHECK = IndependentCheck(read=read, figures=figures, void=void, items=items, check=check)
+CHECK = IndependentCheck(read=read, figures=figures, void=void, items=items, check=check, episode=episode)

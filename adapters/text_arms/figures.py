@@ -1,12 +1,13 @@
 """The figures of a text-arms run. All but the contrasts on the score rest on the calls that were read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from statistics import mean
 
 from equipoise.adapters.text_arms.gaps import ceiling, primary_gaps
-from equipoise.adapters.text_arms.records import Figures, LocusFigures, Patterns, Retest, WidestGap
+from equipoise.adapters.text_arms.options import Options
+from equipoise.adapters.text_arms.records import Figures, LocusFigures, Patterns, PrimaryGaps, Retest, WidestGap
 from equipoise.design.study import Study
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons
 from equipoise.tasks.analysis.frames import frame_of
@@ -14,29 +15,39 @@ from equipoise.tasks.render.text_arms import Locus
 from equipoise.units.measure import Measure
 from equipoise.units.rows import Row, Rows
 
-if TYPE_CHECKING:
-    from equipoise.adapters.text_arms.adapter import TextArms
-
 FEW_PATTERNS = 2
 
 
-def figures(study: Study, stage: str, rows: Rows, options: "TextArms") -> Figures:
-    loci, good_accuracy = options.loci, options.good_control_accuracy
+def figures(study: Study, stage: str, rows: Rows, options: Options) -> Figures:
+    good_accuracy = options.good_control_accuracy
     scored = [test for test in comparisons(study, rows) if test.contrast.measure == "score"]
     primary = [test for test in scored if test.contrast.name == scored[0].contrast.name]
     kept = [row for row in rows[stage] if not (primary and row.stratum in primary[0].given_up)]
     read = [row for row in kept if row.usable]
-    answers = {arm: [row.fields["answers"] for row in read if row.arm == arm] for arm in study.arms}
-    letters = [{arm: [answer[at] for answer in given] for arm, given in answers.items()} for at in range(len(loci))]
+    loci: list[LocusFigures] = []
+    gaps: list[PrimaryGaps] = []
+    widest: list[tuple[Fraction, WidestGap]] = []
+    passages = {name: keys for name, keys in options.by_item.items() if any(row.item == name for row in rows[stage])}
+    for name, keys in passages.items():
+        own, start = [row for row in read if row.item == name], (len(loci), len(gaps), len(widest))
+        for at, locus in enumerate(keys.loci):
+            rates = {arm: _hit_rate([row for row in own if row.arm == arm], at, locus) for arm in study.arms}
+            loci.append(_locus(at + 1, locus, rates, [row.fields["answers"][at] for row in own]))
+            widest += _gap_between_arms(at + 1, rates)
+        gaps += [primary_gaps(test, own, keys.loci, keys.predicted_locus) for test in primary]
+        if options.passages:
+            for entry in (*loci[start[0] :], *gaps[start[1] :], *(gap for size, gap in widest[start[2] :] if size)):
+                entry["passage"] = name
     patterns = list(_patterns(kept))
     flagged = sorted({pattern["seat"] for pattern in patterns if pattern["few"]})
-    has_controls = any(locus.kind == "control" for locus in loci)
-    good = [row for row in read if has_controls and row.fields["control_accuracy"] >= good_accuracy]
+    has_controls = any(locus["kind"] == "control" for locus in loci)
+    good = [row for row in read if row.fields.get("control_accuracy", -1) >= good_accuracy]
     others = [row for row in kept if row.seat not in flagged]
+    best = (study.stage(stage).score_range or (0, 1))[1]
     return {
-        "calls_read": {arm: len(given) for arm, given in answers.items()},
-        "loci": [_locus(at + 1, locus, letters[at]) for at, locus in enumerate(loci)],
-        "widest_gap": _widest_gap(loci, letters),
+        "calls_read": {arm: sum(row.arm == arm for row in read) for arm in study.arms},
+        "loci": loci,
+        "widest_gap": max(widest, key=lambda entry: entry[0])[1] if widest else None,
         "patterns": patterns,
         "on_controls": _retested(primary, read, "control_right") if has_controls else [],
         "good_control_accuracy": good_accuracy,
@@ -45,22 +56,30 @@ def figures(study: Study, stage: str, rows: Rows, options: "TextArms") -> Figure
             seat: _retested(primary, [row for row in kept if row.seat == seat], seat=seat) for seat in flagged
         },
         "other_seats": _retested([test for test in primary if test.seat is None], others) if flagged and others else [],
-        "primary_gaps": [primary_gaps(test, read, loci, options.predicted_locus) for test in primary],
-        "ceiling": ceiling(primary[0], kept, loci, options.near_ceiling) if primary else None,
+        "primary_gaps": gaps,
+        "ceiling": ceiling(primary[0], kept, best, options.near_ceiling) if primary else None,
     }
 
 
-def _locus(number: int, locus: Locus, letters: dict[str, list[str]]) -> LocusFigures:
+def _hit_rate(rows: Sequence[Row], at: int, locus: Locus) -> Fraction | None:
+    """Return the mean of the seats' hit rates. The tests weigh seats equally too, so the two agree."""
+    by_seat = defaultdict(list)
+    for row in rows:
+        by_seat[row.stratum].append(row.fields["answers"][at] == locus.answer)
+    return mean(Fraction(sum(hits), len(hits)) for hits in by_seat.values()) if rows else None
+
+
+def _locus(number: int, locus: Locus, rates: Mapping[str, Fraction | None], letters: Sequence[str]) -> LocusFigures:
     entry: LocusFigures = {
         "locus": number,
         "kind": locus.kind,
         "expression": locus.expression,
         "answer": locus.answer,
-        "hit_rates": {arm: given.count(locus.answer) / len(given) if given else None for arm, given in letters.items()},
+        "hit_rates": {arm: None if rate is None else float(rate) for arm, rate in rates.items()},
     }
     if locus.kind == "control":
         return entry
-    wrong = Counter(letter for given in letters.values() for letter in given if letter != locus.answer)
+    wrong = Counter(letter for letter in letters if letter != locus.answer)
     most = max(wrong.values(), default=0)
     return {
         **entry,
@@ -70,32 +89,31 @@ def _locus(number: int, locus: Locus, letters: dict[str, list[str]]) -> LocusFig
     }
 
 
-def _widest_gap(loci: Sequence[Locus], letters: Sequence[dict[str, list[str]]]) -> WidestGap | None:
-    """Return the widest gap in hit rate between any two arms.
-
-    Fractions keep ties exact. A tie goes to the first locus, and to arms by name.
-    """
-    gaps = []
-    for number, (locus, by_arm) in enumerate(zip(loci, letters, strict=True), 1):
-        rates = {arm: Fraction(given.count(locus.answer), len(given)) for arm, given in sorted(by_arm.items()) if given}
-        if len(rates) > 1:
-            high, low = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
-            gaps.append((rates[high] - rates[low], number, high, low))
-    if not gaps:
-        return None
-    gap, number, high, low = max(gaps, key=lambda entry: entry[0])
-    return {"gap": float(gap), "locus": number if gap else None, "arms": [high, low] if gap else None}
+def _gap_between_arms(number: int, by_arm: Mapping[str, Fraction | None]) -> Iterator[tuple[Fraction, WidestGap]]:
+    """Yield a locus's widest gap between any two arms. Fractions keep ties exact, and a tie goes to arms by name."""
+    rates = {arm: rate for arm, rate in sorted(by_arm.items()) if rate is not None}
+    if len(rates) > 1:
+        high, low = max(rates, key=rates.__getitem__), min(rates, key=rates.__getitem__)
+        gap = rates[high] - rates[low]
+        yield gap, {"gap": float(gap), "locus": number if gap else None, "arms": [high, low] if gap else None}
 
 
 def _patterns(rows: Sequence[Row]) -> Iterator[Patterns]:
-    cells: dict[tuple[str, str], list[str]] = defaultdict(list)
+    cells: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        cells[row.seat, row.arm] += [row.fields["answers"]] if row.usable else []
-    for (seat, arm), answers in sorted(cells.items()):
-        count = len(set(answers))
-        # So few calls could not have given more patterns.
-        few = count <= FEW_PATTERNS if len(answers) > FEW_PATTERNS else None
-        yield {"seat": seat, "arm": arm, "calls": len(answers), "patterns": count, "few": few}
+        cells[row.seat, row.arm][row.item] += [row.fields["answers"]] if row.usable else []
+    for (seat, arm), by_passage in sorted(cells.items()):
+        counts = [(len(answers), len(set(answers))) for answers in by_passage.values()]
+        # Fewer calls could not have given more patterns.
+        verdicts = [patterns <= FEW_PATTERNS for calls, patterns in counts if calls > FEW_PATTERNS]
+        calls, patterns = map(sum, zip(*counts, strict=True))
+        yield {
+            "seat": seat,
+            "arm": arm,
+            "calls": calls,
+            "patterns": patterns,
+            "few": all(verdicts) if verdicts else None,
+        }
 
 
 def _retested(

@@ -33,9 +33,9 @@ def primary_gaps(test: Comparison, read: Sequence[Row], loci: Sequence[Locus], p
     }
 
 
-def ceiling(test: Comparison, rows: Sequence[Row], loci: Sequence[Locus], near: float) -> Ceiling:
+def ceiling(test: Comparison, rows: Sequence[Row], best: float, near: float) -> Ceiling:
     """Return the share of targeted loci that the contrast's control got right. A test for a fall has no ceiling."""
     scores = [score for row in rows if row.arm in test.control and (score := SCORE.of(row)) is not None]
-    share = fmean(scores) / sum(locus.kind == "targeted" for locus in loci) if scores else None
+    share = fmean(scores) / best if scores else None
     reached = test.alternative != "less" and share is not None and share >= near - TIE
     return {"arms": sorted(test.control), "share": share, "near": near, "reached": reached}

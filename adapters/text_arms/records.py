@@ -4,8 +4,10 @@ from typing import NotRequired, TypedDict
 
 
 class LocusFigures(TypedDict):
-    """How often a locus was answered rightly in each arm. A targeted locus also has its wrong answers."""
+    """A locus's hit rate in each arm, averaged over the seats. A targeted locus also has its wrong answers."""
 
+    passage: NotRequired[str]
+    """Given in a study that lists `passages`, here and in the records below."""
     locus: int
     kind: str
     expression: str
@@ -13,17 +15,21 @@ class LocusFigures(TypedDict):
     hit_rates: dict[str, float | None]
     wrong_answers: NotRequired[dict[str, int]]
     commonest_wrong: NotRequired[list[str]]
-    predicted_wrong: NotRequired[str | None]
+    predicted_wrong: NotRequired[str | list[str] | None]
 
 
 class WidestGap(TypedDict):
+    passage: NotRequired[str]
     gap: float
     locus: int | None
     arms: list[str] | None
 
 
 class Patterns(TypedDict):
-    """How many different sets of answers a seat gave in an arm. `few` is None when there were too few calls to say."""
+    """How many different sets of answers a seat gave in an arm, summed over the passages.
+
+    `few` says that no passage had more than two, and is None when there were too few calls to say.
+    """
 
     seat: str
     arm: str
@@ -50,6 +56,7 @@ class PrimaryGaps(TypedDict):
     """The primary contrast's estimate at each locus, and the numbers of the loci where it is largest."""
 
     name: str
+    passage: NotRequired[str]
     gaps: list[float | None]
     largest: list[int]
     predicted: int | None

@@ -2,23 +2,38 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from equipoise.adapters.text_arms.options import ONLY_PASSAGE, Options
 from equipoise.adapters.text_arms.records import Figures, LocusFigures, PrimaryGaps, Retest
 from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.errors import counted
 from equipoise.results.intervals import interval_cell
 from equipoise.results.wording import number, p_text, span
 
 
-def describe_figures(figures: Figures, roster: Mapping[str, str]) -> Findings:
+def describe_figures(figures: Figures, options: Options) -> Findings:
     if not any(figures["calls_read"].values()):
-        return Findings(figures, void=["No call gave one roster letter for every locus."])
-    sections = [_hit_rates(figures), _wrong_answers(figures, roster), *_supporting(figures), _patterns(figures)]
+        return Findings(figures, void=["No call gave one roster letter for every locus."], methods=_methods(options))
+    sections = [_hit_rates(figures), _wrong_answers(figures, options), *_supporting(figures), _patterns(figures)]
     flags = [
         f"The seat {seat} gave only one or two answer patterns in "
         + ", ".join(pattern["arm"] for pattern in figures["patterns"] if pattern["few"] and pattern["seat"] == seat)
         + ', so its draws there are near copies. Its result is shown apart, under "Supporting analyses".'
         for seat in figures["flagged_seats"]
     ]
-    return Findings(figures, sections, flags=flags, lead=list(_ceiling(figures)))
+    return Findings(figures, sections, flags=flags, lead=list(_ceiling(figures)), methods=_methods(options))
+
+
+def _methods(options: Options) -> str:
+    passages = options.by_item.values()
+    targeted, loci = sum(keys.targeted for keys in passages), sum(len(keys.loci) for keys in passages)
+    kind = "share" if options.scores_shares else "number"
+    material = f"The {len(passages)} passages have" if len(passages) > 1 else "The passage has"
+    reading = "Each passage was first read without markers, in a turn of its own. " * (options.reading is not None)
+    return (
+        f"{material} {counted(targeted, 'targeted expression')}, and {loci - targeted:,} as controls, in text that is "
+        f"the same in all arms. {reading}One reply says whom each expression of a passage refers to, from a lettered "
+        f"list of persons. Its score is the {kind} of targeted expressions right."
+    )
 
 
 def _ceiling(figures: Figures) -> Iterator[str]:
@@ -33,7 +48,7 @@ def _ceiling(figures: Figures) -> Iterator[str]:
 
 
 def _label(locus: LocusFigures) -> str:
-    return f"{{{locus['locus']}}} {locus['expression']}"
+    return f"{locus.get('passage', '')} {{{locus['locus']}}} {locus['expression']}".lstrip()
 
 
 def _largest_gap(contrast: PrimaryGaps, loci: Sequence[LocusFigures]) -> Iterator[str]:
@@ -42,7 +57,8 @@ def _largest_gap(contrast: PrimaryGaps, loci: Sequence[LocusFigures]) -> Iterato
             f"{_label(loci[locus - 1])} ({number(contrast['gaps'][locus - 1], signed=True)})" for locus in numbers
         )
 
-    name, largest, predicted = contrast["name"], contrast["largest"], contrast["predicted"]
+    name = f"{contrast['name']} in {contrast['passage']}" if "passage" in contrast else contrast["name"]
+    largest, predicted = contrast["largest"], contrast["predicted"]
     if None in contrast["gaps"]:
         yield f"The gaps of {name} were not evaluated: one of its sides has no call that was read."
         return
@@ -57,8 +73,12 @@ def _hit_rates(figures: Figures) -> Section:
     table = [
         {"locus": _label(locus), "kind": locus["kind"]}
         | {f"in {arm}": locus["hit_rates"][arm] for arm in calls}
-        | {f"gap of {gap['name']}": number(gap["gaps"][at], signed=True) for gap in gaps}
-        for at, locus in enumerate(figures["loci"])
+        | {
+            f"gap of {gap['name']}": number(gap["gaps"][locus["locus"] - 1], signed=True)
+            for gap in gaps
+            if gap.get("passage") == locus.get("passage")
+        }
+        for locus in figures["loci"]
     ]
     plots = [
         Plot(
@@ -71,31 +91,41 @@ def _hit_rates(figures: Figures) -> Section:
         if (loci := [locus for locus in figures["loci"] if locus["kind"] == kind])
     ]
     counts = ", ".join(f"{count:,} in {arm}" for arm, count in calls.items())
-    lines = [" ".join(_largest_gap(gap, figures["loci"])) for gap in gaps]
-    lines.append(f"Rates pool the seats, over the calls that were read: {counts}.")
-    return Section("Hit rates", "\n".join(lines), table, plots)
-
-
-def _wrong_answers(figures: Figures, roster: Mapping[str, str]) -> Section:
-    def person(letter: str) -> str:
-        return f"{letter}, {roster[letter]}"
-
-    def share(locus: LocusFigures, letter: str | None) -> str:
-        assert letter is not None  # Loading refuses a targeted locus that predicts no wrong answer.
-        wrong = locus["wrong_answers"]
-        return f"{person(letter)} ({wrong.get(letter, 0):,} of {sum(wrong.values()):,})" if wrong else person(letter)
-
-    table = [
-        {
-            "locus": _label(locus),
-            "answer": person(locus["answer"]),
-            "commonest wrong answer": "; ".join(share(locus, letter) for letter in locus["commonest_wrong"]) or "none",
-            "predicted": share(locus, locus["predicted_wrong"]),
-        }
-        for locus in figures["loci"]
-        if locus["kind"] == "targeted"
+    lines = [
+        " ".join(_largest_gap(gap, [locus for locus in figures["loci"] if locus.get("passage") == gap.get("passage")]))
+        for gap in gaps
     ]
+    lines.append(f"Rates are averaged over the seats, on the calls that were read: {counts}.")
+    return Section("Hit rates", "\n".join(lines), table, plots, published=True)
+
+
+def _wrong_answers(figures: Figures, options: Options) -> Section:
+    table, passages = [], options.by_item
+    for locus in (locus for locus in figures["loci"] if locus["kind"] == "targeted"):
+        keys, wrong = passages[locus.get("passage", ONLY_PASSAGE)], locus["wrong_answers"]
+        predicted, commonest = keys.loci[locus["locus"] - 1].predictions, locus["commonest_wrong"]
+        foreseen = (
+            "yes" if set(commonest) <= set(predicted) else "in a tie" if set(commonest) & set(predicted) else "no"
+        )
+        table.append(
+            {
+                "locus": _label(locus),
+                "answer": _persons([locus["answer"]], keys.roster, {}),
+                "commonest wrong answer": "; ".join(_persons([letter], keys.roster, wrong) for letter in commonest)
+                or "none",
+                "predicted": _persons(predicted, keys.roster, wrong),
+                "as predicted": foreseen if wrong else "–",
+            }
+        )
     return Section("Wrong answers", "Counts are of the wrong answers at each targeted locus, in all arms.", table)
+
+
+def _persons(letters: Sequence[str], roster: Mapping[str, str], wrong: Mapping[str, int]) -> str:
+    """Return the persons with these letters, and how many of the wrong answers named any of them."""
+    named = ", or ".join(f"{letter}, {roster[letter]}" for letter in letters)
+    return (
+        f"{named} ({sum(wrong.get(letter, 0) for letter in letters):,} of {sum(wrong.values()):,})" if wrong else named
+    )
 
 
 def _supporting(figures: Figures) -> Iterator[Section]:

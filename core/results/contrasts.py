@@ -78,6 +78,7 @@ class ContrastResult(TypedDict, total=False):
 
     name: str
     contrast: str
+    meaning: str
     seat: str | None
     stage: str | None
     measure: str

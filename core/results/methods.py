@@ -104,7 +104,8 @@ def _tests(results: Results, design: Json) -> Iterator[str]:
     families: dict[str, list[str]] = defaultdict(list)
     for entry in results["contrasts"]:
         contrast = registered[entry["contrast"]]
-        by_test[_test(entry, contrast)].append(entry["name"])
+        meaning = f" (the effect of {entry['meaning']})" if "meaning" in entry else ""
+        by_test[_test(entry, contrast)].append(entry["name"] + meaning)
         if method := entry["interval_method"]:
             drawn = f" ({contrast['replicates']:,} resamples)" if "bootstrap" in method else ""
             by_interval[f"({entry['level'] * 100:g}%) are {method_description(method)}{drawn}"].append(entry["name"])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from statistics import fmean
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.contrasts import BOOTSTRAP, DEFAULT_FAMILY, ContrastResult, SupportingAnalysis
@@ -199,16 +200,32 @@ def _p_cell(entry: ContrastResult) -> str:
     return p_text(entry["p_opposite"] if failed else entry["p"]) + kind
 
 
+def _side_cell(results: Results, entry: ContrastResult, arms: Sequence[str], mean: float | None) -> str:
+    """Return one side of a contrast with its mean, and say so if missing units make that differ from the arms' own."""
+    own = [
+        arm["mean"]
+        for arm in results.get("arms", ())
+        if (arm["stage"], arm["measure"]) == (entry["stage"], tested_name(entry))
+        and arm["arm"] in arms
+        and (entry["seat"] is None or arm.get("seat") in (None, entry["seat"]))
+        and arm["mean"] is not None
+    ]
+    differs = own and mean is not None and not math.isclose(fmean(own), mean, rel_tol=1e-6, abs_tol=1e-12)
+    return f"{', '.join(arms)}: {number(mean)}{' (compared units)' if differs and not entry['minus'] else ''}"
+
+
 def contrast_table(results: Results) -> list[dict[str, str]]:
     """Return a row of formatted cells for each contrast."""
     contrasts, staged = results["contrasts"], has_stages(results)
+    explained = any("meaning" in entry for entry in contrasts)
     holm = any(entry["family"] for entry in contrasts)
     return [
         {
             "contrast": entry["name"] + (" (seats pooled)" if pooled_seats(entry) else ""),
+            **({"effect of": entry.get("meaning", "–")} if explained else {}),
             "measure": tested_name(entry) + (f" ({entry['stage']})" if staged else ""),
-            "treatment": f"{', '.join(entry['treatment'])}: {number(entry['treatment_mean'])}",
-            "control": f"{', '.join(entry['control'])}: {number(entry['control_mean'])}",
+            "treatment": _side_cell(results, entry, entry["treatment"], entry["treatment_mean"]),
+            "control": _side_cell(results, entry, entry["control"], entry["control_mean"]),
             "difference": number(entry["estimate"], signed=True),
             "interval": interval_text(entry),
             **(

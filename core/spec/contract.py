@@ -2,18 +2,16 @@
 
 import operator
 import re
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import (
     Field,
     model_validator,
 )
 
-from equipoise.io.validation import Pattern, Strict
+from equipoise.io.validation import Pattern, Strict, is_unset
 from equipoise.spec.seats import Api
-
-if TYPE_CHECKING:
-    pass
+from equipoise.spec.values import Count
 
 
 class Span(Strict):
@@ -27,11 +25,15 @@ class Span(Strict):
     pattern: Pattern | None = None
     """A regular expression, whose groups are the span."""
     role: Literal["system", "user", "assistant"] | None = None
+    turn: Count | None = Field(default=None, exclude_if=is_unset)
+    """Look only in the user's message with this number, counted from 1."""
+    only: dict[str, str] = Field(default={}, exclude_if=operator.not_)
+    """The values that an item's fields must have for the span to apply to it."""
 
     @model_validator(mode="after")
     def _placed(self) -> Self:
-        if self.pattern is None and not (self.after or self.before or self.role):
-            raise ValueError('give "after", "before", "role" or "pattern"')
+        if self.pattern is None and not (self.after or self.before or self.role or self.turn):
+            raise ValueError('give "after", "before", "role", "turn" or "pattern"')
         if self.pattern is not None and (self.after or self.before or not re.compile(self.pattern).groups):
             raise ValueError('a "pattern" needs a group, and stands without "after" and "before"')
         return self

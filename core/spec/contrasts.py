@@ -50,6 +50,8 @@ class Contrast(Difference):
     """A registered comparison. `treatment` and `control` are arms, or levels of `factor`."""
 
     name: Name
+    meaning: str | None = Field(default=None, exclude_if=is_unset)
+    """What the difference is the effect of, such as "naming the seams". It is printed beside the name."""
     factor: str | None = None
     minus: Difference | None = None
     """A second difference of arms to subtract, for an interaction."""

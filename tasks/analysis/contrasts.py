@@ -298,6 +298,8 @@ def _entry(
     }
     if contrast.over_draws != "mean":
         entry |= {"over_draws": contrast.over_draws, "draws": test.draws}
+    if contrast.meaning:
+        entry["meaning"] = contrast.meaning
     if contrast.quantile:
         entry["statistic"] = contrast.quantile
     if test.course:

@@ -17,6 +17,8 @@ from equipoise.tasks.wire.requests import CAP_NAMES, PROMPT_FIELDS, Request, enc
 Text = tuple[str, str, str]
 """A message's place, role and text."""
 Cut = tuple[int, int]
+Borders = tuple[tuple[int, str, str], ...]
+"""For some spans: its place in the contract, the text before it and the text that follows it."""
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 TEXT_FIELDS = (*PROMPT_FIELDS, "instructions")
 # One registered parameter can go out under any of these fields.
@@ -72,6 +74,13 @@ def system_first(texts: Iterable[Text]) -> list[Text]:
     return sorted(texts, key=lambda text: text[1] != "system")
 
 
+def searched(texts: Sequence[Text], role: str | None, turn: int | None) -> Sequence[Text]:
+    """Return the messages in which a span with this role and turn is looked for."""
+    if turn:
+        texts = [text for text in texts if text[1] == "user"][turn - 1 : turn]
+    return [text for text in texts if role in (None, text[1])]
+
+
 class ContractChecker:
     """Checks that the requests of a block differ only where the contract allows."""
 
@@ -101,7 +110,7 @@ class ContractChecker:
         sizes: dict[str, int] = {}
         if self.registered or self._banned:
             bodies = {arm: json.loads(request.body) for arm, request in block.items()}
-            borders = tuple((after.render(fields), before.render(fields)) for after, before in self._borders)
+            borders = self.borders(fields)
             prompts = {arm: self._cut(tuple(prompt_texts(body)), borders) for arm, body in bodies.items()}
             for arm, prompt in prompts.items():
                 faults += [
@@ -115,15 +124,23 @@ class ContractChecker:
             faults.insert(1, f"the requests must be equally long, and their bytes are: {lengths}")
         return faults, sizes
 
-    def _cut_spans(self, texts: Sequence[Text], borders: Sequence[tuple[str, str]]) -> _Prompt:
+    def borders(self, fields: Mapping[str, Any]) -> Borders:
+        """Return the borders of each span that applies to the item with these fields."""
+        return tuple(
+            (at, after.render(fields), before.render(fields))
+            for at, (after, before) in enumerate(self._borders)
+            if all(str(fields.get(name)) == value for name, value in self.contract.spans[at].only.items())
+        )
+
+    def _cut_spans(self, texts: Sequence[Text], borders: Borders) -> _Prompt:
         cuts: dict[str, list[Cut]] = {where: [] for where, _, _ in texts}
-        sizes = dict.fromkeys((span.name for span in self.contract.spans), 0)
+        sizes = {self.contract.spans[at].name: 0 for at, _, _ in borders}
         faults = [fault for where, _, text in texts for fault in self._banned_in(where, text)]
-        for span, (after, before) in zip(self.contract.spans, borders, strict=True):
+        for at, after, before in borders:
+            span = self.contract.spans[at]
             matches = [
                 (where, text, ranges)
-                for where, role, text in texts
-                if span.role in (None, role)
+                for where, _, text in searched(texts, span.role, span.turn)
                 for ranges in _find(span, after, before, text)
             ]
             if len(matches) == 1:

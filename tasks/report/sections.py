@@ -10,7 +10,7 @@ from equipoise.results.conclusions import stop_text, verification_text
 from equipoise.results.contrasts import ContrastResult, SupportingAnalysis
 from equipoise.results.finding import finding
 from equipoise.results.intervals import interval_cell, method_names
-from equipoise.results.records import COUNTS, Count, DeadCall, Json, Results
+from equipoise.results.records import COUNTS, Cell, Count, DeadCall, Json, Results
 from equipoise.results.wording import (
     contrast_table,
     has_stages,
@@ -136,6 +136,8 @@ def contrast_sections(results: Results, said: str) -> Iterator[Section]:
         "chance alone would give so large a difference. Items of one cluster are related, and count as one. The "
         "attrition bounds are the least and the most that the difference could be, whatever the missing scores were."
     )
+    if any("(compared units)" in row["treatment"] + row["control"] for row in table):
+        terms += ' A mean of "compared units" leaves out the units whose counterparts on the other side are missing.'
     if any(contrast["family"] for contrast in contrasts):
         terms += " Holm's method raises p to allow for several tests."
     yield Section("Contrasts", "\n".join([terms, *others]), table, plots)
@@ -167,11 +169,23 @@ def flow_section(results: Results) -> Section:
     return Section(
         "From planned to scored",
         "A unit is one planned call: an item, in an arm, on a seat, which is a model with its settings. One that "
-        "failed has no readable answer, and takes the worst score. One that was dropped got no reply, and no score.\n"
-        + units_text(results),
-        [{name: cell.get(name) for name in columns} for cell in cells],
+        "failed has no readable answer, and takes the worst score. One that was dropped has no score: its calls "
+        "brought nothing that could be used, for the causes listed under the dead calls.\n" + units_text(results),
+        [{name: cell.get(name) for name in columns} | {"mean": _mean_of(results, cell)} for cell in cells],
         [plot] if len(seen) > 1 else [],
     )
+
+
+def _mean_of(results: Results, cell: Cell) -> float | None:
+    """Return a cell's mean as the table of arms has it, which weighs items equally, so that an arm has one mean."""
+    seats = {
+        other["seat"] for other in results["cells"] if (other["stage"], other["arm"]) == (cell["stage"], cell["arm"])
+    }
+    for arm in results.get("arms", ()):
+        same_seat = arm.get("seat") == cell["seat"] or (not arm.get("seat") and len(seats) == 1)
+        if same_seat and (arm["stage"], arm["arm"], arm["measure"]) == (cell["stage"], cell["arm"], "score"):
+            return cell.get("mean") if number(arm["mean"]) == number(cell.get("mean")) else arm["mean"]
+    return cell.get("mean")
 
 
 def sensitivity_section(results: Results) -> Section:

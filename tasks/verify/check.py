@@ -1,7 +1,9 @@
 """What an adapter gives the verifier: a second way to its scores and figures, from the stored run alone."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from equipoise.scoring.scorers import Scorer
@@ -67,6 +69,19 @@ def _with_measures(found: Expected, stored: Stored, row: Row, reply: Reply) -> E
         fields |= {f"{name}.{key}": value for key, value in record.fields.items()}
         unreadable += [name] * bool(record.failure)
     return found._replace(fields=fields | {UNREADABLE: unreadable or None})
+
+
+def conversation_faults(stored: Stored, row: Row, steps: Sequence[Step], turns: int) -> Iterator[str]:
+    """Check that a conversation took each turn, and that each request holds the reply before it."""
+    steps = [step for step in steps if step.purpose != "inner"]
+    if len(steps) > turns or (len(steps) < turns and row.outcome != "failed"):
+        yield f"it took {len(steps)} turns, and the study has {turns}"
+    if json.loads(steps[0].request or b"null") != stored.request(row):
+        yield "its first request is not the frozen one"
+    for before, step in pairwise(steps):
+        said = json.dumps(before.reply.text.strip() if before.reply else None)[1:-1]
+        if said not in json.dumps(json.loads(step.request or b"null")):
+            yield "its request does not hold the replies of its earlier turns"
 
 
 @dataclass(frozen=True, kw_only=True)

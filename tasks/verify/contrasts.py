@@ -230,6 +230,7 @@ class Registered:
         found |= {
             name: contrast[name] for name in ("test", "alternative", "alpha", "level", "family", "measure", "factor")
         }
+        found |= {"meaning": contrast["meaning"]} if contrast.get("meaning") else {}
         sides = list(map(_in_any_order, self._sides, (reported.get("treatment"), reported.get("control"))))
         minus = self._minus and list(map(_in_any_order, self._minus, reported.get("minus") or (None, None)))
         return found | {

@@ -111,7 +111,6 @@ def test_the_fixture_is_drawn_by_seed_from_each_work_in_turn_within_the_band(fol
         ("study.toml", "{{ beat }}", "{{ beat }} {{ response }}", 'no field "response"'),
         ("study.toml", "{{ beat }}", "", 'would not see "beat"'),
         ("study.toml", "temperature = 0.8", "seed = 1", "gives each draw its seed"),
-        ("study.toml", "# seeds", "seeds = [1, 2, 3]", "Set draws = 3"),
         ("study.toml", "# seeds", "seeds = [1, 1]", "stands twice"),
         ("study.toml", "# seeds", "seeds = [1, -1]", r"seeds\[1\]"),
         ("study.toml", 'rule = "damage-only"', 'rule = "damage"', "damage-only"),
@@ -153,6 +152,14 @@ def test_bad_input_is_named(folder, file, old, new, message):
 def test_a_planted_fault_is_a_no_go(folder, file, old, new, check, message):
     edit(folder / file, old, new)
     assert message in no_goes(folder)[check]
+
+
+def test_listed_seeds_must_cover_the_draws_and_spare_ones_are_a_warning(folder):
+    edit(folder, "# seeds", "seeds = [1, 2, 3]")
+    assert checks(folder)["seeds"].warning
+    edit(folder, "draws = 2", "draws = 4")
+    with pytest.raises(InputError, match="Set draws = 3"):
+        equipoise.load_study(folder)
 
 
 def test_a_renamed_copy_of_a_fixture_passage_in_training_is_a_no_go(folder):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from equipoise.errors import InputError
-from equipoise.tasks.render.text_arms import Locus, Passage, Seam
+from equipoise.tasks.render.text_arms import Locus, Passage, Seam, count_words
 from tests.support import shared
 
 TEXT = "Ann met the king, and she said that the king\nhad a son. He hunted. So ended the tale, and she left."
@@ -16,6 +16,10 @@ def locus(anchor, expression, kind="targeted"):
 
 def passage(*loci, seams=SEAM, text=TEXT):
     return Passage(text, seams, loci, "here")
+
+
+def added_words(marked, edits):
+    return count_words(marked.render(edits)) - count_words(marked.render({}))
 
 
 def test_loci_are_marked_as_listed_and_an_edit_replaces_only_its_seam():
@@ -40,7 +44,7 @@ def test_an_expression_is_a_whole_word_where_the_script_has_spaces():
 
 def test_added_words_are_net_and_leave_out_bare_marks():
     marked = passage(seams={"end": Seam(after="He hunted.", before="the tale,")})
-    assert marked.added_words({"end": "\n\n* * *\n\nHere at long last ends "}) == 5 - 2
+    assert added_words(marked, {"end": "\n\n* * *\n\nHere at long last ends "}) == 5 - 2
 
 
 @pytest.mark.parametrize(
@@ -95,4 +99,4 @@ def test_a_hard_wrapped_translation_can_lose_its_heading():
     marked = passage(locus("whereupon the King sent for the latter", "the latter"), seams={"s": seam}, text=text)
     bare = marked.render({"s": " "})
     assert "O King, that There was once a King's son" in bare and "sent for\n[the latter]{1} and" in bare
-    assert marked.added_words({"s": " "}) == -len(["The", "King's", "Son", "and", "the", "Ogress."])
+    assert added_words(marked, {"s": " "}) == -len(["The", "King's", "Son", "and", "the", "Ogress."])

@@ -1,4 +1,4 @@
-"""An item's earlier messages, and the turns that follow the model's own reply."""
+"""All that a conversation will say, and the most that its turns can cost."""
 
 import json
 from collections import Counter
@@ -8,41 +8,20 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from equipoise.design.adapter import Need
-from equipoise.design.study import STUDY_FILE, Study
-from equipoise.errors import InputError
+from equipoise.design.study import Study
 from equipoise.io.files import canonical
-from equipoise.scoring.options import list_in
 from equipoise.tasks.episodes.conversation import conversation, followed_up
 from equipoise.tasks.score.stages import reply_bound
 from equipoise.tasks.wire.images import picture_tokens
 from equipoise.tasks.wire.prices import TEMPLATE_TOKENS, TOOL_TOKENS
 from equipoise.units.episode import Episode
-from equipoise.units.messages import Message, Prompt, Reply
-from equipoise.units.rows import Item, Unit
+from equipoise.units.messages import Prompt, Reply
+from equipoise.units.rows import Unit
 
 STAND_IN = "(the model's reply)"
 # A call reserves a token for each byte of its request, so the quote must allow for the JSON around the texts.
 MESSAGE_TOKENS, REFERENCE_TOKENS = 35, 300
 REQUEST_TOKENS = TEMPLATE_TOKENS + 200
-
-
-def history_of(item: Item, field: str) -> list[Message]:
-    """Return the earlier messages that an item's field holds, without rendering them as templates."""
-    value = item.fields.get(field)
-    turns = [] if value is None or not str(value).strip() else list_in(value)
-    if turns and len(turns) == 1 and isinstance(turns[0], list):  # BFCL wraps each turn's messages in a list.
-        turns = turns[0]
-    if turns is not None and all(map(_is_message, turns)):
-        return [Message(turn["role"], turn["content"]) for turn in turns]
-    raise InputError(
-        f'{STUDY_FILE}: prompt.history: "{field}" of the item "{item.id}" is not a list of messages. Write it as '
-        '[{"role": "user", "content": "..."}, ...], with the roles system, user and assistant, and text alone.'
-    )
-
-
-def _is_message(turn: Any) -> bool:
-    known = isinstance(turn, dict) and turn.get("role") in ("system", "user", "assistant")
-    return known and isinstance(turn.get("content"), str) and not turn.get("tool_calls")
 
 
 class Script(NamedTuple):
