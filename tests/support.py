@@ -139,6 +139,28 @@ def published(folder):
     return path.read_text()
 
 
+def assert_page_shows(page, export, *titles):
+    """A page of the manual quotes these sections of an export. With UPDATE_DOCS=1, it is made to."""
+    sections = dict(re.findall(r"(?ms)^## ([^\n]*)\n\n(.*?)\n(?=\n## |\Z)", export))
+    quote = "\n".join(f"> {line}".rstrip() for line in "\n\n".join(sections[title] for title in titles).split("\n"))
+    path, marks = ROOT / "docs" / page, r"(?s)(?<=<!-- export -->\n).*?(?=\n<!-- end -->)"
+    if os.environ.get("UPDATE_DOCS"):
+        path.write_text(re.sub(marks, lambda _: quote, path.read_text()))
+    of_this_run = r"on \d{4}-\d\d-\d\d with Equipoise \S+ \(SHA-256 \w+\)"
+    assert re.sub(of_this_run, "", re.search(marks, path.read_text())[0]) == re.sub(of_this_run, "", quote)
+
+
+def text_shared_with_template(folder, template):
+    """The runs of six words that a folder's files have in common with a template's."""
+
+    def runs(root):
+        texts = (path.read_text() for path in root.rglob("*") if path.is_file() and "runs" not in path.parts)
+        words = [re.findall(r"[a-z_']{2,}", text.lower()) for text in texts]
+        return {tuple(own[at : at + 6]) for own in words for at in range(len(own) - 5)}
+
+    return runs(folder) & runs(ROOT / "experiments" / template)
+
+
 def page_text(path):
     """A report's file, and after it the texts of its items, which the file holds compressed."""
     page = path.read_text()

@@ -1,5 +1,6 @@
 """Does showing the board, or the legal moves, lower a model's regret when the FEN already tells it everything?"""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -34,6 +35,7 @@ from equipoise.units.rows import Item, Record, Rows, Unit
 STAGE = "move"
 PANELS = ("board", "moves")
 NULL_MOVES = ("0000", "--")
+_UCI_IN_TEXT = re.compile(r"(?i)(?<![a-z0-9])(?:[a-h][1-8]){2}[qrbn]?(?![a-z0-9])")
 
 
 class Chess(Adapter):
@@ -82,13 +84,16 @@ class Chess(Adapter):
         }
 
         def plan(rows: Rows) -> Iterator[Unit]:
-            # The seats and draws of one variant come together, and share their prompts.
-            prompts = lru_cache(maxsize=1)(lambda item, variant: self._prompts(study, item, *variants[variant]))
+            # The draws and arms of one variant and seat come together, and share their prompts.
+            prompts = lru_cache(maxsize=1)(
+                lambda item, variant, seat: self._prompts(study, seat, item, *variants[variant])
+            )
             for unit in study.grid(variants=list(variants)):
-                yield replace(unit, prompt=prompts(unit.item, unit.variant)[unit.arm])
+                yield replace(unit, prompt=prompts(unit.item, unit.variant, unit.seat)[unit.arm])
 
         def read(unit: Unit, reply: Reply) -> Record:
-            return read_move(reply, study.items[unit.item].fields["expected"])
+            in_text = study.spec.seats[unit.seat].wire.application
+            return read_move(reply, study.items[unit.item].fields["expected"], in_text=in_text)
 
         def rehearse(unit: Unit, random: Random) -> Record:
             expected = study.items[unit.item].fields["expected"]
@@ -110,7 +115,7 @@ class Chess(Adapter):
         for name in study.seats:
             seat, requests = study.spec.seats[name], 0
             for item, order, mask in product(study.items, self.orders, self.check_masks):
-                prompts = self._prompts(study, item, order, mask)
+                prompts = self._prompts(study, name, item, order, mask)
                 block = {arm: addressed(seat, build_body(seat, prompt, seat.params)) for arm, prompt in prompts.items()}
                 requests += len(block)
                 if faults := checker.check(block, {})[0]:
@@ -123,25 +128,33 @@ class Chess(Adapter):
     def findings(self, study: Study, rows: Rows) -> Findings:
         return chess_findings(study, rows[STAGE], study.materials.json(self.positions).get("engine", {}))
 
-    def _prompts(self, study: Study, item: str, order: Order, mask: Mask) -> dict[str, Prompt]:
+    def _prompts(self, study: Study, seat: str, item: str, order: Order, mask: Mask) -> dict[str, Prompt]:
         """Return each arm's prompt for a position."""
         fields, seed = study.items[item].fields, study.spec.seed
+        with_tool = not study.spec.seats[seat].wire.application
         masks = {"shown": None, "masked": mask}
         boards = {state: board_panel(fields["fen"], panel_mask, seed) for state, panel_mask in masks.items()}
         moves = {state: moves_panel(list(fields["expected"]), panel_mask, seed) for state, panel_mask in masks.items()}
         return {
             name: chess_prompt(
-                fields["fen"], boards[arm.values["board"]], moves[arm.values["moves"]], order, self.instructions
+                fields["fen"],
+                boards[arm.values["board"]],
+                moves[arm.values["moves"]],
+                order,
+                self.instructions,
+                with_tool=with_tool,
             )
             for name, arm in study.arms.items()
         }
 
 
-def read_move(reply: Reply, expected: dict[str, float]) -> Record:
-    """Return the regret of the one move that the reply submits. A move named in its text does not count."""
+def read_move(reply: Reply, expected: dict[str, float], *, in_text: bool = False) -> Record:
+    """Return the regret of the one move that the reply submits through the tool, or for an application, names."""
     given: list[Any] = [
         (call.arguments or {}).get("move") for call in reply.tool_calls if call.name == SUBMIT_MOVE.name
     ]
+    if in_text:
+        given = _UCI_IN_TEXT.findall(reply.text) or [reply.text]
     moves = list(dict.fromkeys(move.strip().lower() if isinstance(move, str) else "" for move in given))
     if not any(moves):
         return Record(reply.text, fields={"fault": "missing"}, failure="no move was submitted")

@@ -45,6 +45,9 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected:
         if call.name == "submit_move":
             given = call.arguments.get("move") if call.arguments else None
             moves.add(given.lower().strip() if isinstance(given, str) else "")
+    if stored.design["seats"][row.seat]["api"] in ("python", "command", "http", "file"):
+        words = re.split("[^a-z0-9]", reply.text.lower())
+        moves = {word for word in words if re.fullmatch("[a-h][1-8][a-h][1-8][qrbn]?", word)} or {reply.text.strip()}
     regrets = _regrets(_positions(stored)[row.item])
     if len(moves) == 1 and (move := min(moves)) in regrets:
         return Expected(regrets[move], {"move": move})

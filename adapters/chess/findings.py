@@ -60,7 +60,22 @@ def chess_findings(study: Study, rows: Sequence[Row], engine: Mapping[str, Any])
         _bars(cells, "regret", "Mean regret", {} if chance is None else {"a random legal move": chance}),
         _bars(cells, "legal_rate", "Share of answers that were legal moves", {}),
     ]
-    return Findings(figures, [Section("Moves", text, cells, plots)], flags=list(_flags(cells)))
+    methods = (
+        f"The items are {figures['positions']:,} chess positions, and the clusters their {figures['games']:,} source "
+        "games. Each prompt had the full FEN, a board and a list of the legal moves, and an arm showed or masked each "
+        "of these two panels, byte for byte. The score is regret: the best legal move's expected score less the chosen "
+        f"move's, by {scorer}, and 1 for an illegal, null or missing move."
+    )
+    sections = [Section("Moves", text, cells, plots)]
+    return Findings(figures, sections, flags=[*_flags(cells), *_unproven(study)], methods=methods)
+
+
+def _unproven(study: Study) -> Iterator[str]:
+    """Yield a warning for each application whose own requests were not held to the masks."""
+    for name in study.seats:
+        seat = study.spec.seats[name]
+        if seat.wire.application and not seat.path and (not seat.uses or study.spec.contract.programs == "unchecked"):
+            yield f"Nothing shows that {name} kept the masks: the requests that it made to its model were not checked."
 
 
 def _mean(values: Sequence[float]) -> float | None:

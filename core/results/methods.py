@@ -31,7 +31,7 @@ def methods_paragraph(results: Results, lock: Lock, verification: Verification, 
         _seats(results, lock["design"]),
         results["adapter"].get("methods", ""),
         *_scoring(lock["design"]),
-        *_contract(lock),
+        *_contract(results, lock),
         *_tests(results, lock["design"]),
         *_means(results),
         *_units(results, lock),
@@ -74,7 +74,7 @@ def _seats(results: Results, design: Json) -> str:
 
 def _seat(name: str, seat: Json) -> str:
     if seat["api"] == "file":
-        return f"the table {seat['path']} ({name})"
+        return f"the table {seat['path']} ({name}{'' if seat['model'] == seat['path'] else ': ' + seat['model']})"
     settings = [f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in sorted(seat["params"].items())]
     settings += [f"calling {listed_in_words(seat['uses'])}"] if seat.get("uses") else []
     kind = (
@@ -91,10 +91,11 @@ def _scoring(design: Json) -> Iterator[str]:
             yield f'{what} was given by the "{table["kind"]}" scorer{judge}.'
 
 
-def _contract(lock: Lock) -> Iterator[str]:
+def _contract(results: Results, lock: Lock) -> Iterator[str]:
     for check in lock["preflight"]["checks"]:
         if check["name"] == "span contract" and check["passed"]:
             yield f"The requests were checked before the run: {check['detail']}."
+    yield from (rule["detail"] for rule in results["rules"] if rule["rule"] == "proxied_contract")
 
 
 def _tests(results: Results, design: Json) -> Iterator[str]:

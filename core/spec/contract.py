@@ -13,6 +13,9 @@ from equipoise.io.validation import Pattern, Strict, is_unset
 from equipoise.spec.seats import Api
 from equipoise.spec.values import Count
 
+SPANS_OF_UNIT = "contract_spans"
+"""The key under which a program's unit stores its spans, each as a name, a role, a turn and a pattern."""
+
 
 class Span(Strict):
     """A stretch of the prompt in which arms may differ. Give its borders, or a pattern."""
@@ -58,3 +61,5 @@ class Contract(Strict):
     """Wire formats to capture, besides those of the seats."""
     stacks: list[str] = []
     """Client stacks to capture, each as "file.py:function"."""
+    programs: Literal["strict", "leaks", "unchecked"] = Field(default="strict", exclude_if=lambda way: way == "strict")
+    """How far the spans bind the requests that a program sends through the proxy."""

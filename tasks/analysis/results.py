@@ -13,7 +13,17 @@ from equipoise.errors import describe
 from equipoise.results import cautions
 from equipoise.results.conclusions import ranking_sentence
 from equipoise.results.contrasts import ContrastResult
-from equipoise.results.records import COUNTS, RULEBOOK, AdapterResults, Cell, Results, Status, StoredSection, Units
+from equipoise.results.records import (
+    COUNTS,
+    RULEBOOK,
+    AdapterResults,
+    Cell,
+    Results,
+    RuleResult,
+    Status,
+    StoredSection,
+    Units,
+)
 from equipoise.results.wording import headline
 from equipoise.tasks.analysis.arms import arm_means, breakdown_of, measure_frames
 from equipoise.tasks.analysis.attrition import attrition_rule
@@ -42,16 +52,17 @@ def total_units(cells: Sequence[Units]) -> Units:
     return cast(Units, {name: sum(cell[name] for cell in cells) for name in COUNTS})
 
 
-def analyse(study: Study, rows: Rows, *, strict: bool = False) -> Results:
+def analyse(study: Study, rows: Rows, *, strict: bool = False, of_calls: Sequence[RuleResult] = ()) -> Results:
     """Return every figure that rests on the outcomes.
 
     `strict` is for a rehearsal: a fault in the adapter's findings is raised, and the arms' means are left out.
+    `of_calls` has the rules that rest on the stored requests, which the rows do not hold.
     """
     planned = graded(study.stages, rows)
     rows, cells = sent_rows(planned), list(cells_of(planned))
     units = total_units(cells)
     findings, adapter = _adapter_findings(study, rows, strict=strict)
-    rules = [*rule_results(study, rows, units["dropped"]), *attrition_rule(study, rows)]
+    rules = [*rule_results(study, rows, units["dropped"]), *of_calls, *attrition_rule(study, rows)]
     broken = [rule for rule in rules if rule["passed"] is False]
     nothing_scored = list(unscored(study, rows))
     void = [*(rule["detail"] for rule in broken if rule["breaks"] == "void"), *findings.void, *nothing_scored]

@@ -19,6 +19,7 @@ from equipoise.results.records import DeadCall, Results, Served, UsageTotal
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.from_tables import table_flags
 from equipoise.tasks.analysis.labelled import decided_by_labels
+from equipoise.tasks.analysis.proxied import proxied_rule
 from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
 from equipoise.tasks.analysis.reused import reuse_flags
 from equipoise.tasks.wire.values import Usage
@@ -34,7 +35,7 @@ def attrition_log(run: Run, most: int | None = None) -> list[DeadCall]:
 
 def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
     """Return the analysis of these rows, with the run's own usage, spend and history."""
-    results = analyse(study, rows)
+    results = analyse(study, rows, of_calls=list(proxied_rule(study, run)))
     usage, served = _usage(run)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
     flags = [*_run_flags(run, label, simulated, served), *reuse_flags(run, served, results["contrasts"])]

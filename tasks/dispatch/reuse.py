@@ -13,7 +13,7 @@ from equipoise.ledger.reuse import Origin, PaidAnswer, UnitRequest, paid_answers
 from equipoise.ledger.run import Run
 from equipoise.spec.applications import freeze_files
 from equipoise.spec.seats import Seat
-from equipoise.tasks.render.units import render_stage
+from equipoise.tasks.render.units import is_held_to_spans, render_stage
 from equipoise.tasks.wire.replies import RawReply, parse
 from equipoise.tasks.wire.requests import with_storing_off
 
@@ -34,7 +34,11 @@ class Earlier:
 
     def __init__(self, study: Study, runs: Sequence[Run], now: Run | None = None) -> None:
         self._study, self.runs, self._now = study, runs, now
-        self._endpoints = _endpoints(study.spec.seats, study.materials)
+        # A program under a span contract runs again, since the proof needs its requests in this run.
+        proven = [seat for seat in study.spec.seats if is_held_to_spans(study, study.stages[0], seat)]
+        proven = proven if proven and study.adapter.contract(study).spans else []
+        endpoints = _endpoints(study.spec.seats, study.materials)
+        self._endpoints = {seat: endpoint for seat, endpoint in endpoints.items() if seat not in proven}
         self._answers: dict[_Asked, dict[tuple[int, str], list[tuple[Origin, bool]]]] = defaultdict(dict)
         for run in runs:
             for asked, answer in self._usable(run):

@@ -19,7 +19,7 @@ from equipoise.tasks.preflight.capture import LIMITS, Wire, record_captures, sta
 from equipoise.tasks.preflight.unchanged import unchanged_reason
 from equipoise.tasks.render.contracts import TEXT_FIELDS, ContractChecker, prompt_texts, system_first, word_diff
 from equipoise.tasks.render.differences import first_difference
-from equipoise.tasks.render.units import Rendered, mismatch, treatment
+from equipoise.tasks.render.units import Rendered, is_held_to_spans, mismatch, treatment
 from equipoise.tasks.wire.requests import Request, addressed, build_body, forced_tool, settings
 
 OWN = "equipoise"
@@ -160,6 +160,7 @@ class BlockAudit:
             yield Check("span contract", not own.faults, detail)
         else:
             yield Check("span contract", None, "there is no request" if held else "the study registers no [contract]")
+        yield from self._application_checks()
         for path in others:
             detail = "; ".join(path.faults) or f"{counted(path.requests, 'request')} kept the contract"
             yield Check(f"wire capture ({path.stack}, {path.api})", path.passed, detail)
@@ -181,6 +182,17 @@ class BlockAudit:
                     if are_records:
                         text = f"the arms {arm} and {other} have the same prompts, so only the table tells them apart."
                     yield Check("arms differ", False, text, warning=are_records)
+
+    def _application_checks(self) -> Iterator[Check]:
+        """Say, for each application under a span contract, whether what its model sees will be checked."""
+        for name in self._stage.seats if self._contract.spans else ():
+            seat = self._study.spec.seats[name]
+            if is_held_to_spans(self._study, self._stage, name):
+                later = "its own requests are checked when the run ends, and a breach voids the run. Try a pilot first"
+                yield Check("span contract (proxy)", None, f"seats.{name}: {later}")
+            elif seat.wire.application and not seat.path:
+                never = "only its input is checked, and not what it shows to a model"
+                yield Check("span contract (proxy)", None, f"seats.{name}: {never}")
 
     def captures(self) -> list[StoredCapture]:
         """Add this capture of the user's stacks to the record of captures, and return the whole record."""

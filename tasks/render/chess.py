@@ -30,6 +30,7 @@ _REQUEST = (
     f"Call {SUBMIT_MOVE.name} with one legal move in UCI notation: "
     "the starting square, the target square, and the piece's letter if a pawn promotes."
 )
+_PLAIN_REQUEST = _REQUEST.replace(f"Call {SUBMIT_MOVE.name} with", "Reply with")
 _RANKS = "87654321"
 # No mark is a piece, a file, a rank or an empty square, and none needs an escape in JSON.
 _MARKS: dict[Mask, str] = {"constant": "?", "cycle": "#%&@", "symbols": "!$%&*+=?@^~", "letters": "ijlmostuvwxyz"}
@@ -60,11 +61,13 @@ def moves_panel(moves: Sequence[str], mask: Mask | None, seed: int) -> str:
     return f"<legal_moves>\n{' '.join(moves)}\n</legal_moves>"
 
 
-def chess_prompt(fen: str, board: str, moves: str, order: Order, instructions: str = INSTRUCTIONS) -> Prompt:
-    """Return the prompt for a position. `board` and `moves` are the two panels."""
+def chess_prompt(
+    fen: str, board: str, moves: str, order: Order, instructions: str = INSTRUCTIONS, *, with_tool: bool = True
+) -> Prompt:
+    """Return the prompt for a position. `board` and `moves` are the two panels. An application is given no tool."""
     panels = [board, moves] if order == "board-first" else [moves, board]
-    text = "\n\n".join([instructions, f"FEN: {fen}", *panels, _REQUEST])
-    return Prompt(Prompt.of(text).messages, [SUBMIT_MOVE], SUBMIT_MOVE.name)
+    text = "\n\n".join([instructions, f"FEN: {fen}", *panels, _REQUEST if with_tool else _PLAIN_REQUEST])
+    return Prompt(Prompt.of(text).messages, [SUBMIT_MOVE], SUBMIT_MOVE.name) if with_tool else Prompt.of(text)
 
 
 def chess_spans(most_moves: int) -> list[Span]:

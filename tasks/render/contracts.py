@@ -132,6 +132,14 @@ class ContractChecker:
             if all(str(fields.get(name)) == value for name, value in self.contract.spans[at].only.items())
         )
 
+    def patterns(self, fields: Mapping[str, Any]) -> Sequence[tuple[str, str | None, int | None, str]]:
+        """Return the name, role, turn and regular expression of each span of the item with these fields."""
+        patterns = []
+        for at, after, before in self.borders(fields):
+            span, start, end = self.contract.spans[at], re.escape(after) or r"\A", re.escape(before) or r"\Z"
+            patterns.append((span.name, span.role, span.turn, span.pattern or f"(?s){start}(.*?){end}"))
+        return patterns
+
     def _cut_spans(self, texts: Sequence[Text], borders: Borders) -> _Prompt:
         cuts: dict[str, list[Cut]] = {where: [] for where, _, _ in texts}
         sizes = {self.contract.spans[at].name: 0 for at, _, _ in borders}

@@ -11,6 +11,9 @@ from equipoise.design.study import Study, check_units, unknown
 from equipoise.errors import EquipoiseError, InputError, describe
 from equipoise.io.differences import ABSENT, pairs, place
 from equipoise.io.files import canonical, sha256
+from equipoise.scoring.options import as_shown
+from equipoise.spec.contract import SPANS_OF_UNIT
+from equipoise.tasks.render.contracts import ContractChecker
 from equipoise.tasks.render.lora import select_lora
 from equipoise.tasks.wire.prices import prompt_bound
 from equipoise.tasks.wire.requests import CAP_NAMES, build_body, merge, settings
@@ -78,9 +81,16 @@ def standing_params(study: Study, stage: Stage, arm: str, seat: str) -> dict[str
     return merge(seats[seat].wire.enforcing_params, params) if differ else params
 
 
+def is_held_to_spans(study: Study, stage: Stage, seat: str) -> bool:
+    """Return whether a seat is a program whose own requests in this stage must keep the contract's spans."""
+    is_checked = study.spec.seats[seat].uses and study.spec.contract.programs != "unchecked"
+    return bool(is_checked) and stage.name == study.stages[0].name
+
+
 def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
     """Plan a stage from the rows of the earlier stages, and yield each unit with its request."""
     seen: set[str] = set()
+    checker = None
     standing: dict[tuple[str, str], dict[str, Any]] = {}
     try:
         for unit in stage.plan(rows):
@@ -104,7 +114,13 @@ def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
                     standing[cell] = standing_params(study, stage, *cell)
                 params = layered(standing[cell], unit.params) if unit.params else standing[cell]
                 body = build_body(seat, unit.prompt, params)
-            yield Rendered(id, unit, stratum, params, body, canonical(dict(unit.data)))
+            data = dict(unit.data)
+            if body and SPANS_OF_UNIT not in data and is_held_to_spans(study, stage, unit.seat):
+                checker = checker or ContractChecker(study.adapter.contract(study))
+                item = study.items.get(unit.item)
+                if spans := checker.patterns(as_shown(item, unit.data).fields if item else {}):
+                    data[SPANS_OF_UNIT] = spans
+            yield Rendered(id, unit, stratum, params, body, canonical(data))
     except EquipoiseError:
         raise
     except Exception as error:

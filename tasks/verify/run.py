@@ -9,6 +9,7 @@ from equipoise.tasks.verify.figures import check_figures
 from equipoise.tasks.verify.frozen import check_lock, check_plan, check_seal, read_results
 from equipoise.tasks.verify.labels import check_labels
 from equipoise.tasks.verify.looks import waves_of
+from equipoise.tasks.verify.proxied import proxied_rule
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
@@ -40,7 +41,10 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
                 known = queries.heading() | walk.calls.bills.figures()
                 known |= {"reused": len(walk.calls.reused)} if walk.calls.reused or "reused" in results else {}
                 known |= {"pairwise": walk.pairwise} if walk.pairwise or "pairwise" in results else {}
-                known["rules"] = list(walk.calls.tables.treatment_rule(stored.rows, tables))
+                known["rules"] = [
+                    *walk.calls.tables.treatment_rule(stored.rows, tables),
+                    *proxied_rule(stored, queries),
+                ]
                 check_figures(tally, stored, checks, results, known, queries)
                 check_labels(tally, stored, results, queries.events("agreement"))
     return tally.verdict()

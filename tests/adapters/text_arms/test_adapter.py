@@ -84,7 +84,7 @@ def test_the_limits_themselves_are_allowed(folder):
 def test_one_stray_byte_from_the_renderer_is_a_no_go(folder, monkeypatch):
     render = Passage.render
     monkeypatch.setattr(
-        Passage, "render", lambda self, edits: render(self, edits).replace("rose.", "rose!", bool(edits))
+        Passage, "render", lambda self, edits, **how: render(self, edits, **how).replace("rose.", "rose!", bool(edits))
     )
     (problem,) = verdict_of(folder)["problems"]
     assert "differ outside the registered spans" in problem and "rose!" in problem

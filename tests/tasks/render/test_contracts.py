@@ -13,6 +13,7 @@ from equipoise.tasks.wire.requests import addressed, build_body
 from equipoise.units.messages import Message, Prompt, Tool
 
 OWN_KEYS = {
+    "file": {"path": "replies.csv"},
     "python": {"function": "app.py:answer"},
     "http": {"url": "http://127.0.0.1:9/ask"},
     "command": {"command": ["node", "agent.js"]},
