@@ -120,6 +120,7 @@ class Mix:
                 'alternative = "greater"' if self.draws or self.seats else 'claim = "better"',
                 "[stopping]\nlooks = 2" * self.looks,
                 "[ranking]" * self.ranking,
+                '[contract]\nspans = [{ after = "Sure? [", before = "]" }]' * self.program,
             ]
         )
 

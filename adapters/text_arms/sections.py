@@ -54,10 +54,11 @@ def _label(locus: LocusFigures) -> str:
 def _largest_gap(contrast: PrimaryGaps, loci: Sequence[LocusFigures]) -> Iterator[str]:
     def at(numbers: Sequence[int]) -> str:
         return " and ".join(
-            f"{_label(loci[locus - 1])} ({number(contrast['gaps'][locus - 1], signed=True)})" for locus in numbers
+            f"{{{locus}}} {loci[locus - 1]['expression']} ({number(contrast['gaps'][locus - 1], signed=True)})"
+            for locus in numbers
         )
 
-    name = f"{contrast['name']} in {contrast['passage']}" if "passage" in contrast else contrast["name"]
+    name = contrast["name"] + (f" in {contrast['passage']}" if "passage" in contrast else "")
     largest, predicted = contrast["largest"], contrast["predicted"]
     if None in contrast["gaps"]:
         yield f"The gaps of {name} were not evaluated: one of its sides has no call that was read."

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.contrasts import ContrastResult
 from equipoise.results.intervals import named_interval
 from equipoise.results.records import Results
 from equipoise.results.scales import Scale, best_first, described, in_stage, scale_of
-from equipoise.results.wording import look_phrase, pooled_seats, seats_sentence, tested_name
+from equipoise.results.wording import look_phrase, pooled_seats, seats_sentence, side_name, tested_name
 from equipoise.units.measure import OF_THE_CALL
 
 MOST_SENTENCES = 3
@@ -63,7 +62,7 @@ def _rate_explained(contrast: ContrastResult) -> str:
         _RATE.value(mean, _estimate(contrast)) for mean in (contrast["treatment_mean"], contrast["control_mean"])
     )
     seat = f", on the seat {contrast['seat']}" if contrast["seat"] else ""
-    rates = f"{treatment} with {_side(contrast, 'treatment')}, and {control} with {_side(contrast, 'control')}"
+    rates = f"{treatment} with {side_name(contrast, 'treatment')}, and {control} with {side_name(contrast, 'control')}"
     return f"{meaning}: {rates}{seat}."
 
 
@@ -92,7 +91,7 @@ def _sentences(results: Results, contrasts: Sequence[ContrastResult]) -> Iterato
         elif entry.get("decision"):
             words = scale_of(results, entry["measure"]).words
             treatment, control = _means(results, entry)
-            arms = f"{treatment} with {_side(entry, 'treatment')}, and {control} with {_side(entry, 'control')}"
+            arms = f"{treatment} with {side_name(entry, 'treatment')}, and {control} with {side_name(entry, 'control')}"
             opening = words[0].upper() + words[1:] if words != entry["measure"] else words
             yield f"{entry['sentence']} {opening} {'were' if entry['measure'] == 'output_tokens' else 'was'} {arms}."
     undecided = sorted((entry for entry in contrasts if not entry.get("decision")), key=lambda entry: -_gain(entry))
@@ -127,15 +126,6 @@ def _gain(contrast: ContrastResult) -> float:
     return _estimate(contrast) if contrast["better"] == "higher" else -_estimate(contrast)
 
 
-def _side(contrast: ContrastResult, side: Literal["treatment", "control"]) -> str:
-    """Return the name of a contrast's side. Arms that are pooled for one level of a factor go by that level."""
-    arms = contrast[side]
-    shared = set.intersection(*(set(arm.split("+")) for arm in arms))
-    if contrast.get("factor") and len(arms) > 1 and len(shared) == 1:
-        return f"{contrast['factor']} {shared.pop()}"
-    return listed_in_words(arms)
-
-
 def _scope(results: Results, contrast: ContrastResult) -> str:
     """Return a sentence's opening, which names the contrast's seats or items where they are not the chart's."""
     if contrast["seat"]:
@@ -158,8 +148,8 @@ def _means(results: Results, contrast: ContrastResult) -> list[str]:
 
 def _sentence(results: Results, contrast: ContrastResult) -> str:
     scale, estimate = scale_of(results, contrast["measure"]), _estimate(contrast)
-    (after, before), arm = _means(results, contrast), _side(contrast, "treatment")
-    opening = f"{_scope(results, contrast)} {_side(contrast, 'control')}, {arm}"
+    (after, before), arm = _means(results, contrast), side_name(contrast, "treatment")
+    opening = f"{_scope(results, contrast)} {side_name(contrast, 'control')}, {arm}"
     what = f'"{scale.words}"' if scale.words == contrast["measure"] else scale.words
     what += in_stage(results, contrast["measure"], contrast["stage"])
     change = f"{scale.change_form.format(scale.digits(estimate, estimate, '+'))}{_interval(scale, contrast)}"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
+from typing import Literal
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.contrasts import BOOTSTRAP, DEFAULT_FAMILY, ContrastResult, SupportingAnalysis
@@ -97,6 +98,15 @@ def side_names(contrast: Contrast) -> tuple[str, str]:
         other = " less ".join(" and ".join(listed(side)) for side in (contrast.minus.treatment, contrast.minus.control))
         treatment, control = f"{treatment} less {control}", other
     return treatment, control
+
+
+def side_name(contrast: ContrastResult, side: Literal["treatment", "control"]) -> str:
+    """Return the name of a contrast's side. Arms that are pooled for one level of a factor go by that level."""
+    arms = contrast[side]
+    shared = set.intersection(*(set(arm.split("+")) for arm in arms))
+    if contrast.get("factor") and len(arms) > 1 and len(shared) == 1:
+        return f"{contrast['factor']} {shared.pop()}"
+    return listed_in_words(arms)
 
 
 def tested_name(entry: ContrastResult) -> str:
@@ -200,18 +210,19 @@ def _p_cell(entry: ContrastResult) -> str:
     return p_text(entry["p_opposite"] if failed else entry["p"]) + kind
 
 
-def _side_cell(results: Results, entry: ContrastResult, arms: Sequence[str], mean: float | None) -> str:
+def _side_cell(results: Results, entry: ContrastResult, side: Literal["treatment", "control"]) -> str:
     """Return one side of a contrast with its mean, and say so if missing units make that differ from the arms' own."""
+    mean = entry["treatment_mean"] if side == "treatment" else entry["control_mean"]
     own = [
         arm["mean"]
         for arm in results.get("arms", ())
         if (arm["stage"], arm["measure"]) == (entry["stage"], tested_name(entry))
-        and arm["arm"] in arms
+        and arm["arm"] in entry[side]
         and (entry["seat"] is None or arm.get("seat") in (None, entry["seat"]))
         and arm["mean"] is not None
     ]
     differs = own and mean is not None and not math.isclose(fmean(own), mean, rel_tol=1e-6, abs_tol=1e-12)
-    return f"{', '.join(arms)}: {number(mean)}{' (compared units)' if differs and not entry['minus'] else ''}"
+    return f"{side_name(entry, side)}: {number(mean)}{' (compared units)' if differs and not entry['minus'] else ''}"
 
 
 def contrast_table(results: Results) -> list[dict[str, str]]:
@@ -224,8 +235,8 @@ def contrast_table(results: Results) -> list[dict[str, str]]:
             "contrast": entry["name"] + (" (seats pooled)" if pooled_seats(entry) else ""),
             **({"effect of": entry.get("meaning", "–")} if explained else {}),
             "measure": tested_name(entry) + (f" ({entry['stage']})" if staged else ""),
-            "treatment": _side_cell(results, entry, entry["treatment"], entry["treatment_mean"]),
-            "control": _side_cell(results, entry, entry["control"], entry["control_mean"]),
+            "treatment": _side_cell(results, entry, "treatment"),
+            "control": _side_cell(results, entry, "control"),
             "difference": number(entry["estimate"], signed=True),
             "interval": interval_text(entry),
             **(

@@ -9,6 +9,7 @@ from equipoise.results.claims import label_notes
 from equipoise.results.conclusions import NOT_VERIFIED
 from equipoise.results.methods import methods_paragraph
 from equipoise.results.records import Results
+from equipoise.results.scales import scale_of
 from equipoise.results.wording import contrast_table
 from equipoise.tasks.report.decisions import ranking_section
 from equipoise.tasks.report.dossier import Dossier
@@ -53,7 +54,9 @@ def publication(dossier: Dossier) -> list[Section]:
 
 def _tables(results: Results) -> Iterator[Section]:
     yield replace(means_section(results), title="Results")
-    yield Section("Contrasts", table=contrast_table(results))
+    score = scale_of(results, "score").words.removeprefix("the ")
+    named = [row | {"measure": score} if row["measure"] == "score" else row for row in contrast_table(results)]
+    yield Section("Contrasts", table=named)
     yield ranking_section(results)
     yield from (section for section in adapter_sections(results) if section.published and not section.leads)
 

@@ -83,7 +83,7 @@ def sign_flip(
         ends = _bootstrap(flips.kinds, pairs.scale, level, replicates, seed)
     if few and method == BOOTSTRAP:
         notes.append(
-            f"With under {FEW_CLUSTERS} clusters the bootstrap interval is too narrow. Prefer the inverted one."
+            f"With under {FEW_CLUSTERS} clusters the bootstrap interval is too narrow. Heed the inverted test too."
         )
     least = max(0.5 ** min(found.clusters, 1000), 0 if flips.exact else 1 / (samples + 1))
     return TestResult(

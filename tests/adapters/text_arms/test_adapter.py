@@ -267,3 +267,18 @@ def test_other_designs_run_and_verify(folder, provider, changes):
     results = results_of(folder, provider, answer)
     assert results["status"] == "complete" and results["contrasts"][0]["estimate"] > 0
     assert sorted(results["adapter"]["figures"]["flagged_seats"]) == ["gemini", "gpt", "qwen"]
+
+
+def test_a_mean_over_fewer_seats_is_marked_and_each_contrast_says_what_it_measures(folder, provider):
+    def answer(call):
+        if "gpt" in call.body["model"]:  # It has no readable reply in A0, so A1 against A0 rests on the other seats.
+            return "No idea." if "ended, for the king" in call.text else lines(missing(9, 10, 11, 12))
+        return lines(missing(9))
+
+    edit(folder, "draws = 6", "draws = 2")
+    results_of(folder, provider, answer)
+    report = (folder / "runs/1/report.md").read_text()
+    assert "| paragraph breaks | score | A1: 7.000 (compared units) | A0: 7.000 |" in report
+    assert "| added lines that name nobody | score | A3: 6.000 | A1: 6.000 |" in report
+    assert "| A2-A0 (seats pooled) | the whole annotation |" in report
+    assert "| A2-A3 (seats pooled) | naming the seams |" in report

@@ -72,9 +72,7 @@ def test_each_breach_is_found_and_voids_the_run_and_the_verifier_counts_the_same
     assert equipoise.verify(tmp_path)["mismatches"] == []
 
 
-def test_the_verifier_finds_a_leak_that_the_analysis_missed_and_can_look_for_leaks_alone(
-    tmp_path, provider, monkeypatch
-):
+def test_the_verifier_finds_a_leak_that_the_analysis_missed(tmp_path, provider, monkeypatch):
     monkeypatch.setattr(proxied, "_leak", lambda unit: None)
     folder = study(tmp_path, provider, monkeypatch, ["leaks", "drops", "silent", "differs"], 'programs = "leaks"')
     assert run_plain(folder)["status"] == "complete"
