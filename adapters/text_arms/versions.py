@@ -89,7 +89,10 @@ def key_faults(study: Study, keys: PassageKeys, place: str) -> Iterator[str]:
     for at, locus in enumerate(keys.loci):
         where = f"{place}.loci[{at}]"
         yield from unknown(f"{where}.answer", "roster letter", [locus.answer], keys.roster)
-        yield from unknown(f"{where}.predicted_wrong", "roster letter", locus.predictions, keys.roster)
+        if any(len(letter) > 1 for letter in locus.predictions):
+            yield f'{where}.predicted_wrong: give one roster letter, or a list such as ["A", "C"].'
+        else:
+            yield from unknown(f"{where}.predicted_wrong", "roster letter", locus.predictions, keys.roster)
         if locus.answer in locus.predictions:
             yield f"{where}.predicted_wrong: {locus.answer} is the right answer. Give the mistakes that you expect."
         elif not locus.predictions and locus.kind == "targeted":

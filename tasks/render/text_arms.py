@@ -11,6 +11,7 @@ from pydantic import Field
 from equipoise.errors import InputError
 from equipoise.io.validation import Strict
 from equipoise.spec.contract import Span
+from equipoise.spec.contrasts import listed
 
 Words = Annotated[str, Field(pattern=r"\S")]
 Letter = Annotated[str, Field(pattern=r"^[A-Z]$")]
@@ -38,12 +39,12 @@ class Locus(Strict):
     expression: Words
     """The words to mark, which stand once in the anchor."""
     answer: Letter
-    predicted_wrong: Annotated[list[Letter], Field(min_length=1)] | Letter | None = None
+    predicted_wrong: str | list[str] | None = None
     """The mistake that the study expects, or a list of them. A targeted locus needs one."""
 
     @property
     def predictions(self) -> list[str]:
-        return list(dict.fromkeys(self.predicted_wrong or ""))
+        return list(dict.fromkeys(listed(self.predicted_wrong or [])))
 
 
 class _Stretch(NamedTuple):

@@ -161,6 +161,7 @@ def test_a_broken_promise_about_the_files_is_a_no_go(folder, file, old, new, pro
         ("study.toml", 'bare = "baker-bare.txt", ', "", "the arm bare has no text"),
         ("study.toml", '["A", "B"]', '["A", "C"]', "C is the right answer"),
         ("study.toml", '["A", "B"]', '["A", "Z"]', 'no roster letter "Z"'),
+        ("study.toml", '["A", "B"]', '"A or B"', "or a list such as"),
         ("study.toml", "edits.signposted.letter", "edits.signposted.leter", 'Did you mean "letter"'),
         ("study.toml", 'anchor = "I sleep", ', "", "miller.loci.1..anchor: this key is required"),
         ("study.toml", "{{ questions }}", "", "would not see the loci"),
