@@ -11,9 +11,9 @@ from equipoise.adapters.rerolls.sections import findings_of, narrow_band, whole_
 from equipoise.adapters.rerolls.stages import Design
 from equipoise.design.adapter import Check, Findings, Stage
 from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.errors import InputError
+from equipoise.errors import InputError, listed_in_words
 from equipoise.io.fields import has_field
-from equipoise.tasks.render.rerolls import Wordings
+from equipoise.tasks.render.rerolls import Wordings, reroll_names
 from equipoise.tasks.render.templates import Templates
 from equipoise.tasks.score.stages import scorer_reader
 from equipoise.units.rows import Item, Rows
@@ -41,7 +41,13 @@ class Rerolls(Options):
         return Design(self, study, wordings, self._readers(study)).stages()
 
     def checks(self, study: Study) -> Iterator[Check]:
-        layers = [study.spec.seats[self.translator].params, *(arm.params for arm in study.arms.values())]
+        arms = [study.arms[name] for name in conditions(self, study)]
+        rerolling = {name: study.spec.seats[name] for name in {self.translator_of(arm, first=False) for arm in arms}}
+        layers = [*(seat.params for seat in rerolling.values()), *(arm.params for arm in arms)]
+        for name in sorted(name for name, seat in rerolling.items() if seat.path):
+            variants = listed_in_words(reroll_names(self.rerolls))
+            text = f'the table of the seat {name} must hold the rerolls too, as {variants} in a column "variant".'
+            yield Check("rerolls", True, f"{text} To have a model make them, give the table to first_translator.")
         if any(params.get("seed") not in (None, -1) or params.get("top_k") == 1 for params in layers):
             text = 'the translator has a "seed" or "top_k = 1", so its rerolls would repeat one wording. Take it out.'
             yield Check("rerolls vary", False, text)
@@ -54,11 +60,12 @@ class Rerolls(Options):
         return findings_of(Measures(self, study, rows))
 
     def _readers(self, study: Study) -> Sequence[str]:
-        others = (self.translator, self.judge.seat if self.judge else None)
+        others = (self.translator, self.first_translator, self.judge.seat if self.judge else None)
         return self.readers or [seat for seat in study.seats if seat not in others]
 
     def _role_faults(self, study: Study) -> Iterator[str]:
         yield from unknown("rerolls.translator", "seat", [self.translator], study.spec.seats)
+        yield from unknown("rerolls.first_translator", "seat", [self.first_translator], study.spec.seats)
         yield from unknown("rerolls.readers", "seat", self.readers or [], study.spec.seats)
         yield from unknown("rerolls.judge.seat", "seat", [self.judge.seat if self.judge else None], study.spec.seats)
         yield from unknown("rerolls.original", "arm", [self.original], study.arms)
@@ -73,10 +80,9 @@ class Rerolls(Options):
         if self.judge and self.judge.range[0] >= self.judge.range[1]:
             yield "rerolls.judge.range: it must be [lowest, highest]."
         for name, arm in study.arms.items():
+            yield from unknown(f"arms.{name}.seat", "seat", [arm.seat], study.spec.seats)
             if name == self.original and (arm.values or arm.params or arm.seat or arm.lora):
                 yield f"arms.{name}: the originals are not reworded, so nothing here would be used. Leave it empty."
-            elif arm.seat:
-                yield f"arms.{name}.seat: one translator rewrites under every condition. Take this out."
             elif "temperature" in arm.params:
                 yield f"arms.{name}.params: the design sets the temperature. Use rerolls.temperature."
 

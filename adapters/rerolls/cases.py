@@ -40,7 +40,7 @@ class Answers:
     """The readers' scores. A model failure has the worst score, and a lost call has none."""
 
     def __init__(self, options: Options, study: Study, rows: Rows) -> None:
-        self._original = options.original
+        self._original, self._afresh = options.original, options.ask_afresh
         scored = study.stage(ANSWER)
         assert scored.score_range is not None
         worst, best = map(Fraction, scored.score_range[:: 1 if scored.better == "higher" else -1])
@@ -56,8 +56,10 @@ class Answers:
     def panel(self, stage: str, item: str, condition: str, wording: str) -> Panel:
         """Return each reader's score on a wording.
 
-        `stage` matters to the original and v1: rerolls are answered once.
+        `stage` matters to the original and v1: rerolls are answered once. Where those two are not asked afresh, their
+        first answers stand for both stages.
         """
+        stage = stage if self._afresh else ANSWER
         arm = self._original if wording == ORIGINAL else condition
         key = (stage if wording in (ORIGINAL, FIRST) else REANSWER, item, arm, wording)
         if key not in self._panels:

@@ -92,6 +92,7 @@ class _Run:
         self.picks = {condition: self._pick(condition) for condition in self.conditions}
 
     def score(self, stage: str, condition: str, item: str, wording: str, reader: str) -> Any:
+        stage = stage if self.options.get("ask_afresh", True) else "answer"
         if wording == "original":
             return self.scores.get((stage, self.options["original"], item, wording, reader))
         if (stage, wording) == ("answer", "v1"):
@@ -242,14 +243,32 @@ def _lowest_share(count: int, among: int) -> float:
     return low
 
 
+def _temperature_faults(stored: Stored, row: Row, wanted: float) -> Iterator[str]:
+    request = stored.request(row)
+    if (sent := request.get("params", request).get("temperature")) != wanted:
+        yield f"{row.place}: it was sent at temperature {sent}, and the design says {wanted}"
+
+
+def _own_seat(stored: Stored, arm: str) -> str | None:
+    levels = sorted(stored.lock["levels"].get(arm, {}).items())
+    parts = [stored.design["factors"][factor][level] for factor, level in levels] or [stored.design["arms"][arm]]
+    return next((part["seat"] for part in reversed(parts) if part["seat"]), None)
+
+
 def check(stored: Stored) -> Iterator[str]:
     """Yield a fault wherever a reader was not shown its unit's wording, or was not scored by the item's own key."""
     options, known, score = stored.options, items(stored), stored.design["score"]
     made = {(row.arm, row.item, row.variant): row for row in stored.rows["rewrite"] + stored.rows["reroll"]}
     for row in made.values():
-        wanted = 0 if row.stage == "rewrite" else options["temperature"]
-        if (sent := stored.request(row).get("temperature")) != wanted:
-            yield f"{row.place}: it was sent at temperature {sent}, and the design says {wanted}"
+        yield from _temperature_faults(stored, row, 0 if row.stage == "rewrite" else options["temperature"])
+        usual = (
+            options.get("first_translator", options["translator"]) if row.stage == "rewrite" else options["translator"]
+        )
+        if row.seat != (wanted := _own_seat(stored, row.arm) or usual):
+            yield f"{row.place}: the design gives it to the seat {wanted}"
+    for row in (*stored.rows["answer"], *stored.rows["reanswer"]) if "reader_temperature" in options else ():
+        if row.outcome != "skipped":
+            yield from _temperature_faults(stored, row, options["reader_temperature"])
     # A template that filters the text need not hold it whole.
     verbatim = re.search(rf"{{{{\s*{re.escape(options['field'])}\s*}}}}", options["ask"]) and "{%" not in options["ask"]
     # Readers of one wording get one prompt, so one of them stands for the rest.

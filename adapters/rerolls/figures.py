@@ -61,6 +61,8 @@ class Measures:
         self.cases = {
             name: list(cases_of(options, self.answers, self.picks, stage)) for name, stage in BASELINES.items()
         }
+        self.baselines: list[Baseline] = ["first", "fresh"] if options.ask_afresh else ["first"]
+        """Those that the report shows. The last gives the headline."""
         self.made: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
         """The translator's row for each wording, by condition and item."""
         for row in case_wordings(rows):

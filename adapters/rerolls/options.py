@@ -6,7 +6,8 @@ from pydantic import Field
 
 from equipoise.design.adapter import Adapter
 from equipoise.io.template_files import TemplateText
-from equipoise.io.validation import Strict
+from equipoise.io.validation import Strict, is_unset
+from equipoise.spec.study_file import Arm
 
 Cases = Annotated[int, Field(ge=0, le=100_000, strict=True)]
 Margin = Annotated[float, Field(ge=0, lt=1)]
@@ -24,7 +25,9 @@ class Judge(Strict):
 
 class Options(Adapter):
     translator: str
-    """The seat that rewrites."""
+    """The seat that rewrites, in each condition that has no seat of its own."""
+    first_translator: str | None = Field(default=None, exclude_if=is_unset)
+    """The seat that gives v1 in its place, such as a table of existing translations. `translator` still rerolls."""
     rewrite: TemplateText
     """The translator's prompt: a template over the item's fields and the condition's values."""
     ask: TemplateText
@@ -37,6 +40,10 @@ class Options(Adapter):
     """The arm that is not reworded. Every other arm is a condition."""
     readers: Annotated[list[str], Field(min_length=1)] | None = None
     """The seats that answer. By default, all but the translator, the judges and the critics."""
+    reader_temperature: Annotated[float, Field(ge=0, le=2)] | None = Field(default=None, exclude_if=is_unset)
+    """The temperature of every reader. By default, each has its seat's own."""
+    ask_afresh: bool = Field(default=True, exclude_if=bool)
+    """Whether the original and v1 of each case are read again. At temperature 0 that mostly repeats the answers."""
     cut_off_fails: bool = True
     """Whether a reader's reply that the cap cut off is a model failure. A rewrite that was cut off always is."""
     extremes: Cases = 10
@@ -56,3 +63,7 @@ class Options(Adapter):
     term_fields: list[str] = Field(default=[])
     """Fields of an item that list its own such terms."""
     judge: Judge | None = None
+
+    def translator_of(self, arm: Arm, *, first: bool) -> str:
+        """Return the seat that gives a condition's v1, or else its rerolls."""
+        return arm.seat or (self.first_translator if first else None) or self.translator

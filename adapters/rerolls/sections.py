@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import product
 
-from equipoise.adapters.rerolls.cases import ANSWER, BASELINES, HELPED, HURT, RANDOM, REWRITE
+from equipoise.adapters.rerolls.cases import ANSWER, HELPED, HURT, RANDOM, REWRITE
 from equipoise.adapters.rerolls.changes import EXCERPT_WORDS, excerpts, marked
 from equipoise.adapters.rerolls.figures import SAMPLES, Measures
+from equipoise.adapters.rerolls.methods import methods_of
 from equipoise.adapters.rerolls.options import Options
 from equipoise.adapters.rerolls.records import Asymmetry, Baseline, CaseVerdict, Figures, Group
 from equipoise.design.adapter import Findings, Marked, Plot, Section
 from equipoise.design.study import Study
-from equipoise.results.intervals import CLOPPER_PEARSON, interval_cell, named_interval
 from equipoise.results.wording import p_text
 from equipoise.tasks.render.rerolls import FIRST, reroll_names
 
@@ -52,11 +52,16 @@ def whole_sample(options: Options, study: Study) -> str | None:
 
 def findings_of(measures: Measures) -> Findings:
     figures = measures.figures()
+    rates = {
+        "extremes": _rates(
+            measures, figures, "Flips and consistency: extremes", ["extremes", HURT, HELPED], EXTREMES_ALONE
+        ),
+        RANDOM: _rates(measures, figures, "Flips and consistency: random sample", [RANDOM], _RANDOM),
+    }
     sections = [
-        _asymmetry(figures["asymmetry"]),
-        _luck(figures),
-        _rates(measures, figures, "Flips and consistency: extremes", ["extremes", HURT, HELPED], EXTREMES_ALONE),
-        _rates(measures, figures, "Flips and consistency: random sample", [RANDOM], _RANDOM),
+        _reversals(measures, figures["asymmetry"]),
+        _luck(measures, figures),
+        *(rates[group] for group in _samples(measures)),
         _unusable(measures, figures),
         _fragility(measures, figures),
         _movement(measures, figures),
@@ -65,7 +70,18 @@ def findings_of(measures: Measures) -> Findings:
         _side_by_side(measures),
     ]
     shown = sections if measures.picks else [Section("Rerolls", "Not evaluated: no case was picked.")]
-    return Findings(figures, shown, flags=list(_flags(measures, figures)), lead=list(_lead(measures, figures)))
+    flags, lead = list(_flags(measures, figures)), list(_lead(measures, figures))
+    return Findings(figures, shown, flags=flags, lead=lead, methods=methods_of(measures))
+
+
+def _samples(measures: Measures) -> list[str]:
+    """Return the ways of picking cases that the study registers."""
+    sizes = measures.options.extremes, measures.options.sample
+    return [group for group, size in zip(SAMPLES, sizes, strict=True) if size]
+
+
+def _groups(measures: Measures) -> list[Group]:
+    return [group for group in FLIPS if (RANDOM if group == RANDOM else "extremes") in _samples(measures)]
 
 
 def _of(count: int | None, among: int) -> str:
@@ -80,19 +96,19 @@ def _percents(ends: Sequence[float] | None) -> str:
     return " to ".join(f"{end * 100:.3g}%" for end in ends) if ends else "–"
 
 
+def _flips(asymmetry: Asymmetry, group: Group) -> str:
+    counts = asymmetry[group]
+    if not counts["cases"]:
+        return f"no {group} case was rerolled"
+    interval = f"95% interval {_percents(counts['interval'])}, Clopper-Pearson"
+    return f"{counts['flipped']} of {counts['cases']} {group} cases had {FLIPS[group]} ({interval})"
+
+
 def _lead(measures: Measures, figures: Figures) -> Iterator[str]:
-    """Yield the report's sentences on whether helped and hurt cases flip at different rates when rerolled."""
+    """Yield the headline's sentences on how often a reroll reversed a case. What could not be tested is a flag."""
     fresh = figures["asymmetry"]["fresh"]
-
-    def flips(group: Group) -> str:
-        counts = fresh[group]
-        if not counts["cases"]:
-            return f"no {group} case was rerolled"
-        interval = named_interval(_percents(counts["interval"]), 0.95, CLOPPER_PEARSON)
-        return f"{counts['flipped']} of {counts['cases']} {group} cases had {FLIPS[group]} ({interval})"
-
     if fresh["p"] is None:
-        yield f"The asymmetry of helped and hurt cases cannot be tested: {flips(HELPED)}, and {flips(HURT)}."
+        yield from (f"{_flips(fresh, group)}." for group in (HELPED, HURT) if fresh[group]["cases"])
     elif not any(measures.has_room(case) for case in measures.members("fresh", "extremes") if case.rerolls):
         extremes = figures["fresh"]["extremes"]
         yield (
@@ -102,33 +118,45 @@ def _lead(measures: Measures, figures: Figures) -> Iterator[str]:
         )
     else:
         shown = "The shares differ" if fresh["p"] <= 0.05 else "The data do not show that the shares differ"
-        yield f"{flips(HELPED)}, and {flips(HURT)}. {shown} (exact p = {p_text(fresh['p'])})."
+        yield f"{_flips(fresh, HELPED)}, and {_flips(fresh, HURT)}. {shown} (exact p = {p_text(fresh['p'])})."
     if fresh[RANDOM]["cases"]:
-        yield f"{flips(RANDOM)}."
+        yield f"{_flips(fresh, RANDOM)}."
 
 
-def _asymmetry(asymmetry: dict[Baseline, Asymmetry]) -> Section:
+def _reversals(measures: Measures, asymmetry: dict[Baseline, Asymmetry]) -> Section:
+    options = measures.options
     table = [
         {"baseline": baseline, "group": group, "with": FLIPS[group]}
         | {"cases": _of(asymmetry[baseline][group]["flipped"], asymmetry[baseline][group]["cases"])}
-        | {"95% interval": interval_cell(_percents(asymmetry[baseline][group]["interval"]), CLOPPER_PEARSON)}
-        | {"p, helped against hurt": p_text(asymmetry[baseline]["p"]) if group == HELPED else ""}
-        for baseline, group in product(reversed(BASELINES), FLIPS)
+        | {"95% interval (Clopper-Pearson)": _percents(asymmetry[baseline][group]["interval"])}
+        | (
+            {"p, helped against hurt": p_text(asymmetry[baseline]["p"]) if group == HELPED else ""}
+            if options.extremes
+            else {}
+        )
+        for baseline, group in product(reversed(measures.baselines), _groups(measures))
     ]
-    text = (
-        "How often another wording reverses what v1 did, among cases with a usable reroll. The headline takes the "
-        "fresh answers to the original and v1, which played no part in the picking. The test is Fisher's, two-sided, "
-        "and the intervals are Clopper and Pearson's. Both take the cases as independent, though an item may be picked "
-        "under several conditions. An original that every reader got right leaves no room for a helpful wording, nor "
-        "one that all got wrong for a harmful one."
-    )
-    return Section("Asymmetry of helped and hurt cases", text, table)
+    text = "How often another wording reverses what v1 did, among cases with a usable reroll."
+    if options.ask_afresh:
+        text += " The headline takes the fresh answers to the original and v1, which played no part in the picking."
+    text += " The cases are taken as independent, though an item may be picked under several conditions."
+    if options.extremes:
+        text += (
+            " The test is Fisher's, two-sided. An original that every reader got right leaves no room for a helpful "
+            "wording, nor one that all got wrong for a harmful one."
+        )
+    title = "Asymmetry of helped and hurt cases" if options.extremes else "Reversals in the random sample"
+    return Section(title, text, table, published=True)
 
 
 def _flags(measures: Measures, figures: Figures) -> Iterator[str]:
     options = measures.options
     if figures["first"]["extremes"]["cases"]:
         yield EXTREMES_ALONE
+    if options.extremes and (fresh := figures["asymmetry"]["fresh"])["p"] is None:
+        lacking_sides = " and ".join(_flips(fresh, group) for group in (HELPED, HURT) if not fresh[group]["cases"])
+        yield f"The asymmetry of helped and hurt cases cannot be tested: {lacking_sides}."
+    yield from _design_flags(measures)
     if narrow := narrow_band(options, measures.study):
         yield narrow
     if whole := whole_sample(options, measures.study):
@@ -152,19 +180,37 @@ def _flags(measures: Measures, figures: Figures) -> Iterator[str]:
             yield f"Among the {noun}, wordings that repeat the original or one another aid consistency: {repeated}."
 
 
-def _luck(figures: Figures) -> Section:
+def _design_flags(measures: Measures) -> Iterator[str]:
+    """Yield what the choice of translators and of the readers' temperature does to the figures."""
+    options, study = measures.options, measures.study
+    if options.first_translator not in (None, options.translator):
+        yield (
+            f"v1 came from {options.first_translator} and the rerolls from {options.translator}. Unless those are one "
+            "translator, a change from v1 to the rerolls may be the translator's, and not the luck of a wording."
+        )
+    temperatures = {study.spec.seats[reader].params.get("temperature") for reader in measures.readers}
+    is_greedy = temperatures == {0} if options.reader_temperature is None else options.reader_temperature == 0
+    if is_greedy and options.ask_afresh:
+        yield "The readers are at temperature 0, so their fresh answers mostly repeat the first, and show little noise."
+    elif options.extremes and not (is_greedy or options.ask_afresh):
+        yield "The original and v1 were not asked afresh, so luck in the answers that picked an extreme stays in it."
+
+
+def _luck(measures: Measures, figures: Figures) -> Section:
     """Return the report section that separates the style's effect from luck in the answers and the wording."""
-    text = (
-        "The mean change from the original, in points. What is gone when v1 is asked afresh was luck in the answers "
-        "that did the picking: regression to the mean. What is gone in the rerolls was luck of that one wording. "
-        "What remains sets the style apart from the original, which is itself only one wording. The random sample was "
-        "not picked by its answers."
+    afresh = (
+        "What is gone when v1 is asked afresh was luck in the answers that did the picking: regression to the mean. "
     )
-    groups = (HURT, HELPED, RANDOM)
+    text = (
+        f"The mean change from the original, in points. {afresh * measures.options.ask_afresh}"
+        "What is gone in the rerolls was luck of that one wording. What remains sets the style apart from the "
+        "original, which is itself only one wording."
+    ) + " The random sample was not picked by its answers." * bool(measures.options.sample)
+    groups, baselines = [group for group in (HURT, HELPED, RANDOM) if group in _groups(measures)], measures.baselines
     series = {
-        f"v1, {baseline}": [figures[baseline][group]["effect"]["v1"] for group in groups] for baseline in BASELINES
+        f"v1, {baseline}": [figures[baseline][group]["effect"]["v1"] for group in groups] for baseline in baselines
     }
-    for baseline in BASELINES:
+    for baseline in baselines:
         series[f"rerolls, {baseline}"] = [figures[baseline][group]["effect"]["rerolls"] for group in groups]
     table = [
         {"group": group, "cases": figures["fresh"][group]["effect"]["cases"]}
@@ -173,10 +219,10 @@ def _luck(figures: Figures) -> Section:
     ]
     drawn = {
         name: [change and change * 100 for change in series[name]]
-        for name in ("v1, first", "v1, fresh", "rerolls, fresh")
+        for name in (*(f"v1, {baseline}" for baseline in baselines), f"rerolls, {baselines[-1]}")
     }
     plot = Plot("bars", "Change from the original", groups, drawn, x_label="points")
-    return Section("Style or luck", text, table, [plot])
+    return Section("Style or luck", text, table, [plot], published=True)
 
 
 _RANDOM = (
@@ -187,7 +233,7 @@ _RANDOM = (
 
 def _rates(measures: Measures, figures: Figures, title: str, groups: list[str], note: str) -> Section:
     table = []
-    for baseline, group in product(BASELINES, groups):
+    for baseline, group in product(measures.baselines, groups):
         tally = figures[baseline][group]
         place = {"baseline": baseline, "group": group}
         of_all = {column: _of(tally[name]["count"], tally["cases"]) for name, column in COLUMNS.items()}
@@ -199,14 +245,14 @@ def _rates(measures: Measures, figures: Figures, title: str, groups: list[str], 
         "points above or below the original's, and else neutral. A case flips when any wording is on the opposite "
         "side, is consistent when every available wording has one label, and holds when that label is its own side. "
         "An exposed case got at least one usable reroll.\nThe first baseline takes the answers to the original and v1 "
-        "that did the picking. The fresh baseline takes new answers to both."
-    )
-    return Section(title, f"{method}\n{note}" if len(groups) > 1 else note, table)
+        "that did the picking."
+    ) + " The fresh baseline takes new answers to both." * measures.options.ask_afresh
+    return Section(title, f"{method}\n{note}" if len(groups) > 1 or not measures.options.extremes else note, table)
 
 
 def _unusable(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, condition in product(SAMPLES, measures.conditions):
+    for group, condition in product(_samples(measures), measures.conditions):
         made, tally = figures["wordings"][group][condition], figures["first"][group]["conditions"][condition]
         table.append(
             {
@@ -222,9 +268,9 @@ def _unusable(measures: Measures, figures: Figures) -> Section:
 
 def _fragility(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, condition in product(SAMPLES, [*measures.conditions, None]):
+    for group, condition in product(_samples(measures), [*measures.conditions, None]):
         row: dict[str, object] = {"group": group, "condition": condition or "(all)"}
-        for baseline in BASELINES:
+        for baseline in measures.baselines:
             whole = figures[baseline][group]
             fragility = (whole["conditions"][condition] if condition else whole)["fragility"]
             row.setdefault("cases", fragility["cases"])
@@ -240,14 +286,14 @@ def _fragility(measures: Measures, figures: Figures) -> Section:
 
 def _movement(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, reader, condition in product(SAMPLES, measures.readers, measures.conditions):
+    for group, reader, condition in product(_samples(measures), measures.readers, measures.conditions):
         row: dict[str, object] = {
             "group": group,
             "reader": reader,
             "on originals": _points(figures["originals"][reader]),
             "condition": condition,
         }
-        for baseline in BASELINES:
+        for baseline in measures.baselines:
             moved = figures[baseline][group]["conditions"][condition]["readers"][reader]
             row.setdefault("cases", moved["cases"])
             row[f"net, {baseline} v1"] = _points(moved["net"])
@@ -262,7 +308,7 @@ def _movement(measures: Measures, figures: Figures) -> Section:
 
 def _drift(measures: Measures, figures: Figures) -> Section:
     table = []
-    for group, condition in product(SAMPLES, measures.conditions):
+    for group, condition in product(_samples(measures), measures.conditions):
         made = figures["wordings"][group][condition]
         row = {
             "group": group,
@@ -282,15 +328,15 @@ def _cases(measures: Measures) -> Section:
     names = [FIRST, *reroll_names(measures.options.rerolls)]
     for first, fresh in zip(measures.cases["first"], measures.cases["fresh"], strict=True):
         row: dict[str, object] = {"condition": first.condition, "group": first.group, "item": first.item}
-        for column, case, name in [("v1, first", first, FIRST), *((name, fresh, name) for name in names)]:
+        picking = [("v1, first", first, FIRST)] * measures.options.ask_afresh
+        for column, case, name in [*picking, *((name, fresh, name) for name in names)]:
             shown = name in case.effects
             row[column] = f"{float(case.effects[name]) * 100:+.1f} {LABELS[case.labels[name]]}" if shown else None
         row["SD"] = None if fresh.variance is None else _points(float(fresh.variance) ** 0.5)
         lost = {name: measures.lost.get((first.condition, first.item, name)) for name in names}
         table.append(row | {"lost": "; ".join(f"{name}: {', '.join(terms)}" for name, terms in lost.items() if terms)})
-    return Section(
-        "Cases", "Each wording's change from the original, in points: fresh, but for the first column.", table
-    )
+    which = ": fresh, but for the first column" * measures.options.ask_afresh
+    return Section("Cases", f"Each wording's change from the original, in points{which}.", table)
 
 
 def _side_by_side(measures: Measures) -> Section:

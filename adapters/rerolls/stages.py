@@ -1,5 +1,6 @@
 """The stages: rewrite, answer, reroll, answer again, and with a judge, grade the meaning."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -39,30 +40,47 @@ class Design:
 
     def stages(self) -> list[Stage]:
         options, items, arms = self.options, self.study.items.values(), conditions(self.options, self.study)
-        cases = len(arms) * min(len(items), 2 * options.extremes + options.sample)
+        each = min(len(items), 2 * options.extremes + options.sample)
+        cases, first, again = len(arms) * each, self._translators(first=True), self._translators(first=False)
         rewording = _bound(self.wordings.rewriting(item, condition) for item, condition in product(items, arms))
         longest = "x" * self._wording_tokens
         asking = _bound(self.wordings.asking(item, wording) for item, wording in product(items, (None, longest)))
-        rewrite = Stage(name=REWRITE, plan=self._rewrite, read=read_text, seats=[options.translator], score_range=None)
-        rerolls = Need(options.translator, cases * options.rerolls, rewording, {"temperature": options.temperature})
+        rewrite = Stage(name=REWRITE, plan=self._rewrite, read=read_text, seats=list(first), score_range=None)
+        varied = {"temperature": options.temperature}
+        rerolls = [Need(seat, count * each * options.rerolls, rewording, varied) for seat, count in again.items()]
         wordings = cases * (1 + options.rerolls)
+        reread = wordings + min(len(items), cases) if options.ask_afresh else cases * options.rerolls
         return [
             rewrite,
             *self._reading(ANSWER, self._answer, len(items) * len(self.study.arms), asking),
-            replace(rewrite, name=REROLL, plan=self._reroll, needs=[rerolls]),
-            *self._reading(REANSWER, self._reanswer, wordings + min(len(items), cases), asking),
+            replace(rewrite, name=REROLL, plan=self._reroll, seats=list(again), needs=rerolls),
+            *self._reading(REANSWER, self._reanswer, reread, asking),
             *([self._judging(options.judge, wordings)] if options.judge else []),
         ]
 
+    def _translators(self, *, first: bool) -> Counter[str]:
+        """Return the seats that give v1, or else the rerolls, each with its number of conditions."""
+        arms = (self.study.arms[name] for name in conditions(self.options, self.study))
+        return Counter(self.options.translator_of(arm, first=first) for arm in arms)
+
     @property
     def _wording_tokens(self) -> int:
-        return min(reply_bound(self.study, [self.options.translator]), 1_000_000)
+        seats = {*self._translators(first=True), *self._translators(first=False)}
+        bound = reply_bound(self.study, seats)
+        if any(self.study.spec.seats[seat].path for seat in seats):  # No output cap holds a table's wordings.
+            originals = (str(item.fields[self.options.field]) for item in self.study.items.values())
+            bound = max(bound, 2 * max(len(text.encode("utf-8", "surrogatepass")) for text in originals))
+        return min(bound, 1_000_000)
+
+    @property
+    def _reader_params(self) -> dict[str, float]:
+        return {} if self.options.reader_temperature is None else {"temperature": self.options.reader_temperature}
 
     def _reading(self, name: str, plan: Callable[[Rows], Iterable[Unit]], texts: int, tokens: int) -> list[Stage]:
         each = texts * self.study.spec.draws
         units = each * len(self.readers)
         check_units(units)
-        needs = [Need(reader, each, tokens) for reader in self.readers]
+        needs = [Need(reader, each, tokens, self._reader_params) for reader in self.readers]
         # A condition's parameters are the translator's: readers are asked alike in every arm.
         return scored_stages(
             self.study,
@@ -82,7 +100,8 @@ class Design:
 
     def _translation(self, item: str, condition: str, wording: str, temperature: float) -> Unit:
         prompt, params = self.wordings.rewriting(self.study.items[item], condition), {"temperature": temperature}
-        return Unit(item, condition, self.options.translator, variant=wording, prompt=prompt, params=params)
+        seat = self.options.translator_of(self.study.arms[condition], first=wording == FIRST)
+        return Unit(item, condition, seat, variant=wording, prompt=prompt, params=params)
 
     def _rewrite(self, rows: Rows) -> Iterator[Unit]:
         for item, condition in product(self.study.items, conditions(self.options, self.study)):
@@ -102,14 +121,15 @@ class Design:
             yield from self._asked(row.item, row, "")
 
     def _reanswer(self, rows: Rows) -> Iterator[Unit]:
-        for item in sorted({row.item for row in rows[REROLL]}):
+        afresh = self.options.ask_afresh
+        for item in sorted({row.item for row in rows[REROLL]}) if afresh else ():
             yield from self._asked(item, None, ORIGINAL)
-        for row in case_wordings(rows):
+        for row in case_wordings(rows) if afresh else rows[REROLL]:
             yield from self._asked(row.item, row, row.variant)
 
     def _asked(self, item: str, made: Row | None, variant: str) -> Iterator[Unit]:
         """Yield every reader's units for the wording that a row made, or else for the original."""
-        unit = Unit(item, made.arm if made else self.options.original, variant=variant)
+        unit = Unit(item, made.arm if made else self.options.original, variant=variant, params=self._reader_params)
         if made and not made.usable:
             unit = replace(unit, skip=f"there is no wording to read ({made.outcome})")
         else:

@@ -67,7 +67,7 @@ def test_eighty_extremes_give_the_counts_that_they_were_built_with(tmp_path, pro
     assert rates["helped", "all"]["flipped with v1"] == "8 of 40 (20%)"
     assert rates["helped", "exposed"]["flipped without v1"] == "8 of 36 (22.2%)"
     unusable = [row["unusable rerolls"] for row in table(folder, "Rerolls that gave nothing usable")]
-    assert unusable[2:5] == ["0 of 60 (0%)", "17 of 60 (28.3%)", "not evaluated"]
+    assert unusable[2:] == ["0 of 60 (0%)", "17 of 60 (28.3%)"]
     assert [row["cases"] for row in table(folder, "Fragility")[:5]] == [20, 20, 20, 15, 75]
     report = (folder / "runs/1/report.html").read_text()
     for words in ("55 of 80", "1 of 40", "8 of 40", "8 of 36", "17 of 60", "those cases alone", "step of 50 points"):
@@ -235,8 +235,9 @@ def test_the_template_runs_within_its_quote_and_flags_a_translator_that_repeats_
     assert len(provider.calls) <= quoted
     assert [one["estimate"] for one in results(folder)["contrasts"]] == [0, 0, 0, 0]
     assert any(flag.endswith("aid consistency: 12.") for flag in results(folder)["flags"])
-    asymmetry, sample, *styles = results(folder)["headline"].splitlines()
-    assert ("cannot be tested" in asymmetry, sample.startswith("0 of 4 random cases")) == (True, True)
+    sample, *styles = results(folder)["headline"].splitlines()
+    assert sample.startswith("0 of 4 random cases")
+    assert any("cannot be tested" in flag for flag in results(folder)["flags"])
     assert styles[::2] == [contrast["sentence"] for contrast in results(folder)["contrasts"]]
     assert styles[1] == "germanic_light pools 8 seats. The difference is 0.000 on each."
 

@@ -41,7 +41,8 @@ def test_the_template_is_go_with_every_stage_priced(tmp_path):
         ('[arms.c0]\nstyle = "c0"', "", "there is no condition"),
         ("[arms.c0]", "[arms.bare]\n[arms.c0]", 'arms.bare: a template uses "style"'),
         ("[arms.c0]", '[arms.c0]\nstile = "x"', "arms.c0.stile: unknown key, which no template uses"),
-        ("[arms.c0]", '[arms.c0]\nseat = "r0"', "one translator rewrites under every condition"),
+        ("[arms.c0]", '[arms.c0]\nseat = "r9"', 'arms.c0.seat: there is no seat "r9"'),
+        (ASK, f'{ASK}\nfirst_translator = "r9"', 'first_translator: there is no seat "r9"'),
         ("[arms.c0]", "[arms.c0]\nparams = { temperature = 1 }", "the design sets the temperature"),
     ],
 )
