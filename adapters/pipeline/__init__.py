@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from equipoise.adapters.pipeline.check import CHECK
 from equipoise.adapters.pipeline.figures import pipeline_figures
-from equipoise.adapters.pipeline.gates import canaries
+from equipoise.adapters.pipeline.gates import canaries, makers_differ
 from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.sections import pipeline_findings
 from equipoise.adapters.pipeline.stages import Design
@@ -21,7 +21,11 @@ class Pipeline(Options):
         return Design(study, self).stages()
 
     def checks(self, study: Study) -> Iterable[Check]:
-        return canaries(study, self.source)
+        yield from canaries(study, self.source)
+        if makers_differ(study) and not study.spec.contract.spans:
+            text = "the maker's prompt differs by arm, and nothing checks where. Register a span under [contract]."
+            yield Check("span contract", False, text, warning=True)
 
     def findings(self, study: Study, rows: Rows) -> Findings:
-        return pipeline_findings(pipeline_figures(study, rows, own_gate=self.gate is not None))
+        figures = pipeline_figures(study, rows, own_gate=self.gate is not None)
+        return pipeline_findings(study, self, figures)

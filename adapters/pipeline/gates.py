@@ -16,6 +16,8 @@ from equipoise.tasks.treatment.isolation import isolate
 from equipoise.units.rows import Outcome, Record, Unit
 
 CANARIES = 3
+GATE_KEYS = ("gate", "env")
+"""The keys of an arm that set its gate. Any other is a value for the maker's prompt."""
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 _VERDICT = '{"reason": text or None, "applied": {...}}, and optionally "measures": {...}'
 
@@ -47,9 +49,8 @@ class Gates:
                 cure = "Add gate = { enabled = true }, or false."
                 faults.append(f"{STUDY_FILE}: arms.{name}.gate: each arm needs this table. {cure}")
                 continue
-            parsed, arm_faults = salvage(
-                OwnArm if reference else CopyArm, arm.values, file=STUDY_FILE, prefix=["arms", name]
-            )
+            own = {key: value for key, value in arm.values.items() if key in GATE_KEYS}
+            parsed, arm_faults = salvage(OwnArm if reference else CopyArm, own, file=STUDY_FILE, prefix=["arms", name])
             faults += arm_faults
             self._arms[name] = parsed.model_dump() if parsed else {}
         if faults:
@@ -91,6 +92,14 @@ class Gates:
             fields={**verdict.get("measures", {}), "rejected": reason is not None},
             applied=None if applied is None else {"gate": applied, **seen},
         )
+
+
+def makers_differ(study: Study) -> bool:
+    """Say whether the arms give the maker's prompt different values."""
+    first, *others = (
+        {key: arm.values[key] for key in arm.values if key not in GATE_KEYS} for arm in study.arms.values()
+    )
+    return any(values != first for values in others)
 
 
 def canaries(study: Study, field: str) -> Iterator[Check]:

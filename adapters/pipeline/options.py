@@ -18,7 +18,7 @@ class Options(Adapter):
     attackers: Annotated[list[str], Field(min_length=1)]
     """The attackers' seats."""
     make: TemplateText
-    """The maker's prompt: a template over the item's fields."""
+    """The maker's prompt: a template over the item's fields and the arm's values."""
     remake: TemplateText = "An earlier version was rejected, because {{ reason }}. Write a new one."
     """Follows `make` after a rejection. It also sees the gate's `reason` and the rejected `product`."""
     choose: TemplateText = (

@@ -3,13 +3,17 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from equipoise.adapters.pipeline.gates import makers_differ
+from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.products import FATES
 from equipoise.adapters.pipeline.records import Accuracy, ChoiceAccuracy, Figures, GateCounts, Treatment, Unenforced
 from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.design.study import Study
+from equipoise.errors import listed_in_words
 from equipoise.results.wording import number, p_text
 
 
-def pipeline_findings(figures: Figures) -> Findings:
+def pipeline_findings(study: Study, options: Options, figures: Figures) -> Findings:
     gates = figures["gates"]
     survivors = ", ".join(
         f"{gate['passed'] + gate['passed_remade']} of {gate['planned']} in {gate['arm']}" for gate in gates
@@ -22,7 +26,35 @@ def pipeline_findings(figures: Figures) -> Findings:
         sections.append(Section("Free text, among survivors", text, [_accuracy(cell) for cell in figures["describe"]]))
     sections += [*_unenforced_sections(figures["unenforced"]), _treatment_section(figures["treatment"])]
     flag = f"Accuracy, and each contrast of it, is conditional on surviving the gate. Survivors: {survivors}."
-    return Findings(figures, sections, flags=[flag])
+    flags = [flag, *_recorded_products(study, options, gates)]
+    return Findings(figures, sections, flags=flags, methods=_methods(study, options, figures))
+
+
+def _recorded_products(study: Study, options: Options, gates: Sequence[GateCounts]) -> Iterator[str]:
+    """Yield a warning for each arm in which products from a table fail the gate that their label names."""
+    for gate in gates:
+        path = study.spec.seats[study.arms[gate["arm"]].seat or options.maker].path
+        if path and gate["rejected"]:
+            yield (
+                f"{gate['rejected']} of {gate['checked']} products that {path} labels {gate['arm']} fail that arm's "
+                "gate. If they were published as having passed it, they did not get that treatment."
+            )
+
+
+def _methods(study: Study, options: Options, figures: Figures) -> str:
+    """Return the pipeline's sentences in the methods paragraph."""
+    makers = listed_in_words(dict.fromkeys(arm.seat or options.maker for arm in study.arms.values()))
+    on = [arm["arm"] for arm in figures["treatment"] if arm["settings"]["enabled"]]
+    gate = f"The gate {options.gate}" if options.gate else "A gate against copying"
+    size = next((f" of {round(1 / chance)}" for cell in figures["choose"] if (chance := cell["chance"])), "")
+    return (
+        f"Each product came from {makers}{', whose prompt differed by arm' * makers_differ(study)}. "
+        f"{gate} measured every product, and was enforced in {listed_in_words(on) if on else 'no arm'}. "
+        "A rejected product was made once more, and was left out if it was rejected again. "
+        f"For each product that passed, {listed_in_words(options.attackers)} chose its origin from a menu"
+        f"{size}{', and also described it in free text' * bool(figures['describe'])}. "
+        "Each check of the gate recorded the settings that it ran under, and these were compared with its arm's."
+    )
 
 
 def _gate_section(gates: Sequence[GateCounts]) -> Section:
@@ -40,7 +72,7 @@ def _gate_section(gates: Sequence[GateCounts]) -> Section:
     series = {labels[fate]: [gate[fate] for gate in gates] for fate in shown}
     plot = Plot("stacked", "What became of the products", [gate["arm"] for gate in gates], series, y_label="products")
     text = "A rejected product is made once more, with the reason. Only one that passed a sound check is attacked."
-    return Section("Rejections by arm", text, table, [plot])
+    return Section("Rejections by arm", text, table, [plot], published=True)
 
 
 def _treatment_section(arms: Sequence[Treatment]) -> Section:
@@ -131,6 +163,6 @@ def _choice_sections(cells: Sequence[ChoiceAccuracy]) -> list[Section]:
         "one-sided, take one unit from each cluster, and are not adjusted for their number."
     )
     return [
-        Section("Forced choice, among survivors", text, [_accuracy(cell) for cell in cells], plots),
+        Section("Forced choice, among survivors", text, [_accuracy(cell) for cell in cells], plots, published=True),
         Section("Against chance and permuted labels", guessing, baselines),
     ]

@@ -7,7 +7,7 @@ from random import Random
 from string import ascii_uppercase
 from typing import Any
 
-from equipoise.adapters.pipeline.gates import Gates
+from equipoise.adapters.pipeline.gates import GATE_KEYS, Gates
 from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.products import place, products, rejected
 from equipoise.design.adapter import Need, Stage
@@ -55,7 +55,9 @@ class Design:
         makers = [arm.seat or options.maker for arm in study.arms.values()]
         seats, each = list(dict.fromkeys(makers)), len(study.items) * study.spec.draws
         product = reply_bound(study, seats)
-        again = self._bound("make") + self._bound("remake", reason=4 * LONGEST_REASON, product=product) + 2
+        prompts = (self._make(item, arm) for item in study.items for arm in study.arms)
+        again = max(len(text.encode(errors="replace")) for text in prompts)
+        again += self._bound("remake", reason=4 * LONGEST_REASON, product=product) + 2
         menu = options.menu_size * (max(len(origin.encode()) for origin in self._origins) + 4)
 
         def attack(name: str) -> dict[str, Any]:
@@ -90,8 +92,11 @@ class Design:
             stages += scored_stages(study, units=each * len(makers) * len(options.attackers), **attack("describe"))
         return stages
 
-    def _render(self, name: str, item: str, **values: str) -> str:
+    def _render(self, name: str, item: str, /, **values: str) -> str:
         return self._templates[name].render(values, self._study.items[item].fields, item=item)
+
+    def _make(self, item: str, arm: str) -> str:
+        return self._render("make", item, **self._values_for(arm, self._study.items[item]))
 
     def _bound(self, name: str, **sizes: int) -> int:
         """Return the most tokens that a prompt can have, given the most for each value that is filled in later."""
@@ -105,7 +110,7 @@ class Design:
 
     def _plan_make(self, rows: Rows) -> Iterator[Unit]:
         for unit in self._study.grid([self._options.maker]):
-            yield replace(unit, prompt=Prompt.of(self._render("make", unit.item)))
+            yield replace(unit, prompt=Prompt.of(self._make(unit.item, unit.arm)))
 
     def _plan_gate(self, maker: str, rows: Rows) -> Iterator[Unit]:
         for row in rows[maker]:
@@ -122,7 +127,7 @@ class Design:
             reason = reasons.get(place(row))
             if reason is not None:
                 again = self._render("remake", row.item, reason=reason, product=row.text)
-                prompt = Prompt.of(f"{self._render('make', row.item).rstrip()}\n\n{again}")
+                prompt = Prompt.of(f"{self._make(row.item, row.arm).rstrip()}\n\n{again}")
                 yield Unit(row.item, row.arm, row.seat, row.draw, prompt=prompt, stratum=row.stratum)
 
     def _plan_attack(self, name: str, rows: Rows) -> Iterator[Unit]:
@@ -184,7 +189,9 @@ class Design:
         options, templates = self._options, Templates(self._study)
         needed = {"make": [options.source], "remake": ["reason"]}
         for name, given in _GIVEN.items():
-            source, known = getattr(options, name), [*templates.fields, *given]
+            # Only the maker's first prompt sees the arm, since that is the request which the contract checks.
+            of_arms = [key for key in templates.arm_keys if name == "make" and key not in GATE_KEYS]
+            source, known = getattr(options, name), [*templates.fields, *given, *of_arms]
             template = templates.compile(source, f"pipeline.{name}", known, needed.get(name, given))
             self._templates[name] = template
             for variable in sorted(template.names - set(given)) if name not in needed else ():
@@ -192,6 +199,7 @@ class Design:
                     templates.faults.append(
                         f'{template.place}: "{variable}" would give the attacker the answer. Take it out.'
                     )
+        self._values_for = templates.arm_values(self._study.arms, [self._templates["make"]], besides=GATE_KEYS)
         return templates.faults
 
 

@@ -1,6 +1,6 @@
 """Sandboxed templates. A missing field is an error, and a value is never read as a template."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, meta, nodes
@@ -102,17 +102,24 @@ class Templates:
     def arm_keys(self) -> list[str]:
         return sorted({key for arm in self._arms.values() for key in arm.values})
 
-    def arm_values(self, arms: Iterable[str], users: Iterable[Template]) -> Callable[[str, Item], Fields]:
-        """Return the function that gives an arm's values for an item. Each arm must have just what `users` use."""
+    def arm_values(
+        self, arms: Iterable[str], users: Iterable[Template], besides: Sequence[str] = ()
+    ) -> Callable[[str, Item], Fields]:
+        """Return the function that gives an arm's values for an item.
+
+        Each arm must have just what `users` use, `besides` the keys that the adapter reads itself.
+        """
         used = {fold(name) for template in users for name in template.names}
-        compiled: dict[str, dict[str, Any]] = {arm: dict(self._arms[arm].values) for arm in arms}
+        compiled: dict[str, dict[str, Any]] = {
+            arm: {key: value for key, value in self._arms[arm].values.items() if key not in besides} for arm in arms
+        }
         for arm, values in compiled.items():
             place = f"{STUDY_FILE}: arms.{arm}"
             for key, value in values.items():
                 if isinstance(value, str):
                     values[key] = self.compile(value, f"arms.{arm}.{key}", self.fields)
                 if self._whole and fold(key) not in used:
-                    cure = suggest(key, [*sorted(used), "params", "seat", "lora"])
+                    cure = suggest(key, [*sorted(used), *besides, "params", "seat", "lora"])
                     self.faults.append(f"{place}.{key}: unknown key, which no template uses. {cure}")
             for key in sorted(used & set(map(fold, self.arm_keys)) - {*map(fold, values), *map(fold, self.fields)}):
                 self.faults.append(f'{place}: a template uses "{key}", which this arm lacks. Add {key} = "".')
