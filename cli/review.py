@@ -92,8 +92,14 @@ def _replacement(text: str) -> tuple[str, Any]:
 
 @command("erratum")
 @folder_argument
-@click.option("--fault", required=True, help="What was wrong.")
-@click.option("--effect", required=True, help="What that does to the conclusions.")
+@click.option("--fault", default="", help="What was wrong. Required, except with --relabel.")
+@click.option("--effect", default="", help="What that does to the conclusions. Required, except with --relabel.")
+@click.option(
+    "--relabel",
+    multiple=True,
+    metavar="OLD=NEW",
+    help="Restate the results with an arm's right label. Repeat it to swap.",
+)
 @click.option(
     "--figure",
     "figures",
@@ -113,11 +119,22 @@ def _replacement(text: str) -> tuple[str, Any]:
 @click.option("--rerun", multiple=True, metavar="ARM", help="Price a re-run of this arm, without ordering it.")
 @click.option("--from-analysis", is_flag=True, help="Take the figures that `analyze` now gives otherwise.")
 @run_option
-def erratum(folder: str, figures: tuple[str, ...], statements: tuple[tuple[str, str], ...], **options: Any) -> Shown:
+def erratum(
+    folder: str,
+    figures: tuple[str, ...],
+    statements: tuple[tuple[str, str], ...],
+    relabel: tuple[str, ...],
+    **options: Any,
+) -> Shown:
     """Add a dated correction to a finished run."""
     from equipoise.flows.api import review
 
-    entry = review.erratum(folder, figures=dict(map(_replacement, figures)), statements=dict(statements), **options)
+    labels = {old.strip(): new.strip() for old, _, new in (pair.partition("=") for pair in relabel) if new.strip()}
+    if len(labels) < len(relabel):
+        raise click.UsageError("Give --relabel each arm once, with its right label, as in: --relabel a=b --relabel b=a")
+    entry = review.erratum(
+        folder, relabel=labels, figures=dict(map(_replacement, figures)), statements=dict(statements), **options
+    )
     return entry, text_sections(entry["text"])
 
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from equipoise.io.files import canonical
 from equipoise.ledger import schema
 from equipoise.ledger.database import Ledger
-from equipoise.ledger.events import Finished, TableTaken
+from equipoise.ledger.events import Erratum, Finished, TableTaken
 from equipoise.ledger.journal import spent
 from equipoise.ledger.reuse import origin_call, reused_replies
 from equipoise.ledger.run import Run, list_runs
@@ -17,6 +17,7 @@ from equipoise.ledger.schema import attempts, calls, conditions, events, outcome
 def copy_run(run: Run, target: Ledger) -> None:
     """Copy a run, whole, into an empty ledger, with the origin of each reply that it reused."""
     stored = [event["results"] for event in run.events(Finished)]
+    stored += [erratum["restated"]["results"] for erratum in run.events(Erratum) if "restated" in erratum]
     stored += run.transcript_digests()
     stored += [digest for taken in run.events(TableTaken) for digest in taken["files"].values()]
     requests = sa.union(*(sa.select(table.c.request).where(table.c.run == run.id) for table in (units, calls)))

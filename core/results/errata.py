@@ -21,6 +21,18 @@ class Rerun(TypedDict):
     usd: float | None
 
 
+class Restatement(TypedDict):
+    """A run's results under corrected labels."""
+
+    labels: dict[str, str]
+    """The right label of each arm that the run stored under a wrong one."""
+    status: str
+    finding: str
+    report: str
+    results: str
+    """The digest under which the ledger holds them."""
+
+
 class Erratum(TypedDict):
     """A dated correction to a finished run's results."""
 
@@ -34,6 +46,7 @@ class Erratum(TypedDict):
     figures: list[CorrectedFigure]
     statements: list[CorrectedStatement]
     rerun: Rerun | None
+    restated: NotRequired[Restatement]
 
 
 class Difference(TypedDict):

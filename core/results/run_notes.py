@@ -1,6 +1,6 @@
 """The sentences on how a run was made: its rules, its history and its reused replies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.lock import Amendment
@@ -75,10 +75,27 @@ def treatment_unproven(arm: str, wrong: int, rows: int, item: str, fault: str, f
     said = (
         f'{wrong:,} of {counted(rows, "row")} labelled {arm} lack that treatment, such as the item "{item}": {fault}.'
     )
-    if len(fitting) != 1:
-        return said
-    cure = f" `equipoise erratum --relabel {arm}={fitting[0]}` restates the result." * (wrong == rows)
-    return f"{said} They have the settings of {fitting[0]}.{cure}"
+    return said + f" They have the settings of {fitting[0]}." if len(fitting) == 1 else said
+
+
+def relabel_advice(labels: Mapping[str, str]) -> str:
+    """Return the command that gives wholly mislabelled arms their right labels."""
+    options = " ".join(f"--relabel {old}={new}" for old, new in labels.items())
+    return f"To restate the result, run: equipoise erratum DIR {options}"
+
+
+def relabelling(labels: Mapping[str, str]) -> str:
+    """Return words such as "the units labelled gated are ungated"."""
+    changes = [f"the units labelled {old} are {new}" for old, new in labels.items()]
+    return listed_in_words(changes) if changes else "each unit has the label that the run stored"
+
+
+def restated(erratum: int, labels: Mapping[str, str]) -> str:
+    """Return the note that opens results which an erratum has restated."""
+    return (
+        f"Erratum {erratum} restated these results: {relabelling(labels)}. They are the registered analysis of the "
+        "same scores, without the adapter's own figures. The run's own report keeps the original."
+    )
 
 
 def begun_by(release: str) -> str:

@@ -1,5 +1,6 @@
 """The steps that work on stored runs, and send nothing."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,12 +13,16 @@ from equipoise.design.study import STUDY_FILE
 from equipoise.errors import DesignChanged, InputError, counted
 from equipoise.flows.api.result import Result
 from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
-from equipoise.io.files import write_json, write_whole
+from equipoise.io.files import sha256, write_json, write_whole
 from equipoise.ledger import events
 from equipoise.ledger.copying import copy_run
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, list_runs
+from equipoise.results.errata import Restatement
+from equipoise.results.finding import finding
 from equipoise.results.records import RULEBOOK, Json, Results
+from equipoise.results.run_notes import relabelling
+from equipoise.tasks.analysis.relabelling import changed_figures, labels_after, restated_results
 from equipoise.tasks.analysis.rescoring import differences, rescored
 from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.analysis.stored import finished_results, results_of, stored_results
@@ -92,6 +97,10 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
         results["report"] = page = f"{place}/report.html"
         results |= {"changes": changed, "exploratory": True}
         results["flags"] += [*newer, *(f"Changed since the freeze: {change}" for change in changed[:10])]
+        results["flags"] += [
+            f"Erratum {noted['number']} corrects this run, and this analysis does not apply it: {noted['fault']}"
+            for noted in stored.events(events.Erratum)
+        ]
         if registered is None:
             results["flags"].insert(
                 0, f"The run has not finished: {counted(results['units']['pending'], 'unit is', 'units are')} pending."
@@ -106,13 +115,14 @@ def analyze(folder: str | Path, *, run: int | str | None = None, unblind: bool =
 def erratum(
     folder: str | Path,
     *,
-    fault: str,
-    effect: str,
+    fault: str = "",
+    effect: str = "",
     figures: Mapping[str, Any] | None = None,
     statements: Mapping[str, str] | None = None,
     needs_new_calls: str | None = None,
     rerun: Sequence[str] = (),
     from_analysis: bool = False,
+    relabel: Mapping[str, str] | None = None,
     run: int | str | None = None,
 ) -> Json:
     """Add a numbered, dated correction to a finished run, whose results stay as they are.
@@ -120,6 +130,8 @@ def erratum(
     `figures` maps a place in results.json, such as "contrasts[0].p", to its replacement, or to None where
     `needs_new_calls` says why there is none. `statements` maps a false statement to its correction. `rerun`
     names arms whose re-run is to be priced. `from_analysis` takes the figures that today's code gives.
+    `relabel` maps an arm's stored label to the right one, and restates the results. Only then may `fault` and
+    `effect` be left out.
     """
     figures = dict(figures or {})
     if from_analysis:
@@ -143,8 +155,16 @@ def erratum(
             finished_results(stored),
             page_texts((stored.folder(source) / "report.html").read_text("utf-8")),
         )
+        restated = None
+        if relabel:
+            restated, changed = _restate(stored, source, relabel, number)
+            figures = changed | figures
+            fault = fault or f"The arms were mislabelled: {relabelling(restated['labels'])}."
+            effect = effect or "The results are restated under the right labels."
+            if None in changed.values():
+                needs_new_calls = needs_new_calls or "Under the right labels, an arm has no units."
         entry = make_erratum(
-            stored, results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed
+            stored, results, number, fault, effect, figures, statements or {}, needs_new_calls, rerun, printed, restated
         )
         # The report as it stood is kept, since a finished run's files are never rewritten.
         for issued in stored.folder(source).glob("report.*"):
@@ -156,6 +176,23 @@ def erratum(
         noted = stored.events(events.Erratum)[-1]
         [section] = struck_sections([errata_section([noted], results)], [noted])
         return {**noted, "text": section.text, "report": f"runs/{stored.label}/report.html"}
+
+
+def _restate(run: Run, source: Path, relabel: Mapping[str, str], number: int) -> tuple[Restatement, Json]:
+    """Store a run's results under corrected labels. Return their record, and the figures that they change."""
+    study = with_frozen_ranges(load_study(source, run.materials()), run.lock["preflight"])
+    labels = labels_after(run, study, relabel)
+    results = restated_results(study, run, labels, number)
+    content = (json.dumps(results, indent=1) + "\n").encode()
+    run.ledger.store({sha256(content): content})
+    record = Restatement(
+        labels=labels,
+        status=results["status"],
+        finding=finding(results),
+        report=results["report"] or "",
+        results=sha256(content),
+    )
+    return record, dict(changed_figures(finished_results(run), results))
 
 
 def _reissue_quotations(run: Run, source: Path) -> None:

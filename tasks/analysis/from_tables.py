@@ -53,7 +53,7 @@ def treatment_rule(study: Study, rows: Rows) -> Iterator[RuleResult]:
     detail = run_notes.treatment_proven(len(audited), sorted(names))
     if faults:
         wrong, sizes = Counter(row.arm for row, _ in faults), Counter(row.arm for row in audited)
-        sentences = []
+        sentences, labels = [], {}
         for arm in sorted(wrong):
             own = [(row, fault) for row, fault in faults if row.arm == arm]
             fitting = [
@@ -63,5 +63,8 @@ def treatment_rule(study: Study, rows: Rows) -> Iterator[RuleResult]:
             ]
             row, fault = min(own, key=lambda pair: pair[0].item)
             sentences.append(run_notes.treatment_unproven(arm, wrong[arm], sizes[arm], row.item, fault, fitting))
+            if len(fitting) == 1 and wrong[arm] == sizes[arm]:
+                labels[arm] = fitting[0]
+        sentences += [run_notes.relabel_advice(labels)] * bool(labels)
         detail = " ".join(["Proof of treatment failed.", *sentences])
     yield {"rule": "treatment", "breaks": "unreliable", "value": len(faults), "passed": not faults, "detail": detail}

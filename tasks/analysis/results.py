@@ -52,16 +52,21 @@ def total_units(cells: Sequence[Units]) -> Units:
     return cast(Units, {name: sum(cell[name] for cell in cells) for name in COUNTS})
 
 
-def analyse(study: Study, rows: Rows, *, strict: bool = False, of_calls: Sequence[RuleResult] = ()) -> Results:
+def analyse(
+    study: Study, rows: Rows, *, strict: bool = False, of_calls: Sequence[RuleResult] = (), own_figures: bool = True
+) -> Results:
     """Return every figure that rests on the outcomes.
 
     `strict` is for a rehearsal: a fault in the adapter's findings is raised, and the arms' means are left out.
     `of_calls` has the rules that rest on the stored requests, which the rows do not hold.
+    Without `own_figures`, the adapter's findings can void the run, but give no headline.
     """
     planned = graded(study.stages, rows)
     rows, cells = sent_rows(planned), list(cells_of(planned))
     units = total_units(cells)
     findings, adapter = _adapter_findings(study, rows, strict=strict)
+    if not own_figures:  # Flags that come with no figures say that the adapter failed, and so could not void the run.
+        findings = Findings(void=findings.void, flags=() if findings.figures else findings.flags)
     rules = [*rule_results(study, rows, units["dropped"]), *of_calls, *attrition_rule(study, rows)]
     broken = [rule for rule in rules if rule["passed"] is False]
     nothing_scored = list(unscored(study, rows))

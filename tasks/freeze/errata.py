@@ -12,6 +12,7 @@ from equipoise.ledger.database import usd
 from equipoise.ledger.history import borrowed_costs
 from equipoise.ledger.reuse import reused_replies
 from equipoise.ledger.run import Run
+from equipoise.results.errata import Restatement
 from equipoise.results.wording import money, number, p_text, part_name
 
 ERRATUM_FORMAT = 1
@@ -146,13 +147,14 @@ def make_erratum(
     needs_new_calls: str | None,
     rerun: Sequence[str],
     printed: Sequence[str] = (),
+    restated: Restatement | None = None,
 ) -> dict[str, Any]:
     """Check an erratum and return its record. A statement must be in the report's `printed` texts or in the results."""
     faults = (
         [] if fault.strip() and effect.strip() else ["An erratum needs the fault, and its effect on the conclusions."]
     )
-    if not figures and not statements:
-        faults.append("An erratum must touch a figure or a statement. Give --figure or --statement.")
+    if not (figures or statements or restated):
+        faults.append("An erratum must touch a figure or a statement. Give --figure, --statement or --relabel.")
     if None in figures.values() and not needs_new_calls:
         faults.append("Give each figure its replacement, or say with --needs-new-calls why there is none.")
     for path, value in figures.items():
@@ -179,4 +181,4 @@ def make_erratum(
             {"statement": quoted[statement], "correction": correction} for statement, correction in statements.items()
         ],
         "rerun": {"arms": list(rerun), "usd": rerun_price(run, results, rerun)} if rerun else None,
-    }
+    } | ({"restated": restated} if restated else {})

@@ -13,6 +13,7 @@ from equipoise.results.labels import LabelSet
 from equipoise.results.lock import Lock
 from equipoise.results.records import DeadCall, Json, Results, Verification
 from equipoise.tasks.analysis.labelled import decided_by_labels
+from equipoise.tasks.analysis.relabelling import stored_restatement
 from equipoise.tasks.analysis.stored import attrition_log, frozen_stages
 from equipoise.tasks.render.contracts import request_parts
 from equipoise.tasks.report.pointers import pointed
@@ -41,10 +42,12 @@ class Dossier:
     label_sets: Sequence[LabelSet] = ()
     verification: Verification | None = None
     attrition: Sequence[DeadCall] = ()
+    restated: Results | None = None
+    """The results under the labels that the last such erratum gives."""
 
 
 def run_dossier(run: Run, results: Results, verification: Verification | None, rows: Rows | None = None) -> Dossier:
-    """Return a run's dossier. `rows` replace the stored ones in an exploratory analysis."""
+    """Return a run's dossier. `rows` replace the stored ones in an exploratory or restated analysis."""
 
     @lru_cache(maxsize=256)
     def preview(picture: Picture) -> str:
@@ -65,14 +68,17 @@ def run_dossier(run: Run, results: Results, verification: Verification | None, r
             ]
             for stage, found in rows.items()
         }
-    is_registered = results["label"] != "exploratory"  # Errata and labels speak of the registered results alone.
+    is_registered = results["label"] not in (
+        "exploratory",
+        "restated",
+    )  # Errata and labels speak of the registered results alone.
     errata = run.events(events.Erratum) if is_registered else []
     label_sets = run.events(events.Agreement) if is_registered else []
     results = decided_by_labels(results, label_sets)
     lock, stages = _shown_lock(run), [stage for stage in frozen_stages(run) if stage.name in rows]
-    return Dossier(
-        results, rows, prompts_of, lock, stages, run.history(), errata, label_sets, verification, attrition_log(run)
-    )
+    restated = next((stored_restatement(run, erratum) for erratum in reversed(errata) if "restated" in erratum), None)
+    history = run.history(), errata, label_sets, verification, attrition_log(run), restated
+    return Dossier(results, rows, prompts_of, lock, stages, *history)
 
 
 def _shown_lock(run: Run) -> Lock:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from equipoise.design.adapter import Section
-from equipoise.results.errata import CorrectedFigure, Difference, Erratum
+from equipoise.results.errata import CorrectedFigure, Difference, Erratum, Restatement
 from equipoise.results.records import Results
+from equipoise.results.run_notes import relabelling
 from equipoise.results.wording import money
 from equipoise.tasks.freeze.errata import figure_name, figure_texts, statement_pattern
 from equipoise.tasks.report.markdown import escape, printable
@@ -31,6 +32,15 @@ def difference_line(results: Results, difference: Difference) -> str:
     return f"Today's code gives {now} for {figure_name(results, difference['figure'])}; the stored figure is {stored}."
 
 
+def restated_lines(number: int, restated: Restatement) -> list[str]:
+    """Return the lines that give an erratum's labels, the finding under them, and the place of its report."""
+    return [
+        f"Erratum {number} corrects the labels: {relabelling(restated['labels'])}.",
+        f"Restated, with the status {restated['status']}: {' '.join(restated['finding'].splitlines())}",
+        f"The restated report is {restated['report']}.",
+    ]
+
+
 def errata_section(errata: Sequence[Erratum], results: Results) -> Section:
     """Return the section that lists a run's errata."""
     lines = []
@@ -41,6 +51,8 @@ def errata_section(errata: Sequence[Erratum], results: Results) -> Section:
             *(figure_line(results, figure) for figure in erratum["figures"]),
             *(f"Corrected words: {said['statement']}" for said in erratum["statements"]),
         ]
+        if restated := erratum.get("restated"):
+            lines += restated_lines(erratum["number"], restated)
         if erratum["needs_new_calls"]:
             lines.append(f"Only new calls could give a figure: {erratum['needs_new_calls']}")
         if rerun := erratum["rerun"]:

@@ -18,6 +18,7 @@ from equipoise.results.records import Results
 from equipoise.results.wording import tested_name
 from equipoise.tasks.analysis.labelled import decided_by_labels
 from equipoise.tasks.analysis.stored import finished_results, graded_rows
+from equipoise.tasks.report.errata import figure_line
 from equipoise.tasks.wire.values import Usage
 
 TEXT, WHOLE, REAL = pl.String, pl.Int64, pl.Float64
@@ -30,6 +31,8 @@ _PLACE = {
     "seat": TEXT,
     "draw": WHOLE,
 }
+_CORRECTION = {"corrected_arm": TEXT, "correction": TEXT}
+"""Empty unless the run has an erratum."""
 COLUMNS: Mapping[str, Mapping[str, Any]] = {
     "units": _PLACE
     | {
@@ -41,27 +44,49 @@ COLUMNS: Mapping[str, Mapping[str, Any]] = {
         "cost_usd": REAL,
     }
     | dict.fromkeys(["route", "reason", "text", "fields"], TEXT)
-    | {"latency_s": REAL, "output_tokens": WHOLE, "cause": TEXT, "cut_off": pl.Boolean, "source": TEXT},
+    | {"latency_s": REAL, "output_tokens": WHOLE, "cause": TEXT, "cut_off": pl.Boolean, "source": TEXT}
+    | _CORRECTION,
     "attempts": _PLACE
     | {"attempt": WHOLE, "cause": TEXT, "dead": pl.Boolean, "http_status": WHOLE, "cost_usd": REAL}
     | dict.fromkeys(["model", "route", "fingerprint"], TEXT)
     | {f"{name}_tokens": WHOLE for name in Usage._fields}
     | {"sent_at": REAL, "ended_at": REAL}
     | dict.fromkeys(["excerpt", "request", "reply", "call"], TEXT)
-    | {"step": WHOLE, "purpose": TEXT, "source": TEXT},
+    | {"step": WHOLE, "purpose": TEXT, "source": TEXT}
+    | _CORRECTION,
     "contrasts": dict.fromkeys(["contrast", "seat", "stage", "measure", "treatment", "control"], TEXT)
     | dict.fromkeys(["treatment_mean", "control_mean", "estimate", "low", "high", "level"], REAL)
     | dict.fromkeys(["interval_method", "test", "alternative", "family"], TEXT)
     | {"p": REAL, "p_adjusted": REAL, "decision": TEXT, "items": WHOLE, "clusters": WHOLE, "units": WHOLE}
-    | {"status": TEXT},
+    | {"status": TEXT, "correction": TEXT},
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def table_records(run: Run, table: str, *, blind: bool) -> Iterator[dict[str, Any]]:
+    """Return a table's records, as the run stored them. In a corrected run, each points to the errata."""
+    errata = run.events(events.Erratum)
+    numbers = ", ".join(str(erratum["number"]) for erratum in errata)
+    pointer = f"See erratum {numbers} in runs/{run.label}/report.html." if errata else None
     if table == "contrasts":
-        return contrast_records(decided_by_labels(finished_results(run), run.events(events.Agreement)))
-    return (unit_records if table == "units" else attempt_records)(run, blind=blind)
+        results = decided_by_labels(finished_results(run), run.events(events.Agreement))
+        figures = [figure for erratum in errata for figure in erratum["figures"]]
+
+        def correction(at: int) -> str | None:
+            own = (figure for figure in figures if figure["figure"].startswith(f"contrasts[{at}]"))
+            return pointer and " ".join([pointer, *(figure_line(results, figure) for figure in own)])
+
+        return (record | {"correction": correction(at)} for at, record in enumerate(contrast_records(results)))
+    records = (unit_records if table == "units" else attempt_records)(run, blind=blind)
+    labels = next((erratum["restated"]["labels"] for erratum in reversed(errata) if "restated" in erratum), None)
+
+    def corrected(record: dict[str, Any]) -> dict[str, Any]:
+        return record | {
+            "corrected_arm": (labels and labels.get(record["arm"], record["arm"])) or None,
+            "correction": pointer,
+        }
+
+    return map(corrected, records) if errata else records
 
 
 def contrast_records(results: Results) -> Iterator[dict[str, Any]]:

@@ -8,10 +8,11 @@ from typing import Any, TypedDict, TypeVar, cast
 
 from equipoise.design.adapter import Section
 from equipoise.io.differences import Path
-from equipoise.results.errata import CorrectedFigure
+from equipoise.results.errata import CorrectedFigure, Erratum
 from equipoise.results.records import Json
 from equipoise.results.wording import number
 from equipoise.tasks.freeze.errata import steps_of
+from equipoise.tasks.report.errata import restated_lines
 
 
 class CorrectsFigures(TypedDict):
@@ -65,7 +66,11 @@ def pointed(record: Figures, errata: Sequence[CorrectsFigures], words: str = "se
         for figure in erratum["figures"]:
             for path in _same_figure(results, steps_of(figure["figure"])):
                 touched[path].add(erratum["number"])
-    if not touched:
+    whole = cast(Sequence[Erratum], errata)  # A history's short errata restate nothing.
+    relabellings = [
+        restated_lines(erratum["number"], erratum["restated"]) for erratum in whole if "restated" in erratum
+    ]
+    if not (touched or relabellings):
         return record
 
     def pointer(numbers: Iterable[int]) -> str:
@@ -102,7 +107,9 @@ def pointed(record: Figures, errata: Sequence[CorrectsFigures], words: str = "se
         lines |= {contrast["sentence"]: numbers} if contrast["sentence"] in lines else {}
         contrast["sentence"] = results["contrasts"][at]["sentence"] + (f" {pointer(numbers)}" if numbers else "")
         contrast["corrected"] = bool(numbers)
-    marked["headline"] = "\n".join(f"{line} {pointer(found)}" if found else line for line, found in lines.items())
+    opening = [*relabellings[-1], "What follows is the original result, under the old labels."] if relabellings else []
+    said = [f"{line} {pointer(found)}" if found else line for line, found in lines.items()]
+    marked["headline"] = "\n".join([*opening, *said])
     return cast(Figures, marked)
 
 

@@ -1,7 +1,7 @@
 """What an author publishes of a run: its tables and its methods paragraph, as Markdown or LaTeX."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from equipoise.design.adapter import Section
@@ -41,15 +41,26 @@ def publication(dossier: Dossier) -> list[Section]:
     counts = len({row.item for row in first_stage}), len({row.cluster for row in first_stage})
     warnings = [] if dossier.verification["verified"] else [NOT_VERIFIED]
     warnings += [f"This run is {results['status']}. {reason}" for reason in results["reasons"]]
+    warnings += [f"Erratum {erratum['number']} corrects this run. {erratum['fault']}" for erratum in dossier.errata]
+    tables = list(_tables(results))
+    if restated := dossier.restated:
+        warnings.append(
+            " ".join([f"Under the right labels, its status is {restated['status']}.", *restated["reasons"]])
+        )
+        tables = [*_titled(_tables(restated), "right"), *_titled(tables, "old")]
     sections = [
         Section("", "\n".join(warnings)),
-        *_tables(results),
+        *tables,
         Section("Methods", methods_paragraph(results, dossier.lock, dossier.verification, *counts)),
         Section(CAUTIONS, "\n".join([*label_notes(dossier.label_sets, results["contrasts"]), *results["flags"]])),
         Section("Limits", " ".join(results["limits"])),
         errata_section(dossier.errata, dossier.results),
     ]
     return [section for section in struck_sections(sections, dossier.errata) if section.text or section.table]
+
+
+def _titled(tables: Iterable[Section], labels: str) -> Iterator[Section]:
+    return (replace(section, title=f"{section.title}, under the {labels} labels") for section in tables)
 
 
 def _tables(results: Results) -> Iterator[Section]:

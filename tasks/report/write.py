@@ -7,11 +7,13 @@ from pathlib import Path
 
 from equipoise.design.adapter import Section
 from equipoise.io.files import write_json, write_whole
+from equipoise.ledger import events
 from equipoise.ledger.run import Run
 from equipoise.results.claims import label_notes
 from equipoise.results.conclusions import NOT_VERIFIED, verification_text
 from equipoise.results.finding import finding
 from equipoise.results.records import Results, Verification
+from equipoise.tasks.analysis.relabelling import relabelled_rows, stored_restatement
 from equipoise.tasks.analysis.stored import stored_results
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.decisions import looks_section, ranking_section
@@ -41,6 +43,14 @@ def write_run_report(run: Run, study_folder: Path, verification: Verification) -
     """Write a finished run's verification and report. Return the report's path."""
     folder = run.folder(study_folder)
     write_json(folder / "verification.json", verification)
+    if errata := run.events(events.Erratum):
+        write_json(folder / "errata.json", errata)
+    for erratum in (erratum for erratum in errata if "restated" in erratum):
+        results, report = stored_restatement(run, erratum), study_folder / erratum["restated"]["report"]
+        write_json(report.with_name("results.json"), results)
+        write_report(
+            run_dossier(run, results, verification, relabelled_rows(run, erratum["restated"]["labels"])), report
+        )
     return write_report(run_dossier(run, stored_results(run) or {}, verification), folder / "report.html")
 
 

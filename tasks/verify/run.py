@@ -11,6 +11,7 @@ from equipoise.tasks.verify.labels import check_labels
 from equipoise.tasks.verify.looks import waves_of
 from equipoise.tasks.verify.proxied import proxied_rule
 from equipoise.tasks.verify.queries import Queries
+from equipoise.tasks.verify.restated import items_alone, restated_facts, restatement_of
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
 
@@ -41,10 +42,14 @@ def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentChe
                 known = queries.heading() | walk.calls.bills.figures()
                 known |= {"reused": len(walk.calls.reused)} if walk.calls.reused or "reused" in results else {}
                 known |= {"pairwise": walk.pairwise} if walk.pairwise or "pairwise" in results else {}
-                known["rules"] = [
-                    *walk.calls.tables.treatment_rule(stored.rows, tables),
-                    *proxied_rule(stored, queries),
-                ]
+                proxied = list(proxied_rule(stored, queries))
+                known["rules"] = [*walk.calls.tables.treatment_rule(stored.rows, tables), *proxied]
                 check_figures(tally, stored, checks, results, known, queries)
                 check_labels(tally, stored, results, queries.events("agreement"))
+                for erratum in (event for event in queries.events("erratum") if "restated" in event):
+                    relabelled, restated = restatement_of(tally, stored, erratum)
+                    facts = restated_facts(known, erratum["restated"]["labels"])
+                    facts["rules"] = [*walk.calls.tables.treatment_rule(relabelled.rows, tables), *proxied]
+                    tally.results_file = f"erratum-{erratum['number']}/results.json"
+                    check_figures(tally, relabelled, items_alone(checks), restated, facts, queries)
     return tally.verdict()

@@ -53,6 +53,8 @@ class Tally:
 
     def __init__(self) -> None:
         self.checked = 0
+        self.results_file = "results.json"
+        """The file whose figures are being compared."""
         self._mismatches: list[str] = []
         self._more = 0
         self._unchecked: set[str] = set()
@@ -87,7 +89,7 @@ class Tally:
     def compare(self, results: Any, recomputed: Any, prose: set[str]) -> None:
         """Compare figure by figure. A stored key that was not recomputed is unchecked, unless it is `prose`."""
         for path, stored, found in pairs(results, recomputed):
-            where = f"results.json: {place(path)}"
+            where = f"{self.results_file}: {place(path)}"
             if stored is ABSENT:
                 self.mismatch(where, "it is missing")
             elif found is not ABSENT:
