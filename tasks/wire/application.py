@@ -1,7 +1,5 @@
 """An application's format. Its request is the messages and the params, and its reply is stored in one envelope."""
 
-import json
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 from urllib.parse import quote
@@ -53,23 +51,3 @@ class ReplyFile(PythonApplication):
 
     def base_url(self, seat: Seat) -> str:
         return f"{self.address}/{quote(seat.path or '', safe='')}"  # Two tables are two seats to the contract.
-
-
-def envelope(text: Any, cost_usd: Any = None, fields: Any = None, **kept: Any) -> bytes:
-    """Return an application's answer as a reply's body. One of the wrong shape is a failure, but its cost counts."""
-    priced = type(cost_usd) in (int, float) and math.isfinite(cost_usd) and 0 <= cost_usd < 10**5
-    kept |= {"usage": {"cost": cost_usd}} if priced else {}
-    if text is None:
-        return failure('the application gave no text. A dict needs the key "text", and a service its text_path', **kept)
-    if not isinstance(text, str):
-        return failure(f"the application gave {type(text).__name__} in place of text", **kept)
-    if not (priced or cost_usd is None):
-        return failure(f"the application gave the cost {cost_usd!r:.50}, which is no amount of USD", **kept)
-    try:
-        return json.dumps({"text": text, "fields": dict(fields or {}), **kept}, allow_nan=False).encode()
-    except (TypeError, ValueError) as error:
-        return failure(f"the application's fields are not a JSON object ({error})", **kept)
-
-
-def failure(why: str, **kept: Any) -> bytes:
-    return json.dumps({"failure": why[:2000], **kept}).encode()

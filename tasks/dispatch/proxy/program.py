@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from equipoise.errors import InputError
 from equipoise.ledger.calls import Call
+from equipoise.processes.programs import failure
 from equipoise.processes.user_code import Child, ChildError, Pool
 from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.proxy.inner_calls import InnerCalls
 from equipoise.tasks.dispatch.sources.source import Source
 from equipoise.tasks.treatment.application import NO_PROXY_YET, start_application
-from equipoise.tasks.wire.application import failure
 from equipoise.tasks.wire.client import SHORTEST_SECRET
 from equipoise.tasks.wire.replies import RawReply
 

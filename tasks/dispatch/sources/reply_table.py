@@ -5,11 +5,11 @@ from functools import cached_property
 from equipoise.design.adapter import Stage
 from equipoise.ledger import events
 from equipoise.ledger.calls import Call
+from equipoise.processes.programs import envelope
 from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.sources.source import Source
 from equipoise.tasks.replies.frozen import frozen_table, planned_units
 from equipoise.tasks.replies.table import Entry
-from equipoise.tasks.wire.application import envelope
 from equipoise.tasks.wire.replies import RawReply
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from equipoise.io.differences import value_at
 from equipoise.ledger.calls import Call
+from equipoise.processes.programs import answered, failure
 from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.sources.source import Source
-from equipoise.tasks.treatment.application import answered
-from equipoise.tasks.wire.application import failure
 from equipoise.tasks.wire.replies import RawReply
 from equipoise.tasks.wire.values import loads, table
 

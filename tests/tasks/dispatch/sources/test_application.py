@@ -10,7 +10,7 @@ import pytest
 
 import equipoise
 from equipoise.errors import CheckFailed, InputError
-from equipoise.tasks.treatment.application import answered
+from equipoise.processes.programs import answered
 from tests.provider import HANG_UP, Raw, error
 from tests.support import command, edit, exported, run_plain, start, until, write_study
 
