@@ -5,7 +5,7 @@ This knows seats and sources, and nothing of episodes or scores.
 
 import asyncio
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -56,6 +56,8 @@ class Caller:
     earmark: object
     """The key under which the budget holds money for its next call, or None."""
     on_dead: OnDead
+    on_answer: Callable[[ReplyRow], None] = lambda row: None
+    """Is given a live answer as soon as that is queued for the ledger, so before any later call can be claimed."""
 
 
 class Calls:
@@ -229,6 +231,8 @@ class Calls:
         may_excuse = kind is Kind.PROVIDER and attempt.attempt == MOST_ATTEMPTS and call.excused < MOST_EXCUSED
         filed = row._replace(counts=False) if may_excuse else row
         stored = self._recorder.store(filed)
+        if parsed.reply and row.counts:
+            self.callers[call.id].on_answer(row)
         queue.observe(call, parsed, kind)
         ended_at = monotonic()
         if row.counts:

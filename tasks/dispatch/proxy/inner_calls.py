@@ -1,13 +1,14 @@
 """The calls that a user's program makes while it serves one unit."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from equipoise.errors import InputError
 from equipoise.io.files import canonical, sha256
-from equipoise.ledger.calls import Call, CallOfUnit
+from equipoise.ledger.calls import Call, CallOfUnit, ReplyRow
 from equipoise.ledger.database import LedgerFault
 from equipoise.ledger.owed import reply_body
 from equipoise.ledger.run import Run
@@ -21,6 +22,7 @@ from equipoise.tasks.wire.prices import prompt_bound
 class _Asked(NamedTuple):
     call: Call
     work: PaidWork
+    live_answer: "asyncio.Future[ReplyRow]"
     was_abandoned: Callable[[], bool]
     """Says whether the program hung up before it had the reply."""
 
@@ -32,6 +34,7 @@ class InnerCalls:
         self._run, self._calls, self._caller = run, calls, caller
         self._stored = [step.call for step in caller.owed.steps if step.call.purpose == "inner"]
         self._asked: dict[str, _Asked] = {}
+        self._ids_by_request: dict[tuple[str, str], list[str]] = defaultdict(list)
         self.held_s = 0.0
         """How long its calls have waited for Equipoise: for a rate limit, for money or for an outage to end."""
         self.interrupted = asyncio.Event()
@@ -42,18 +45,22 @@ class InnerCalls:
     ) -> tuple[int, bytes]:
         """Return the status and the body of the provider's reply."""
         digest = sha256(request.body)
-        same = [
-            asked for asked in self._asked.values() if (asked.call.request, asked.call.seat) == (digest, request.seat)
-        ]
+        same = [self._asked[id] for id in self._ids_by_request[request.seat, digest]]
         repeated = next((asked for asked in same if asked.was_abandoned()), same[-1] if same and is_retry else None)
         if repeated:
-            call, work = repeated.call, repeated.work
+            call, work, live_answer, _ = repeated
         else:
             call = self._call_for(request, digest)
             call.body, call.headers = request.body, headers
-            work = PaidWork(self._make(call))
-        self._asked[call.id] = _Asked(call, work, was_abandoned)
-        await asyncio.wait([work])
+            live_answer = asyncio.get_running_loop().create_future()
+            work = PaidWork(self._make(call, live_answer.set_result))
+            self._ids_by_request[request.seat, digest].append(call.id)
+        self._asked[call.id] = _Asked(call, work, live_answer, was_abandoned)
+        endings: list[asyncio.Future[Any]] = [work, live_answer]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        # The program need not wait for the disk: nothing that it goes on to ask or answer is stored before this reply.
+        if not work.done():
+            return live_answer.result().http_status or 200, live_answer.result().body
         if call.is_owed or call.last is None:
             raise Refusal(402, f"Equipoise has stopped this run, and can resume it. {self._calls.why_stopped}")
         if call.last.dead and (call.last.http_status or 0) < 400:
@@ -81,10 +88,10 @@ class InnerCalls:
         self._calls.record(owed.steps[-1], is_frozen=False)
         return call
 
-    async def _make(self, call: Call) -> None:
+    async def _make(self, call: Call, on_answer: Callable[[ReplyRow], None]) -> None:
         began = monotonic()
         try:
-            await self._calls.reply_to(Caller(self._caller.owed, None, self._caller.on_dead), call)
+            await self._calls.reply_to(Caller(self._caller.owed, None, self._caller.on_dead, on_answer), call)
         except CallDropped:
             pass  # The program gets the provider's error, and may have a way round it.
         except (Suspended, SeatGivenUp):

@@ -71,7 +71,7 @@ class Proxy:
         self, request: web.BaseRequest, session: Session, wire: ProxiedFormat, seat: str | None
     ) -> web.StreamResponse:
         inner = inner_request(await _content(request), wire, session.seats, seat)
-        if session not in self.sessions.values():
+        if not any(serving is session for serving in self.sessions.values()):
             raise Refusal(401, "The unit that made this request has ended.")
         headers = {name: request.headers[name] for name in _FORWARDED if name in request.headers}
         delivered = False

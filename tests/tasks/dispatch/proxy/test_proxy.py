@@ -10,6 +10,8 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
+from equipoise.ledger import journal
+from equipoise.ledger.database import LedgerFault
 from tests.provider import Say, error
 from tests.support import edit, exported, run_plain
 from tests.tasks.episodes.test_agent import means, results_in
@@ -157,6 +159,22 @@ def answer(messages, params):
     (tmp_path / "steps.txt").write_text("39")
     assert means(run_plain(tmp_path))["cost_usd"] == pytest.approx(40 * 20e-6)
     assert (len(provider.calls), max(call.nth for call in provider.calls)) == (4 * 40, 1)
+
+
+def test_nothing_is_sent_or_scored_on_the_strength_of_a_reply_that_could_not_be_stored(tmp_path, provider, monkeypatch):
+    code = "def answer(messages, params):\n    return ask('First.') and ask('Second.')"
+    own_agent(tmp_path, provider.url, code, items=1, concurrency=1)
+    provider.answer, row_of = lambda call: "yes", journal._reply_row
+
+    def failing_for_the_model(run, reply, now):
+        if b"choices" in reply.body:
+            raise LedgerFault("The disk is full.")
+        return row_of(run, reply, now)
+
+    monkeypatch.setattr(journal, "_reply_row", failing_for_the_model)
+    stopped = run_plain(tmp_path)
+    assert (stopped["status"], stopped["units"]["pending"]) == ("stopped", 2)
+    assert {call.body["messages"][0]["content"] for call in provider.calls} == {"First."}
 
 
 def test_a_client_s_own_retry_is_not_paid_twice_and_a_second_sample_is(tmp_path, provider):
