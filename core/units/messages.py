@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, Self
 
@@ -79,9 +79,13 @@ class Transcript:
         return "\n".join(lines)
 
     def to_json(self) -> bytes:
-        stored = asdict(replace(self, messages=[replace(message, native=None) for message in self.messages]))
-        stored["messages"] = [{key: value for key, value in said.items() if value} for said in stored["messages"]]
-        return canonical(stored).encode()
+        """Return the transcript as the ledger stores it, without empty values or the provider's own messages."""
+
+        def stored(message: Message) -> dict[str, Any]:
+            said = _fields_of(message) | {"native": None, "tool_calls": list(map(_fields_of, message.tool_calls))}
+            return {key: value for key, value in said.items() if value}
+
+        return canonical(_fields_of(self) | {"messages": list(map(stored, self.messages))}).encode()
 
     @classmethod
     def from_json(cls, content: bytes) -> Self:
@@ -92,6 +96,11 @@ class Transcript:
 
         stored = json.loads(content)
         return cls(**stored | {"messages": [message(said) for said in stored["messages"]]})
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    """Return a dataclass's fields by name. `asdict` would also copy all that they hold, which is slow."""
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +138,7 @@ class Prompt:
         return self._with(Message("tool", result, (call,), is_error))
 
     def _with(self, message: Message) -> "Prompt":
-        return replace(self, messages=[*self.messages, message])
+        return Prompt([*self.messages, message], self.tools, self.require_tool, self.schema)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ import socketserver
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -52,6 +52,12 @@ def start_forking(folder: Path, reference: str | None, digests: Mapping[str, str
 
     class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         max_children = request_queue_size = 4096
+
+        def collect_children(self, *, blocking: bool = False) -> None:
+            """Reap the episodes that have ended. The inherited method asks after each running one, on each fork."""
+            with suppress(ChildProcessError):
+                while self.active_children and (ended := os.waitpid(-1, os.WNOHANG)[0]):
+                    self.active_children.discard(ended)
 
     def listen(path: str) -> None:
         threading.Thread(target=Server(path, Handler).serve_forever, daemon=True).start()

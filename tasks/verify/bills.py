@@ -50,9 +50,10 @@ def tokens_in(api: str, usage: Json) -> list[int] | None:
         return [prompt, *(_tokens(usage.get(f"cache_{use}_input_tokens")) for use in ("read", "creation")), output]
     details = _object(usage.get("prompt_tokens_details" if chat else "input_tokens_details"))
     read, written = _tokens(details.get("cached_tokens")), _tokens(details.get("cache_write_tokens"))
-    for name in CACHE_READ_NAMES:
+    has_name = {*usage, *details}.__contains__
+    for name in filter(has_name, CACHE_READ_NAMES):
         read = read or _tokens(usage.get(name)) or _tokens(details.get(name))
-    for name in CACHE_WRITE_NAMES:
+    for name in filter(has_name, CACHE_WRITE_NAMES):
         written = written or _tokens(usage.get(name)) or _tokens(details.get(name))
     read = min(prompt, read)
     written = min(prompt - read, written)

@@ -9,6 +9,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from equipoise.spec.prices import Price, TierPrice, TokenPrice
@@ -100,14 +101,21 @@ class Tariff:
 
     def worst(self, prompt_tokens: int, output_cap: int | None) -> int | None:
         """Return the most that a call can cost, or None if it lacks a price or an output cap."""
-        possible = [rates for tier in self.possible_tiers for rates in self.rates[tier] if prompt_tokens > rates.over]
-        if not possible or (output_cap is None and any(rates.output for rates in possible)):
-            return self.per_call
-        return max(
-            prompt_tokens * max(rates.input, rates.cache_read, rates.cache_write or 0)
-            + (output_cap or 0) * rates.output
-            for rates in possible
-        )
+        most = None
+        for over, each_input, each_output in self._dearest_rates:
+            if prompt_tokens > over:
+                if output_cap is None and each_output:
+                    return self.per_call
+                most = max(most or 0, prompt_tokens * each_input + (output_cap or 0) * each_output)
+        return self.per_call if most is None else most
+
+    @cached_property
+    def _dearest_rates(self) -> set[tuple[int, int, int]]:
+        """For each rate that may apply: the prompt size above which it does, and its dearest input and output."""
+        possible = (rates for tier in self.possible_tiers for rates in self.rates[tier])
+        return {
+            (rates.over, max(rates.input, rates.cache_read, rates.cache_write or 0), rates.output) for rates in possible
+        }
 
     def cost(self, parsed: ParsedReply) -> int | None:
         """Return the cost that a reply states, or else that of its usage at the tier that served it, or None."""
@@ -145,7 +153,11 @@ class PriceList:
             return self.tariff_for(self._seat.params)
         # Most requests keep the seat's model and name no tier, and need not be parsed.
         usual = body.startswith(self._usual_start) and b'"service_tier"' not in body and b'"speed"' not in body
-        return self.tariff_for({} if usual else json.loads(body))
+        return self._usual_tariff if usual else self.tariff_for(json.loads(body))
+
+    @cached_property
+    def _usual_tariff(self) -> Tariff:
+        return self.tariff_for({})
 
     def tariff_for(self, fields: Mapping[str, Any]) -> Tariff:
         """Return the tariff of a request, given its fields or the parameters from which it will be built."""
