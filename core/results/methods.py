@@ -86,7 +86,7 @@ def _seat(name: str, seat: Json) -> str:
 def _scoring(design: Json) -> Iterator[str]:
     for name, table in {"score": design["score"], **design.get("measures", {})}.items():
         if table and "kind" in table:
-            judge = f", with {table['seat']} as the judge" if table.get("seat") else ""
+            judge = f", on the seat {table['seat']}" if table.get("seat") else ""
             what = "The score" if name == "score" else f"The measure {name}"
             yield f'{what} was given by the "{table["kind"]}" scorer{judge}.'
 
@@ -161,8 +161,10 @@ def _means(results: Results) -> Iterator[str]:
 
 
 def _units(results: Results, lock: Lock) -> Iterator[str]:
-    if any(stage["on_model_failure"] == "retry" and not stage["in_code"] for stage in lock["stages"]):
-        yield "A call with no readable answer was sent once more, and its unit was dropped if that failed too."
+    calling = [stage for stage in lock["stages"] if not stage["in_code"]]
+    if retrying := [stage["name"] for stage in calling if stage["on_model_failure"] == "retry"]:
+        which = "A call" if len(retrying) == len(calling) else f"In the stage {' or '.join(retrying)}, a call"
+        yield f"{which} with no readable answer was sent once more, and its unit was dropped if that failed too."
     units: Json = dict(results["units"])
     fates: Sequence[str] = [
         f"{counted(units[name], 'was', 'were')} {words}" for name, words in _FATES.items() if units[name]
