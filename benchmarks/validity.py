@@ -28,6 +28,7 @@ from equipoise.tasks.analysis.labelled import with_decisions
 from equipoise.tasks.analysis.looks import follow
 from equipoise.tasks.analysis.ranking import Contest
 from equipoise.tasks.preflight.verdict import preflight_study
+from equipoise.tasks.stats.drift import evidence_of, fall_p
 from equipoise.tasks.stats.means import mean_interval
 from equipoise.units.measure import Measure
 from equipoise.units.rows import Outcome, Row, Rows
@@ -229,6 +230,62 @@ CASES = [
 ]
 
 
+@dataclass(frozen=True)
+class Monitored:
+    """A model that is run each week on 200 items. `varying` is the share of answers that differ between two runs."""
+
+    name: str
+    varying: float = 0.08
+    draws: int = 1
+    cluster: int = 1
+    graded: bool = False
+    lost: float = 0
+    """The share of calls that fail after the baseline. They are twice as many among the right answers."""
+
+    def runs(self, random: Random, count: int, fall: float) -> np.ndarray:
+        """Return the scores of four baseline runs and `count` more. A cluster's units share their luck in a run."""
+        units, unsteady = 200 * self.draws, round(2 * self.varying * 200) * self.draws
+        luck = np.repeat(random.random((4 + count, units // self.cluster)), self.cluster, axis=1)
+        scores = np.ones((4 + count, units))
+        scores[:, :unsteady] = (luck**3 if self.graded else luck < 0.5)[:, :unsteady]
+        scores[4:, units - round(fall * units) :] = 0
+        scores[4:][random.random((count, units)) < self.lost * (1 + scores[4:]) / 2] = np.nan
+        return scores
+
+    def alarms(self, random: Random, count: int, fall: float = 0) -> bool:
+        """Return whether the alarm is raised within `count` runs of the baseline."""
+        scores, p_values = self.runs(random, count, fall), []
+        clusters = np.arange(scores.shape[1]) // max(self.cluster, self.draws)
+        for run in range(4, len(scores)):
+            p_values.append(fall_p(scores[:run], scores[run], clusters))
+            if evidence_of(p_values).against_no_change >= 1 / ALPHA:
+                return True
+        return False
+
+
+MONITORED = [
+    Monitored("Drift, 8% of answers vary"),
+    Monitored("Drift, 30% of answers vary", 0.3),
+    Monitored("Drift, graded scores", graded=True),
+    Monitored("Drift, 3 draws", draws=3),
+    Monitored("Drift, clusters of 4 that vary together", cluster=4),
+    Monitored("Drift, up to 20% of calls lost", lost=0.2),
+]
+
+
+def drift(studies: int, word: str) -> None:
+    """Print the false alarms in 260 weekly runs, from a tenth as many studies, and the power by the second run."""
+    for seed, case in enumerate(MONITORED):
+        if word in case.name:
+            random, start = np.random.default_rng(seed), time.process_time()
+            false = np.mean([case.alarms(random, 260) for _ in range(studies // 10)])
+            caught = np.mean([case.alarms(random, 2, 0.1) for _ in range(studies)])
+            figure = f"{false:.1%} false of {studies // 10:,}; power {caught:.1%}; {time.process_time() - start:.0f} s"
+            report(case.name, figure, "at most 5%", false <= ALPHA)
+            if case is MONITORED[0]:
+                report("A 10-point fall is caught", f"{caught:.1%} of {studies:,}", "at least 95%", caught >= 0.95)
+
+
 def main(studies: int = STUDIES, word: str = "") -> None:
     """Print each case's false passes beside their allowance, and its power from a tenth as many studies."""
     allowed = ALPHA + 2 * math.sqrt(ALPHA * (1 - ALPHA) / studies)
@@ -239,6 +296,7 @@ def main(studies: int = STUDIES, word: str = "") -> None:
             power = np.mean([case.shows(random, True) for _ in range(studies // 10)])
             figure = f"{false:.1%} false of {studies:,}; power {power:.0%}; {time.process_time() - start:.0f} s"
             report(case.name, figure, f"at most {allowed:.1%}", false <= allowed)
+    drift(studies, word)
 
 
 if __name__ == "__main__":

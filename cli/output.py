@@ -23,7 +23,9 @@ run_option = click.option(
     "--run", metavar="N", help='A run\'s number, or a label such as "pilot-1". By default the latest.'
 )
 gate_option = click.option(
-    "--gate", is_flag=True, help="Exit with 0 if every claim passes, 3 if one fails, and else 6: inconclusive."
+    "--gate",
+    is_flag=True,
+    help="Exit with 0 if every claim passes, 3 if one fails or on drift, and else 6.",
 )
 
 
@@ -56,6 +58,8 @@ def exit_code(result: Mapping[str, Any]) -> int:
         result.get("passed"),
         result.get("verification", {}).get("verified"),
     ):
+        return 3
+    if "gate" in result and result.get("drift", {}).get("alarm"):  # A fall can also make a run void.
         return 3
     by_gate = {"fail": 3, "inconclusive": 6}.get(result.get("gate", ""), 0)
     return {"stopped": 4, "void": 5, "unreliable": 5}.get(result.get("status", ""), by_gate)

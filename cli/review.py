@@ -140,12 +140,14 @@ def erratum(
 
 @command("history")
 @folder_argument
-def history(folder: str) -> Shown:
-    """Show each run's contrasts, attrition and served model."""
+@click.option("--accept", is_flag=True, help="Accept how the models now behave. The next runs form a new baseline.")
+@click.option("--reason", default="", help="With --accept: why. The history prints it.")
+def history(folder: str, accept: bool, reason: str) -> Shown:
+    """Show each arm's level across the runs, and any drift."""
     from equipoise.flows.api import review
     from equipoise.tasks.report.history import History, history_sections
 
-    past_runs = review.history(folder)
+    past_runs = review.history(folder, accept=accept, reason=reason)
     return past_runs, [
         *history_sections(cast(History, past_runs)),
         *text_sections(f"Plots: {Path(folder) / past_runs['report']}"),

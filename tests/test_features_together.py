@@ -121,6 +121,7 @@ class Mix:
                 "[stopping]\nlooks = 2" * self.looks,
                 "[ranking]" * self.ranking,
                 '[contract]\nspans = [{ after = "Sure? [", before = "]" }]' * self.program,
+                "[monitor]" * (not self.looks),
             ]
         )
 
@@ -254,6 +255,11 @@ def test_means_costs_and_decisions_are_the_oracle_s(mix, tmp_path):
             own = [unit for unit in sent if unit["arm"] == mean["arm"] and mean.get("seat") in (None, unit["seat"])]
             values = [expected[unit["unit"]][mean["measure"] == "cost_usd"] for unit in own]
             assert mean["mean"] == (None if None in values else pytest.approx(fmean(values))), mean
+
+    for watched in () if mix.looks else results["drift"]["arms"]:
+        own = [unit for unit in sent if unit["arm"] == watched["arm"] and watched["seat"] in (None, unit["seat"])]
+        level = pytest.approx(fmean(expected[unit["unit"]][0] for unit in own))
+        assert watched["now"] == (None if watched["reused"] else level)
 
     [contrast] = results["contrasts"]
     gains = defaultdict(int)

@@ -11,6 +11,9 @@ from equipoise.scoring.scorers import table_of
 from equipoise.spec.applications import freeze_files
 from equipoise.spec.contrasts import Contrast, Difference, listed, statistical_tests
 from equipoise.spec.study_file import Spec
+from equipoise.units.measure import OF_THE_CALL
+
+FEWEST_MONITORED = 3
 
 
 def name_faults(study: Study, raw: Mapping[str, Any]) -> Iterator[str]:
@@ -138,7 +141,10 @@ def stage_faults(study: Study, *, whole: bool) -> list[str]:
     faults += unknown(
         "rules.void_under", "scored stage", [floor.stage for floor in study.spec.rules.void_under], scored
     )
-    return [f"{STUDY_FILE}: {fault}" for fault in (*faults, *measure_faults(study), *stopping_faults(study))]
+    return [
+        f"{STUDY_FILE}: {fault}"
+        for fault in (*faults, *measure_faults(study), *stopping_faults(study), *monitor_faults(study))
+    ]
 
 
 def stopping_faults(study: Study) -> Iterator[str]:
@@ -157,3 +163,25 @@ def stopping_faults(study: Study) -> Iterator[str]:
         yield "ranking: it needs two arms or more. Add one."
     if ranking and ranking.measure not in (known := study.measures(study.stage())):
         yield f'ranking.measure: there is no measure "{ranking.measure}". {suggest(ranking.measure, known)}'
+
+
+def monitor_faults(study: Study) -> Iterator[str]:
+    """Yield the faults in `[monitor]`."""
+    if (monitor := study.spec.monitor) is None:
+        return
+    known = [name for name in study.measures(study.stage()) if name not in OF_THE_CALL]
+    if monitor.measure in OF_THE_CALL:
+        yield (
+            f"monitor.measure: the alarm watches scores, and {monitor.measure} moves with a server's load or prices. "
+            "Name the score, or a measure of the replies."
+        )
+    elif monitor.measure not in known:
+        yield f'monitor.measure: there is no measure "{monitor.measure}". {suggest(monitor.measure, known)}'
+    if study.spec.stopping:
+        yield "monitor: it compares every item in every run, and a look leaves some unsent. Take [stopping] out."
+    clusters = {item.cluster for item in study.items.values()}
+    if (study.spec.draws if len(study.items) == 1 else len(clusters)) < FEWEST_MONITORED:
+        yield (
+            f"monitor: with under {FEWEST_MONITORED} items or clusters, no fall could raise the alarm. "
+            "Add items. A study of one item needs as many draws."
+        )

@@ -1,5 +1,7 @@
 """Copies a run to another ledger: whole, or as a baseline."""
 
+import json
+from collections.abc import Iterator
 from itertools import islice
 
 import sqlalchemy as sa
@@ -16,7 +18,7 @@ from equipoise.ledger.schema import attempts, calls, conditions, events, outcome
 
 def copy_run(run: Run, target: Ledger) -> None:
     """Copy a run, whole, into an empty ledger, with the origin of each reply that it reused."""
-    stored = [event["results"] for event in run.events(Finished)]
+    stored = [digest for event in run.events(Finished) for digest in _results_blobs(run.ledger, event["results"])]
     stored += [erratum["restated"]["results"] for erratum in run.events(Erratum) if "restated" in erratum]
     stored += run.transcript_digests()
     stored += [digest for taken in run.events(TableTaken) for digest in taken["files"].values()]
@@ -36,6 +38,16 @@ def copy_run(run: Run, target: Ledger) -> None:
         target.add(connection, f"run {run.id}", spent(run))
     for digest in {*run.lock["digests"]["materials"].values(), *stored}:
         target.store({digest: run.ledger.blob(digest)})
+
+
+def _results_blobs(ledger: Ledger, digest: str | None) -> Iterator[str]:
+    """Yield the digest of a run's results, and those of the results and scores that its drift alarm rests on."""
+    while digest:
+        yield digest
+        drift = json.loads(ledger.blob(digest)).get("drift")
+        if drift:
+            yield drift["scores"]
+        digest = drift and drift["previous"]
 
 
 def copy_as_baseline(run: Run, target: Ledger, study: str) -> None:

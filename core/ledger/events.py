@@ -186,6 +186,12 @@ class Finished(Event):
     results: str
 
 
+class Accepted(Event):
+    """The models' behaviour up to this run was accepted, so the runs after it form a new baseline."""
+
+    reason: str
+
+
 class OwnCheckFailed(Event):
     """What a study's own independent check found, for each later `verify` that does not run it."""
 

@@ -116,3 +116,9 @@ def reused_replies(run: Run) -> Iterator[dict[str, Any]]:
     query = sa.select(units.c.stage, calls.c.seat, units.c.condition, replies.c.detail).select_from(ATTEMPTS_OF_UNITS)
     for stage, seat, code, detail in run.ledger.rows(query.where(calls.c.run == run.id, ~calls.c.shared, REUSED)):
         yield {"stage": stage, "seat": seat, "arm": run.key[code], **json.loads(detail)}
+
+
+def reused_units(run: Run) -> set[str]:
+    """Return the units of which any reply was reused."""
+    query = sa.select(calls.c.unit).join(attempts, CALL_ATTEMPT).where(calls.c.run == run.id, REUSED)
+    return {unit for (unit,) in run.ledger.rows(query)}

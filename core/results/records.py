@@ -16,6 +16,7 @@ from equipoise.results.arms import (
     TurnMean,
 )
 from equipoise.results.contrasts import ContrastResult, Stop
+from equipoise.results.drift import Drift
 from equipoise.results.errata import Difference, Erratum
 
 RULEBOOK = 3
@@ -161,6 +162,7 @@ class Results(TypedDict, total=False):
     contrasts: list[ContrastResult]
     stopping: Stop | None
     ranking: list[Ranked] | None
+    drift: Drift
     cells: list[Cell]
     arms: list[ArmMean]
     reliability: list[Reliability]

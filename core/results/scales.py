@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from equipoise.results.arms import ArmMean, MeasureWords, PairwiseTally, Ranked, Reliability, TurnMean
+from equipoise.results.drift import ArmDrift
 from equipoise.results.records import Results
 from equipoise.results.wording import has_stages, number, tested_name
 
-ArmEntry = ArmMean | Ranked | Reliability | TurnMean | PairwiseTally
+ArmEntry = ArmMean | ArmDrift | Ranked | Reliability | TurnMean | PairwiseTally
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,11 @@ def scale_of(results: Results, measure: str) -> Scale:
 
 
 def main_measure(results: Results) -> str | None:
-    """Return the measure of the ranking, or else of the first contrast that has arms' means."""
+    """Return the measure of the ranking, or else of the first contrast that has arms' means, or of the monitor."""
     known = [entry["measure"] for entry in results.get("arms", ()) if entry["mean"] is not None]
     named = [ranked["measure"] for ranked in results.get("ranking") or ()]
     named += [contrast["measure"] for contrast in results["contrasts"]]
+    named += [drift["measure"]] if (drift := results.get("drift")) else []
     return next((measure for measure in (*named, *known) if measure in known), None)
 
 

@@ -12,6 +12,8 @@ from equipoise.results.intervals import INVERTED_SIGN_FLIP, interval_cell, metho
 from equipoise.results.records import COUNTS, Results
 from equipoise.spec.contrasts import Contrast, listed
 
+NO_CONTRAST = "The study registers no contrast."
+
 
 def number(value: float | None, *, signed: bool = False) -> str:
     """Format a figure with about three decimals, or a dash for None."""
@@ -270,7 +272,7 @@ def part_name(part: Mapping[str, object]) -> str:
 def headline(contrasts: Sequence[ContrastResult]) -> str:
     """Return a line for each contrast of the first one's registered family, and for each claim, findings first."""
     if not contrasts:
-        return "The study registers no contrast."
+        return NO_CONTRAST
     first = contrasts[0]
 
     def goes_with_first(entry: ContrastResult) -> bool:

@@ -20,6 +20,7 @@ from equipoise.spec.agent import Agent
 from equipoise.spec.contract import Contract
 from equipoise.spec.contrasts import QUANTILES, Contrast
 from equipoise.spec.items import Items
+from equipoise.spec.monitor import Monitor
 from equipoise.spec.prices import Usd
 from equipoise.spec.seats import Seat
 from equipoise.spec.stopping import Ranking, Stopping
@@ -153,6 +154,7 @@ class Spec(Strict):
     contrasts: list[Contrast] = []
     stopping: Stopping | None = Field(default=None, exclude_if=is_unset)
     ranking: Ranking | None = Field(default=None, exclude_if=is_unset)
+    monitor: Monitor | None = Field(default=None, exclude_if=is_unset)
 
     def model_post_init(self, context: Any, /) -> None:
         """Give each contrast its measure's statistic, and rank several arms that would otherwise go uncompared."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from equipoise.errors import EquipoiseError, InputError
+from equipoise.results.gate import gate_of
 from equipoise.results.records import Results
 
 if TYPE_CHECKING:
@@ -15,17 +16,15 @@ _NO_RESULT = "Equipoise: no result"
 
 
 def require_claims(study: "Study") -> None:
-    """Refuse a study with no claim, since a gate with nothing to decide must not pass, nor cost anything."""
-    if not any(contrast.claim for contrast in study.spec.contrasts):
-        cure = 'Give one a claim, such as claim = "no-worse" with margin = 0.02.'
+    """Refuse a study with no claim or monitor, since a gate with nothing to decide must not pass, nor cost."""
+    if not (study.spec.monitor or any(contrast.claim for contrast in study.spec.contrasts)):
+        cure = 'Give one a claim, such as claim = "no-worse" with margin = 0.02. Or add [monitor], to gate on drift.'
         raise InputError(f"study.toml: contrasts: --gate needs a claim, and no contrast makes one. {cure}")
 
 
 def gated(result: Mapping[str, Any]) -> dict[str, str]:
-    """Return what `--gate` adds to a result: the decision on all of its claims together."""
-    decisions = {contrast.get("decision") for contrast in result["contrasts"]} - {None}
-    passes = decisions == {"pass"} or result.get("unchanged")
-    return {"gate": "fail" if "fail" in decisions else "pass" if passes else "inconclusive"}
+    """Return what `--gate` adds to a result: the decision on all of its claims and its drift alarm together."""
+    return {"gate": gate_of(cast(Results, result)) or "inconclusive"}
 
 
 @contextmanager
@@ -63,5 +62,6 @@ def _outcome(result: Mapping[str, Any]) -> str:
     """Return the word that agrees with the exit code under `--gate`."""
     if result.get("verification", {}).get("verified") is False:
         return "not verified"
-    decides = result.get("unchanged") or any(contrast.get("decision") for contrast in result["contrasts"])
-    return gated(result)["gate"] if decides and result["status"] == "complete" else str(result["status"])
+    if result.get("drift", {}).get("alarm"):
+        return "drifted"
+    return (result["status"] == "complete" and gate_of(cast(Results, result))) or str(result["status"])

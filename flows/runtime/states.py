@@ -51,6 +51,8 @@ def state_of(ending: Ending) -> FinalState:
         return FinalState("COMPLETED", "Completed", "\n".join(["GO", *ending["warnings"]]))
     if not ending.get("verification", {"verified": True})["verified"]:
         return FinalState("FAILED", "Mismatch", "\n".join(ending["verification"]["mismatches"]))
+    if ending.get("drift", {}).get("alarm"):
+        return FinalState("COMPLETED", "Drifted", ending["headline"])
     if ending.get("status") in ("void", "unreliable"):
         return FinalState("COMPLETED", ending["status"].capitalize(), " ".join(ending["reasons"]))
     return FinalState("COMPLETED", "Completed", ending.get("headline"))

@@ -16,6 +16,7 @@ from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
 from equipoise.results import run_notes
 from equipoise.results.records import DeadCall, Results, Served, UsageTotal
+from equipoise.tasks.analysis.drift import with_drift
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.from_tables import table_flags
 from equipoise.tasks.analysis.labelled import decided_by_labels
@@ -59,6 +60,7 @@ def finish(study: Study, run: Run) -> None:
         run.seal()
         rows = {stage.name: run.rows(stage.name) for stage in study.stages}
         results = results_of(study, run, rows, "registered" if run.kind == "run" else run.kind)
+        results = with_drift(study, run, rows, results)
         content = (json.dumps(results, indent=1) + "\n").encode()
         run.ledger.store({sha256(content): content})
         run.note(events.Finished, status=results["status"], results=sha256(content))

@@ -11,6 +11,7 @@ from equipoise.tasks.verify.attrition import attrition_rule
 from equipoise.tasks.verify.breakdown import recompute_breakdown
 from equipoise.tasks.verify.check import IndependentCheck
 from equipoise.tasks.verify.contrasts import recompute_contrasts, registered
+from equipoise.tasks.verify.drift import recompute_drift
 from equipoise.tasks.verify.looks import Replay, unsent
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.verify.ranking import recompute_ranking
@@ -87,6 +88,9 @@ def check_figures(
         found["turns"] = list(recompute_turns(stored))
         if "breakdown" in stored.design and (items := _items(stored, checks)) is not None:
             found["breakdown"] = list(recompute_breakdown(stored, results["breakdown"], items))
+    with tally.reading("results.json: drift"):
+        if "monitor" in stored.design and known["label"] == "registered":
+            found["drift"] = recompute_drift(stored, results, known["served"], queries)
     void = None
     with tally.reading("results.json: adapter.figures"):
         if results["adapter"]["figures"] == {} and checks and checks.figures:

@@ -16,7 +16,7 @@ from equipoise.tasks.verify.stored import Row, Stored, compact, digest, quoted
 from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
 
-ANALYSIS = ("seed", "score", "measures", "breakdown", "rules", "contrasts", "stopping", "ranking")
+ANALYSIS = ("seed", "score", "measures", "breakdown", "rules", "contrasts", "stopping", "ranking", "monitor")
 IMPLY_A_RANKING = ("adapter", "arms", "factors")
 
 

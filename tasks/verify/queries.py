@@ -151,6 +151,22 @@ class Queries:
     def arms(self) -> dict[str, str]:
         return dict(map(tuple, self._all("SELECT condition, arm FROM conditions WHERE run = :run")))
 
+    def reused_units(self) -> set[str]:
+        """Return the units of which any reply was reused."""
+        sql = f"SELECT c.unit FROM calls c {_ATTEMPTS} WHERE c.run = :run AND a.source = 'reused'"
+        return {unit for (unit,) in self._all(sql)}
+
+    def runs_before(self) -> list[tuple[Any, dict[str, Any]]]:
+        """Return each earlier run's lock, latest first, with its end and acceptance as of this run's end."""
+        same_study = "" if self.ledger.path else "AND r.study = t.study"
+        sql = f"""SELECT r.id, r.lock, e.kind, e.detail FROM runs t
+            JOIN runs r ON r.kind = t.kind AND r.number < t.number {same_study}
+            LEFT JOIN events e ON e.run = r.id AND e.kind IN ('finished', 'accepted')
+                AND e.id < (SELECT min(id) FROM events WHERE run = :run AND kind = 'finished')
+            WHERE t.id = :run ORDER BY r.number DESC"""
+        runs = (list(rows) for _, rows in groupby(self._all(sql), itemgetter(0)))
+        return [(json.loads(rows[0][1]), {row[2]: json.loads(row[3]) for row in rows if row[2]}) for rows in runs]
+
     def blob_facts(self, name: str) -> tuple[str | None, int]:
         """A blob's true digest and its size. A large one in SQLite is read in pieces."""
         if self.ledger.path is None:

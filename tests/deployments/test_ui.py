@@ -5,9 +5,12 @@ import os
 import re
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -23,7 +26,8 @@ from equipoise.flows.runtime import server
 from equipoise.results.wording import money
 from tests import servers
 from tests.provider import Provider, error
-from tests.support import edit, events, final_state, held, of, run_plain, until, write_study
+from tests.support import ROOT, edit, events, final_state, held, of, run_plain, until, write_study
+from tests.test_docs import lay_out
 from tests.ui import Walk, one_dead_call, sign_in
 
 STUDIES = {
@@ -32,6 +36,7 @@ STUDIES = {
     "paused": (100, "concurrency = 3"),
     "changed": (6, ""),
     "resumed": (60, "concurrency = 3"),
+    "monitored": (12, ""),
     "scheduled": (6, 'schedule = "0 6 29 2 *"'),
 }
 
@@ -319,6 +324,28 @@ def test_scheduled_runs_take_turns_and_those_queued_behind_a_switch_off_pay_noth
         one["schedule"].get("cron") or one["schedule"]["interval"]: one["active"] for one in deployment["schedules"]
     }
     assert (kept, deployment["paused"]) == ({"0 6 29 2 *": True, 5: False}, True)
+
+
+def test_a_scheduled_study_whose_model_gets_worse_ends_drifted_and_the_guide_s_automation_notifies(lab, visit):
+    walk, folder = visit("monitored")
+    edit(folder, "[rules]", "[monitor]\nbaseline = 2\n[rules]")
+    aside(lambda: [run_plain(folder, new=True) for _ in range(2)])
+    lab.provider.answer = lambda call: "no" if "HINT" in call.text else "yes"
+    lay_out(ROOT / "docs/guide/drift.md", lab.home)
+    with closing(Provider()) as webhook:
+        password = (lab.home / "EQUIPOISE_HOME/server-password").read_text()
+        settings = {"PREFECT_API_URL": str(lab.api.base_url), "PREFECT_API_AUTH_STRING": password}
+        env = lab.env | settings | {"WEBHOOK_URL": webhook.url}
+        subprocess.run([sys.executable, lab.home / "notify.py"], env=env, check=True)
+        soon = datetime.now(UTC) + timedelta(seconds=8)
+        schedule = {"schedule": {"interval": 86_400, "anchor_date": soon.isoformat()}}
+        lab.api.post(f"/deployments/{walk.deployment}/schedules", json=[schedule]).raise_for_status()
+        [notice] = until(lambda: webhook.calls, 120, every=0.3)
+    assert notice.body["text"].startswith(
+        "monitored has drifted: Drift alarm: in hinted, accuracy fell from 100% to 0%"
+    )
+    run = events(folder, "flow_run")[-1]["id"]
+    assert (final_state(lab.api, run), "auto-scheduled" in shown(lab.api, run)["tags"]) == ("Drifted", True)
 
 
 def test_closing_the_terminal_cancels_the_run_and_keeps_its_replies(lab, visit):

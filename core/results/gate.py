@@ -1,0 +1,48 @@
+"""The one decision on all of a run's claims and its drift alarm."""
+
+from typing import Literal
+
+from equipoise.errors import counted, listed_in_words
+from equipoise.results.records import Results
+
+Decision = Literal["pass", "fail", "inconclusive"]
+MOST_NAMED = 4
+
+
+def gate_of(results: Results) -> Decision | None:
+    """Return the gate's decision, or None if the run has neither a claim nor a monitor."""
+    decisions = {contrast.get("decision") for contrast in results["contrasts"]} - {None}
+    drift = results.get("drift")
+    if "fail" in decisions or (drift and drift["alarm"]):
+        return "fail"
+    if decisions:
+        return "pass" if decisions == {"pass"} else "inconclusive"
+    if drift:
+        could_not_tell = any(arm["outage"] or arm["role"] == "left-out" for arm in drift["arms"])
+        return "inconclusive" if could_not_tell else "pass"
+    return "pass" if results.get("unchanged") else None
+
+
+def gate_sentence(results: Results) -> str:
+    """Return the one answer for all of a run's claims, or "" if it has none or supports no conclusion."""
+    names: dict[str | None, list[str]] = {"pass": [], "fail": [], "inconclusive": []}
+    for contrast in results["contrasts"]:
+        if decision := contrast.get("decision"):
+            names[decision].append(contrast["name"])
+    total = sum(map(len, names.values()))
+    if not total or results["status"] in ("void", "stopped"):
+        return ""
+    if "drift" in results and results["drift"]["alarm"] and not names["fail"]:
+        return "The gate fails, because a model has drifted."
+    opening = {"pass": "The gate passes", "fail": "The gate fails"}.get(
+        gate_of(results) or "", "The gate is inconclusive"
+    )
+    if len(names["pass"]) == total:
+        return f"{opening}: {'its claim holds' if total == 1 else f'all {total} claims hold'}."
+    verbs = {"fail": ("fails", "fail"), "inconclusive": ("is undecided", "are undecided"), "pass": ("holds", "hold")}
+    parts = [
+        f"{listed_in_words(own) if len(own) <= MOST_NAMED else len(own)} {verb[len(own) > 1]}"
+        for decision, verb in verbs.items()
+        if (own := names[decision])
+    ]
+    return f"{opening}. Of its {counted(total, 'claim')}, {'; '.join(parts)}."
