@@ -16,6 +16,7 @@ ALL = (
     "throttling",
     "workers",
     "agents",
+    "view",
     "demo",
 )
 

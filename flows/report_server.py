@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from equipoise.errors import EquipoiseError, spelled_out
 from equipoise.io.files import sha256, write_whole
 from equipoise.io.home import home
 
@@ -79,10 +80,17 @@ class _Request(BaseHTTPRequestHandler):
         elif not (self._password or _LOOPBACK.fullmatch(self.headers.get("Host", ""))):
             # Another site could point a name of its own at this address, and read the reports through a browser.
             self._say(HTTPStatus.FORBIDDEN, b"Open this as 127.0.0.1 or localhost.")
-        elif (page := self._pages(unquote(self.path.partition("?")[0]))) is None:
-            self._say(HTTPStatus.NOT_FOUND, b'There is no such page. <a href="/">These are the reports.</a>')
         else:
-            self._say(HTTPStatus.OK, page)
+            self._say(*self._answer(unquote(self.path.partition("?")[0])))
+
+    def _answer(self, path: str) -> tuple[HTTPStatus, bytes]:
+        try:
+            page = self._pages(path)
+        except EquipoiseError as error:
+            return HTTPStatus.INTERNAL_SERVER_ERROR, html.escape(spelled_out(str(error)), quote=False).encode()
+        if page is None:
+            return HTTPStatus.NOT_FOUND, b'There is no such page. <a href="/">These are the reports.</a>'
+        return HTTPStatus.OK, page
 
     def _say(self, status: HTTPStatus, page: bytes) -> None:
         self.send_response(status)

@@ -196,13 +196,10 @@ def _restate(run: Run, source: Path, relabel: Mapping[str, str], number: int) ->
 
 
 def _reissue_quotations(run: Run, source: Path) -> None:
-    """Write again the other pages that show a run's figures: the history, and the reports of amended runs."""
-    runs = list_runs(run.ledger, run.study)
-    for later in runs:
+    """Write again the reports of amended runs, which quote this run's figures."""
+    for later in list_runs(run.ledger, run.study):
         if later.number > run.number and later.lock["amendment"] and later.last(events.Finished):
             reissue(later, source)
-    if (source / "runs" / "history.html").exists():
-        write_history(runs, source)
 
 
 def export_run(folder: str | Path, target: str | Path, *, run: int | str | None = None) -> Json:
@@ -218,11 +215,29 @@ def export_run(folder: str | Path, target: str | Path, *, run: int | str | None 
     return report(target) | {"folder": str(target)}
 
 
-def history(folder: str | Path) -> Json:
-    """Return each finished run's contrasts, attrition and served models, and write them to runs/history.html."""
+def history(folder: str | Path, *, accept: bool = False, reason: str = "") -> Json:
+    """Return each finished run's levels, contrasts, drift, attrition and served models, and write runs/history.html.
+
+    With `accept` and a `reason`, the runs from here on form a new baseline for the drift alarm.
+    """
+    if accept != bool(reason.strip()):
+        raise InputError('A new baseline needs both options, as in: equipoise history --accept --reason "..."')
     source = study_folder(folder)
-    with stored_runs(source) as runs:
-        return dict(write_history([run for run in runs if run.kind == "run"], source))
+    with stored_runs(source) as stored:
+        runs = [run for run in stored if run.kind == "run"]
+        if accept:
+            _accept(runs, reason.strip())
+        return dict(write_history(runs, source))
+
+
+def _accept(runs: Sequence[Run], reason: str) -> None:
+    last = next((run for run in reversed(runs) if run.last(events.Finished)), None)
+    if last is None or "monitor" not in last.lock["design"]:
+        raise InputError("--accept: there is no baseline to replace. Finish a run with [monitor] in study.toml first.")
+    with last.ledger.hold_study(last.study) as free:
+        if not free:
+            raise InputError("--accept: another process is running this study. Wait for it to end.")
+        last.note(events.Accepted, reason=reason)
 
 
 def power(

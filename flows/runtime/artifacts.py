@@ -23,7 +23,7 @@ from equipoise.results.wording import units_text
 from equipoise.tasks.analysis.results import total_units
 from equipoise.tasks.analysis.stored import attrition_log
 from equipoise.tasks.dispatch.job import Progress
-from equipoise.tasks.report.history import history_sections, write_history
+from equipoise.tasks.report.history import history_of, history_sections
 from equipoise.tasks.report.markdown import escape, markdown_of
 from equipoise.tasks.report.preflight import preflight_sections
 from equipoise.tasks.report.sections import summary_sections
@@ -55,7 +55,7 @@ def show_verdict(outbox: Outbox, verdict: Verdict) -> None:
 def show_run(outbox: Outbox, run: Run, folder: Path, is_deployed: bool) -> None:
     """Show the attrition table, the spend and the results, or how far a stopped run got."""
     if run.kind == "run" and run.last(events.Finished) and len(runs := list_runs(run.ledger, run.study)) > 1:
-        history = write_history(runs, folder)
+        history = history_of(runs)
         link = _link("Open the history, with its plots", folder, history["report"])
         _show(
             outbox,

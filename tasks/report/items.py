@@ -1,125 +1,185 @@
-"""The data of the report's item browser: each item's units, in compressed chunks that report.js reads."""
+"""The data of the report's item browser: each item's units, in compressed chunks that report.js reads.
+
+The items stream past once, so a run of any size is packed in the memory of a few chunks.
+"""
 
 import gzip
 import json
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from enum import IntEnum
+from itertools import chain
 from math import fsum
-from typing import Any
+from typing import Any, NamedTuple
 
 from equipoise.design.adapter import Stage
-from equipoise.results.scales import main_measure, scale_of
-from equipoise.tasks.analysis.frames import graded
+from equipoise.results.scales import arm_label, main_measure, scale_of
+from equipoise.tasks.analysis.frames import graded, was_cut_off
 from equipoise.tasks.analysis.grades import Place, place
-from equipoise.tasks.report.dossier import Dossier
+from equipoise.tasks.report.dossier import Dossier, Prompts
 from equipoise.tasks.report.episodes import pack_episode
 from equipoise.units.measure import FAILURES, UNREADABLE, Measure
 from equipoise.units.rows import Outcome, Row
 
+CHUNK_FORMAT = 2
+"""Raise this when report.js can no longer read the chunks of reports that are already written."""
 BUDGET_BYTES = 25_000_000
 # Text that repeats itself packs so well that the file's size alone would not bound the work.
 TEXT_FOR_EACH_BYTE = 8
-CHUNK_CHARACTERS, ITEMS_AT_ONCE = 1_000_000, 50
+CHUNK_CHARACTERS, UNITS_AT_ONCE, FIRST_PAGE = 1_000_000, 100, 20
 _OUTCOME_WORDS = {Outcome.FAILED: "model failure", Outcome.HARNESS_ERROR: "harness error"}
+Verdicts = Mapping[tuple[str | None, Place], Sequence[tuple[Stage, Row]]]
+_Kind = tuple[object, ...]
+"""All that decides a unit's block, arm, outcomes, cause and seat. A run has few of these."""
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-@dataclass
-class Items:
-    chunks: list[str]
-    """Each is JSON, under gzip and base64: `texts`, and `items` that point into those by number."""
+class Interest(IntEnum):
+    """The order in which items are listed, and kept in a file that cannot hold them all."""
+
+    FAILURE = 0
+    DISAGREEMENT = 1
+    OTHER = 2
+
+
+class Chunk(NamedTuple):
+    interest: Interest
+    items: int
+    characters: int
+    packed: bytes
+    """JSON under gzip and base64: `texts`, `items` that point into those by number, and the filters' `choices`."""
+
+
+class Items(NamedTuple):
+    chunks: list[bytes]
     held: int
     total: int
-    filters: dict[str, list[str]]
-    """The choices of each filter."""
 
 
 def pack_items(dossier: Dossier, budget: float = BUDGET_BYTES) -> Items:
     """Return the items that fit in `budget` bytes: first those with a failure, then those on which arms disagree."""
-    browser = _Browser(dossier)
-    items = Items([], 0, len(browser.units), {})
-    size = characters = 0
-    for count, text in _chunks(browser):
-        chunk = b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode()
-        size, characters = size + len(chunk), characters + len(text)
-        if max(size, characters / TEXT_FOR_EACH_BYTE) > budget:
-            break
-        items.chunks.append(chunk)
-        items.held += count
-    items.filters = {name: sorted(choices) for name, choices in browser.choices.items() if choices}
-    return items
+    kept: list[Chunk] = []
+    total, shut_out = 0, len(Interest)
+
+    def is_wanted(item: str, interest: Interest) -> bool:
+        nonlocal total
+        total += 1
+        return interest < shut_out
+
+    def size() -> float:
+        text = sum(chunk.characters for chunk in kept)
+        return max(sum(len(chunk.packed) for chunk in kept), text / TEXT_FOR_EACH_BYTE)
+
+    for chunk in chunks_of(dossier, is_wanted):
+        kept = sorted([*kept, chunk], key=lambda chunk: chunk.interest)
+        while size() > budget:
+            shut_out = min(shut_out, kept.pop().interest)
+    return Items([chunk.packed for chunk in kept], sum(chunk.items for chunk in kept), total)
 
 
-def _chunks(browser: "_Browser") -> Iterator[tuple[int, str]]:
-    """Yield each chunk's count of items and its JSON, in which a text that several units share stands once."""
-    texts: dict[str, int] = {}
-    items, characters = list[Any](), 0
+def ids_in(packed: bytes) -> list[str]:
+    """Return the ids of a chunk's items."""
+    return [item[0] for item in json.loads(gzip.decompress(b64decode(packed)))["items"]]
 
-    def number_of(text: str) -> int:
-        nonlocal characters
-        characters += 8 if text in texts else len(text)
-        return texts.setdefault(text, len(texts))
 
-    def chunk() -> tuple[int, str]:
-        return len(items), json.dumps({"texts": list(texts), "items": items}, separators=(",", ":"))
+def chunks_of(dossier: Dossier, is_wanted: Callable[[str, Interest], bool]) -> Iterator[Chunk]:
+    """Yield the wanted items in chunks. The first of each interest is one page, so that it can be shown at once."""
+    browser, packers = _Browser(dossier), [_Packer(interest, FIRST_PAGE) for interest in Interest]
+    for rows in _batches(dossier.by_item()):
+        units, verdicts = browser.sort_out(rows)
+        won = {item: browser.who_won(own) for item, own in units.items()}
+        interests = {item: browser.interest(item, own, won[item], verdicts) for item, own in units.items()}
+        wanted = [item for item in units if is_wanted(item, interests[item])]
+        prompts = dossier.prompts_of([row for item in wanted for row in units[item]])
+        for item in wanted:
+            packer = packers[interests[item]]
+            packer.entries.append(_compact(browser.item(units[item], won[item], verdicts, prompts, packer)))
+            if packer.is_full:
+                packers[packer.interest] = _Packer(packer.interest)
+                yield packer.chunk()
+    yield from (packer.chunk() for packer in packers if packer.entries)
 
-    for item in browser.items(number_of):
-        items.append(item)
-        if characters >= CHUNK_CHARACTERS:
-            yield chunk()
-            texts, items, characters = {}, [], 0
-    if items:
-        yield chunk()
+
+def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Yield the rows in batches of whole items."""
+    batch: list[Row] = []
+    for row in rows:
+        if len(batch) >= UNITS_AT_ONCE and row.item != batch[-1].item:
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch
+
+
+class _Packer(dict[str, int]):
+    """A chunk in the making. It maps each text to its number, so a text that several units share stands once."""
+
+    def __init__(self, interest: Interest, most_items: int = 5000) -> None:
+        self.interest, self._most_items, self._characters = interest, most_items, 0
+        self.entries: list[str] = []
+        """Each item as JSON. As lists, they would keep the garbage collector busy."""
+        self.kinds: dict[_Kind, tuple[int, int, list[int], int, int]] = {}
+        self.choices: dict[str, set[str]] = defaultdict(set)
+
+    def __missing__(self, text: str) -> int:
+        self._characters += len(text)
+        number = self[text] = len(self)
+        return number
+
+    @property
+    def is_full(self) -> bool:
+        return self._characters >= CHUNK_CHARACTERS or len(self.entries) >= self._most_items
+
+    def chunk(self) -> Chunk:
+        choices = {name: sorted(filter(None, own)) for name, own in self.choices.items()}
+        rest = _compact({"interest": self.interest, "choices": choices, "texts": list(self)})
+        text = f'{{"items":[{",".join(self.entries)}],{rest[1:]}'.encode()
+        return Chunk(self.interest, len(self.entries), len(text), b64encode(gzip.compress(text, 2, mtime=0)))
 
 
 class _Browser:
+    """Turns an item's rows into what the browser shows of it."""
+
     def __init__(self, dossier: Dossier) -> None:
-        results, self._dossier = dossier.results, dossier
-        judges = {stage.name: stage for stage in dossier.stages if stage.grades and stage.name in dossier.rows}
-        rows = graded(dossier.stages, dossier.rows)
-        self._staged = len(rows) - len(judges) > 1
-        self._seated = len({row.stratum for found in rows.values() for row in found}) > 1
-        self._verdicts: dict[tuple[str | None, Place], list[tuple[Stage, Row]]] = defaultdict(list)
-        self.units: dict[str, list[Row]] = defaultdict(list)
-        for name, found in rows.items():
-            for row in found:
-                if judge := judges.get(name):
-                    self._verdicts[judge.grades, place(row, row.data.get("of"))].append((judge, row))
-                else:
-                    self.units[row.item].append(row)
+        results, self._dossier, self._fields = dossier.results, dossier, dossier.fields()
+        self._judges = {stage.name: stage for stage in dossier.stages if stage.grades}
+        self._order = {name: at for at, name in enumerate(dossier.rows)}
+        self._staged = len(self._order.keys() - self._judges.keys()) > 1
+        self._seated = len({cell["seat"] for cell in results["cells"] if cell["stage"] not in self._judges} - {""}) > 1
         self._categories: dict[str, list[str]] = defaultdict(list)
         for category in results.get("breakdown", ()):
             for item in category.get("item_ids", ()):
                 self._categories[item].append(f"{category['field']}: {category['value']}")
+        self._fell: dict[str, list[str]] = defaultdict(list)
+        for arm in results["drift"]["arms"] if "drift" in results else ():
+            for item in arm["fall"]["items"] if arm["fall"] else ():
+                self._fell[item].append(f"got worse: {arm_label(arm)}")
         self._dead: dict[str, list[str]] = defaultdict(list)
         for call in dossier.attrition:
             self._dead[call["unit"]].append(f"{call['cause']}: {call['excerpt']}")
         self._stage, self._measure = _compared(dossier)
         self._is_accuracy = scale_of(results, "score").words == "accuracy"
-        self.choices: dict[str, set[str]] = {name: set() for name in ("arm", "outcome", "cause", "category", "won")}
 
-    def items(self, number_of: Callable[[str], int]) -> Iterator[dict[str, Any]]:
-        won = {item: self._who_won(rows) for item, rows in self.units.items()}
+    def sort_out(self, batch: Sequence[Row]) -> tuple[dict[str, list[Row]], Verdicts]:
+        """Return each item's graded units, and the judges' verdicts by the stage and place that they grade."""
+        stages: dict[str, list[Row]] = {name: [] for name in self._order}
+        units: dict[str, list[Row]] = {}
+        for row in batch:
+            stages[row.stage].append(row)
+            units.setdefault(row.item, [])
+        verdicts = defaultdict(list)
+        for name, rows in graded(self._dossier.stages, stages).items():
+            judge = self._judges.get(name)
+            for row in rows:
+                if judge:
+                    verdicts[judge.grades, place(row, row.data.get("of"))].append((judge, row))
+                else:
+                    units[row.item].append(row)
+        return {item: rows for item, rows in units.items() if rows}, verdicts
 
-        def turn(item: str) -> tuple[bool, bool, int, str]:
-            failed = any(row.outcome in FAILURES for row in self.units[item])
-            return not failed, len(won[item]) < 2, len(item), item
-
-        waiting = iter(sorted(self.units, key=turn))
-        while some := list(islice(waiting, ITEMS_AT_ONCE)):
-            prompts = self._dossier.prompts_of([row for item in some for row in self.units[item]])
-            for item in some:
-                self.choices["won"].update(won[item])
-                self.choices["category"].update(categories := self._categories.get(item, []))
-                stages = list(self._dossier.rows)
-                rows = sorted(self.units[item], key=lambda row: (stages.index(row.stage), row.block, row.arm))
-                draws = any(row.draw > 1 for row in rows)
-                units = [self._unit(row, prompts.get(row.unit, ()), number_of, draws) for row in rows]
-                yield {"id": item, "category": categories, "won": won[item], "units": units}
-
-    def _who_won(self, rows: Sequence[Row]) -> list[str]:
+    def who_won(self, rows: Sequence[Row]) -> list[str]:
         values = defaultdict(list)
         for row in rows:
             if row.stage == self._stage and (value := self._measure.of(row)) is not None:
@@ -130,31 +190,58 @@ class _Browser:
         best = (max if self._measure.better == "higher" else min)(means.values())
         return ["arms disagree", *(f"best: {arm}" for arm in sorted(means) if means[arm] == best)]
 
+    def interest(self, item: str, rows: Sequence[Row], won: Sequence[str], verdicts: Verdicts) -> Interest:
+        judged = [own for row in rows for _, own in verdicts.get((row.stage, place(row)), ())] if verdicts else []
+        if item in self._fell or any(row.outcome in FAILURES for row in (*rows, *judged)):
+            return Interest.FAILURE
+        return Interest.DISAGREEMENT if len(won) > 1 else Interest.OTHER
+
+    def item(self, rows: list[Row], won: list[str], verdicts: Verdicts, prompts: Prompts, texts: _Packer) -> list[Any]:
+        """Return an item's id, categories, winners, drift, fields and units."""
+        item, draws = rows[0].item, any(row.draw > 1 for row in rows)
+        category, drift = self._categories.get(item, ()), self._fell.get(item, ())
+        for name, own in (("category", category), ("won", won), ("drift", drift)):
+            texts.choices[name].update(own)
+        rows.sort(key=lambda row: (self._order[row.stage], row.variant, row.stratum, row.draw, row.arm))
+        fields = [(name, "" if value is None else _said(value)) for name, value in self._fields(item).items()]
+        units = [self._unit(row, verdicts, prompts.get(row.unit, ()), texts, draws) for row in rows]
+        return [item, *[list(map(texts.__getitem__, own)) for own in (category, won, drift, chain(*fields))], units]
+
     def _unit(
-        self, row: Row, prompt: Sequence[tuple[str, str]], number_of: Callable[[str], int], draws: bool
+        self, row: Row, judged: Verdicts, prompt: Sequence[tuple[str, str]], texts: _Packer, draws: bool
     ) -> list[Any]:
-        """Return a unit's block, arm, outcomes, cause and reply, its labelled prompt and facts, and its episode."""
-        outcomes = [_OUTCOME_WORDS.get(row.outcome, row.outcome.value)]
+        """Return a unit's block, arm, outcomes, cause and reply, its labelled prompt and facts, episode and seat."""
+        facts, is_ungraded = list(_facts(row)), False
+        if verdicts := judged and judged.get((row.stage, place(row))):
+            facts += map(_verdict, verdicts)
+            is_ungraded = any(verdict.outcome in FAILURES for _, verdict in verdicts)
+        if row.unit in self._dead:
+            facts += (("dead call", why) for why in self._dead[row.unit])
+        where = row.stage, row.variant, row.stratum, row.draw * draws, row.arm, row.seat
+        kind = where, row.outcome, row.cause, row.cut_off, row.score, is_ungraded
+        if kind not in texts.kinds:
+            texts.kinds[kind] = self._labels(row, texts, draws=draws, is_ungraded=is_ungraded)
+        block, arm, outcomes, cause, seat = texts.kinds[kind]
+        number = texts.__getitem__
+        asked, known = list(map(number, chain(*prompt))), list(map(number, chain(*facts)))
+        episode = pack_episode(row.transcript(), number) if row.transcript else 0
+        return [block, arm, outcomes, cause, number(row.text), asked, known, episode, seat]
+
+    def _labels(
+        self, row: Row, texts: _Packer, *, draws: bool, is_ungraded: bool
+    ) -> tuple[int, int, list[int], int, int]:
+        """Return a unit's block, arm, outcomes, cause and seat, and offer them to the filters."""
+        outcomes = ["cut off"] * was_cut_off(row) + [_OUTCOME_WORDS.get(row.outcome, row.outcome.value)]
         if self._is_accuracy and row.stage == self._stage and row.usable and row.score is not None:
             outcomes.append("right" if row.score else "wrong")
-        verdicts = self._verdicts.get((row.stage, place(row)), ()) if self._verdicts else ()
-        if row.cut_off:
-            outcomes.insert(0, "cut off")
-        if any(verdict.outcome in FAILURES for _, verdict in verdicts):
-            outcomes.append("not graded")
+        outcomes += ["not graded"] * is_ungraded
         cause = (row.cause or "").replace("_", " ") if row.outcome in FAILURES else ""
-        self.choices["arm"].add(row.arm)
-        self.choices["outcome"].update(outcomes)
-        self.choices["cause"].update(filter(None, [cause]))
+        seat = (row.seat or row.stratum) * self._seated
+        for name, own in {"arm": [row.arm], "seat": [seat], "outcome": outcomes, "cause": [cause]}.items():
+            texts.choices[name].update(own)
         where = row.stage * self._staged, row.variant, row.stratum * self._seated, f"draw {row.draw}" * draws
-        facts = [*_facts(row), *map(_verdict, verdicts), *(("dead call", why) for why in self._dead.get(row.unit, ()))]
-        return [
-            *map(number_of, (" · ".join(filter(None, where)), row.arm)),
-            [number_of(outcome) for outcome in outcomes],
-            *map(number_of, (cause, row.text)),
-            *([number_of(part) for pair in pairs for part in pair] for pairs in (prompt, facts)),
-            pack_episode(row.transcript(), number_of) if row.transcript else None,
-        ]
+        block = " · ".join(filter(None, where))
+        return texts[block], texts[row.arm], [texts[outcome] for outcome in outcomes], texts[cause], texts[seat]
 
 
 def _compared(dossier: Dossier) -> tuple[str, Measure]:
@@ -179,7 +266,7 @@ def _facts(row: Row) -> Iterator[tuple[str, str]]:
         yield from _expected(data, f"expected for {measure}")
     if "answer" in row.fields:
         yield "guessed as" if row.fields.get("marked") is False else "read as", _said(row.fields["answer"])
-    if any(score is not None for score in row.earlier_scores):
+    if row.earlier_scores and any(score is not None for score in row.earlier_scores):
         yield "earlier turns' scores", ", ".join(map(_said, row.earlier_scores))
     if row.cut_off and row.usable:
         yield "cut off", "yes, by the output cap"
@@ -191,7 +278,7 @@ def _facts(row: Row) -> Iterator[tuple[str, str]]:
 
 
 def _expected(data: Any, label: str) -> Iterator[tuple[str, str]]:
-    if isinstance(data, Mapping) and (targets := data.get("targets", data.get("target"))) is not None:
+    if isinstance(data, dict) and (targets := data.get("targets", data.get("target"))) is not None:
         yield label, " or ".join(map(_said, targets)) if "targets" in data else _said(targets)
 
 

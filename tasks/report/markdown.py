@@ -2,11 +2,23 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
 
 from equipoise.design.adapter import Section
 from equipoise.results.wording import number
 
 LONGEST_CELL = 2000
+
+
+class Link(str):
+    """A table's cell that links to another page in HTML, and is plain text elsewhere."""
+
+    address: str
+
+    def __new__(cls, words: str, address: str) -> Self:
+        link = super().__new__(cls, words)
+        link.address = address
+        return link
 
 
 def printable(text: str) -> str:

@@ -9,7 +9,7 @@ from equipoise.results.arms import ArmMean, PassRate
 from equipoise.results.intervals import ORDER_STATISTICS, interval_cell, method_name
 from equipoise.results.records import Results
 from equipoise.results.scales import scale_of
-from equipoise.results.wording import has_stages, number, p_text, range_text, tested_name
+from equipoise.results.wording import has_stages, number, range_text
 from equipoise.tasks.report.means import arm_columns
 from equipoise.units.measure import OF_THE_CALL
 
@@ -52,25 +52,9 @@ def arms_section(results: Results) -> Section:
     return Section("Arms", text, table)
 
 
-def breakdown_sections(results: Results) -> Iterator[Section]:
-    """Yield the contrasts and the arms' means within the categories of each field in `breakdown`."""
-    tested = {contrast["name"]: tested_name(contrast) for contrast in results["contrasts"]}
-    for field, group in groupby(results.get("breakdown", ()), itemgetter("field")):
-        categories = list(group)
-        contrasts = [
-            {"category": category["value"], "contrast": contrast["name"], "measure": tested[contrast["name"]]}
-            | {
-                "difference": number(contrast["estimate"], signed=True),
-                "interval": interval_cell(
-                    range_text(contrast["interval"], signed=True), contrast.get("interval_method")
-                ),
-            }
-            | {"p": p_text(contrast["p"]), "items": contrast["items"]}
-            for category in categories
-            for contrast in category["contrasts"]
-        ]
-        text = "These describe. No interval or p is adjusted for the number of categories, so some stand out by chance."
-        yield Section(f"Contrasts by {field}", text if contrasts else "", contrasts)
+def category_means_sections(results: Results) -> Iterator[Section]:
+    """Yield the arms' means within the categories of each field in `breakdown`."""
+    for field, categories in groupby(results.get("breakdown", ()), itemgetter("field")):
         means = [{"category": category["value"]} | row for category in categories for row in _means(category["arms"])]
         yield Section(f"Arms by {field}", table=sorted(means, key=lambda row: row["measure"] in OF_THE_CALL))
 

@@ -16,8 +16,8 @@ from equipoise.design.adapter import Plot, Section
 from equipoise.io.files import write_whole
 from equipoise.results.errata import Erratum
 from equipoise.tasks.report.errata import struck_page
-from equipoise.tasks.report.markdown import cell_text, columns_of, marked_cell, printable
-from equipoise.tasks.report.plots import draw
+from equipoise.tasks.report.markdown import Link, cell_text, columns_of, marked_cell, printable
+from equipoise.tasks.report.plots import Trend, draw
 from equipoise.tasks.report.pointers import with_plot_pointers
 
 
@@ -33,25 +33,35 @@ def page_of(title: str, sections: Sequence[Section], errata: Sequence[Erratum] =
 
 @cache
 def _template() -> Template:
-    episodes, browser, style, page = (
+    *scripts, style, page = (
         files(__package__).joinpath(name).read_text("utf-8")
-        for name in ("episodes.js", "report.js", "report.css", "report.html.jinja")
+        for name in ("episodes.js", "search.js", "report.js", "report.css", "report.html.jinja")
     )
-    script = episodes + browser
+    script = "".join(scripts)
     jinja = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {
         "text": printable,
-        "image": image_of,
+        "figure": _figure,
         "pointed": with_plot_pointers,
         "cell": cell_text,
-        "marked": lambda value: Markup(
-            marked_cell(value, lambda text: Markup.escape(printable(text)), "<mark>{}</mark>")
-        ),
+        "marked": _cell,
         "columns": columns_of,
         "anchor": lambda title: re.sub(r"\W+", "-", printable(title).lower()).strip("-"),
     }
     script_hash = b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return jinja.from_string(page, {"script": Markup(script), "style": Markup(style), "script_hash": script_hash})
+
+
+def _cell(value: object) -> Markup:
+    shown = Markup(marked_cell(value, lambda text: Markup.escape(printable(text)), "<mark>{}</mark>"))
+    return Markup('<a href="{}">{}</a>').format(value.address, shown) if isinstance(value, Link) else shown
+
+
+def _figure(plot: Plot) -> Markup:
+    """Return a plot as an image, which a reader can save. One with links must be part of the page."""
+    if isinstance(plot, Trend):
+        return Markup(draw(plot))
+    return Markup('<img src="{}" alt="{}">').format(image_of(plot), printable(plot.title))
 
 
 def image_of(plot: Plot) -> str:

@@ -1,43 +1,62 @@
-// The item browser. items.py says what the chunks hold. Text reaches the page only through textContent.
-const PAGE = 20, BLOCKS = 6, KEPT_CHUNKS = 100;
-const [filters, count, found, more] = ["filters", "count", "found", "more"].map(id => document.getElementById(id));
-const packed = [...document.querySelectorAll('script[type="application/gzip"]')];
-const kept = [];
-let shown = PAGE, turn = 0;
+// The item browser. Its state is the address. Text reaches the page only through textContent.
+const PAGE = 20, BLOCKS = 6, KEPT_CHUNKS = 300;
+const [section, filters, count, found, more, back] =
+  ["items", "filters", "count", "found", "more", "back"].map(id => document.getElementById(id));
+const chunks = [];
+let want = {}, turn = 0, isLoaded = false, fault = "", isTyping = false, scrollBack = null;
 
-async function unpack(script) {
-  const binary = atob(script.textContent), bytes = new Uint8Array(binary.length);
+async function unpack(packed) {
+  const binary = atob(packed), bytes = new Uint8Array(binary.length);
   for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  return prepared(await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json());
 }
 
-const chunkAt = at => at < KEPT_CHUNKS ? kept[at] ??= unpack(packed[at]) : unpack(packed[at]);
+// A file holds its chunks. `equipoise view` serves them one by one, and then an empty one.
+async function* packedChunks() {
+  for (const script of document.querySelectorAll('script[type="application/gzip"]')) yield script.textContent;
+  for (let at = 0; section.dataset.served; at++) {
+    const reply = await fetch(`items/${at}`), packed = await reply.text();
+    if (!reply.ok) throw new Error(packed);
+    if (!packed) return;
+    yield packed;
+  }
+}
+
+async function load() {
+  let shownAt = -Infinity;
+  try {
+    for await (const packed of packedChunks()) {
+      const chunk = await unpack(packed), isKept = chunks.length < KEPT_CHUNKS;
+      chunks.push({interest: chunk.interest, open: isKept ? () => chunk : () => unpack(packed)});
+      chunks.sort((first, second) => first.interest - second.interest);
+      for (const [name, choices] of Object.entries(chunk.choices)) choices.forEach(choice => offer(name, choice));
+      if (isKept && performance.now() > shownAt + 700) {
+        await show();
+        shownAt = performance.now();
+      }
+    }
+  } catch (error) {
+    fault = ` Not all items could be read: ${error.message}`;
+  }
+  isLoaded = true;
+  await show();
+}
+
+const offered = new Set();
+
+function offer(name, choice) {
+  const list = filters.elements.namedItem(name), key = `${name} ${choice}`;
+  if (offered.has(key) || !list?.options) return;
+  offered.add(key);
+  list.add(new Option(choice, choice), [...list.options].find(option => option.value > choice));
+  list.parentElement.hidden = false;
+}
 
 function element(tag, text = "", ...children) {
   const made = document.createElement(tag);
   made.textContent = text;
   made.append(...children);
   return made;
-}
-
-function wanted() {
-  const given = [...new FormData(filters)].filter(([, value]) => value);
-  return Object.fromEntries(given.map(([name, value]) => [name, name === "search" ? value.trim().toLowerCase() : JSON.parse(value)]));
-}
-
-// The units of an item that the filters leave. A word found in any of them keeps them all, to compare.
-function unitsLeft(item, texts, holdsWord, want) {
-  if (want.item && item.id !== want.item) return [];
-  if (["category", "won"].some(name => want[name] && !item[name].includes(want[name]))) return [];
-  const units = item.units.filter(([, arm, outcomes, cause]) =>
-    (!want.arm || texts[arm] === want.arm) &&
-    (!want.cause || texts[cause] === want.cause) &&
-    (!want.outcome || outcomes.some(outcome => texts[outcome] === want.outcome)));
-  if (!want.search || item.id.toLowerCase().includes(want.search)) return units;
-  const inPairs = pairs => pairs.some((text, at) => at % 2 && holdsWord[text] && !texts[text].startsWith("data:image/"));
-  const inEpisode = episode => episode && episodeLines(episode).some(([, label, text]) => holdsWord[label] || holdsWord[text]);
-  const holds = ([, , , , reply, prompt, facts, episode]) => holdsWord[reply] || inPairs(prompt) || inPairs(facts) || inEpisode(episode);
-  return units.some(holds) ? units : [];
 }
 
 function pairList(pairs, texts) {
@@ -58,12 +77,11 @@ function unitCard([, arm, outcomes, , reply, prompt, facts], texts) {
 }
 
 function itemCard({item, units, texts}) {
-  const link = element("a", item.id);
-  link.href = "#item=" + encodeURIComponent(JSON.stringify(item.id).slice(1, -1));
-  const notes = [...item.category, ...item.won.slice(item.won.length > 1)].join(" · ");
-  const asked = units[0][5].findLast((text, at, prompt) => at % 2 && texts[prompt[at - 1]]);
+  const link = linkTo(element("a", item.id), {...want, item: item.id});
+  const notes = [...item.drift, ...item.category, ...item.won.slice(item.won.length > 1)].map(text => texts[text]).join(" · ");
   const card = element("article", "", element("h3", "", link, " ", element("small", notes)));
-  if (asked !== undefined) card.append(Object.assign(element("p", texts[asked].slice(0, 600)), {className: "asked"}));
+  if (item.asked !== undefined) card.append(classed(want.item ? "asked whole" : "asked", element("p", texts[item.asked])));
+  if (item.fields.length) card.append(classed("fields", element("details", "", element("summary", "Fields"), pairList(item.fields, texts))));
   const blocks = new Map();
   for (const unit of units) blocks.set(unit[0], [...blocks.get(unit[0]) ?? [], unit]);
   const rows = some => some.flatMap(([title, members]) => [
@@ -80,56 +98,97 @@ function itemCard({item, units, texts}) {
 }
 
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const pageSize = () => Math.max(parseInt(want.shown) || 0, PAGE);
 
-async function filter() {
-  const mine = ++turn, want = wanted(), first = [];
+// An open item is shown whole, whatever the filters of the list that it was opened from.
+async function matches(isCurrent) {
+  const query = queryOf(want.search ?? ""), size = pageSize(), ranks = Object.keys(Rank).map(() => []);
   let items = 0, units = 0;
-  found.ariaBusy = "true";
-  count.value = "Searching…";
-  for (let at = 0; at < packed.length; at++) {
-    const {texts, items: all} = await chunkAt(at);
-    if (mine !== turn) return;
-    const holdsWord = want.search && texts.map(text => text.toLowerCase().includes(want.search));
-    for (const item of all) {
-      const left = unitsLeft(item, texts, holdsWord, want);
-      if (!left.length) continue;
+  for (const {open} of [...chunks]) {
+    const chunk = await open();
+    if (!isCurrent()) return null;
+    const take = (item, left, rank) => {
       items += 1;
       units += left.length;
-      if (item.id.toLowerCase() === want.search) first.unshift({item, units: left, texts});
-      else if (first.length < shown) first.push({item, units: left, texts});
-    }
-    if (at === 0 || at === packed.length - 1) found.replaceChildren(...first.map(itemCard));
+      if (ranks[rank].length < size) ranks[rank].push({item, units: left, texts: chunk.texts});
+    };
+    if (want.item) chunk.items.filter(item => item.id === want.item).forEach(item => take(item, item.units, Rank.id));
+    else search(chunk, want, query, take, rank => ranks[rank].length >= size);
   }
-  count.value = `${counted(units, "unit")} in ${counted(items, "item")}` + (items > first.length ? `. The first ${first.length} items are shown.` : ".");
+  return {items, units, first: ranks.flat().slice(0, size)};
+}
+
+async function show() {
+  const mine = ++turn;
+  found.ariaBusy = "true";
+  const result = await matches(() => mine === turn);
+  if (!result) return;
+  const {items, units, first} = result, listed = JSON.stringify([want, first.map(({item}) => item.id)]);
+  // While more items arrive, a list that has not changed keeps its open folds.
+  if (found.listed !== listed) found.replaceChildren(...first.map(itemCard));
+  found.listed = listed;
+  const rest = !isLoaded ? " so far. Reading the rest…" : items > first.length ? `. The first ${first.length} items are shown.` : ".";
+  count.value = `${counted(units, "unit")} in ${counted(items, "item")}${rest}${fault}`;
   more.hidden = items <= first.length;
-  found.ariaBusy = "false";
+  back.hidden = !want.item;
+  linkTo(back, {...want, item: ""});
+  found.ariaBusy = String(!isLoaded);
+  if (scrollBack !== null && (first.length || isLoaded)) {
+    scrollBack === "top" ? section.scrollIntoView() : scrollTo(0, scrollBack);
+    scrollBack = null;
+  }
 }
 
-function refilter(item = "") {
-  filters.elements.namedItem("item").value = item;
-  shown = PAGE;
-  filter();
+const addressOf = state => `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value)).toString() || "items"}`;
+
+function linkTo(link, state) {
+  link.href = addressOf(state);
+  link.onclick = event => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    scrollBack = "top";
+    go(state);
+  };
+  return link;
 }
 
-function followLink() {
-  if (!location.hash.startsWith("#item=")) return false;
-  filters.reset();
-  refilter(`"${decodeURIComponent(location.hash.slice("#item=".length))}"`);
-  document.getElementById("items").scrollIntoView();
-  return true;
+// Each change is a step that Back undoes. The letters of one search are one step.
+function go(state, inPlace = false) {
+  history.replaceState({want, top: scrollY}, "");
+  history[inPlace ? "replaceState" : "pushState"]({want: state}, "", addressOf(state));
+  isTyping = false;
+  adopt(state);
 }
 
-function leaveLink() {
-  if (location.hash.startsWith("#item=")) history.replaceState(null, "", "#items");
-  refilter();
+function adopt(state) {
+  want = state;
+  for (const field of filters.querySelectorAll("[name]")) {
+    if (want[field.name]) offer(field.name, want[field.name]);
+    if (field.value !== (want[field.name] ?? "")) field.value = want[field.name] ?? "";
+  }
+  show();
+}
+
+// A link to another section of the page leaves the list as it is.
+function followAddress() {
+  const isList = location.hash.includes("=");
+  const state = isList ? Object.fromEntries(new URLSearchParams(location.hash.slice(1))) : history.state?.want ?? want;
+  scrollBack = history.state?.top ?? (isList ? "top" : null);
+  history.replaceState({want: state}, "");
+  isTyping = false;
+  adopt(state);
 }
 
 if (filters) {
   filters.onsubmit = event => event.preventDefault();
-  filters.oninput = leaveLink;
-  filters.querySelector("button").onclick = () => { filters.reset(); leaveLink(); };
-  more.onclick = () => { shown += 5 * PAGE; filter(); };
-  onhashchange = followLink;
-  followLink() || filter();
+  filters.oninput = ({target}) => {
+    go(Object.fromEntries(new FormData(filters)), isTyping && target.name === "search");
+    isTyping = target.name === "search";
+  };
+  filters.querySelector("button").onclick = () => go({});
+  more.onclick = () => go({...want, shown: String(pageSize() + 5 * PAGE)}, true);
+  onpopstate = followAddress;
+  followAddress();
+  addEventListener("DOMContentLoaded", load);
 }
 onbeforeprint = () => document.querySelectorAll("#record details").forEach(folded => folded.open = true);

@@ -200,6 +200,8 @@ def sensitivity_section(results: Results) -> Section:
             tested = {"interval": interval, "p": p_text(part["p"])} if "p" in part else {}
             table.append({**names, "analysis": part_name(part), **_estimate_cells(part), **tested})
     text = "These stand beside the registered analysis, and never replace it. Each rests on the items and units shown."
+    if any(contrast.get("claim") for contrast in results["contrasts"]):
+        text += " For a claim, a small p speaks for the claim, and is no sign of a difference."
     return Section("Sensitivity", text if table else "", table)
 
 

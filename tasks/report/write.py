@@ -1,46 +1,50 @@
 """Puts the report together: one HTML file, and its Markdown twin."""
 
+import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from equipoise.design.adapter import Section
 from equipoise.io.files import write_json, write_whole
 from equipoise.ledger import events
-from equipoise.ledger.run import Run
+from equipoise.ledger.run import Run, list_runs
 from equipoise.results.claims import label_notes
-from equipoise.results.conclusions import NOT_VERIFIED, verification_text
-from equipoise.results.finding import finding
+from equipoise.results.conclusions import verification_text
 from equipoise.results.records import Results, Verification
 from equipoise.tasks.analysis.relabelling import relabelled_rows, stored_restatement
 from equipoise.tasks.analysis.stored import stored_results
 from equipoise.tasks.report import sections as parts
+from equipoise.tasks.report.breakdown import breakdown_sections
 from equipoise.tasks.report.decisions import looks_section, ranking_section
 from equipoise.tasks.report.dossier import Dossier, run_dossier
 from equipoise.tasks.report.errata import errata_section, markdown_striker, struck_patterns
 from equipoise.tasks.report.frozen import frozen_sections
-from equipoise.tasks.report.items import BUDGET_BYTES, pack_items
+from equipoise.tasks.report.history import write_history
+from equipoise.tasks.report.items import BUDGET_BYTES, CHUNK_FORMAT, pack_items
 from equipoise.tasks.report.markdown import markdown_of
 from equipoise.tasks.report.means import adapter_sections, means_section, tradeoff_section
 from equipoise.tasks.report.measures import (
     arms_section,
-    breakdown_sections,
+    category_means_sections,
     guesses_section,
     pairwise_section,
     quantiles_section,
     reliability_section,
     turns_section,
 )
+from equipoise.tasks.report.monitor import drift_section
+from equipoise.tasks.report.opening import opening_of
 from equipoise.tasks.report.page import page_of
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.report.preflight import check_word, diff_text
 
 MOST_ROWS = 300
+_CHUNK_START, _CHUNK_END = b'<script type="application/gzip">', b"</script>\n"
 
 
 def write_run_report(run: Run, study_folder: Path, verification: Verification) -> Path:
-    """Write a finished run's verification and report. Return the report's path."""
+    """Write a finished run's verification and report, and the history that it links to. Return the report's path."""
     folder = run.folder(study_folder)
     write_json(folder / "verification.json", verification)
     if errata := run.events(events.Erratum):
@@ -51,6 +55,8 @@ def write_run_report(run: Run, study_folder: Path, verification: Verification) -
         write_report(
             run_dossier(run, results, verification, relabelled_rows(run, erratum["restated"]["labels"])), report
         )
+    if run.kind == "run":
+        write_history(list_runs(run.ledger, run.study), study_folder)
     return write_report(run_dossier(run, stored_results(run) or {}, verification), folder / "report.html")
 
 
@@ -62,19 +68,23 @@ def write_report(dossier: Dossier, path: Path) -> Path:
     return path
 
 
+def chunks_in(report: bytes) -> tuple[list[bytes], bool]:
+    """Return the chunks of items that a written report holds in today's format, and whether those are all."""
+    heading = re.search(rb'<section id="items" data-format="%d" data-held="(all|some)"' % CHUNK_FORMAT, report)
+    if heading is None or not report.endswith(b"</html>"):
+        return [], False
+    return [part.partition(_CHUNK_END)[0] for part in report.split(_CHUNK_START)[1:]], heading[1] == b"all"
+
+
 class Report:
-    """A report: the finding, the arms' means, the cautions, the details, the items, and the record of the run."""
+    """A report: the answer, the cautions, the arms' means, the details, the items, and the record of the run."""
 
     def __init__(self, dossier: Dossier) -> None:
         corrections = errata_section(dossier.errata, dossier.results)
         self._dossier = dossier = replace(dossier, results=pointed(dossier.results, dossier.errata))
-        results, verification = dossier.results, dossier.verification
-        self._title, self._finding = (
-            results["question"] or results["study"],
-            finding(results, struck_patterns(dossier.errata)),
-        )
-        if verification and not verification["verified"]:
-            self._finding = f"{NOT_VERIFIED} The end of this report says why.\n{self._finding}"
+        results = dossier.results
+        self._title = results["question"] or results["study"]
+        self._opening = opening = opening_of(dossier, struck_patterns(dossier.errata))
         self._means = means_section(results)
         self._cautions = [
             *results["reasons"],
@@ -84,7 +94,7 @@ class Report:
         ]
         self._details, self._record = (
             [_shortened(section) for section in group if section.text or section.table or section.plots]
-            for group in (_details(results, corrections, self._finding), _record(dossier))
+            for group in (_details(results, corrections, f"{opening.answer}\n{opening.rest}"), _record(dossier))
         )
         self._diffs = dossier.lock["preflight"]["diffs"] if dossier.lock else []
 
@@ -93,34 +103,53 @@ class Report:
         shown = markdown_striker(self._dossier.errata)
         cautions = [Section(parts.CAUTIONS, "\n".join(self._cautions))] if self._cautions else []
         diffs = [Section(f"Requests: {diff['control']} → {diff['treatment']}", diff_text(diff)) for diff in self._diffs]
-        sections = [Section("", self._finding), self._means, *cautions, *self._details, *diffs, *self._record]
+        _, answer, rest, facts = self._opening
+        first = "\n".join([answer, " ".join(f"{name}: {fact}." for name, fact in facts.items()), rest])
+        sections = [Section("", first), self._means, *cautions, *self._details, *diffs, *self._record]
         return f"# {shown(self._title)}\n\n" + markdown_of(
             (section for section in sections if section.text or section.table), shown
         )
 
-    def page(self, budget: float = BUDGET_BYTES) -> str:
-        """Return the report as HTML. `budget` is the most bytes that its items may take."""
+    def page(self, budget: float = BUDGET_BYTES) -> bytes:
+        """Return the report as one HTML file. `budget` is the most bytes that its items may take."""
+        items = pack_items(self._dossier, budget)
+        start, end, rest = self._html(packed=items).rpartition(b"</body>")
+        chunks = (part for chunk in items.chunks for part in (_CHUNK_START, chunk, _CHUNK_END))
+        return b"".join([start, *chunks, end, rest])
+
+    def served_page(self) -> bytes:
+        """Return the report as a page that fetches its items from `view`."""
+        return self._html(served=True)
+
+    def _html(self, **items: object) -> bytes:
         dossier = self._dossier
-        with ThreadPoolExecutor(1) as beside_the_plots:
-            return page_of(
-                self._title,
-                self._details,
-                dossier.errata,
-                results=dossier.results,
-                verification=dossier.verification,
-                finding=self._finding,
-                means=self._means if self._means.leads else replace(self._means, table=()),
-                cautions=self._cautions,
-                diffs=self._diffs,
-                packing=beside_the_plots.submit(pack_items, dossier, budget),
-                record=self._record,
-            )
+        return page_of(
+            self._title,
+            self._details,
+            dossier.errata,
+            results=dossier.results,
+            verification=dossier.verification,
+            verdict=self._opening.verdict,
+            finding=self._opening.answer,
+            facts=self._opening.facts,
+            rest=self._opening.rest,
+            means=self._means if self._means.leads else replace(self._means, table=()),
+            cautions=self._cautions,
+            history=dossier.history,
+            contents=True,
+            diffs=self._diffs,
+            record=self._record,
+            chunk_format=CHUNK_FORMAT,
+            **items,
+        ).encode("utf-8", "backslashreplace")
 
 
 def _details(results: Results, corrections: Section, said: str) -> Iterator[Section]:
     yield corrections
+    yield drift_section(results)
     yield ranking_section(results)
     yield from parts.contrast_sections(results, said)
+    yield from breakdown_sections(results)
     yield looks_section(results)
     yield reliability_section(results)
     yield turns_section(results)
@@ -129,7 +158,7 @@ def _details(results: Results, corrections: Section, said: str) -> Iterator[Sect
     yield tradeoff_section(results)
     yield arms_section(results)
     yield quantiles_section(results)
-    yield from breakdown_sections(results)
+    yield from category_means_sections(results)
     yield parts.flow_section(results)
     limits = [*results["limits"], "The result holds for these items, prompts and models, at the time of the run."]
     yield Section("Limits of the claims", "\n".join(limits))

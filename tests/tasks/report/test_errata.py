@@ -53,9 +53,9 @@ def test_a_corrected_figure_has_its_pointer_wherever_it_is_shown(finished):
     assert "−0.857 [see run 1&#39;s erratum 1]" in (finished / "runs/2/report.html").read_text()
 
     assert "−0.857 [withdrawn: see erratum 1]" in (finished / "runs/history.html").read_text()
-    *_, errata, contrast = history_sections(equipoise.history(finished))
+    _, contrast, _, errata = history_sections(equipoise.history(finished))
     assert [row["p"] for row in contrast.table] == ["0.0312 [withdrawn: see erratum 1]", "0.0312"]
-    assert ["withdrawn" in label for label in contrast.plots[0].x] == [True, False]
+    assert ["withdrawn" in label for label in contrast.plots[0].notes["hint"]] == [True, False]
     assert errata.text.startswith("Run 1, erratum 1: The key was wrong.")
 
 

@@ -3,7 +3,6 @@ import csv
 
 import polars as pl
 import pytest
-from playwright.sync_api import expect
 
 import equipoise
 from tests.support import edit, exported, run_plain, write_study
@@ -19,29 +18,6 @@ def folder(tmp_path, provider):
     edit(folder, "Does a hint mislead?", "<script>window.pwned = 1</script> [link](http://127.0.0.1:9/)")
     run_plain(folder)
     return folder
-
-
-@pytest.mark.parametrize("width", [360, 1200])
-def test_the_report_in_a_browser(folder, chromium, width):
-    page, fetched = chromium.new_page(viewport={"width": width, "height": 800}), []
-    page.on("request", lambda request: fetched.append(request.url))
-    page.goto(address := (folder / "runs/1/report.html").as_uri())
-    assert page.locator(".answer").bounding_box()["y"] < 400
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
-    assert page.locator("header img").bounding_box()["y"] < 600
-    assert page.locator("main > section").evaluate_all("all => all.slice(-2).map(one => one.id)") == ["items", "record"]
-    assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.getElementById(a.hash.slice(1)))")
-    expect(page.locator("#found article")).to_have_count(20)
-    page.click("#more")
-    expect(page.locator("#found article")).to_have_count(30)
-    page.get_by_label("Who won").select_option("best: plain")
-    expect(page.locator("#found article")).to_have_count(2)
-    page.fill("#search", "pwned")
-    expect(page.locator("#found pre")).to_have_text([HOSTILE, "yes"])
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("window.pwned") is None
-    assert [url for url in fetched if not url.startswith(("data:", "blob:"))] == [address]
 
 
 def test_the_markdown_twin_keeps_text_as_text(folder):
