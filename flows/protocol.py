@@ -41,6 +41,7 @@ from equipoise.tasks.freeze.changes import changes
 from equipoise.tasks.freeze.lock import freeze_next, freeze_study
 from equipoise.tasks.freeze.resume import RunChoice, continuation_notice, note_resume, open_run
 from equipoise.tasks.preflight.verdict import Preflight, preflight_study
+from equipoise.tasks.render.spool import Spool
 from equipoise.tasks.replies.intake import take_tables
 from equipoise.tasks.report.write import write_run_report
 
@@ -68,7 +69,7 @@ class Steps:
     def preflight(
         self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None, more: Sequence[Check] = ()
     ) -> Preflight:
-        return preflight_study(study, pilot=pilot, earlier=earlier, more=more)
+        return preflight_study(study, pilot=pilot, earlier=earlier, more=more, spool=Spool())
 
     def resumable(self, study: Study, ledger: Ledger, choice: RunChoice) -> Run | None:
         run = open_run(study, ledger, choice)
@@ -179,8 +180,8 @@ async def check_study(study: Study, steps: Steps, earlier: Earlier | None = None
 async def run_unregistered(study: Study, steps: Steps, kind: Kind) -> Results:
     """Make a pilot or a critique, which is no registered run. A critique has no scores to analyse."""
     async with _alone(study, steps) as ledger:
-        verdict, requests = steps.preflight(study, pilot=True)
-        job = Job(study, freeze_study(study, ledger, verdict, kind), steps.control, requests)
+        verdict, spool = steps.preflight(study, pilot=True)
+        job = Job(study, freeze_study(study, ledger, verdict, kind), steps.control, spool)
         steps.began(job)
         if kind == "pilot":
             return await carry_out(job, steps)
@@ -198,11 +199,11 @@ def _frozen(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Jo
         return Job(study, run, steps.control)
     if choice.baseline and not take_baseline(study, ledger, baseline_folder(choice.baseline)):
         steps.say(f"The baseline {choice.baseline} has no reply that this study can use.")
-    verdict, requests = steps.preflight(study, earlier=earlier_runs(study, ledger) if reuse else None)
+    verdict, spool = steps.preflight(study, earlier=earlier_runs(study, ledger) if reuse else None)
     for check in verdict["checks"]:
         if check["name"] == "reuse":
             steps.say(f"Replies: {check['detail'].rstrip('.')}.")
-    return Job(study, freeze_next(study, ledger, verdict, choice.reason), steps.control, requests)
+    return Job(study, freeze_next(study, ledger, verdict, choice.reason), steps.control, spool)
 
 
 async def _approved(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Job:
@@ -219,7 +220,7 @@ async def _approved(study: Study, steps: Steps, ledger: Ledger, choice: RunChoic
         if not await steps.approve(quote):
             raise Stopped("The price was not approved, so nothing was sent.")
         study = load_study(study.folder)
-        current = None if list(changes(study, run)) else Job(study, run, steps.control, job.requests)
+        current = None if list(changes(study, run)) else Job(study, run, steps.control, job.spool)
         if current and is_within(quote_of(current), quote["ceiling_usd"]):
             run.note(events.Approved, flow_run=steps.flow_run_id, ceiling_usd=quote["ceiling_usd"])
             return current

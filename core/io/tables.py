@@ -103,13 +103,13 @@ def _check_size(name: str, rows: int, columns: int = 0) -> None:
 
 def _from_records(name: str, records: Iterable[tuple[int, object]]) -> Table:
     rows, lines = [], []
-    columns: dict[str, None] = {}
+    columns: dict[str, str] = {}
     for line, record in records:
         if not isinstance(record, dict):
             raise InputError(f'{name}, row {line}: a row must be an object, such as {{"id": "q1"}}.')
-        rows.append(Fields(record))
+        # Every row shares one copy of each column's name.
+        rows.append(Fields(zip(map(columns.setdefault, record, record), record.values(), strict=True)))
         lines.append(line)
-        columns.update(dict.fromkeys(record))
         _check_size(name, len(rows), len(columns))
     return Table(name, list(columns), rows, lines)
 

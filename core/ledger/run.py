@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from sys import intern
 from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 import sqlalchemy as sa
-from pydantic.alias_generators import to_snake
 
 from equipoise.errors import InputError
 from equipoise.io.files import canonical, now, write_whole
@@ -104,7 +104,7 @@ class Run:
             self.note_in(connection, kind, detail)
 
     def note_in(self, connection: sa.Connection, kind: Callable[..., Event], detail: Mapping[str, Any]) -> None:
-        row = {"run": self.id, "at": now(), "kind": to_snake(kind.__name__), "detail": canonical(detail)}
+        row = {"run": self.id, "at": now(), "kind": _stored_name(kind), "detail": canonical(detail)}
         connection.execute(events.insert().values(row))
 
     def history(self, *where: sa.ColumnElement[bool]) -> list[Any]:
@@ -113,7 +113,7 @@ class Run:
         return [{"event": event.kind, "at": event.at, **json.loads(event.detail)} for event in found]
 
     def events(self, kind: type[E]) -> list[E]:
-        return self.history(events.c.kind == to_snake(kind.__name__))
+        return self.history(events.c.kind == _stored_name(kind))
 
     def last(self, kind: type[E]) -> E | None:
         return next(reversed(self.events(kind)), None)
@@ -190,15 +190,16 @@ class Run:
         )
         query = query.where(units.c.run == self.id, which).order_by(*order)
         key, loads = self.key, lru_cache(20_000)(lambda data: json.loads(data) or NOTHING)
-        for unit, stage, item, cluster, code, variant, seat, stratum, draw, at, data, *stored in self.ledger.rows(
-            query
-        ):
+        shared = lru_cache(256, typed=True)(lambda value: value)  # Rows share one copy of a repeated reply or number.
+        found = self.ledger.rows(query)
+        for unit, stage, item, cluster, code, variant, seat, stratum, draw, at, data, *stored in found:
             outcome, score, text, cause, cost, latency_s, output_tokens = stored
             record = json.loads(text) if text else NOTHING
             where = intern(item), intern(cluster), key[code], intern(variant), intern(seat), intern(stratum), draw, at
-            read = score, record.get("text", ""), record.get("fields") or NOTHING, loads(data), record.get("reason")
+            said = shared(record.get("text", ""))
+            read = shared(score), said, record.get("fields") or NOTHING, loads(data), record.get("reason")
             route = record.get("route")
-            made = route and intern(route), usd(cost), latency_s, output_tokens, cause and intern(cause)
+            made = route and intern(route), shared(usd(cost)), latency_s, output_tokens, cause and intern(cause)
             turns = record.get("cut_off", False), record.get("earlier_scores", ()), self._transcript_in(record)
             yield Row(unit, intern(stage), *where, Outcome(outcome or "pending"), *read, *made, *turns)
 
@@ -272,6 +273,9 @@ class Run:
 
     def attempts(self, *, dead: bool = False, bodies: bool = False) -> Iterator[dict[str, Any]]:
         """Yield each request that may have reached a provider, or with `dead` the attrition log."""
+        any_dead = sa.select(replies.c.call).where(replies.c.run == self.id, replies.c.dead).limit(1)
+        if dead and self.ledger.scalar(any_dead) is None:  # Far quicker than the joins below.
+            return
         query = (
             sa.select(*units.c["unit", "stage", "item", "condition", "variant", "draw"])
             .add_columns(*calls.c["seat", "call", "step", "purpose"], *attempts.c["source", "attempt", "sent_at"])
@@ -321,6 +325,11 @@ class Run:
             for table in (outcomes, replies, attempts, calls, units, conditions, events):
                 connection.execute(table.delete().where(table.c.run == self.id))
             connection.execute(runs.delete().where(runs.c.id == self.id))
+
+
+def _stored_name(kind: Callable[..., Event]) -> str:
+    """Return the name under which a kind of event is stored: `FlowRun` gives "flow_run"."""
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__).lower()
 
 
 def _run(ledger: Ledger, row: Any) -> Run:

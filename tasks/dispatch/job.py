@@ -14,7 +14,7 @@ from equipoise.results.wording import money
 from equipoise.tasks.dispatch.reuse import Earlier
 from equipoise.tasks.preflight.pricing import as_quoted
 from equipoise.tasks.preflight.verdict import with_frozen_ranges
-from equipoise.tasks.render.units import Rendered
+from equipoise.tasks.render.spool import Spool
 from equipoise.tasks.wire.images import with_pictures
 
 
@@ -66,11 +66,11 @@ class Control:
 class Job:
     """A study and its run."""
 
-    def __init__(self, study: Study, run: Run, control: Control, requests: list[Rendered] | None = None) -> None:
+    def __init__(self, study: Study, run: Run, control: Control, spool: Spool | None = None) -> None:
         self.study = with_frozen_ranges(as_quoted(study, run.lock["preflight"]), run.lock["preflight"])
         self.run, self.control = run, control
-        self.requests = requests or []
-        """The first stage's, if preflight kept them."""
+        self.spool = spool
+        """The first stage's units, if preflight has just rendered them."""
         self.earlier: Earlier | None = None
         """The replies that the run may reuse, once a stage has asked for them."""
         self.keys: dict[str, str] = {}

@@ -4,17 +4,15 @@ import math
 from collections.abc import Iterator
 from itertools import groupby
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from equipoise.design.adapter import Stage
 from equipoise.design.study import Study
 from equipoise.design.waves import Wave
 from equipoise.errors import CheckFailed
-from equipoise.io.files import sha256
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.dispatch.job import Job
-from equipoise.tasks.render.units import render_stage, stage_digest
-from equipoise.tasks.wire.requests import output_cap
+from equipoise.tasks.render.units import PlannedUnit, Rendered, render_stage, stage_digest
 from equipoise.units.rows import SKIP_REASONS, Cause
 
 SINGLE_CALL_SLICES = 100
@@ -39,6 +37,13 @@ class _Placed(NamedTuple):
     output_cap: int | None
     data: str
 
+    @classmethod
+    def of(cls, study: Study, stage: Stage, unit: PlannedUnit) -> Self:
+        block_rank = int(study.rank(stage.name, unit.item, unit.variant, unit.stratum, unit.draw)[:15], 16)
+        labels = intern(unit.item), intern(unit.arm), intern(unit.variant), intern(unit.seat), intern(unit.stratum)
+        request = unit.request, unit.prompt_bound, unit.output_cap, intern(unit.data)
+        return cls(block_rank, int(study.rank(unit.unit)[:15], 16), unit.unit, *labels, unit.draw, *request)
+
 
 def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
     """Build a stage's requests from the stages before it, and store them. Only what is stored here is ever sent.
@@ -53,42 +58,25 @@ def plan_stage(job: Job, stage: Stage, wave: Wave | None = None) -> None:
         rows = study.waves.rows_in(wave.number, rows)
     placed, digests, skips, held = [], [], {}, 0
     bodies: dict[str, bytes] = {}
-    for rendered in (not earlier and job.requests) or render_stage(study, stage, rows):
-        belongs = wave is None or waves[study.cluster_of(rendered.unit.item)] == wave.number
+    for unit in (not earlier and job.spool) or map(Rendered.planned, render_stage(study, stage, rows)):
+        belongs = wave is None or waves[study.cluster_of(unit.item)] == wave.number
         if belongs or not earlier:  # Each wave holds the whole of the first stage against its frozen digest.
-            digests.append(rendered.digest)
+            digests.append(unit.digest)
         if not belongs:
             continue
-        unit, request = rendered.unit, sha256(rendered.body) if rendered.body else None
-        placed.append(
-            _Placed(
-                block_rank=int(study.rank(stage.name, *rendered.block)[:15], 16),
-                unit_rank=int(study.rank(rendered.id)[:15], 16),
-                unit=rendered.id,
-                item=unit.item,
-                arm=unit.arm,
-                variant=unit.variant,
-                seat=unit.seat,
-                stratum=rendered.stratum,
-                draw=unit.draw,
-                request=request,
-                prompt_bound=rendered.prompt_bound,
-                output_cap=output_cap(rendered.params),
-                data=intern(rendered.data),
-            )
-        )
+        placed.append(_Placed.of(study, stage, unit))
         if wave and not wave.sends(unit.arm):
-            skips[rendered.id] = Cause.STOPPED_EARLY, SKIP_REASONS[Cause.STOPPED_EARLY]
+            skips[unit.unit] = Cause.STOPPED_EARLY, SKIP_REASONS[Cause.STOPPED_EARLY]
         elif unit.skip is not None:
-            skips[rendered.id] = Cause.NO_INPUT, unit.skip
-        if request:
-            bodies[request], held = rendered.body, held + len(rendered.body)
+            skips[unit.unit] = Cause.NO_INPUT, unit.skip
+        if unit.request:
+            bodies[unit.request], held = unit.body, held + len(unit.body)
         if len(bodies) >= 5000 or held >= HELD_BYTES:
             run.ledger.store(bodies)
             bodies, held = {}, 0
     run.ledger.store(bodies)
     if wave is None:
-        job.requests.clear()
+        job.spool = None
     digest = stage_digest(digests)
     # An earlier release may have built a request otherwise, and its run must still continue.
     if stage is study.stages[0] and digest != run.lock["digests"]["requests"] and not run.is_older:

@@ -73,7 +73,9 @@ def _planned(study: Study, stage: Stage, rows: Rows, clusters: Collection[str]) 
     given = {prior.name: [row for row in rows[prior.name] if row.cluster in clusters] for prior in earlier}
     rendered = render_stage(study, stage, graded(earlier, given))
     return {
-        (request.unit.arm, request.digest) for request in rendered if study.cluster_of(request.unit.item) in clusters
+        (request.unit.arm, request.planned().digest)
+        for request in rendered
+        if study.cluster_of(request.unit.item) in clusters
     }
 
 

@@ -10,7 +10,7 @@ from equipoise.design.adapter import Check, Stage
 from equipoise.design.study import Study
 from equipoise.errors import EquipoiseError, describe, suggest
 from equipoise.tasks.analysis.claims import at_most
-from equipoise.tasks.analysis.contrasts import comparisons
+from equipoise.tasks.analysis.contrasts import Comparison, comparisons
 from equipoise.tasks.analysis.families import adjusted, family_label
 from equipoise.tasks.analysis.ranking import Contest
 from equipoise.tasks.analysis.results import analyse
@@ -21,10 +21,14 @@ from equipoise.units.measure import Measure
 from equipoise.units.messages import NOTHING
 from equipoise.units.rows import Outcome, Record, Row, Rows
 
+_NO_RECORD = Record()
+_CALLS = [(tokens / 1e5, tokens / 10, tokens) for tokens in range(10, 21)]
+"""The cost, latency and output tokens of made-up calls."""
+
 
 def synthetic_row(study: Study, stage: Stage, request: Rendered, position: int, random: Random) -> Row:
     """Return a made-up outcome. About one call in twenty is a model failure, and one in thirty a drop."""
-    unit, outcome, record = request.unit, Outcome.SCORED, Record()
+    unit, outcome, record = request.unit, Outcome.SCORED, _NO_RECORD
     if unit.skip is not None:
         outcome = Outcome.SKIPPED
     elif stage.read and position % 29 == 11:
@@ -43,8 +47,7 @@ def synthetic_row(study: Study, stage: Stage, request: Rendered, position: int, 
         record = replace(record, fields={**dict.fromkeys(reported, random.random()), **record.fields})
     place = unit.item, study.cluster_of(unit.item), unit.arm, unit.variant, unit.seat, request.stratum, unit.draw
     data = unit.data if len(study.stages) > 1 or stage.rehearse else NOTHING
-    tokens = 10 + position * 7 % 11
-    call = None, None, tokens / 1e5, tokens / 10, tokens
+    call = None, None, *_CALLS[position * 7 % len(_CALLS)]
     return Row(request.id, stage.name, *place, position, outcome, record.score, record.text, record.fields, data, *call)
 
 
@@ -85,21 +88,22 @@ def rehearse(study: Study, first: list[Row], *, pilot: bool) -> Iterator[Check]:
         True,
         f"the analysis ran on {results['units']['planned']:,} synthetic outcomes, failures among them",
     )
-    yield from _coverage(study, rows)
+    tests = list(comparisons(study, rows))
+    yield from _coverage(study, rows, tests)
     if not pilot:
-        yield from _reach(study, rows)
-        yield from claim_checks(list(comparisons(study, rows)))
+        yield from _reach(tests)
+        yield from claim_checks(tests)
         if study.spec.ranking:
             yield from ranking_checks(Contest.of(study, rows), list(study.arms), study.spec.ranking.alpha)
 
 
-def _coverage(study: Study, rows: Rows) -> Iterator[Check]:
-    for test in comparisons(study, rows):
-        covered = {arm: set(test.frame.filter(pl.col("arm") == arm)["item"]) for arm in test.arms}
-        everywhere = set.union(*covered.values())
-        for arm, items in covered.items():
-            if lacking := sorted(everywhere - items):
-                text = f'{test.name}: its arms do not cover the same items: {arm} lacks "{lacking[0]}".'
+def _coverage(study: Study, rows: Rows, tests: Sequence[Comparison]) -> Iterator[Check]:
+    for test in tests:
+        items = test.frame.select("item", "arm").filter(pl.col("arm").is_in(test.arms))
+        for arm in test.arms:
+            lacking = items.join(items.filter(pl.col("arm") == arm), on="item", how="anti")["item"]
+            if len(lacking):
+                text = f'{test.name}: its arms do not cover the same items: {arm} lacks "{lacking.sort()[0]}".'
                 yield Check("coverage", False, text)
         stage, measure = study.stage(test.stage), test.contrast.measure
         near = suggest(measure, study.measures(stage))
@@ -127,8 +131,7 @@ def _measurable(study: Study, name: str, measure: str, rows: Sequence[Row]) -> I
             yield Check("measure", False, text)
 
 
-def _reach(study: Study, rows: Rows) -> Iterator[Check]:
-    tests = list(comparisons(study, rows))
+def _reach(tests: Sequence[Comparison]) -> Iterator[Check]:
     best = [test.method.run(test.frame.with_columns(score=pl.lit(0.0)), with_interval=False) for test in tests]
     reachable = True
     for test, result, p in zip(tests, best, adjusted(tests, [result.least_p for result in best]), strict=True):

@@ -75,7 +75,7 @@ def _randomness_checks(
         if printed and not any(printed[0] in text for text in written):
             text = f'the request for the item "{request.unit.item}" holds "{printed[0]} ...>", and not its value.'
             yield Check("templates", False, f"{text} Add () to a method, or | join to a filter's list.")
-        elif request.digest != digest:
+        elif request.planned().digest != digest:
             text = f'the request for the item "{request.unit.item}" came out differently when rendered twice.'
             yield Check("templates", False, f"{text} {cure}")
 

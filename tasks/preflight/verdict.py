@@ -2,27 +2,24 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from equipoise.design.adapter import Check
 from equipoise.design.study import STUDY_FILE, Study, check_units
-from equipoise.errors import EquipoiseError, InputError, counted, describe
+from equipoise.errors import EquipoiseError, InputError, describe
 from equipoise.io.files import canonical
 from equipoise.results.preflight import CheckResult, SeatQuote, StageQuote, Verdict
 from equipoise.spec.seats import param_faults
-from equipoise.tasks.preflight.blocks import BlockAudit
-from equipoise.tasks.preflight.ignored import IgnoredTreatments
 from equipoise.tasks.preflight.looks import plan_looks
 from equipoise.tasks.preflight.pricing import Quote, likely_cost, params_by_arm
 from equipoise.tasks.preflight.ranges import WorstCase, built_in_ranges
-from equipoise.tasks.preflight.rehearsal import rehearse, synthetic_row
+from equipoise.tasks.preflight.rehearsal import rehearse
 from equipoise.tasks.preflight.reuse import plan_reuse
-from equipoise.tasks.preflight.slips import slip_checks
+from equipoise.tasks.preflight.survey import survey_requests
 from equipoise.tasks.preflight.trial import scorer_faults
-from equipoise.tasks.render.units import Rendered, render_stage, stage_digest
+from equipoise.tasks.render.spool import Spool
 from equipoise.tasks.replies.checks import table_checks
 from equipoise.tasks.treatment.application import start_application
 from equipoise.tasks.wire.environment import address_faults, environment_faults, network_faults
@@ -32,72 +29,36 @@ from equipoise.units.measure import OF_THE_CALL
 if TYPE_CHECKING:
     from equipoise.tasks.dispatch.reuse import Earlier
 
-KEPT_BYTES = 64_000_000
-
 
 class Preflight(NamedTuple):
     verdict: Verdict
-    requests: list[Rendered]
-    """The first stage's requests, kept so that they are not rendered twice. Empty if too large to hold."""
+    spool: Spool | None
 
 
 def preflight_study(
-    study: Study, *, pilot: bool = False, more: Sequence[Check] = (), earlier: "Earlier | None" = None
+    study: Study,
+    *,
+    pilot: bool = False,
+    more: Sequence[Check] = (),
+    earlier: "Earlier | None" = None,
+    spool: Spool | None = None,
 ) -> Preflight:
     """Render, check and price a study, and return the verdict.
 
     Bad input raises, and a failed check makes `go` false. Replies that `earlier` can supply are not priced.
+    A `spool` is filled with the first stage's units.
     """
     _require_sendable(study)
     first, *later = study.stages
     needs = [(stage, need) for stage in later for need in stage.needs]
     check_units(sum(need.units for _, need in needs))
     reused, reuse, reuse_checks = plan_reuse(study, earlier)
-    audit, quote, random = BlockAudit(study, first), Quote(study), study.random("rehearsal", first.name)
-    shapes: dict[tuple[Any, ...], tuple[Mapping[str, Any], bool, int]] = {}
-    schemas: dict[tuple[str, str], Mapping[str, Any]] = {}
-    worst_units = {stage.name: WorstCase() for stage in study.stages if stage.read}
-    digests, rows = [], []
-    twins, ignored, size = _Twins(), IgnoredTreatments(study), 0
-    kept: list[Rendered] = []
-    for position, request in enumerate(render_stage(study, first, {})):
-        digests.append(request.digest)
-        size += len(request.body) + 1000
-        if size <= KEPT_BYTES:
-            kept.append(request)
-        else:
-            kept.clear()
-        rows.append(synthetic_row(study, first, request, position, random))
-        prompt = request.unit.prompt
-        if request.body and prompt:
-            if not study.spec.agent:
-                twins.add(request)
-            ignored.add(request)
-            if not first.episodes:  # Otherwise its needs price all of its calls.
-                is_sent = request.id not in reused
-                reserved = quote.add(first.name, request.unit.seat, request.prompt_bound, [request.params], is_sent)
-                worst_units[first.name] = worst_units[first.name].covering(
-                    WorstCase.of_call(reserved, [request.params])
-                )
-            shape = (
-                request.unit.seat,
-                request.unit.arm,
-                *request.unit.params,
-                bool(prompt.require_tool),
-                len(prompt.tools),
-            )
-            shapes.setdefault(shape, (request.params, bool(prompt.require_tool), len(prompt.tools)))
-            if prompt.schema:
-                schemas.setdefault((request.unit.seat, request.unit.arm), prompt.schema)
-        if not first.whole:
-            audit.add(request)
-    for request in render_stage(study, replace(first, plan=first.whole), {}) if first.whole else ():
-        audit.add(request)
-        if study.spec.agent:  # Its items may differ in the simulated user's brief alone.
-            twins.add(request)
-    audit.finish()
-    if not rows:
-        raise InputError(f'{STUDY_FILE}: the stage "{first.name}" plans no unit. Check the items, arms and seats.')
+    quote = Quote(study)
+    survey = survey_requests(study, quote, reused, spool)
+    rows, audit, shapes = survey.rows, survey.audit, survey.shapes
+    worst_units = {
+        stage.name: survey.worst_unit if stage is first else WorstCase() for stage in study.stages if stage.read
+    }
     episodes: dict[tuple[str, str], WorstCase] = defaultdict(WorstCase)
     for stage, need in [(first, need) for need in (first.episodes.needs() if first.episodes else ())] + needs:
         by_arm = params_by_arm(study, stage, need)
@@ -115,17 +76,14 @@ def preflight_study(
         *reuse_checks,
         *quote.checks(),
         *likely_cost(study, first, quote),
-        *audit.checks(),
-        *twins.checks(),
-        *ignored.checks(),
-        *slip_checks(study, digests, items_alike=len(twins.items) == len(study.items) - 1 > 0),
+        *survey.checks,
         *(Check("scorer", False, fault) for fault in scorer_faults(study)),
         *table_checks(study, rows),
         *_adapter_checks(study),
     ]
     for (name, *_), (params, requires_tool, tools) in shapes.items():
         checks += quirks(name, study.spec.seats[name], params, requires_tool=requires_tool, tools=tools)
-    for (name, _), schema in schemas.items():
+    for (name, _), schema in survey.schemas.items():
         checks += schema_checks(name, study.spec.seats[name], schema)
     checks += [*_key_checks(study), *_application_checks(study), *rehearse(study, rows, pilot=pilot)]
     looks, look_checks = plan_looks(study, rows, quote.worst_case_usd)
@@ -165,14 +123,14 @@ def preflight_study(
         },
         "diffs": audit.diffs,
         "captures": audit.captures(),
-        "requests_digest": stage_digest(digests),
+        "requests_digest": survey.digest,
         "ranges": study.ranges,
     }
     if looks:
         verdict["stopping"] = looks
     if reuse:
         verdict["reuse"] = reuse
-    return Preflight(verdict, kept)
+    return Preflight(verdict, spool)
 
 
 def _require_sendable(study: Study) -> None:
@@ -200,26 +158,6 @@ def with_frozen_ranges(study: Study, verdict: Verdict) -> Study:
         with suppress(InputError):  # The run must still open. With no range, its claim is inconclusive and says why.
             verdict = preflight_study(study, pilot=True).verdict
     return study.with_ranges(verdict.get("ranges", {}))
-
-
-class _Twins:
-    """Finds items whose requests are the same: a slip in a template or in the items, and no independent evidence."""
-
-    def __init__(self) -> None:
-        self._first: dict[int, str] = {}
-        self.items: dict[str, str] = {}
-        """For each item that repeats a request, the item that made it first."""
-
-    def add(self, request: Rendered) -> None:
-        other = self._first.setdefault(hash(request.body), request.unit.item)
-        if other != request.unit.item:
-            self.items[request.unit.item] = other
-
-    def checks(self) -> Iterator[Check]:
-        for item, other in list(self.items.items())[:1]:
-            repeat = counted(len(self.items), "repeats", "repeat")
-            text = f'{repeat} the request of another, as "{item}" does that of "{other}".'
-            yield Check("items differ", False, f"{text} Check the template and the items.", warning=True)
 
 
 def _adapter_checks(study: Study) -> list[Check]:

@@ -16,7 +16,7 @@ from equipoise.spec.contract import SPANS_OF_UNIT
 from equipoise.tasks.render.contracts import ContractChecker
 from equipoise.tasks.render.lora import select_lora
 from equipoise.tasks.wire.prices import prompt_bound
-from equipoise.tasks.wire.requests import CAP_NAMES, build_body, merge, settings
+from equipoise.tasks.wire.requests import CAP_NAMES, build_body, merge, output_cap, settings
 from equipoise.units.rows import Rows, Unit, unit_id
 
 
@@ -39,10 +39,34 @@ class Rendered(NamedTuple):
     def prompt_bound(self) -> int:
         return prompt_bound(self.body, tools=bool(self.unit.prompt and self.unit.prompt.tools))
 
-    @property
-    def digest(self) -> bytes:
-        """A digest of the unit's place, its seat, its request and its data."""
-        return hashlib.sha256(f"{self.id} {self.unit.seat} {sha256(self.body)} {self.data}".encode()).digest()
+    def planned(self) -> "PlannedUnit":
+        """Return what the ledger stores of the unit."""
+        unit, request = self.unit, sha256(self.body)
+        digest = hashlib.sha256(f"{self.id} {unit.seat} {request} {self.data}".encode()).digest()
+        place = self.id, unit.item, unit.arm, unit.variant, unit.seat, self.stratum, unit.draw
+        size = self.prompt_bound, output_cap(self.params)
+        return PlannedUnit(*place, request if self.body else None, *size, self.data, self.body, unit.skip, digest)
+
+
+class PlannedUnit(NamedTuple):
+    """A unit as the ledger stores it: its place in the design, and its request without the prompt that built it."""
+
+    unit: str
+    item: str
+    arm: str
+    variant: str
+    seat: str
+    stratum: str
+    draw: int
+    request: str | None
+    """The digest of `body`, or None if the unit sends nothing."""
+    prompt_bound: int
+    output_cap: int | None
+    data: str
+    body: bytes
+    skip: str | None
+    digest: bytes
+    """A digest of the unit's place, its seat, its request and its data."""
 
 
 def stage_digest(digests: Iterable[bytes]) -> str:

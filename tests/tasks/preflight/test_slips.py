@@ -118,7 +118,7 @@ def test_a_run_that_was_frozen_with_a_slip_resumes(tmp_path, provider, monkeypat
     edit(write_study(tmp_path, provider.url) / "items.csv", "q9,Question 9?,yes", "Total,,nan")
     provider.answer = lambda call: "yes" if len(provider.calls) < 5 else error(401)
     with monkeypatch.context() as earlier:
-        earlier.setattr("equipoise.tasks.preflight.verdict.slip_checks", lambda *given, **named: ())
+        earlier.setattr("equipoise.tasks.preflight.survey.slip_checks", lambda *given, **named: ())
         assert run_plain(tmp_path)["status"] == "stopped"
     provider.answer = lambda call: "yes"
     assert not equipoise.preflight(tmp_path)["go"]
