@@ -7,7 +7,7 @@ SYNC := $(UV) sync --quiet --inexact --compile-bytecode --python $(PYTHON)
 # The tests start hundreds of processes, and each would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench programs
+.PHONY: demo test lint bench programs references docs
 
 demo: $(UV)
 	$(SYNC) --no-dev --extra local
@@ -29,6 +29,14 @@ lint: $(UV)
 bench: $(UV)
 	$(SYNC) --all-extras
 	UV=$(UV) .venv/bin/python -m benchmarks $(ONLY)
+
+references: $(UV)
+	$(SYNC) --no-dev
+	.venv/bin/python -m scripts.references
+
+docs: $(UV)
+	$(SYNC) --only-group docs
+	.venv/bin/mkdocs build --strict
 
 programs:
 	@sh scripts/install-programs.sh llama-server stockfish chromium postgresql bwrap || true

@@ -14,11 +14,11 @@ MOST_REASONS = 20
 @command("audit")
 @click.argument("records")
 @click.option("--arms", required=True, metavar="FILE", help="The arms' definitions, in TOML or JSON.")
-@click.option("--arm-column", default="arm", show_default=True, help="The column of arms.")
+@click.option("--arm-column", default="arm", show_default=True, help="The column that names each unit's arm.")
 @click.option("--applied-column", help='The column of settings. By default "applied", or a column for each setting.')
 @click.option("--id-column", help='The column that names a unit. By default "unit" or "id".')
 def audit(records: str, arms: str, **columns: Any) -> Shown:
-    """Check that units made elsewhere were made as their arms say.
+    """Check that data from another system was made with each arm's settings.
 
     RECORDS is a table with a row for each unit, or a folder with one JSON file for each.
     """
@@ -50,9 +50,11 @@ def audit(records: str, arms: str, **columns: Any) -> Shown:
 
 @command("worksheet")
 @folder_argument
-@click.option("--output", metavar="FILE", help="Write a blind sample of the judge's rows to this CSV file.")
+@click.option(
+    "--output", metavar="FILE", help="Write a sample of replies to label to this CSV file, with no arms or grades."
+)
 @click.option("--size", default=50, show_default=True, help="The most rows to write.")
-@click.option("--items", type=int, help="Write every arm of so many items, in place of --size.")
+@click.option("--items", type=int, help="Write this many items, with every arm's reply. It replaces --size.")
 @click.option("--labels", metavar="FILE", help="Read a labelled worksheet, and record its agreement with the judge.")
 @click.option("--labeller", default="", metavar="NAME", help="Who gave the labels, for the record.")
 @click.option("--stage", help="The judge's stage. By default the first.")

@@ -25,13 +25,17 @@ def _track(steps: Sequence[_Step]) -> Iterable[_Step]:
 @click.option("--count", type=click.IntRange(1), help="How many to sample. By default 16 from PGN, and else all.")
 @click.option("--seed", default=0, show_default=True, help="The seed of the sample.")
 @click.option(
-    "--min-ply", default=12, show_default=True, type=click.IntRange(0), help="Half-moves to pass over in each opening."
+    "--min-ply",
+    default=12,
+    show_default=True,
+    type=click.IntRange(0),
+    help="Half-moves to skip at the start of each game.",
 )
 @click.option(
     "--depth", default=10, show_default=True, type=click.IntRange(1, 99), help="Depth of the search after each move."
 )
 @click.option("--engine", metavar="PATH", help="A UCI engine. By default, Stockfish.")
-@click.option("--replace", is_flag=True, help="Write over a positions.json that is there.")
+@click.option("--replace", is_flag=True, help="Overwrite an existing positions.json.")
 def positions(file: str, folder: str, **options: Any) -> Shown:
     """Sample chess positions, and score their moves.
 

@@ -10,13 +10,18 @@ from equipoise.cli.output import Commands
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="equipoise")
 def equipoise() -> None:
-    """Controlled experiments on language models, governed by one frozen study file.
+    """Test whether a change to a prompt, a model or an application made a difference.
 
     Start with `equipoise init prompt my-study`, then `equipoise run my-study`.
 
     \b
-    Exit codes: 0 done, whatever was found; 2 bad input; 3 a check said no;
-    4 stopped early, and `run` resumes it; 5 void or unreliable; 6 inconclusive, under --gate.
+    Exit codes:
+      0  done, whatever the study found
+      2  bad input
+      3  a check failed
+      4  stopped early, and `run` resumes it
+      5  finished, but void or unreliable
+      6  inconclusive, under --gate
     """
 
 

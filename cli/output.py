@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from equipoise.errors import EquipoiseError, InputError, Stopped, spelled_out
+from equipoise.errors import EquipoiseError, ExitCode, InputError, Stopped, spelled_out
 
 if TYPE_CHECKING:
     from equipoise.design.adapter import Section
@@ -25,7 +25,7 @@ run_option = click.option(
 gate_option = click.option(
     "--gate",
     is_flag=True,
-    help="Exit with 0 if every claim passes, 3 if one fails or on drift, and else 6.",
+    help="Exit with 0 if every claim passes, 3 if one fails or a model has drifted, and 6 if that is not clear.",
 )
 
 
@@ -44,7 +44,7 @@ class Commands(click.Group):
                         {
                             "error": error.format_message(),
                             "problems": [error.format_message()],
-                            "exit_code": 2,
+                            "exit_code": ExitCode.BAD_INPUT,
                         }
                     )
                 )
@@ -58,11 +58,15 @@ def exit_code(result: Mapping[str, Any]) -> int:
         result.get("passed"),
         result.get("verification", {}).get("verified"),
     ):
-        return 3
+        return ExitCode.CHECK_FAILED
     if "gate" in result and result.get("drift", {}).get("alarm"):  # A fall can also make a run void.
-        return 3
-    by_gate = {"fail": 3, "inconclusive": 6}.get(result.get("gate", ""), 0)
-    return {"stopped": 4, "void": 5, "unreliable": 5}.get(result.get("status", ""), by_gate)
+        return ExitCode.CHECK_FAILED
+    if result.get("status") == "stopped":
+        return ExitCode.STOPPED
+    if result.get("status") in ("void", "unreliable"):
+        return ExitCode.VOID_OR_UNRELIABLE
+    by_gate = {"fail": ExitCode.CHECK_FAILED, "inconclusive": ExitCode.INCONCLUSIVE}
+    return by_gate.get(result.get("gate", ""), ExitCode.DONE)
 
 
 def command(
@@ -92,7 +96,7 @@ def command(
                 _fail(error, as_json)
             sys.exit(code(result))
 
-        json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+        json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
         return json_flag(click.command(name)(invoke))
 
     return make

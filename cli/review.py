@@ -9,6 +9,7 @@ import click
 
 from equipoise.cli.output import Shown, command, folder_argument, gate_option, run_option, text_sections
 from equipoise.cli.running import summarised
+from equipoise.errors import ExitCode
 from equipoise.flows.api.gate import gated
 from equipoise.results.records import Verification
 
@@ -20,7 +21,7 @@ _unblind = click.option("--unblind", is_flag=True, help="Show an unfinished run'
 @run_option
 @_unblind
 def analyze(folder: str, run: str | None, unblind: bool) -> Shown:
-    """Score and analyse the stored replies anew. Nothing is sent."""
+    """Score and test the stored replies again. Nothing is sent."""
     from equipoise.flows.api import review
 
     return summarised(review.analyze(folder, run=run, unblind=unblind), folder)
@@ -31,7 +32,7 @@ def analyze(folder: str, run: str | None, unblind: bool) -> Shown:
 @run_option
 @click.option("--run-code", is_flag=True, help="Run the study's own Python, for its adapter's independent check.")
 def verify(folder: str, run: str | None, run_code: bool) -> Shown:
-    """Recompute the results from the stored bytes."""
+    """Recompute the results from the stored replies, with separate code."""
     from equipoise.flows.api import review
     from equipoise.results.conclusions import verification_text
 
@@ -39,7 +40,7 @@ def verify(folder: str, run: str | None, run_code: bool) -> Shown:
     return verification, text_sections(verification_text(cast(Verification, verification)))
 
 
-@command("report", code=lambda result: 0 if result["verification"]["verified"] else 3)
+@command("report", code=lambda result: ExitCode.DONE if result["verification"]["verified"] else ExitCode.CHECK_FAILED)
 @folder_argument
 @run_option
 def report(folder: str, run: str | None) -> Shown:
@@ -52,16 +53,22 @@ def report(folder: str, run: str | None) -> Shown:
 _ENDINGS = {".jsonl": "jsonl", ".parquet": "parquet", ".md": "markdown", ".tex": "latex"}
 
 
-@command("export", code=lambda result: 3 if result.get("verified") is False else 0)
+@command("export", code=lambda result: ExitCode.CHECK_FAILED if result.get("verified") is False else ExitCode.DONE)
 @folder_argument
-@click.option("--table", type=click.Choice(["units", "attempts", "contrasts"]), default="units", show_default=True)
+@click.option(
+    "--table",
+    type=click.Choice(["units", "attempts", "contrasts"]),
+    default="units",
+    show_default=True,
+    help="A row for each unit, for each request sent, or for each test.",
+)
 @click.option(
     "--format",
     type=click.Choice(["csv", "jsonl", "parquet", "markdown", "latex", "folder"]),
-    help="By default the output's ending, or csv. Markdown and LaTeX give the tables and the methods paragraph to "
-    "publish. A folder is the whole run, for `verify`.",
+    help="By default the ending of --output, or else csv. markdown and latex give the tables and the methods paragraph "
+    "for a paper. folder copies the whole run, so that others can verify it.",
 )
-@click.option("--output", help="By default, standard output.")
+@click.option("--output", metavar="PATH", help="Where to write. By default, standard output.")
 @run_option
 @_unblind
 def export(folder: str, table: Any, format: Any, output: str | None, run: str | None, unblind: bool) -> Shown:
@@ -93,12 +100,12 @@ def _replacement(text: str) -> tuple[str, Any]:
 @command("erratum")
 @folder_argument
 @click.option("--fault", default="", help="What was wrong. Required, except with --relabel.")
-@click.option("--effect", default="", help="What that does to the conclusions. Required, except with --relabel.")
+@click.option("--effect", default="", help="How the fault affects the conclusions. Required, except with --relabel.")
 @click.option(
     "--relabel",
     multiple=True,
     metavar="OLD=NEW",
-    help="Restate the results with an arm's right label. Repeat it to swap.",
+    help="Give an arm its right name, and restate the results. Use it twice to swap two arms.",
 )
 @click.option(
     "--figure",
@@ -113,11 +120,13 @@ def _replacement(text: str) -> tuple[str, Any]:
     multiple=True,
     nargs=2,
     metavar="FALSE TRUE",
-    help="Words of the report, and their correction.",
+    help="A false statement in the report, and its correction.",
 )
 @click.option("--needs-new-calls", metavar="WHY", help="Why only new calls could give a replacement.")
-@click.option("--rerun", multiple=True, metavar="ARM", help="Price a re-run of this arm, without ordering it.")
-@click.option("--from-analysis", is_flag=True, help="Take the figures that `analyze` now gives otherwise.")
+@click.option(
+    "--rerun", multiple=True, metavar="ARM", help="Show the price of running this arm again. Nothing is sent."
+)
+@click.option("--from-analysis", is_flag=True, help="Correct each figure that `analyze` computes differently.")
 @run_option
 def erratum(
     folder: str,
@@ -143,7 +152,7 @@ def erratum(
 @click.option("--accept", is_flag=True, help="Accept how the models now behave. The next runs form a new baseline.")
 @click.option("--reason", default="", help="With --accept: why. The history prints it.")
 def history(folder: str, accept: bool, reason: str) -> Shown:
-    """Show each arm's level across the runs, and any drift."""
+    """Show each arm's results over time, and any drift."""
     from equipoise.flows.api import review
     from equipoise.tasks.report.history import History, history_sections
 
@@ -169,20 +178,28 @@ def _numbers(kind: type) -> Any:
 
 @command("power")
 @folder_argument
-@click.option("--contrast", help="By default, the first.")
-@click.option("--rate", type=float, help="The control's rate of right answers. 0.5 by default.")
-@click.option("--pilot", is_flag=True, help="Take the scores, their correlation and the attrition from the last pilot.")
-@click.option("--effects", multiple=True, callback=_numbers(float), help="Differences to look for, as 0.05,0.1.")
-@click.option("--items", multiple=True, callback=_numbers(int), help="Numbers of items, as 100,200.")
-@click.option("--draws", multiple=True, callback=_numbers(int), help="Numbers of draws, as 1,3.")
-@click.option("--correlation", type=float, help="Between an item's arms. 0.5 by default.")
+@click.option("--contrast", metavar="NAME", help="The contrast to plan for. By default, the first.")
+@click.option("--rate", type=float, help="The control arm's accuracy, from 0 to 1. By default 0.5.")
 @click.option(
-    "--cluster-correlation", type=float, help="Between the differences of two items of one cluster. 0.5 by default."
+    "--pilot", is_flag=True, help="Estimate the scores, their correlation and the losses from the last pilot."
 )
-@click.option("--attrition", type=float, help="The share of units that is dropped.")
-@click.option("--simulations", default=200, show_default=True)
+@click.option("--effects", multiple=True, callback=_numbers(float), help="The differences to detect, such as 0.05,0.1.")
+@click.option("--items", multiple=True, callback=_numbers(int), help="The numbers of items to try, such as 100,200.")
+@click.option("--draws", multiple=True, callback=_numbers(int), help="The numbers of draws to try, such as 1,3.")
+@click.option("--correlation", type=float, help="How alike an item's scores are in the two arms. By default 0.5.")
+@click.option(
+    "--cluster-correlation", type=float, help="How alike the differences are within a cluster of items. By default 0.5."
+)
+@click.option("--attrition", type=float, help="The share of units that you expect to get no reply.")
+@click.option(
+    "--simulations", default=200, show_default=True, help="Simulated studies for each row. More give steadier figures."
+)
 def power(folder: str, **options: Any) -> Shown:
-    """Simulate the registered test at several sizes, with their costs."""
+    """Estimate how many items you need. Nothing is sent.
+
+    It simulates the study at several sizes. For each, it shows the cost and the power: the chance of finding an effect
+    that is really there.
+    """
     from equipoise.flows.api import review
     from equipoise.tasks.power import power_section
 
@@ -199,26 +216,43 @@ def power(folder: str, **options: Any) -> Shown:
 @click.option("--score", "--metric", "score", help="A table's column of scores, or which of a log's metrics.")
 @click.option("--cluster", help="The column, or the field of a log's samples, that groups related items.")
 @click.option("--control", help="The arm that the others are compared with. By default, the first.")
-@click.option("--better", type=click.Choice(["higher", "lower"]), help="By default, what the log says, or else higher.")
+@click.option(
+    "--better",
+    type=click.Choice(["higher", "lower"]),
+    help="Which scores are better. By default, what the log says, or else higher.",
+)
 @click.option(
     "--range",
     type=(float, float),
     metavar="LOW HIGH",
-    help="The possible scores. A claim needs it, unless all are 0 or 1.",
+    help="The lowest and highest possible score. A claim needs it, unless all scores are 0 or 1.",
 )
 @click.option("--allow-cached", is_flag=True, help="Let replies from promptfoo's cache decide a gate.")
-@click.option("--alpha", type=click.FloatRange(0, 1, min_open=True, max_open=True), default=0.05, show_default=True)
+@click.option(
+    "--alpha",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.05,
+    show_default=True,
+    help="The significance threshold.",
+)
 @click.option("--output", default="comparison", show_default=True, help="The folder for results.json and the report.")
 @click.option(
     "--fail-if-worse",
     is_flag=True,
     help="Exit with 3 if an arm is worse, or lacks too many scores to tell.",
 )
-@click.option("--claim", type=click.Choice(["better", "no-worse", "equivalent"]), help="What each arm is to be shown.")
+@click.option(
+    "--claim",
+    type=click.Choice(["better", "no-worse", "equivalent"]),
+    help="What to show about each arm, against the control.",
+)
 @click.option("--margin", type=float, help="The largest difference that does not matter, such as 0.02.")
 @gate_option
 def compare(files: tuple[str, ...], fail_if_worse: bool, gate: bool, **options: Any) -> Shown:
-    """Test results that exist: two runs' folders, logs of Inspect AI, lm-eval or promptfoo, or a table."""
+    """Compare results that you already have, with a paired test.
+
+    Each FILE is a run's folder, a log of Inspect AI, lm-eval or promptfoo, or a table of scores.
+    """
     from equipoise.flows.api.compare import compare
 
     if gate and not options["claim"]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from equipoise.cli.output import Shown, command, folder_argument, gate_option, run_option, text_sections
+from equipoise.errors import ExitCode
 from equipoise.flows.api import running
 from equipoise.results.preflight import Verdict
 from equipoise.results.records import Results
@@ -15,10 +16,10 @@ from equipoise.results.records import Results
 if TYPE_CHECKING:
     from equipoise.design.adapter import Section
 
-_new = click.option("--new", is_flag=True, help="Start a new run: a replication, or with --reason an amended design.")
+_new = click.option("--new", is_flag=True, help="Start a new run. If the design has changed, also give --reason.")
 _reason = click.option("--reason", default="", help="Why the design has changed. The report prints it.")
 _abandon = click.option(
-    "--abandon", is_flag=True, help="With --new: leave an unfinished run of the same design, and start afresh."
+    "--abandon", is_flag=True, help="With --new: start again, instead of resuming an unfinished run."
 )
 
 
@@ -37,19 +38,27 @@ def summarised(summary: Mapping[str, Any], folder: str) -> Shown:
 @click.argument("template")
 @folder_argument
 @click.option("--items", metavar="FILE", help="Your table of items.")
-@click.option("--target", metavar="COLUMN", help="Its column of right answers.")
-@click.option("--arm", "arms", multiple=True, metavar="NAME=FILE", help="A prompt file. The first is the control.")
+@click.option("--target", metavar="COLUMN", help="The column that holds the right answers.")
+@click.option(
+    "--arm",
+    "arms",
+    multiple=True,
+    metavar="NAME=FILE",
+    help="An arm's name and its prompt file. Give two or more. The first is the control.",
+)
 @click.option("--model", metavar="NAME", help="The model to ask.")
 @click.option("--base-url", metavar="URL", help="The address of its server, such as http://localhost:8000/v1.")
-@click.option("--api-key-env", metavar="VARIABLE", help="The variable that holds the key. By default, the vendor's.")
+@click.option(
+    "--api-key-env", metavar="VARIABLE", help="The environment variable with the API key. By default, the vendor's."
+)
 @click.option("--question", metavar="COLUMN", help="The column to send, if no prompt file names one.")
-@click.option("--margin", type=float, help="Claim that an arm is no worse by this much, in place of better.")
+@click.option("--margin", type=float, help="Test that each arm is at most this much worse, instead of better.")
 @click.option("--simulated", is_flag=True, help="The server is a stand-in, so label its replies as simulated.")
 def init(template: str, folder: str, arms: tuple[str, ...], **options: Any) -> Shown:
-    """Lay out a ready study, or write one for your own items and prompts.
+    """Create a study from a template, or from your own items and prompt files.
 
     TEMPLATE is prompt, judged, application, agent, own_agent, text-arms, chess, rerolls, lora-gate or pipeline.
-    rerolls-local and pipeline-local are small forms that need no key. The options are for prompt.
+    rerolls-local and pipeline-local are small versions that need no API key. The options are for prompt.
     """
     files = {name: file for name, _, file in (arm.partition("=") for arm in arms) if name and file}
     if len(files) < len(arms):
@@ -71,10 +80,10 @@ def init(template: str, folder: str, arms: tuple[str, ...], **options: Any) -> S
 
 @command("preflight")
 @folder_argument
-@click.option("--flow", is_flag=True, help="Do it as a local Prefect flow.")
-@click.option("--reuse", is_flag=True, help="Price only what earlier runs have no reply to.")
+@click.option("--flow", is_flag=True, help="Run the checks as a local Prefect flow.")
+@click.option("--reuse", is_flag=True, help="Price only the requests that earlier runs have not answered.")
 def preflight(folder: str, flow: bool, reuse: bool) -> Shown:
-    """Check and price a study. Nothing is sent."""
+    """Check a study and show its price. Nothing is sent."""
     from equipoise.tasks.report.preflight import preflight_sections
 
     verdict = running.preflight(folder, flow=flow, reuse=reuse)
@@ -88,12 +97,12 @@ def preflight(folder: str, flow: bool, reuse: bool) -> Shown:
     default=8,
     show_default=True,
     type=click.IntRange(1),
-    help="About how many blocks on each seat.",
+    help="The size of the pilot, for each seat. A block is one item and draw, in every arm.",
 )
-@click.option("--local", is_flag=True, help="Put a small local model in each seat, at no cost.")
-@click.option("--model", help="The local model for every seat, local ones too. By default SmolLM2-135M-Instruct.")
+@click.option("--local", is_flag=True, help="Use a small local model in every seat, at no cost.")
+@click.option("--model", help="The local model to use in every seat. By default SmolLM2-135M-Instruct.")
 def pilot(folder: str, blocks: int, local: bool, model: str | None) -> Shown:
-    """Try a few blocks, apart from the registered runs."""
+    """Try the study on a few items. A pilot is kept apart from the real runs."""
     from equipoise.cli.terminal import watching
 
     with watching() as control:
@@ -104,11 +113,11 @@ def pilot(folder: str, blocks: int, local: bool, model: str | None) -> Shown:
 @folder_argument
 @click.option("--seat", "seats", multiple=True, help="A seat to ask. By default, those under [critic].")
 @click.option(
-    "--answer", "answers", multiple=True, nargs=2, metavar="FINDING TEXT", help="Record what a finding changed."
+    "--answer", "answers", multiple=True, nargs=2, metavar="FINDING TEXT", help="Record what you did about a finding."
 )
 @click.option("--list", "listing", is_flag=True, help="Show the findings so far, and send nothing.")
 def critique(folder: str, seats: tuple[str, ...], answers: tuple[tuple[str, str], ...], listing: bool) -> Shown:
-    """Have models criticise the design, before the freeze."""
+    """Ask models to find faults in the design, before you freeze it."""
     from equipoise.tasks.report.frozen import critique_sections
 
     review = running.critique(folder, seats=seats, answers=dict(answers) if answers or listing else None)
@@ -121,7 +130,7 @@ def critique(folder: str, seats: tuple[str, ...], answers: tuple[tuple[str, str]
 @_reason
 @_abandon
 def freeze(folder: str, new: bool, reason: str, abandon: bool) -> Shown:
-    """Lock the design. Nothing is sent."""
+    """Lock the design now, so that you can publish its hash first. Nothing is sent."""
     lock = running.freeze(folder, new=new, reason=reason, abandon=abandon)
     kept = "It has this design and is unfinished, so no new run was frozen. To leave it, add --abandon."
     return lock, text_sections(
@@ -136,14 +145,14 @@ def freeze(folder: str, new: bool, reason: str, abandon: bool) -> Shown:
 @_new
 @_reason
 @_abandon
-@click.option("--reuse", is_flag=True, help="Start a new run that takes each earlier reply whose request is unchanged.")
-@click.option("--baseline", metavar="DIR", help="As --reuse, and also take replies from this other study folder.")
+@click.option("--reuse", is_flag=True, help="Start a new run, and reuse the stored reply to each unchanged request.")
+@click.option("--baseline", metavar="DIR", help="Like --reuse, but also reuse replies from this other study folder.")
 @click.option("--summary", metavar="FILE", help="Write the result as short Markdown, for a pull request.")
-@click.option("--approve", is_flag=True, help="Approve the price, for a study that asks for that.")
-@click.option("--detach", is_flag=True, help="Create the batches that are due, and exit. The next run collects them.")
+@click.option("--approve", is_flag=True, help="Approve the price, if the study has approval = true.")
+@click.option("--detach", is_flag=True, help="Submit the batches and exit. Run again later to collect the replies.")
 @gate_option
 def run(folder: str, approve: bool, **options: Any) -> Shown:
-    """Take a study to its verified report, or resume it."""
+    """Run a study and write its verified report. If the run stopped, resume it."""
     from equipoise.cli.terminal import watching
 
     with watching(approve=approve) as control:
@@ -153,11 +162,11 @@ def run(folder: str, approve: bool, **options: Any) -> Shown:
     return summarised(result, folder)
 
 
-@command("status", code=lambda result: 0)
+@command("status", code=lambda result: ExitCode.DONE)
 @folder_argument
 @run_option
 def status(folder: str, run: str | None) -> Shown:
-    """Show how far a run is, and its dead calls."""
+    """Show a run's progress and failed calls, or its results."""
     return summarised(running.status(folder, run=run), folder)
 
 

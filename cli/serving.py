@@ -18,12 +18,15 @@ READY = Path("studies")
 @command("serve")
 @click.argument("folders", metavar="[DIR]...", nargs=-1)
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Beyond loopback, Prefect's authentication must be set."
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but the loopback address needs PREFECT_SERVER_API_AUTH_STRING.",
 )
-@click.option("--port", default=4200, show_default=True, type=click.IntRange(1, 65535))
-@click.option("--yes", is_flag=True, help=f"With no DIR, lay out the ready studies in ./{READY} without asking.")
+@click.option("--port", default=4200, show_default=True, type=click.IntRange(1, 65535), help="The port of the UI.")
+@click.option("--yes", is_flag=True, help=f"With no DIR, create the ready studies in ./{READY} without asking.")
 def serve(folders: tuple[str, ...], host: str, port: int, yes: bool) -> Shown:
-    """Serve studies in the Prefect UI, until Ctrl-C."""
+    """Run and schedule studies from the Prefect UI, until Ctrl-C."""
     from equipoise.flows.runtime.server import silence_telemetry
 
     chosen = list(folders) or _ready_studies(yes)
@@ -48,9 +51,11 @@ def serve(folders: tuple[str, ...], host: str, port: int, yes: bool) -> Shown:
 
 @command("view")
 @folder_argument
-@click.option("--port", default=0, type=click.IntRange(0, 65535), help="By default, any that is free.")
+@click.option(
+    "--port", default=0, type=click.IntRange(0, 65535), help="The port to listen on. By default, any free one."
+)
 def view(folder: str, port: int) -> Shown:
-    """Serve the study's reports, with every item, until Ctrl-C."""
+    """Serve the study's reports to your browser, with every item, until Ctrl-C."""
     from equipoise.flows.view import viewing
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,8 +5,6 @@ import os
 import signal
 import sys
 
-STOPPED = 4
-
 
 def main() -> None:
     gc.set_threshold(50_000, 50)  # Imports and plans make many objects and few cycles.
@@ -22,8 +20,10 @@ def main() -> None:
     except (Exception, KeyboardInterrupt) as error:
         if not _is_from_ctrl_c(error):
             raise
+        from equipoise.errors import ExitCode
+
         print("Stopped on request.", file=sys.stderr)
-        sys.exit(STOPPED)
+        sys.exit(ExitCode.STOPPED)
     finally:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Exit handlers would print a traceback for it.
         gc.freeze()  # Spares the exit a walk over everything.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from enum import IntEnum
 from pathlib import PurePath
 from traceback import walk_tb
 
@@ -9,10 +10,33 @@ STUDY_CODE = "__equipoise_study__"
 """A global that marks the modules made from a study's files."""
 
 
-class EquipoiseError(Exception):
-    """One or more problems, each naming its place and its cure."""
+class ExitCode(IntEnum):
+    """The codes with which the `equipoise` command exits."""
 
-    exit_code = 2
+    DONE = 0
+    """The command did its job, whatever the study found. Under `--gate`, every claim passes."""
+    UNEXPECTED = 1
+    """An unexpected error, which prints a traceback, or a question that was aborted."""
+    BAD_INPUT = 2
+    """The input or the options are wrong. Nothing was sent."""
+    CHECK_FAILED = 3
+    """A check failed: preflight's NO-GO, a changed design, verification, an audit or `--fail-if-worse`.
+
+    Under `--gate`, a claim fails or the drift alarm is raised.
+    """
+    STOPPED = 4
+    """The run stopped early. `equipoise run` resumes it."""
+    VOID_OR_UNRELIABLE = 5
+    """The run finished, but is void or unreliable."""
+    INCONCLUSIVE = 6
+    """Under `--gate`, no claim fails but one is inconclusive. With no claim, drift could not be checked."""
+
+
+class EquipoiseError(Exception):
+    """The base of Equipoise's errors. `problems` lists one or more messages, each with its place and its cure."""
+
+    exit_code = ExitCode.BAD_INPUT
+    """The code with which the command exits."""
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
@@ -29,7 +53,8 @@ class InputError(EquipoiseError):
 class CheckFailed(EquipoiseError):
     """A check said no: preflight, the freeze or the verifier."""
 
-    exit_code = 3
+    exit_code = ExitCode.CHECK_FAILED
+    """The command exits with 3."""
 
 
 class DesignChanged(CheckFailed):
@@ -39,7 +64,8 @@ class DesignChanged(CheckFailed):
 class Stopped(EquipoiseError):
     """The run stopped early, and can be resumed."""
 
-    exit_code = 4
+    exit_code = ExitCode.STOPPED
+    """The command exits with 4."""
 
 
 def listed_in_words(names: Iterable[object]) -> str:

@@ -39,6 +39,8 @@ _UCI_IN_TEXT = re.compile(r"(?i)(?<![a-z0-9])(?:[a-h][1-8]){2}[qrbn]?(?![a-z0-9]
 
 
 class Chess(Adapter):
+    """Tests whether a model plays better chess when it sees the board, or the list of legal moves."""
+
     name = "chess"
     independent_check = CHECK
 

@@ -24,6 +24,8 @@ OWN_SEEDS = 'the gate gives each draw its seed. Take "seed" out, or list the see
 
 
 class LoraGate(Options):
+    """Chooses the LoRA checkpoint to ship, by its voice, its copying and its damage to the task."""
+
     name = "lora_gate"
     independent_check = CHECK
 

@@ -21,15 +21,19 @@ def _claim(name: str) -> str:
 
 
 class Loss(Strict):
+    """The check of the loss curve. A jitter is the median step between neighbouring evaluations."""
+
     path: str = "trainer_state.json"
     """A trainer's state, or a table with the columns `step` and `eval_loss`."""
     tie_jitters: Positive = 2
-    """An evaluation this near to the minimum ties with it."""
+    """An evaluation within this many jitters of the minimum ties with it."""
     sudden_jitters: Annotated[float, Field(gt=1, le=10**6)] = 5
-    """A larger step between neighbouring evaluations is sudden."""
+    """A step of more jitters than this between neighbouring evaluations is sudden."""
 
 
 class Provenance(Strict):
+    """The check that the training run's record agrees with the study's files."""
+
     path: str = "provenance.json"
     """The training run's record, with `label`, `commit`, `counts` and `sha256`."""
     label: str | None = None
@@ -57,6 +61,8 @@ class Provenance(Strict):
 
 
 class Leaks(Strict):
+    """The search for removed names and phrases in the corpus and the pairs."""
+
     names: str | None = None
     """A file of the removed names, one a line."""
     source: str | None = None
@@ -70,9 +76,12 @@ class Leaks(Strict):
 
 
 class Voice(Strict):
+    """The settings of Burrows's Delta, which measures the distance from the author's voice."""
+
     reference: str | None = None
     """A pattern for the author's text. By default, the corpus."""
     bigrams: Count = 300
+    """How many of the reference's most common character pairs are compared."""
     chunk_chars: Annotated[int, Field(ge=100)] = 5000
     """The length of the reference's chunks, over which z-scores are taken."""
     least_chars: Annotated[int, Field(ge=100)] = 1000
@@ -82,8 +91,10 @@ class Voice(Strict):
 
 
 class Copying(Strict):
+    """The search for runs of words that a text shares with the training corpus."""
+
     words: Annotated[int, Field(ge=2, le=50)] = 8
-    """The length of a hit."""
+    """The number of words in a row that count as copying."""
     share_margin: Proportion = 0.05
     """How far the share of texts with a hit may exceed the base's."""
     run_margin: Annotated[int, Field(ge=0)] = 5
@@ -100,14 +111,15 @@ class Options(Adapter):
     seeds: Annotated[list[Seed], Field(min_length=2)] | None = Field(default=None, exclude_if=is_unset)
     """The generation seed of each draw. By default they follow from the study's seed."""
     system: TemplateText = "You write prose fiction in the author's voice. Reply with the passage alone."
-    """A template, the same for every arm."""
+    """The system message, as a template. It is the same for every arm."""
     user: TemplateText = "Write a passage of {{ shortest }} to {{ longest }} words on this beat: {{ beat }}"
-    """A template. It sees the band's ends, and the pair's columns but for `response`."""
+    """The user's message, as a template. It sees `shortest`, `longest`, and the pair's columns except `response`."""
     pairs: str = "pairs.jsonl"
     """A table with the columns `id`, `work`, `split` ("train" or "held_out"), `beat` and `response`."""
     corpus: str = "corpus/*.txt"
     """A pattern for the training corpus: the renamed copies."""
     beats: Count = 60
+    """How many beats are drawn from the held-out pairs."""
     band: tuple[Count, Count] = (90, 140)
     """The fewest and the most words of a passage."""
     beat_share: Annotated[float, Field(gt=0, le=1)] = 0.5
@@ -115,10 +127,15 @@ class Options(Adapter):
     least_answered: Proportion = 0.9
     """An arm with a smaller share of its planned texts is not gated."""
     loss: Loss = Loss()
+    """The check of the training loss curve."""
     provenance: Provenance = Provenance()
+    """The check of the training run's record."""
     leaks: Leaks = Leaks()
+    """The search for removed names in the training data."""
     voice: Voice = Voice()
+    """How the likeness to the author's voice is measured."""
     copying: Copying = Copying()
+    """How copying from the corpus is measured."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -14,6 +14,8 @@ from equipoise.units.rows import Rows
 
 
 class Pipeline(Options):
+    """A maker transforms each item, a gate checks the product, and attackers guess where it came from."""
+
     name = "pipeline"
     independent_check = CHECK
 

@@ -37,17 +37,24 @@ _NOT_FOR_AGENTS = {
 
 
 class Turn(Strict):
+    """One fixed message of a prompt, such as a few-shot example."""
+
     role: Literal["system", "user", "assistant"]
+    """Who says the message."""
     content: TemplateText
+    """The message's text, as a template."""
 
 
 class PromptAdapter(Adapter):
+    """Sends one prompt for each item and arm. Its templates see the item's fields and the arm's values."""
+
     name = "prompt"
     independent_check = CHECK
 
     system: TemplateText | None = None
-    """A template. A system message that comes out empty is left out."""
+    """The system message, as a Jinja template. If it comes out empty, it is left out."""
     user: TemplateText | None = None
+    """The user's message, as a Jinja template."""
     messages: list[Turn] = Field(default=[])
     """Whole messages, which go between `system` and `user`."""
     images: list[str] = Field(default=[], exclude_if=operator.not_)
@@ -61,6 +68,7 @@ class PromptAdapter(Adapter):
     tools: list[ToolSpec] | str = Field(default=[])
     """The tools on offer, or the item's field that lists them."""
     require_tool: str | None = None
+    """The name of the tool that the model must call."""
     json_schema: dict[str, JsonValue] | None = None
     """A JSON schema that the reply must follow."""
     cut_off_fails: bool = True

@@ -25,9 +25,14 @@ _NAME_SCHEMAS = ("properties", "$defs", "definitions")
 
 
 class ToolSpec(Strict):
+    """A tool that the model may call."""
+
     name: str
+    """The tool's name."""
     description: str = ""
+    """What the tool does, in words for the model."""
     parameters: dict[str, JsonValue] = Field(default=NO_PARAMETERS)
+    """The JSON schema of the tool's arguments."""
 
 
 def tools_for(item: Item, tools: Sequence[ToolSpec] | str) -> list[Tool]:

@@ -20,6 +20,8 @@ from equipoise.units.rows import Item, Rows
 
 
 class Rerolls(Options):
+    """Tests whether a change in the answers comes from a style of wording, or from the luck of one wording."""
+
     name = "rerolls"
     independent_check = CHECK
 

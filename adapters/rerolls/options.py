@@ -17,6 +17,7 @@ class Judge(Strict):
     """A seat that grades how well each wording of a case keeps the original's meaning."""
 
     seat: str
+    """The judge's seat."""
     prompt: TemplateText
     """A template that sees the wording as `reply`, and the item's fields. It never sees the condition."""
     range: tuple[float, float] = (0, 1)
@@ -51,7 +52,7 @@ class Options(Adapter):
     sample: Cases = 10
     """How many items, drawn at random, are rerolled in each condition."""
     rerolls: Annotated[int, Field(ge=1, le=100, strict=True)] = 3
-    """Further wordings of each case."""
+    """How many more wordings each case gets."""
     temperature: Annotated[float, Field(gt=0, le=2)] = 0.7
     """The translator's temperature for the rerolls. For v1 it is 0."""
     band: Margin = 0.05
@@ -63,6 +64,7 @@ class Options(Adapter):
     term_fields: list[str] = Field(default=[])
     """Fields of an item that list its own such terms."""
     judge: Judge | None = None
+    """A judge that grades whether each wording keeps the original's meaning."""
 
     def translator_of(self, arm: Arm, *, first: bool) -> str:
         """Return the seat that gives a condition's v1, or else its rerolls."""

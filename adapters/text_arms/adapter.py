@@ -24,6 +24,8 @@ _FIELDS = ("passage", "questions", "roster", "count")
 
 
 class TextArms(Options):
+    """Tests whether an edit to a passage helps a reader tell whom each marked expression refers to."""
+
     name = "text_arms"
     independent_check = CHECK
 

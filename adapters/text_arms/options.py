@@ -27,7 +27,10 @@ Reply with {{ count }} lines and nothing else. On each, give the number, a colon
 
 
 class MatchedArms(Strict):
+    """A group of arms that must add about as many words to the passage."""
+
     arms: Annotated[list[str], Field(min_length=2)]
+    """The arms of the group."""
     within_words: Annotated[int, Field(ge=0)] = 0
     """The most by which the arms may differ in the number of words that they add."""
 
@@ -36,14 +39,15 @@ class PassageKeys(Strict):
     """The keys that describe one passage."""
 
     passage: str | None = Field(default=None, exclude_if=is_unset)
-    """A text file. Each arm's keys are seams, and its values replace them."""
+    """The text file of the passage. Each arm's keys name seams, and its values replace them."""
     files: dict[str, str] = Field(default={}, exclude_if=operator.not_)
     """The finished text file of each arm that has one. It is sent as it is, and may carry its own markers."""
     seams: dict[str, Seam] = Field(default={})
+    """The places where the arms' texts may differ, each under its name."""
     edits: dict[str, dict[str, str]] = Field(default={}, exclude_if=operator.not_)
     """For each arm, the edits that belong to this passage alone."""
     loci: Annotated[list[Locus], Field(max_length=999)] = Field(default=[])
-    """Numbered from 1, as they are listed."""
+    """The marked expressions. They are numbered from 1, as they are listed."""
     roster: dict[Letter, Words] = Field(default={})
     """The persons to choose from, each under a capital letter."""
     predicted_locus: Annotated[int, Field(ge=1)] | None = Field(default=None, exclude_if=is_unset)
@@ -65,6 +69,7 @@ class Options(PassageKeys, Adapter):
     banned_from_instructions: list[Words] = Field(default=[])
     """Words that the messages may hold only within the passage."""
     matched_arms: list[MatchedArms] = Field(default=[])
+    """Groups of arms that must add about as many words to the passage."""
     good_control_accuracy: Annotated[float, Field(ge=0, le=1)] = 0.75
     """The share of control loci that a call needs right to enter the sensitivity analysis."""
     near_ceiling: Annotated[float, Field(gt=0, le=1)] = Field(

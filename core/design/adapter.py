@@ -24,9 +24,11 @@ class Need:
     """The most that a later stage can ask of one seat, for pricing it before its requests exist."""
 
     seat: str
+    """The seat's name."""
     units: int
+    """The most units that the stage can send to the seat."""
     prompt_tokens: int
-    """An upper bound for one call. Count a byte of known text as a token, and an earlier reply as its cap."""
+    """The most prompt tokens of one call. Count a byte of known text as a token, and a reply as its cap."""
     params: Mapping[str, Any] = field(default_factory=dict)
     """What the stage lays over the seat's parameters, such as its own `max_tokens`."""
     treated: bool = True
@@ -62,21 +64,27 @@ class Stage:
     """One round of units. Give `read` for calls to a model, or `compute` for a check done in code."""
 
     name: str
+    """The stage's name, by which contrasts and results refer to it."""
     plan: Callable[[Rows], Iterable[Unit]]
     """The stage's units, from the earlier stages' rows. The same rows must give the same units."""
     read: Callable[[Unit, Reply], Record] | None = None
+    """The function that turns a unit's reply into its record."""
     compute: Callable[[Unit], Record] | None = None
+    """The function that gives a unit's record with no call to a model."""
     seats: Sequence[str] = ()
+    """The seats that the stage calls."""
     needs: Sequence[Need] = ()
-    """Required of each stage after the first that calls a model. The first is priced from its requests."""
+    """The most that the stage can ask of each seat. Each stage after the first that calls a model must give it."""
     score_range: tuple[float, float] | None = (0, 1)
-    """None for a stage that gives no scores."""
+    """The lowest and highest score, or None for a stage that gives no scores."""
     better: Literal["higher", "lower"] = "higher"
+    """Whether a higher or a lower score is better."""
     score_name: str | None = None
     """What findings call the score, such as "regret"."""
     cut_off_fails: bool = True
+    """Whether a reply that the output cap cut off is a model failure."""
     on_model_failure: Literal["worst", "retry"] | None = None
-    """None leaves it to the study's rules."""
+    """What happens to a model failure. None leaves it to the study's rules."""
     treated: bool = True
     """Whether the arm's own parameters and LoRA apply. They do not for a judge or an attacker."""
     settings: Callable[[str], Mapping[str, Any]] | None = None
@@ -100,10 +108,12 @@ class Stage:
 
     @property
     def is_scored(self) -> bool:
+        """Whether the stage gives scores."""
         return bool(self.score_range or self.measures)
 
     @property
     def worst(self) -> float | None:
+        """The score that a model failure gets, or None if the stage gives no scores."""
         return Measure("score", self.score_range, self.better).worst
 
 
@@ -112,11 +122,13 @@ class Check:
     """One of preflight's checks."""
 
     name: str
+    """The check's name, which preflight prints."""
     passed: bool | None
-    """None is "not evaluated". False is a NO-GO."""
+    """Whether the check passed. False is a NO-GO, and None means that it was not evaluated."""
     detail: str = ""
+    """What the check found, and the cure if it failed."""
     warning: bool = False
-    """A failure that is shown, but does not stop the study."""
+    """Whether a failure is only shown, and does not stop the study."""
 
 
 @dataclass(frozen=True)
@@ -130,11 +142,17 @@ class Plot:
     """
 
     kind: Literal["bars", "stacked", "heatmap", "lines", "intervals", "points"]
+    """The kind of chart."""
     title: str
+    """The chart's title."""
     x: Sequence[str | float]
+    """The labels or numbers that the values belong to."""
     series: Mapping[str, Sequence[float | None]]
+    """The values of each series, under its name."""
     x_label: str = ""
+    """The label of the horizontal axis."""
     y_label: str = ""
+    """The label of the vertical axis."""
     marks: Mapping[str, float] = field(default_factory=dict)
     """Labelled reference lines: at values of x for `lines`, and else at values of the series."""
 
@@ -151,9 +169,13 @@ class Section:
     """A part of the report. All of it is shown as text, never as markup."""
 
     title: str
+    """The section's heading."""
     text: str = ""
+    """The section's text."""
     table: Sequence[Mapping[str, Any]] = ()
+    """The rows of a table. Each maps a column's name to its value."""
     plots: Sequence[Plot] = ()
+    """The section's charts."""
     leads: bool = False
     """Whether its table stands in place of the arms' means: on the first screen, and as the first table of `export`."""
     published: bool = False
@@ -165,7 +187,9 @@ class Findings:
     """What an adapter adds to the results."""
 
     figures: Mapping[str, Any] = field(default_factory=dict)
+    """The adapter's own figures, as JSON. They are stored under `adapter.figures`."""
     sections: Sequence[Section] = ()
+    """The adapter's sections of the report."""
     headline: str | None = None
     """The answer in one sentence, where no contrast gives it."""
     flags: Sequence[str] = ()
@@ -184,25 +208,26 @@ class Adapter(Strict):
     """A kind of experiment. Its fields are its options, read from the table that bears its `name`."""
 
     name: ClassVar[str]
+    """The adapter's name, which is also the name of its table in the study file."""
     independent_check: ClassVar[IndependentCheck | None] = None
     """Lets `verify` recompute this adapter's scores and figures. A subclass does not inherit it."""
 
     def items(self, study: Study) -> Sequence[Item]:
-        """By default, the rows of the study's `[items]` file."""
+        """Return the study's items. By default they are the rows of its `[items]` file."""
         return study.read_items()
 
     def stages(self, study: Study) -> Sequence[Stage]:
-        """The stages, in order. Raise `InputError` here for faults in the options or the materials."""
+        """Return the stages, in order. Raise `InputError` here for faults in the options or the materials."""
         raise NotImplementedError(f"{type(self).__name__} must define stages(self, study)")
 
     def contract(self, study: Study) -> Contract:
-        """Where the first stage's arms may differ."""
+        """Return the contract that says where the first stage's arms may differ."""
         return study.spec.contract
 
     def checks(self, study: Study) -> Iterable[Check]:
-        """The adapter's own preflight checks. They must not use the network."""
+        """Return the adapter's own preflight checks. They must not use the network."""
         return ()
 
     def findings(self, study: Study, rows: Rows) -> Findings:
-        """Figures from a finished run. Preflight and pilots call this too, on synthetic or few rows."""
+        """Return the figures of a finished run. Preflight and pilots call this too, on synthetic or few rows."""
         return Findings()

@@ -32,8 +32,11 @@ class Study:
     """A loaded study: its file, its adapter, and the files that it has read."""
 
     spec: Spec
+    """The study file, as typed values."""
     adapter: Adapter
+    """The study's adapter, with its options."""
     materials: Materials
+    """The reader of the study's files. A file that is read through it is frozen with the run."""
     sample: int | None = None
     """A pilot keeps only so many items, drawn by seed."""
     ranges: Ranges = field(default_factory=dict)
@@ -47,10 +50,12 @@ class Study:
 
     @property
     def folder(self) -> Path:
+        """The study's folder."""
         return self.materials.folder
 
     @cached_property
     def items(self) -> Mapping[str, Item]:
+        """The items, by id."""
         items = self.adapter.items(self)
         if self.sample is not None:
             items = sorted(items, key=lambda item: self.rank("pilot", item.id))[: self.sample]
@@ -58,6 +63,7 @@ class Study:
 
     @cached_property
     def stages(self) -> Sequence[Stage]:
+        """The adapter's stages, in order."""
         return tuple(self.adapter.stages(self))
 
     @cached_property
@@ -74,6 +80,7 @@ class Study:
 
     @cached_property
     def arms(self) -> Mapping[str, Arm]:
+        """The arms, by name, with those that the factors make."""
         arms = dict(self.spec.arms)
         for name, levels in self.levels.items():
             merged: dict[str, Any] = {"params": {}}
@@ -105,7 +112,7 @@ class Study:
         return Waves.of(clusters, self.spec.stopping.looks)
 
     def cluster_of(self, item: str) -> str:
-        """A unit that is about no item stands alone."""
+        """Return an item's cluster. A unit that is about no item is a cluster of its own."""
         return self.items[item].cluster if item in self.items else item
 
     def stage(self, name: str | None = None) -> Stage:
@@ -134,6 +141,7 @@ class Study:
         return Measure(name, better=stage.better)
 
     def on_model_failure(self, stage: Stage) -> Literal["worst", "retry"]:
+        """Return the rule for a model failure in a stage."""
         return stage.on_model_failure or self.spec.rules.on_model_failure
 
     def grid(self, seats: Sequence[str] | None = None, variants: Sequence[str] = ("",)) -> Iterator[Unit]:
@@ -169,6 +177,7 @@ class Study:
         return dataset_file(source.on_hub, self.materials, f"{STUDY_FILE}: items") if source.on_hub else source.name
 
     def read_items(self) -> list[Item]:
+        """Return the items that the study's `[items]` table names."""
         source = self.spec.items
         if source is None:
             raise InputError(f'{STUDY_FILE}: items: this table is required. Add [items] with path = "items.csv".')

@@ -41,7 +41,7 @@ class ApplicationKeys(Strict):
     cost_path: str | None = Field(default=None, exclude_if=is_unset)
     """For `http`: the dotted path of the call's cost in USD. By default "cost_usd"."""
     max_cost_usd: Annotated[float, Field(ge=0, le=100_000)] | None = Field(default=None, exclude_if=is_unset)
-    """What one call to an application reserves."""
+    """The most that one call to an application can cost. The ceiling reserves this much for each call."""
     files: list[str] = Field(default=[], exclude_if=operator.not_)
     """Patterns of further files to freeze with an application, such as "docs/*.txt"."""
     uses: list[str] = Field(default=[], exclude_if=operator.not_)

@@ -21,13 +21,15 @@ class Span(Strict):
     """A stretch of the prompt in which arms may differ. Give its borders, or a pattern."""
 
     name: str = "treatment"
+    """The span's name in messages and in the report."""
     after: str | None = None
-    """The text before it: a template over the item's fields. Without it, the span starts its message."""
+    """The text just before the span, as a template over the item's fields. Without it, the span starts its message."""
     before: str | None = None
-    """The text that follows it. Without it, the span ends its message."""
+    """The text just after the span. Without it, the span ends its message."""
     pattern: Pattern | None = None
     """A regular expression, whose groups are the span."""
     role: Literal["system", "user", "assistant"] | None = None
+    """Look only in messages that have this role."""
     turn: Count | None = Field(default=None, exclude_if=is_unset)
     """Look only in the user's message with this number, counted from 1."""
     only: dict[str, str] = Field(default={}, exclude_if=operator.not_)
@@ -46,20 +48,22 @@ class Contract(Strict):
     """Where the arms' requests may differ."""
 
     spans: list[Span] = []
+    """The parts of the prompt that may differ between arms."""
     params: list[str] = []
     """Fields of the request that may differ, such as "temperature" or "model"."""
     seat: bool = False
-    """Arms may go to different seats."""
+    """Whether the arms may use different seats."""
     images: bool = Field(default=False, exclude_if=operator.not_)
-    """Arms may show different pictures, or none."""
+    """Whether the arms may show different pictures, or none."""
     equal_bytes: bool = False
+    """Whether the arms' requests for an item must be equally long, in bytes."""
     banned: list[str] = []
     """Words that no prompt may hold."""
     aa_test: bool = False
-    """Arms are meant to be identical."""
+    """Whether the arms are meant to be identical, as in an A/A test."""
     formats: list[Api] = []
-    """Wire formats to capture, besides those of the seats."""
+    """More APIs whose requests preflight checks, besides those of the seats."""
     stacks: list[str] = []
-    """Client stacks to capture, each as "file.py:function"."""
+    """Your own client code whose requests preflight captures and checks, each as "file.py:function"."""
     programs: Literal["strict", "leaks", "unchecked"] = Field(default="strict", exclude_if=lambda way: way == "strict")
-    """How far the spans bind the requests that a program sends through the proxy."""
+    """How strictly the spans apply to the requests that your program sends through the proxy."""

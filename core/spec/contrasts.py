@@ -42,27 +42,37 @@ TestName = Annotated[
 
 
 class Difference(Strict):
+    """A difference between two sides: treatment minus control."""
+
     treatment: str | Annotated[list[str], Field(min_length=1)]
+    """The arm under test, or a list of arms."""
     control: str | Annotated[list[str], Field(min_length=1)]
+    """The arm that the treatment is compared with, or a list of arms."""
 
 
 class Contrast(Difference):
     """A registered comparison. `treatment` and `control` are arms, or levels of `factor`."""
 
     name: Name
+    """The contrast's name in the results."""
     meaning: str | None = Field(default=None, exclude_if=is_unset)
     """What the difference is the effect of, such as "naming the seams". It is printed beside the name."""
     factor: str | None = None
+    """The factor whose levels `treatment` and `control` name. The contrast then tests its main effect."""
     minus: Difference | None = None
     """A second difference of arms to subtract, for an interaction."""
     test: TestName = "sign_flip"
+    """The significance test: paired by item, or a permutation of the calls within `strata`."""
     alternative: Literal["two-sided", "greater", "less"] = "two-sided"
+    """Whether to test for any difference, or only for a greater or a smaller treatment mean."""
     alpha: Share = 0.05
+    """The significance threshold: the accepted chance of a false positive."""
     level: Share = 0.95
     """The interval's confidence level. By default it matches the test: 95% for a two-sided 5%, 90% for one-sided."""
     family: str | None = None
-    """Holm's adjustment runs within a family. The contrasts that name none form one together."""
+    """The group of tests that Holm's method adjusts together. The contrasts that name none form one family."""
     by: Literal["seat"] | None = None
+    """With "seat", each seat gets a test of its own."""
     stage: str | None = None
     """The stage whose scores are compared. By default, the first stage that gives scores."""
     measure: str = "score"
@@ -72,17 +82,21 @@ class Contrast(Difference):
     statistic: Statistic | None = Field(default=None, exclude_if=is_unset)
     """What to compare of the two sides' units. By default, the measure's statistic, or else the mean."""
     strata: list[Literal["seat", "item", "variant"]] = ["seat"]
+    """For `stratified_permutation`: the groups within which the arms' labels are shuffled."""
     subsets: dict[str, dict[str, JsonValue]] = {}
     """Supporting analyses: a name, and the values that an item's fields must have."""
     material_reversal: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=is_unset)
     """How far past 0 a supporting estimate of the other sign must lie to be flagged. By default, 5% of the range."""
     exact_up_to: Annotated[int, Field(ge=0, le=32)] = 16
+    """The sign-flip test is exact if at most this many clusters differ, or if the scores lie on a grid."""
     samples: Annotated[int, Field(ge=99, le=1_000_000)] = 20_000
+    """The number of random permutations, where a p-value is not computed exactly."""
     replicates: Annotated[int, Field(ge=99, le=100_000)] = 2_000
+    """The number of resamples for a bootstrap interval."""
     interval: Literal["default", "bootstrap"] = Field(default="default", exclude_if=lambda kind: kind == "default")
-    """The default covers the truth as often as it says, and agrees with p. The bootstrap can be too narrow."""
+    """The kind of confidence interval. The default agrees with the p-value. The bootstrap can be too narrow."""
     claim: Literal["better", "no-worse", "equivalent"] | None = Field(default=None, exclude_if=is_unset)
-    """What the treatment is to be shown to be. The decision is pass, fail or inconclusive."""
+    """What the contrast should show about the treatment. The decision is pass, fail or inconclusive."""
     margin: Annotated[float, Field(ge=0, le=10**12)] | None = Field(default=None, exclude_if=is_unset)
     """The largest difference that does not matter, in the measure's own units."""
 

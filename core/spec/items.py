@@ -11,15 +11,18 @@ from equipoise.spec.values import Count
 
 
 class Items(Strict):
+    """The table or data set that holds the items. Give `path` or `dataset`."""
+
     path: str | None = None
     """A csv, tsv, json, jsonl, parquet or xlsx file, or the URL of one."""
     sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
-    """The file's hash. A URL needs one."""
+    """The file's SHA-256 hash. It is required with a URL."""
     dataset: str | None = Field(default=None, exclude_if=is_unset)
     """A data set on the Hugging Face Hub, as "owner/name", in place of `path`."""
     config: str | None = Field(default=None, exclude_if=is_unset)
+    """The data set's configuration. By default, its default one."""
     split: str | None = Field(default=None, exclude_if=is_unset)
-    """By default the data set's only split, or else "test"."""
+    """The data set's split. By default its only split, or else "test"."""
     revision: str | None = Field(default=None, exclude_if=is_unset)
     """A branch, a tag or a commit. By default, "main" as it stood when the study was first loaded."""
     id: str | None = None
@@ -27,9 +30,9 @@ class Items(Strict):
     cluster: str | None = None
     """The column that groups related items. By default each item is its own cluster."""
     limit: Count | None = None
-    """Use only the first so many items."""
+    """Use only this many items, from the top of the table."""
     sample: Count | None = Field(default=None, exclude_if=is_unset)
-    """Use only so many items, drawn by the study's seed."""
+    """Use a random sample of this many items, drawn with the study's seed."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -14,15 +14,20 @@ class TokenPrice(Strict):
     """USD for a million tokens. Cached tokens cost as input unless they have a price."""
 
     input: Usd
+    """US dollars for a million input tokens."""
     output: Usd
+    """US dollars for a million output tokens."""
     cache_read: Usd | None = None
+    """US dollars for a million tokens read from the prompt cache. By default, the price of input."""
     cache_write: Usd | None = None
+    """US dollars for a million tokens written to the prompt cache. By default, 1.25 times the price of input."""
 
 
 class LongPromptPrice(TokenPrice):
     """The price of every token of a call whose prompt has more than `over` tokens."""
 
     over: Annotated[int, Field(ge=1, strict=True)]
+    """The length of prompt, in tokens, above which this price applies."""
 
 
 class TierPrice(TokenPrice):

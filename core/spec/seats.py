@@ -51,31 +51,37 @@ def param_faults(params: Params) -> list[str]:
 
 
 class Seat(ApplicationKeys):
+    """One model at one address, with its settings. A seat can also be your own application, or a table of replies."""
+
     api: Api = "openai-chat"
+    """The API that the seat speaks, or else the kind of application or table."""
     model: Annotated[str, Field(min_length=1)]
-    """The provider's name for it. For `local`: a GGUF file or a Llama model, on disk or on Hugging Face."""
+    """The provider's name for the model. For `local`: a GGUF file or a model, on disk or on Hugging Face.
+
+    An application or a table needs none.
+    """
     base_url: Annotated[str, AfterValidator(http_address)] | None = None
-    """By default, the address of the vendor that `api` names, or to which both the model and the key belong."""
+    """The server's address. By default, that of the vendor that `api` names, or that owns the model and the key."""
     base_url_env: Variable | None = Field(default=None, exclude_if=operator.not_)
-    """The environment variable that holds the address."""
+    """The environment variable that holds the server's address."""
     headers: dict[Annotated[Header, PUBLIC], Annotated[str, AfterValidator(header_value)]] = Field(
         default={}, exclude_if=operator.not_
     )
-    """Sent with each call, and frozen with the design."""
+    """HTTP headers to send with each call. They are frozen with the design, so they must hold no secret."""
     headers_env: dict[Header, Variable] = Field(default={}, exclude_if=operator.not_)
     """Secret headers, each with the environment variable that holds its value."""
     query: dict[Annotated[str, PUBLIC], str] = Field(default={}, exclude_if=operator.not_)
-    """Added to each call's address, such as Azure's api-version."""
+    """Query parameters to add to each call's address, such as Azure's api-version."""
     server: Literal["openai", "gemini", "vllm", "llama.cpp", "ollama", "other"] | None = None
-    """What answers at a Chat Completions address, where the address does not tell."""
+    """The program that answers at a Chat Completions address, where the address does not tell."""
     api_key_env: Variable | None = None
-    """The environment variable that holds the key."""
+    """The environment variable that holds the API key."""
     api_key_secret: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")] | None = None
-    """The Prefect Secret block that holds the key."""
+    """The Prefect Secret block that holds the API key."""
     params: Params = {}
-    """Sent as they are, but for `max_tokens`, `reasoning_tokens` and `reasoning_effort`, which are translated."""
+    """Request parameters. `max_tokens`, `reasoning_tokens` and `reasoning_effort` are renamed for each API."""
     price: Price | None = None
-    """By default, the list price that genai-prices knows."""
+    """The model's price. By default, the list price that the package genai-prices knows."""
     prices: dict[str, Price] = Field(default={}, exclude_if=operator.not_)
     """The price of each other model that an arm's `params` ask this seat for. By default, its list price."""
     prompt_tokens: Count | None = None
@@ -89,14 +95,17 @@ class Seat(ApplicationKeys):
     weights: Literal["q4_0", "q8_0", "f16", "f32"] | None = Field(default=None, exclude_if=is_unset)
     """For `local`: what a model that is not a GGUF file is converted to. By default `q8_0`."""
     batch: bool = Field(default=False, exclude_if=operator.not_)
-    """Send through the provider's batch API, at half of `price`."""
+    """Whether to send the calls through the provider's batch API, at half of `price`."""
     simulated: bool = False
-    """The endpoint is a stand-in, so its replies are labelled as simulated."""
+    """Whether the server is a stand-in for a real model. Every result then says that its replies are simulated."""
     requests_per_minute: Positive | None = None
+    """The seat's rate limit, in requests a minute."""
     tokens_per_minute: Positive | None = None
+    """The seat's rate limit, in tokens a minute."""
     concurrency: Count | None = None
+    """The most calls to this seat at once. A local seat takes one by default."""
     shared_limit: str | None = None
-    """A Prefect global concurrency limit. Each slice holds one slot of it."""
+    """The name of a Prefect global concurrency limit. Each slice of calls holds one slot of it."""
 
     @model_validator(mode="before")
     @classmethod

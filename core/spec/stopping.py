@@ -11,19 +11,20 @@ if TYPE_CHECKING:
 
 
 class Stopping(Strict):
-    """The run goes in waves, and a look after each one stops what is decided."""
+    """Early stopping. The items are sent in waves, and a look after each wave stops the tests that are decided."""
 
     looks: Annotated[int, Field(ge=1, le=20, strict=True)] = 5
     """The number of looks, the last of which is at the end."""
     futility: bool = True
-    """Also stop a test that is unlikely to reach significance."""
+    """Whether to also stop a test that is unlikely to reach significance."""
 
 
 class Ranking(Strict):
-    """Which arm is best? It needs no contrasts."""
+    """A ranking, which says which arms could be the best. It needs no contrasts."""
 
     measure: str = "score"
+    """The measure by which the arms are ranked."""
     alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     """The chance of ruling out the arm that truly is the best."""
     drop_losers: bool = False
-    """Stop the arms that trail at each look. It needs `[stopping]`."""
+    """Whether each look stops the arms that are clearly behind. It needs `[stopping]`."""

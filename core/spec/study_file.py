@@ -53,16 +53,16 @@ MeasureTable = Annotated[SerializeAsAny[Scorer | RegisteredRange], BeforeValidat
 
 
 class Arm(Strict):
-    """One treatment. Any other key is a value for the adapter's templates."""
+    """One version under test. Any other key is a value for the adapter's templates."""
 
     model_config = ConfigDict(extra="allow")
 
     params: Params = {}
-    """Parameters that are laid over the seat's."""
+    """Request parameters for this arm, such as `temperature`. They override the seat's."""
     seat: str | None = None
-    """A seat of the arm's own."""
+    """A seat that only this arm uses. Give each arm its own seat to compare models."""
     lora: str | None = None
-    """One of the seat's `loras`."""
+    """The LoRA adapter that this arm uses, from the seat's `loras`."""
 
     @property
     def values(self) -> dict[str, Any]:
@@ -73,55 +73,68 @@ class Floor(Strict):
     """The run is void if the mean of a measure falls under a floor."""
 
     measure: str = "score"
+    """The measure whose mean is checked."""
     arm: str | None = None
+    """The arm whose mean is checked. By default, all arms together."""
     stage: str | None = None
+    """The stage whose mean is checked. By default, the first stage that gives scores."""
     floor: float
+    """The lowest mean that is allowed."""
 
 
 class Rules(Strict):
+    """What happens to failures, and what makes a run void or unreliable."""
+
     on_model_failure: Literal["worst", "retry"] = "worst"
+    """A refused, truncated or unreadable reply gets the "worst" score, or is sent once more with "retry"."""
     max_dropped: Annotated[int, Field(ge=0)] | None = None
-    """With more dropped units than this, the run is unreliable. By default, it is with over a tenth of an arm."""
+    """The run is unreliable if more units than this are dropped. By default, the limit is a tenth of an arm."""
     give_up: list[str] = []
-    """Seats to give up, in order, if the ceiling nears."""
+    """Seats to stop using, in this order, if the run nears its spending ceiling."""
     void_under: list[Floor] = []
+    """Lowest allowed means. The run is void if a mean falls under its floor."""
     void_if_all_best: bool = False
     """The run is void if every unit of every arm has the best score."""
     limits: list[str] = []
-    """Limits on the study's claims, which the report prints."""
+    """Limits of the study, in your own words. The report prints them."""
 
 
 class Dispatch(Strict):
-    """Pace and money. These may change between resumes, and each change is recorded."""
+    """Limits on speed and spending. You may change them before you resume a run, and each change is recorded."""
 
     concurrency: Annotated[int, Field(ge=1, le=4096)] = 6
-    """Calls at once, in each process that sends."""
+    """The most calls in progress at once, in each process that sends."""
     timeout_s: Positive = 600
+    """The most seconds that one call may take."""
     ceiling_usd: Usd | None = None
-    """The most that a run may spend. By default, the worst case that preflight quotes."""
+    """The most that a run may spend, in US dollars. By default, the worst case that preflight quotes."""
     daily_cap_usd: Usd | None = None
-    """A cap on all of the user's studies together, by UTC day."""
+    """The most that all of your studies together may spend in one UTC day, in US dollars."""
     max_reply_bytes: Count = 8_000_000
+    """The size of the largest reply that is accepted. A larger reply is a dead call."""
     max_throttle_s: Positive | None = None
-    """The run stops when a seat is throttled for this long: by default 1800, or 300 if it has never answered."""
+    """Seconds to wait out a rate limit: by default 1800, or 300 if the seat has never answered."""
     max_outage_s: Positive | None = None
-    """The run stops when a seat has been down for this long: by default 1800, or 15 if it has never answered."""
+    """Seconds to wait out an outage: by default 1800, or 15 if the seat has never answered."""
     score_timeout_s: Positive | None = None
-    """The longest that your own scorer may take over one reply: by default 30 for code, and 3 for a pattern."""
+    """Seconds that your own scorer may take for one reply: by default 30 for code, and 3 for a pattern."""
     poll_s: Positive = 60
-    """Seconds between questions about a batch."""
+    """Seconds between checks on the progress of a batch."""
     approval: bool = False
-    """Pause after preflight until someone approves the price."""
+    """Whether the run waits after preflight until someone approves the price."""
     schedule: str | None = None
-    """A cron line, in UTC, for `equipoise serve`."""
+    """When `equipoise serve` starts a run, as a cron expression in UTC."""
     ledger: Annotated[str, AfterValidator(keyless_url)] | None = None
-    """A PostgreSQL URL. By default the ledger is runs/ledger.sqlite."""
+    """The URL of a PostgreSQL database for the ledger. By default the ledger is runs/ledger.sqlite."""
     work_pool: str | None = None
     """The Prefect work pool whose workers send the calls."""
     workers: Annotated[int, Field(ge=1, le=256)] = 1
+    """How many of the work pool's workers share the run."""
 
 
 class Critic(Strict):
+    """The models that review the design before it is frozen."""
+
     seats: list[str]
     """The seats that `critique` asks."""
 
@@ -130,31 +143,47 @@ class Spec(Strict):
     """An Equipoise study. The adapter's options go in a table named after it."""
 
     name: Name = "study"
-    """By default, the folder's name."""
+    """The study's name in Prefect and in a PostgreSQL ledger. By default, the folder's name."""
     question: str = ""
+    """The question that the study answers. It is the report's title."""
     adapter: str = "prompt"
-    """A built-in adapter, an installed one, or "my_file.py:MyAdapter"."""
+    """The kind of study: a built-in adapter, an installed one, or "my_file.py:MyAdapter"."""
     seed: Annotated[int, Field(strict=True)] = 0
+    """The seed for the order of calls, for samples and for resampling. It is not sent to a model."""
     draws: Count = 1
+    """How many times each request is sent, as independent samples."""
     items: Items | None = None
+    """The table or data set that holds the items."""
     arms: dict[Name, Arm] = {}
+    """The versions under test, each under its name."""
     factors: dict[Name, Annotated[dict[Name, Arm], Field(min_length=1)]] = {}
-    """Factors and their levels. Each crossing is an arm."""
+    """Factors and their levels. Each combination is an arm, named by its levels joined with `+`."""
     agent: Agent | None = Field(default=None, exclude_if=is_unset)
+    """The tools and the simulated user, for an agent loop that Equipoise runs."""
     score: AnyScorer | None = None
+    """How each reply is scored. `kind` chooses the scorer, and is "exact" by default."""
     measures: dict[Name, MeasureTable] = Field(default={}, exclude_if=lambda tables: not tables)
-    """Further measures of the same reply, each with the keys of `[score]`. Or the `range` of a built-in one."""
+    """More measures of each reply, each with a scorer's keys. A table can also give a built-in measure's range."""
     breakdown: list[str] = Field(default=[], exclude_if=lambda fields: not fields)
-    """Items' fields, for each value of which the results give each arm's means and each contrast."""
+    """Fields of the items, such as a topic. The results are also given for each value of each field."""
     seats: dict[Name, Seat] = {}
+    """The models and applications that answer, each under its name."""
     rules: Rules = Rules()
+    """What happens to failures, and what makes a run void or unreliable."""
     contract: Contract = Contract()
+    """Where the arms' requests may differ. Preflight refuses any other difference."""
     critic: Critic | None = None
+    """The models that review the design before it is frozen."""
     dispatch: Dispatch = Dispatch()
+    """Limits on speed and spending, and where the run is stored."""
     contrasts: list[Contrast] = []
+    """The comparisons to test. The first one, with the `family` that it names, gives the headline."""
     stopping: Stopping | None = Field(default=None, exclude_if=is_unset)
+    """Early stopping, which ends the run once the result is clear."""
     ranking: Ranking | None = Field(default=None, exclude_if=is_unset)
+    """A ranking of the arms. A `prompt` study with over two arms and no contrast has one by default."""
     monitor: Monitor | None = Field(default=None, exclude_if=is_unset)
+    """A drift alarm, which compares each run with the first runs of the study."""
 
     def model_post_init(self, context: Any, /) -> None:
         """Give each contrast its measure's statistic, and rank several arms that would otherwise go uncompared."""

@@ -24,8 +24,9 @@ class RegisteredRange(Strict):
     """The range or statistic of a built-in measure or a numeric field. A value beyond the range counts as its end."""
 
     range: Range | None = None
+    """The lowest and highest value, such as `[0, 30]`. A claim or a ranking needs a range."""
     better: Literal["higher", "lower"] | None = None
-    """By default, lower for a built-in measure, and for a field as for the score."""
+    """Which direction is better. By default, lower for a built-in measure, and as for the score for a field."""
     statistic: Statistic | None = Field(default=None, exclude_if=is_unset)
     """Also give each arm's median or 95th percentile, and have the measure's contrasts compare that."""
 
@@ -38,11 +39,16 @@ class RegisteredRange(Strict):
 
 @dataclass(frozen=True)
 class Measure:
+    """A number that each unit has, and that a contrast can test."""
+
     name: str = "score"
     """The score, or a numeric field of the stage's records."""
     range: Range | None = None
+    """The lowest and highest value, if they are known."""
     better: Literal["higher", "lower"] = "higher"
+    """Whether a higher or a lower value is better."""
     on_failure: Literal["worst", "missing"] = "worst"
+    """Whether a model failure gets the worst value, or is left out."""
 
     @property
     def worst(self) -> float | None:

@@ -27,8 +27,12 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of a conversation."""
+
     role: Literal["system", "user", "assistant", "tool"]
+    """Who says the message."""
     content: str
+    """The message's text."""
     tool_calls: Sequence[ToolCall] = ()
     """The calls that an assistant's message makes, or the one call that a tool's message answers."""
     is_error: bool = False
@@ -105,9 +109,14 @@ def _fields_of(record: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool that the model may call."""
+
     name: str
+    """The tool's name."""
     description: str
+    """What the tool does, in words for the model."""
     parameters: Mapping[str, Any]
+    """The JSON schema of the tool's arguments."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,13 +124,17 @@ class Prompt:
     """What a call asks, in no provider's format."""
 
     messages: Sequence[Message]
+    """The conversation so far."""
     tools: Sequence[Tool] = ()
+    """The tools that the model may call."""
     require_tool: str | None = None
+    """The name of the tool that the model must call."""
     schema: Mapping[str, Any] | None = None
     """A JSON schema that the reply must follow."""
 
     @classmethod
     def of(cls, user: str, system: str | None = None) -> "Prompt":
+        """Return a prompt of one user's message, after an optional system message."""
         return cls([*([Message("system", system)] if system else []), Message("user", user)])
 
     def after(self, reply: "Reply") -> "Prompt":
@@ -146,9 +159,13 @@ class Reply:
     """What a model said. `text` never holds its hidden reasoning."""
 
     text: str
+    """The reply's text."""
     tool_calls: Sequence[ToolCall] = ()
+    """The tool calls that the model made, each with its `name` and `arguments`."""
     cut_off: bool = False
+    """Whether the output cap cut the reply off."""
     refused: bool = False
+    """Whether the model or a safety filter refused."""
     malformed: bool = False
     """The provider rejected what the model wrote, such as a broken tool call."""
     failure: str | None = None
@@ -164,6 +181,7 @@ class Reply:
 
     @property
     def is_blank(self) -> bool:
+        """Whether the reply has neither text nor a tool call."""
         return not (self.tool_calls or self.text.strip())
 
     chose_tool: bool = False

@@ -34,11 +34,13 @@ class Locus(Strict):
     """A marked expression. The model says whom it refers to."""
 
     kind: Literal["targeted", "control"]
+    """A "targeted" locus counts in the score. A "control" locus lies in text that no arm changes."""
     anchor: Words | None = None
     """Text that stands once in the passage. A finished file that carries its own markers needs none."""
     expression: Words
     """The words to mark, which stand once in the anchor."""
     answer: Letter
+    """The roster's letter for the person whom the expression refers to."""
     predicted_wrong: str | list[str] | None = None
     """The mistake that the study expects, or a list of them. A targeted locus needs one."""
 

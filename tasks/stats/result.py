@@ -19,11 +19,17 @@ class Estimate:
     """Treatment less control, and what it rests on. Without data the figures are None, never NaN."""
 
     estimate: float | None = None
+    """The difference: treatment minus control."""
     treatment_mean: float | None = None
+    """The treatment's mean."""
     control_mean: float | None = None
+    """The control's mean."""
     items: int = 0
+    """The number of items in the estimate."""
     clusters: int = 0
+    """The number of clusters in the estimate."""
     units: int = 0
+    """The number of units in the estimate."""
 
 
 @dataclass(frozen=True)
@@ -53,21 +59,30 @@ class Evidence:
 
 @dataclass(frozen=True)
 class TestResult(Estimate):
+    """An estimate, with its p-value and its confidence interval."""
+
     __test__ = False  # Keeps users' pytest from collecting it.
 
     p: float | None = None
+    """The p-value."""
     exact: bool | None = None
+    """Whether the p-value is exact."""
     interval: Interval = (None, None)
+    """The confidence interval of the difference. None is an unbounded end."""
     interval_method: str | None = None
+    """The name of the interval's method."""
     inverted_interval: Interval | None = None
     """The sign-flip test inverted, which is given where clusters are few."""
     degenerate: bool = False
     """The interval has no width, which shows a lack of variation and not precision."""
     standard_error: float | None = None
+    """The standard error of the difference."""
     least_p: float | None = None
     """The smallest p that this many clusters or calls could give."""
     notes: tuple[str, ...] = ()
+    """Remarks on the method, such as a reason to doubt the interval."""
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
+    """What the test saw, from which `detectable` and `room` are computed."""
 
     def detectable(self, alpha: float, alternative: Alternative) -> float | None:
         """Return the effect that a design like this finds four times in five. None if the range has no room for one."""

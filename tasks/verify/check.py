@@ -16,10 +16,13 @@ class Expected(NamedTuple):
     """What a reply, or a check in code, should have given. Only the `fields` and `text` given here are compared."""
 
     score: float | None = None
+    """The score that the unit should have."""
     fields: Mapping[str, Any] | None = None
+    """The fields that its record should have."""
     text: str | None = None
+    """The text that its record should have."""
     failed: bool = False
-    """A model failure, whose score is the stage's worst whatever `score` says."""
+    """Whether the unit should be a model failure. Its score is then the stage's worst, whatever `score` says."""
 
 
 class Step(NamedTuple):
@@ -86,19 +89,22 @@ def conversation_faults(stored: Stored, row: Row, steps: Sequence[Step], turns: 
 
 @dataclass(frozen=True, kw_only=True)
 class IndependentCheck:
-    """What a part leaves out, or gives None for, is named as unchecked. An exception in one is a mismatch."""
+    """An adapter's second computation of its scores and figures, which `verify` compares with the stored ones.
+
+    What a part leaves out, or gives None for, is named as unchecked. An exception in a part is a mismatch.
+    """
 
     read: Callable[[Stored, Row, Reply], Expected | None] = read_by_score
-    """For a reply that was not refused or cut off. `stored.rows` is still empty when this is called."""
+    """Reads again a reply that was not refused or cut off. `stored.rows` is still empty when it is called."""
     episode: Callable[[Stored, Row, Sequence[Step]], Iterable[str]] = lambda stored, row, steps: ()
     """For a unit that ran as an episode of several calls: what is wrong with the way from each call to the next."""
     compute: Callable[[Stored, Row], Expected | None] | None = None
-    """For a unit of a stage in code."""
+    """Recomputes a unit of a stage that runs in code."""
     figures: Callable[[Stored], Mapping[str, Any]] | None = None
-    """Compared with the findings' figures, numbers to 9 digits."""
+    """Recomputes the findings' figures. Numbers are compared to 9 digits."""
     void: Callable[[Stored], bool] | None = None
     """Whether the findings void the run."""
     items: Callable[[Stored], Mapping[str, Item]] | None = None
-    """For registered subsets, where the adapter's items are not those of `[items]`."""
+    """Gives the items for registered subsets, where the adapter's items are not those of `[items]`."""
     check: Callable[[Stored], Iterable[str]] = lambda stored: ()
     """Any further mismatches, each starting with its place."""

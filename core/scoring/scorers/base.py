@@ -42,13 +42,15 @@ class Scorer(Strict):
     """Whether the kind chooses among options, which a prompt then rightly shows."""
 
     kind: str
+    """The name of the scorer."""
     target: str | None = None
     """The item's field that holds the right answer."""
     better: Literal["higher", "lower"] = "higher"
+    """Whether a higher or a lower score is better."""
     range: tuple[float, float] = (0, 1)
-    """The lowest and highest score, for `value`, `judge` and `python`."""
+    """The lowest and highest score, for `value`, `python` and the judges."""
     seat: str | None = None
-    """For `judge`: the judge's seat."""
+    """The judge's seat. It is required for `judge`, `rubric` and `pairwise`."""
     on_failure: Literal["worst", "missing"] = Field(default="worst", exclude_if=lambda rule: rule == "worst")
     """Under `[measures]`: whether a model failure gets the worst score of the range, or is left out."""
     statistic: Statistic | None = Field(default=None, exclude_if=is_unset)

@@ -25,7 +25,7 @@ class Choice(Scorer):
     choices: list[str] | str = Field(default=["A", "B", "C", "D"])
     """The options, or the item's field that lists them."""
     index_from: Literal[0, 1] | None = Field(default=None, exclude_if=is_unset)
-    """The target is an index into the choices, and this is the index of the first."""
+    """Set this if the target is an index into the choices. It is the index of the first choice."""
     letters: bool | None = Field(default=None, exclude_if=is_unset)
     """Whether a reply may name an option by its letter. By default, if shuffled, indexed or keyed by letter."""
 

@@ -29,6 +29,7 @@ class Code(Scorer):
     timeout_s: Annotated[int, Field(ge=1, le=3600)] = 10
     """Seconds of processor time for one reply."""
     memory_mb: Annotated[int, Field(ge=64, le=2**20)] = 1024
+    """The most memory that one reply's code may use, in megabytes."""
 
     @property
     def templates(self) -> Mapping[str, str]:

@@ -10,7 +10,7 @@ from equipoise.units.messages import Prompt
 
 
 class Judge(Scorer):
-    """Asks a seat to grade each reply. `score` reads the judge's reply, and never guesses a grade."""
+    """Asks a model to grade each reply. A grade is read from the judge's reply, and is never guessed."""
 
     needs = "seat"
     graded = True

@@ -25,7 +25,7 @@ class Python(Scorer):
     reads_tool_names = True
     kind: Literal["python"] = "python"
     function: str
-    """"file.py:name". It is called with the reply's text, the item's fields and optionally the episode."""
+    """Your function, as "file.py:name". It gets the reply's text, the item's fields and optionally the episode."""
 
     @property
     def user_function(self) -> str:

@@ -14,7 +14,7 @@ class Regex(Scorer):
     needs = None
     kind: Literal["regex"] = "regex"
     pattern: Pattern
-    """The pattern's first group, or else its whole match, is the answer."""
+    """A regular expression. Its first group, or else its whole match, is the answer."""
 
     @property
     def user_pattern(self) -> str:

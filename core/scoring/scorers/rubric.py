@@ -23,10 +23,14 @@ MOST_LISTED_GRADES = 11
 
 
 class Criterion(Strict):
+    """One criterion of a rubric."""
+
     question: str
+    """The question that the judge answers about the reply."""
     range: tuple[float, float] | None = None
-    """By default the rubric's range. From 0 to 1, the judge is asked for true or false."""
+    """The lowest and highest grade, by default the rubric's. From 0 to 1, the judge is asked for true or false."""
     better: Literal["higher", "lower"] | None = None
+    """Whether a higher or a lower grade is better. By default, as for the rubric."""
 
 
 def _as_table(criterion: Any) -> Any:
