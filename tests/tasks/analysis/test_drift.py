@@ -72,8 +72,9 @@ def test_an_alarm_says_what_fell_and_stands_until_it_is_accepted(tmp_path, provi
     assert equipoise.verify(folder, run=5)["verified"]
 
 
-def test_failed_calls_are_an_outage_and_reused_replies_are_no_evidence(tmp_path, provider):
-    folder, provider.answer = monitored(tmp_path / "s", provider.url, baseline=2), wrong_below(0)
+def test_failed_calls_are_an_outage_and_reused_replies_are_no_evidence(tmp_path, provider, postgres):
+    folder = monitored(tmp_path / "s", provider.url, baseline=2, dispatch=f'ledger = "{postgres}"')
+    provider.answer = wrong_below(0)
     again(folder)
     reused = again(folder, reuse=True)
     assert (reused["drift"]["arms"][0]["baseline_runs"], gate_of(reused)) == ([1], "inconclusive")
