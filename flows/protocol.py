@@ -123,7 +123,7 @@ async def carry_out(job: Job, steps: Steps) -> Results:
         restate_outcomes(study, run)
         steps.do("analyse", lambda: finish(study, run))
         verification = steps.do("verify", lambda: verify_stored(run, study.folder, run_code=True))
-        steps.do("report", lambda: write_run_report(run, study.folder, verification))
+        steps.do("report", lambda: write_run_report(run, study.folder, verification, study.items))
     except Stopped as stop:
         if not isinstance(stop, LedgerFault):
             run.note(events.Stopped, reason=str(stop))

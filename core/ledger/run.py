@@ -28,6 +28,7 @@ from equipoise.units.rows import Outcome, Row
 Kind = Literal["run", "pilot", "critique", "baseline"]
 """A baseline is a copy of another study folder's run, which is there only for its replies."""
 LOCK_FORMAT = 1
+_read_json = json.JSONDecoder().raw_decode  # The ledger's JSON has no spaces around it to skip.
 P = ParamSpec("P")
 E = TypeVar("E", bound=Event)
 
@@ -97,7 +98,7 @@ class Run:
     def requests(self, of_units: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         """Those of the units that have one."""
         for at in range(0, len(of_units), 1000):
-            yield from self.ledger.rows(_REQUESTS.params(run=self.id, units=of_units[at : at + 1000]))
+            yield from self.ledger.rows(_REQUESTS, run=self.id, units=of_units[at : at + 1000])
 
     def note(self, kind: Callable[P, Event], /, *nothing: P.args, **detail: P.kwargs) -> None:
         with self.ledger.begin() as connection:
@@ -194,7 +195,7 @@ class Run:
         found = self.ledger.rows(query)
         for unit, stage, item, cluster, code, variant, seat, stratum, draw, at, data, *stored in found:
             outcome, score, text, cause, cost, latency_s, output_tokens = stored
-            record = json.loads(text) if text else NOTHING
+            record = _read_json(text)[0] if text else NOTHING
             where = intern(item), intern(cluster), key[code], intern(variant), intern(seat), intern(stratum), draw, at
             said = shared(record.get("text", ""))
             read = shared(score), said, record.get("fields") or NOTHING, loads(data), record.get("reason")

@@ -1,6 +1,7 @@
 """Span contracts. They are checked on the serialised requests, so they do not rest on a renderer's word."""
 
 import json
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -295,9 +296,15 @@ def word_diff(control: Request, treatment: Request, context: int = 8) -> list[tu
 
 def request_parts(body: bytes) -> list[tuple[str, str]]:
     """Return the role and text of each of a request's messages, and last its other fields, which have no role."""
-    fields = json.loads(body)
-    rest = " ".join(f"{key}={_compact(value)}" for key, value in fields.items() if key not in TEXT_FIELDS)
-    return [*((role, text) for _, role, text in system_first(prompt_texts(fields))), ("", rest)]
+    fields = json.loads(body.decode())
+    rest = _settings(pickle.dumps([pair for pair in fields.items() if pair[0] not in TEXT_FIELDS]))
+    return [*[text[1:] for text in system_first(prompt_texts(fields))], ("", rest)]
+
+
+@lru_cache(64)
+def _settings(pickled: bytes) -> str:
+    """Return a request's other fields as text. Most requests have the same, and pickling makes them a cheap key."""
+    return " ".join(f"{key}={_compact(value)}" for key, value in pickle.loads(pickled))
 
 
 def readable(body: bytes) -> str:

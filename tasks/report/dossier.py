@@ -20,7 +20,7 @@ from equipoise.tasks.render.contracts import request_parts
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.wire.images import pictures_in
-from equipoise.units.rows import Row, Rows
+from equipoise.units.rows import Item, Row, Rows
 
 Prompts = Mapping[str, Sequence[tuple[str, str]]]
 """For each unit, the role and the text of each part of its request. A picture's text is a data address."""
@@ -88,8 +88,17 @@ class _StoredRows(Mapping[str, Sequence[Row]]):
         return len(self.run.lock["stages"])
 
 
-def run_dossier(run: Run, results: Results, verification: Verification | None, rows: Rows | None = None) -> Dossier:
-    """Return a run's dossier. `rows` replace the stored ones in an exploratory or restated analysis."""
+def run_dossier(
+    run: Run,
+    results: Results,
+    verification: Verification | None,
+    rows: Rows | None = None,
+    items: Mapping[str, Item] | None = None,
+) -> Dossier:
+    """Return a run's dossier. `rows` replace the stored ones in an exploratory or restated analysis.
+
+    A caller that has the run's `items` in memory gives them, which spares reading their table again.
+    """
 
     @lru_cache(maxsize=256)
     def preview(picture: Picture) -> str:
@@ -102,8 +111,8 @@ def run_dossier(run: Run, results: Results, verification: Verification | None, r
         return {unit: parts_of(body) for unit, body in run.requests([row.unit for row in rows])}
 
     def fields() -> Fields:
-        items = Queries(run.ledger, run.id).stored().items
-        return lambda item: items[item].fields if item in items else {}
+        known = items if items and run.lock["design"]["items"] else Queries(run.ledger, run.id).stored().items
+        return lambda item: known[item].fields if item in known else {}
 
     rows = rows or _StoredRows(run, results["adapter"].get("withheld", ()))
     # Errata and labels speak of the registered results alone.

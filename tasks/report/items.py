@@ -27,7 +27,7 @@ CHUNK_FORMAT = 2
 BUDGET_BYTES = 25_000_000
 # Text that repeats itself packs so well that the file's size alone would not bound the work.
 TEXT_FOR_EACH_BYTE = 8
-CHUNK_CHARACTERS, UNITS_AT_ONCE, FIRST_PAGE = 1_000_000, 100, 20
+CHUNK_CHARACTERS, UNITS_AT_ONCE, FIRST_PAGE = 1_000_000, 250, 20
 _OUTCOME_WORDS = {Outcome.FAILED: "model failure", Outcome.HARNESS_ERROR: "harness error"}
 Verdicts = Mapping[tuple[str | None, Place], Sequence[tuple[Stage, Row]]]
 _Kind = tuple[object, ...]

@@ -1,7 +1,7 @@
 """Puts the report together: one HTML file, and its Markdown twin."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,12 +38,15 @@ from equipoise.tasks.report.opening import opening_of
 from equipoise.tasks.report.page import page_of
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.report.preflight import check_word, diff_text
+from equipoise.units.rows import Item
 
 MOST_ROWS = 300
 _CHUNK_START, _CHUNK_END = b'<script type="application/gzip">', b"</script>\n"
 
 
-def write_run_report(run: Run, study_folder: Path, verification: Verification) -> Path:
+def write_run_report(
+    run: Run, study_folder: Path, verification: Verification, items: Mapping[str, Item] | None = None
+) -> Path:
     """Write a finished run's verification and report, and the history that it links to. Return the report's path."""
     folder = run.folder(study_folder)
     write_json(folder / "verification.json", verification)
@@ -57,7 +60,7 @@ def write_run_report(run: Run, study_folder: Path, verification: Verification) -
         )
     if run.kind == "run":
         write_history(list_runs(run.ledger, run.study), study_folder)
-    return write_report(run_dossier(run, stored_results(run) or {}, verification), folder / "report.html")
+    return write_report(run_dossier(run, stored_results(run) or {}, verification, items=items), folder / "report.html")
 
 
 def write_report(dossier: Dossier, path: Path) -> Path:
