@@ -1,4 +1,4 @@
-"""The pipeline's figures. docs/reference/adapters/pipeline.md defines each."""
+"""The pipeline's figures. The module `records` defines each."""
 
 import hashlib
 from collections import Counter

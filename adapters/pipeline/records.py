@@ -1,4 +1,20 @@
-"""The figures of a pipeline run, as they are stored. docs/reference/adapters/pipeline.md defines each."""
+"""The figures of a pipeline run, as they are stored.
+
+- `gates`: each arm's products that were `planned`, `checked` and `rejected` at first, and how each one ended.
+- `treatment`: the gate's checks that recorded their arm's settings (`proven`), and the others.
+- `unenforced`: what a gated arm's limits would have refused in an ungated arm. `would_pass` only describes the other
+  products, since none was made again.
+- `conditional_accuracy`: the mean score on products that passed. An attacker's model failure has the worst score, and a
+  dropped or ungraded unit is missing.
+- `bounds`: the mean over all planned units, with each missing score at its lowest, and at its highest.
+- `chance`, `p_chance`: one over the menu's size, and the exact binomial tail.
+- `permuted_accuracy`, `p_permuted`: the accuracy of the same picks when origins are permuted among the units, and the
+  share of 999 seeded permutations and the true order that do as well. A permuted origin counts only if it is on the
+  unit's menu.
+
+Both tests are one-sided and unadjusted. They use one seeded unit from each cluster (`tested`), since draws and related
+items are not independent.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict

@@ -1,4 +1,9 @@
-"""Picks the cases to reroll, and labels their wordings. Fractions keep a wording on the band's edge neutral."""
+"""Picks the cases to reroll, and labels their wordings. Fractions keep a wording on the band's edge neutral.
+
+A reader flips when its score on v1 differs from its score on the original. An extreme needs at least one such reader,
+and is picked for one side only: the first that has room for it. The random sample is drawn from all items whose v1 can
+be compared with the original, extremes included. A case in both groups is rerolled once.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The figures of a rerolls study. docs/reference/adapters/rerolls.md defines each, for the verifier too."""
+"""The figures of a rerolls study. The module `records` defines each, for the verifier too."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,23 @@
-"""The figures of a rerolls study, as they are stored. docs/reference/adapters/rerolls.md defines each."""
+"""The figures of a rerolls study, as they are stored.
+
+The baseline `first` uses the answers that picked the cases, and `fresh` uses the new answers to the original and v1.
+Without `ask_afresh` the two are equal. The headline uses `fresh`. Each baseline has the groups `extremes`, `hurt`,
+`helped` and `random`, with these figures:
+
+- `cases`: the cases with an effect for some wording. `unread` counts the others, which no rate includes.
+- `exposed`: the cases with at least one usable reroll that was answered.
+- `flipped`: a wording is on the opposite side. `flipped_without_v1` looks at the rerolls alone.
+- `held`: every wording is on the case's side. `drifted`: the case has a side and a neutral wording, and did not flip.
+- `consistent`: all wordings have one label. That includes v1 alone, and all neutral.
+- `fragility`: the sample standard deviation of a case's effects, if it has two or more. `share` is the share of cases
+  above `fragile_above`.
+
+`asymmetry` counts flips among exposed cases, with 95% Clopper-Pearson intervals and a two-sided Fisher's exact test.
+
+`wordings` counts the `rerolls` planned, the `unusable` ones, and the `usable` wordings with v1. A wording is `repeated`
+if it holds the whole original or equals another. It has `lost_terms` if it lacks a term that the original has as whole
+words, in any letter case.
+"""
 
 from typing import Literal, NotRequired, TypedDict
 

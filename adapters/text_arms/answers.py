@@ -1,4 +1,9 @@
-"""Reads one roster letter for each locus from a reply, in any layout. It never chooses between two."""
+"""Reads one roster letter for each locus from a reply, in any layout. It never chooses between two.
+
+These are read: `1: C`, `**1.** C (King Yunan)`, `[he]{1} → c`, a letter on the line below, `1=C, 2=B`, `1C 2B`,
+`C: 1, 5`, Markdown and HTML tables, JSON, and exactly one bare letter for each locus. "A" and "I" as English words are
+skipped, and so is a denied letter, as in "C, not K". An echo of the roster is no answer.
+"""
 
 import json
 import re

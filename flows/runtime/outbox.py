@@ -1,4 +1,9 @@
-"""All that a run says to Prefect's server. It is sent from a thread of its own, so the run never waits for it."""
+"""All that a run says to Prefect's server. It is sent from a thread of its own, so the run never waits for it.
+
+The queue is sent once a second. It uses parts of Prefect that are not documented, so Prefect's minor version is pinned.
+A log line is cut at `LONGEST_LOG` characters. Prefect Cloud gets at most 480 logs and events a minute from a flow run.
+All workers together send their logs and task runs in at most 60 requests a minute, and ask for their states in 30.
+"""
 
 import logging
 import ssl

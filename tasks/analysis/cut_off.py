@@ -1,4 +1,8 @@
-"""Counts the replies that the output cap cut off, and finds the results that they could account for."""
+"""Counts the replies that the output cap cut off, and finds the results that they could account for.
+
+A conversation counts once, whichever of its replies were cut off. A measure with no range is moved up to twice the
+highest value seen. Cost, latency and tokens are only moved up.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence

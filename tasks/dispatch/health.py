@@ -2,6 +2,10 @@
 
 A unit has one retry, so a retry must not be spent on finding out whether the seat is up. First attempts and probes find
 that out. A reply tells of the seat as it was when its call left, so a late one proves little.
+
+A retry leaves only after the seat has answered a call or a probe that left after the first attempt died. Retries start
+one at a time, and grow to a quarter of the seat's concurrency. When a retry dies, the next call or probe shows whether
+the seat is up. If it is up, the unit is dropped. Otherwise the retry is excused: it is billed, and is sent again.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Puts an erratum's pointer on the figure itself, so that it shows wherever the figure is printed."""
+"""Puts an erratum's pointer on the figure itself, so that it shows wherever the figure is printed.
+
+An arm's mean is one figure in every table that has it. So are `p` and `p_adjusted` outside a family. Flags and an
+adapter's own sections are stored as text, so there the pointer follows any number with the same three decimals.
+"""
 
 import re
 from collections import defaultdict

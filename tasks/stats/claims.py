@@ -1,4 +1,10 @@
-"""Claims that a treatment is better, no worse or equivalent, and how far a sample supports them."""
+"""Claims that a treatment is better, no worse or equivalent, and how far a sample supports them.
+
+Where both Tango's test and the bootstrap-t apply, the larger p-value is used, and the interval holds both intervals.
+
+The advice on more items scales the counts until a pass or a fail has a probability of 0.8, at alpha divided by the
+family's size. It solves the two tests of an equivalence together, and leaves the bootstrap out.
+"""
 
 import math
 import sys

@@ -1,4 +1,9 @@
-"""The effect that a design finds four times in five."""
+"""The effect that a design finds four times in five.
+
+For right-or-wrong pairs, the effect is solved from the exact power of the sign test, at the share of pairs that
+changed. For other data it is the larger of two figures: a t-test's, and the sign test's for changes of one size with
+the same first two moments. Both use alpha divided by the family's size.
+"""
 
 import math
 from functools import lru_cache

@@ -4,6 +4,10 @@ An arrangement moves some observations to the other side. Call D the amount by w
 and K the amount by which it would lower it further for each unit of a constant effect. Under an effect of
 delta, the arrangement is at least as great as what was seen when D - delta * K <= 0. Clusters and strata are
 rearranged independently, so (D, K) is a sum of independent parts.
+
+A p-value is enumerated while each of two halves of the sum has at most `MOST_POINTS` distinct values. It is convolved
+when the values lie on a grid: their absolute values add up to at most `WIDEST_GRID` times their greatest common
+divisor. A large grid is convolved by FFT, and that p-value is rounded to 12 digits.
 """
 
 import hashlib

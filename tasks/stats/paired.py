@@ -1,4 +1,12 @@
-"""The paired sign-flip test over clusters."""
+"""The paired sign-flip test over clusters.
+
+Clusters with the same sum of item differences and the same number of items form a kind. Kinds are in ascending order
+of (sum, size). The verifier replays these draws from `null.stream`:
+
+- "sign_flip": for each kind in turn, `binomial(count, 0.5, samples)` says how many of its clusters flip.
+- "bootstrap": `multinomial(clusters, counts / clusters, replicates)` over the kinds. A replicate is its total sum over
+  its total size. The interval's ends are numpy's default quantiles.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,15 @@
-"""Corrects a judge's difference by people's labels on a random part of the items (PPI++)."""
+"""Corrects a judge's difference by people's labels on a random part of the items (PPI++).
+
+Let y and f be people's and the judge's differences on the n labelled items or clusters, and u the judge's on the N
+others:
+
+    λ = cov(y, f) / ((1 + n/N) var(f and u)), kept between 0 and 1
+    r = y - λf
+    estimate = λ mean(u) + mean(r)
+    SE² = λ² var(u) / N + (Σ(r - mean(r))² + range²) / (n (n - 1))
+
+The estimate equals that of ppi_py 0.2.3. A reply that the judge failed to grade stands at the middle of the range.
+"""
 
 from collections.abc import Sequence
 from math import sqrt

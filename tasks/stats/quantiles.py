@@ -1,4 +1,8 @@
-"""Confidence bounds on a quantile, and on the difference of two, from order statistics. They assume no distribution."""
+"""Confidence bounds on a quantile, and on the difference of two, from order statistics. They assume no distribution.
+
+The binomial distribution chooses the order statistics. Clusters of sizes m count as (Σm)² / Σm² units. Where no unit is
+far enough out, the bound is the end of the range, or is absent.
+"""
 
 import math
 from abc import ABC, abstractmethod

@@ -1,4 +1,9 @@
-"""A contrast's data, reduced to what a test of the mean difference needs when the scores have a known range."""
+"""A contrast's data, reduced to what a test of the mean difference needs when the scores have a known range.
+
+The bootstrap-t draws `randint(0, n, (replicates, n))` from the stream "bootstrap_t:G" for group G, counted from 0. The
+group's n clusters are in ascending order of (sum, size). A paired test has one group. A stratified test has each
+stratum's treatment, and then its control. The p-value is the share of resamples whose t is at least as extreme.
+"""
 
 import math
 from collections.abc import Iterable, Sequence

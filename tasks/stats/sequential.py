@@ -1,4 +1,12 @@
-"""What each look decides: which tests are closed, which arms are dropped, and which go on."""
+"""What each look decides: which tests are closed, which arms are dropped, and which go on.
+
+The n clusters are sorted by the seeded key `[seed, "wave", cluster]`. Cluster i, counted from 0, is in wave
+⌊i * looks / n⌋ + 1.
+
+A test's z is ΣT / √ΣT² over the clusters' sums T, signed toward the alternative, or absolute if two-sided. With a
+margin, z is Tango's. With strata, z is the estimate over its standard deviation under permutation. Futility uses alpha
+divided by the family's size. A claim is not futile while -z / √t is past its one-sided critical value.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Simulated studies, for power and for checking the tests themselves."""
+"""Simulated studies, for power and for checking the tests themselves.
+
+Each unit has a latent normal ease, and its score is the same quantile of the control's scores. Ease is correlated
+between an item's arms, and between the draws of one request.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

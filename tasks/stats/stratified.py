@@ -1,4 +1,12 @@
-"""The stratified permutation test of calls."""
+"""The stratified permutation test of calls.
+
+The p-value is exact for right-or-wrong scores of any size. For other scores on a grid it is exact up to about 500 calls
+an arm, within the limits that `null` states. The standard error comes from the cells' sample variances.
+
+A sampled test draws from the stream "stratified_permutation". It takes the strata in the order of their text. Within a
+stratum it takes the control's distinct scores in ascending order, and then the treatment's. Each score gets
+`hypergeometric(count, calls after it, max(places left, 1))` of the treatment's places, or none if no place is left.
+"""
 
 import math
 from collections import Counter

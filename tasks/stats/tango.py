@@ -1,4 +1,11 @@
-"""Tango's score test and interval for a difference of paired proportions."""
+"""Tango's score test and interval for a difference of paired proportions.
+
+Clusters, graded scores and strata are treated as pairs that move by the whole range or not at all. Let e and SE be the
+estimate and its standard error, as shares of the range, and m the cluster sizes:
+
+    n = (Σm)² / Σm²    S = ne    Q = ne² + n² SE², kept between |S| and n
+    gains = (Q + S) / 2    losses = (Q - S) / 2
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,6 +1,10 @@
 """Permuting within items, where one side has more arms or more calls than the other.
 
 A mean of five right-or-wrong scores less a single one is not symmetric about 0, even when the arms are the same.
+
+With unequal numbers of arms, the arms of each cluster are permuted. Where one side has over `UNEQUAL_CALLS` times the
+other's calls, the calls of each pair are permuted. Each tail is the larger of this test's and the sign-flip test's.
+Interactions use flips alone, and so do data in which over `MOST_VALUES` values could change sides.
 """
 
 import math

@@ -1,4 +1,20 @@
-"""Checks the files and the ledger against the digests that were taken along the way."""
+"""Checks the files and the ledger against the digests that were taken along the way.
+
+Each digest is a SHA-256. JSON is compact and ASCII, with sorted keys.
+
+- Design, in the lock: the study's settings with their defaults, without its name, pace and critic. A `level` that the
+  file leaves out enters as 0.95.
+- Rules, in the lock: `[stages, options, score]`, and then `measures` if there are any.
+- Material, request and results: the bytes. These are in the lock, the unit and the `finished` event.
+- Unit id: the first 20 hex digits for `[stage, item, arm, variant, stratum, draw]`.
+- Stage, in the `planned` event: the sorted raw digests of "UNIT SEAT REQUEST-DIGEST DATA", one for each unit. The lock
+  has the first stage's too. With looks, a later stage has one digest for each wave.
+- Look, in the `look` event: the sorted list of `[unit, outcome, score]` for the waves so far.
+- Attempt, in its reply: `[call, number, attempt, request, reserved, cause, counts, dead, http_status, charged, detail,
+  digest of the body]`.
+- The seal's `grid`: a line `[unit, condition, outcome, score, record]` for each unit, in the order of ids.
+- The seal's `attempts`: a line `[digest]` for each attempt, by call and number.
+"""
 
 import json
 import tomllib

@@ -1,4 +1,8 @@
-"""Keeps count of what was checked, and compares recomputed figures with stored ones."""
+"""Keeps count of what was checked, and compares recomputed figures with stored ones.
+
+Whole numbers must be equal. Other figures must agree to 9 digits, or within what their method allows: 1e-10 of the
+largest score for a mean, 8 digits for a p-value, and 1e-12 for a p-value that was convolved by FFT.
+"""
 
 import json
 import math

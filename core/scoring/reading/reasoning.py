@@ -1,4 +1,14 @@
-"""Takes a model's reasoning out of its reply."""
+"""Takes a model's reasoning out of its reply.
+
+Reasoning is any of these:
+
+- `<think>`, `<thinking>`, `<thought>`, `<reasoning>` and `<scratchpad>`, also with a prefix, as in `<mm:think>`;
+- `<analysis>`, `<reflection>` and `[THINK]`;
+- the reasoning channels of harmony and Gemma, and everything before `[BEGIN FINAL RESPONSE]`.
+
+A tag in code or in quotes is ordinary text. An unclosed block runs to the end of the reply, and a closing tag with no
+opening tag drops everything before it. Neither rule applies to a lone `<analysis>` or `<reflection>` in a sentence.
+"""
 
 import re
 

@@ -1,4 +1,11 @@
-"""The scorer for tool calls. Its rules follow those of the Berkeley Function Calling Leaderboard (BFCL)."""
+"""The scorer for tool calls. Its rules follow those of the Berkeley Function Calling Leaderboard (BFCL).
+
+- Strings are compared in lower case, without spaces and `,./-_*^`. Unlike in BFCL, a leading minus and a decimal point
+  count.
+- Numbers are compared by value. "6" is not 6, and true is not 1.
+- In BFCL's form of a target, an object lists the allowed values for each key.
+- Only the target says what may be left out. The tool's own `required` list is not consulted.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""The statistics of docs/reference/statistics.md, a second time."""
+"""The statistics of docs/reference/statistics.md, a second time.
+
+The docstrings under `tasks/stats` state the formulas and the random draws that are replayed here. Each test starts a
+new `numpy.random.RandomState`, seeded with the first 8 hex digits of the SHA-256 of "SEED:PURPOSE". Every seeded order
+sorts by the SHA-256 of the compact JSON list `[seed, label, ...]`.
+"""
 
 from collections.abc import Sequence
 
