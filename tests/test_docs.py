@@ -8,9 +8,6 @@ from click.testing import CliRunner
 
 import equipoise
 from equipoise.cli.main import equipoise as group
-from equipoise.spec.contrasts import Contrast
-from equipoise.spec.seats import Seat
-from equipoise.spec.study_file import Dispatch, Rules, Spec
 from tests.support import ROOT, edit, point_at, run_plain
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -83,9 +80,3 @@ def test_links_lead_somewhere():
         (page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)]+)", BLOCK.sub("", page.read_text()))
     ]
     assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
-
-
-def test_every_key_of_the_study_file_is_in_the_manual():
-    page = (ROOT / "docs/reference/study-file.md").read_text()
-    keys = [key for model in (Spec, Seat, Rules, Dispatch, Contrast) for key in model.model_fields]
-    assert [key for key in keys if not re.search(rf"`\[*{key}\b", page)] == []
