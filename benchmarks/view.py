@@ -18,7 +18,7 @@ from playwright.sync_api import Page
 from benchmarks.harness import EQUIPOISE, provider, report, write_study
 from equipoise.design.loading import load_study
 from equipoise.flows.protocol import Steps, run_study
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.servers import chromium
 
 UNITS = 200_000

@@ -22,8 +22,8 @@ def audit(records: str, arms: str, **columns: Any) -> Shown:
 
     RECORDS is a table with a row for each unit, or a folder with one JSON file for each.
     """
-    from equipoise.design.adapter import Section
     from equipoise.flows.api import audit as steps
+    from equipoise.results.sections import Section
     from equipoise.tasks.report.preflight import check_word
 
     result = steps.audit(records, arms, **columns)
@@ -66,10 +66,10 @@ def worksheet(
     """Check a judge against people's labels."""
     if bool(output) == bool(labels):
         raise click.UsageError("Give --output to write a worksheet, or --labels to read one back.")
-    from equipoise.design.adapter import Section
     from equipoise.flows.api import audit as steps
     from equipoise.results.claims import notes_on
     from equipoise.results.labels import FEWEST_LABELLED, LabelSet
+    from equipoise.results.sections import Section
     from equipoise.results.wording import number
 
     if output:

@@ -13,7 +13,7 @@ import click
 from equipoise.errors import EquipoiseError, ExitCode, InputError, Stopped, spelled_out
 
 if TYPE_CHECKING:
-    from equipoise.design.adapter import Section
+    from equipoise.results.sections import Section
 
 Shown = tuple[Mapping[str, Any], Iterable["Section"]]
 """A command's result, as JSON and as people read it."""
@@ -116,6 +116,6 @@ def _fail(error: BaseException, as_json: bool) -> None:
 
 def text_sections(*lines: str) -> list["Section"]:
     """Return lines of text as the one untitled section of a command's output."""
-    from equipoise.design.adapter import Section
+    from equipoise.results.sections import Section
 
     return [Section("", "\n".join(lines))]

@@ -14,7 +14,7 @@ from equipoise.results.preflight import Verdict
 from equipoise.results.records import Results
 
 if TYPE_CHECKING:
-    from equipoise.design.adapter import Section
+    from equipoise.results.sections import Section
 
 _new = click.option("--new", is_flag=True, help="Start a new run. If the design has changed, also give --reason.")
 _reason = click.option("--reason", default="", help="Why the design has changed. The report prints it.")

@@ -7,7 +7,7 @@ import sys
 
 
 def main() -> None:
-    gc.set_threshold(50_000, 50)  # Imports and plans make many objects and few cycles.
+    gc.set_threshold(150_000, 50)  # Imports and plans make many objects and few cycles.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, the command goes on.

@@ -15,12 +15,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from equipoise.design.adapter import Section
+from equipoise.results.sections import Section
 from equipoise.tasks.report.markdown import cell_text, columns_of, printable
 
 if TYPE_CHECKING:
     from equipoise.results.preflight import Verdict
-    from equipoise.tasks.dispatch.job import Control, Progress
+    from equipoise.tasks.dispatch.control import Control, Progress
 
 _STYLES = {
     r"\[-.*?-\]": "red",
@@ -68,8 +68,7 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
     """Show a run's progress on standard error: as a bar on a terminal, and else as a line now and then."""
     from rich import progress as bars
 
-    from equipoise.flows.approval import approval_question
-    from equipoise.tasks.dispatch.job import Control
+    from equipoise.tasks.dispatch.control import Control
 
     console = Console(stderr=True, highlight=False, markup=False)
     columns = (
@@ -109,6 +108,8 @@ def watching(*, approve: bool = False) -> Iterator["Control"]:
             console.print(f"{now.stage}: {line}", soft_wrap=True)
 
     def ask(quote: "Verdict") -> bool:
+        from equipoise.flows.approval import approval_question
+
         if approve:
             return True
         console.print(Text(f"{printable(approval_question(quote))} [y/N] "), end="", soft_wrap=True)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from equipoise.design.adapter import Adapter, Check, Findings, Need, Plot, Section, Stage
+    from equipoise.design.adapter import Adapter, Check, Findings, Need, Stage
     from equipoise.design.loading import load_study
     from equipoise.design.study import Study
     from equipoise.errors import CheckFailed, EquipoiseError, InputError, Stopped
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from equipoise.flows.api.notebook import export_frame, make_study
     from equipoise.flows.api.review import analyze, erratum, history, power, report, verify
     from equipoise.flows.api.running import critique, export, freeze, init, pilot, preflight, run, status
+    from equipoise.results.sections import Plot, Section
     from equipoise.scoring.reading.answer import Answer
     from equipoise.scoring.reading.choices import read_choice
     from equipoise.scoring.reading.fields import read_json
@@ -90,6 +91,7 @@ _CLASSES = (
     "units.messages",
     "units.rows",
     "scoring.reading.answer",
+    "results.sections",
     "design.adapter",
     "design.study",
     "tasks.verify.check",

@@ -99,3 +99,10 @@ def describe(error: BaseException) -> str:
     frames = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get(STUDY_CODE)]
     place = f" ({PurePath(frames[-1][0].f_code.co_filename).name}, line {frames[-1][1]})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+def unknown(place: str, noun: str, names: Iterable[str | None], known: Iterable[str]) -> list[str]:
+    """A fault for each name that is not among those known."""
+    known = list(known)
+    missing = [name for name in names if name is not None and name not in known]
+    return [f'{place}: there is no {noun} "{name}". {suggest(name, known)}' for name in missing]

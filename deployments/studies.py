@@ -14,11 +14,12 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
 from prefect.types.entrypoint import EntrypointType
 
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError
 from equipoise.flows.runtime.artifacts import as_text
 from equipoise.flows.runtime.privacy import shares_text
 from equipoise.flows.study import preflight_flow, run_flow
+from equipoise.io.study_file import STUDY_FILE
 
 FILE_SCHEDULE = "study-file"
 

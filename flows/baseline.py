@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError
 from equipoise.flows.runs import stored_runs
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.ledger.copying import copy_as_baseline
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.reuse import reusable_runs

@@ -35,7 +35,7 @@ from equipoise.flows.runtime.watch import Intervention, Watch
 from equipoise.flows.tasks import PrefectSteps
 from equipoise.ledger.database import LedgerFault
 from equipoise.results.records import Json
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.report.markdown import printable
 
 Work = Callable[[PrefectSteps], Awaitable[Mapping[str, Any]]]

@@ -13,15 +13,9 @@ from equipoise.design.waves import Wave
 from equipoise.errors import InputError, Stopped
 from equipoise.flows.approval import is_approved, is_within, quote_of
 from equipoise.flows.baseline import baseline_folder, take_baseline
-from equipoise.flows.runs import (
-    earlier_runs,
-    freeze_checks,
-    require_writable,
-    study_ledger,
-    summary_of,
-    unchanged_summary,
-    verify_stored,
-)
+from equipoise.flows.preparing import earlier_runs, freeze_checks, unchanged_summary
+from equipoise.flows.runs import require_writable, study_ledger, summary_of
+from equipoise.flows.verifying import verify_stored
 from equipoise.ledger import events
 from equipoise.ledger.batches import cancel_batches, open_batches
 from equipoise.ledger.database import Ledger, LedgerFault
@@ -31,7 +25,8 @@ from equipoise.results.preflight import Verdict
 from equipoise.results.records import Results
 from equipoise.tasks.analysis.rescoring import restate_outcomes
 from equipoise.tasks.analysis.stored import finish
-from equipoise.tasks.dispatch.job import Control, Job
+from equipoise.tasks.dispatch.control import Control
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.plan import plan_stage
 from equipoise.tasks.dispatch.reuse import Earlier
 from equipoise.tasks.dispatch.seats import read_keys, ready_seats

@@ -15,7 +15,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 
 from equipoise.design.adapter import Check, Stage
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, counted
 from equipoise.flows.approval import approval_question
 from equipoise.flows.protocol import R, Steps
@@ -24,13 +24,15 @@ from equipoise.flows.runtime.artifacts import ProgressBar, clear_artifacts, name
 from equipoise.flows.runtime.outbox import Outbox
 from equipoise.flows.runtime.states import NothingToDo
 from equipoise.flows.work_pool import fan_out
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.ledger import events
 from equipoise.ledger.calls import Call, OwedUnit, ReplyRow
 from equipoise.ledger.database import Ledger, LedgerFault
 from equipoise.ledger.run import Run, list_runs
 from equipoise.results.preflight import Verdict
 from equipoise.results.records import Json
-from equipoise.tasks.dispatch.job import Control, Job
+from equipoise.tasks.dispatch.control import Control
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.reuse import Earlier
 from equipoise.tasks.dispatch.seats import used_seats
 from equipoise.tasks.dispatch.slices import DeadCalls, Slice, send_stage

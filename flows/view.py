@@ -8,14 +8,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
-from equipoise.design.loading import study_folder
 from equipoise.errors import InputError, describe
 from equipoise.flows.report_server import listing, serving_pages
-from equipoise.flows.runs import stored_run, stored_runs, verify_stored
+from equipoise.flows.runs import stored_run, stored_runs
+from equipoise.flows.verifying import verify_stored
+from equipoise.io.study_file import study_folder
 from equipoise.ledger import events
 from equipoise.ledger.run import Run
 from equipoise.results.records import Verification
-from equipoise.tasks.analysis.stored import finished_results
+from equipoise.tasks.analysis.status import finished_results
 from equipoise.tasks.report.dossier import run_dossier
 from equipoise.tasks.report.history import history_of, history_page
 from equipoise.tasks.report.items import chunks_of, ids_in

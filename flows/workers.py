@@ -24,7 +24,8 @@ from equipoise.ledger.run import Run, get_run
 from equipoise.results.records import Results
 from equipoise.spec.seats import Seat
 from equipoise.spec.study_file import Dispatch
-from equipoise.tasks.dispatch.job import Control, Job
+from equipoise.tasks.dispatch.control import Control
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.seats import ready_seats
 from equipoise.tasks.freeze.design import SEAT_PACE
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from equipoise.design.adapter import Adapter, Stage
-from equipoise.design.study import STUDY_FILE, Study, unknown
-from equipoise.errors import CheckFailed, InputError, suggest
+from equipoise.design.study import Study
+from equipoise.errors import CheckFailed, InputError, suggest, unknown
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.ledger import events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, list_runs

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from equipoise.design.adapter import Plot, Section
 from equipoise.design.study import Study
 from equipoise.errors import InputError, suggest
+from equipoise.results.sections import Plot, Section
 from equipoise.results.wording import money, number
 from equipoise.spec.stopping import Stopping
 from equipoise.tasks.analysis.contrasts import Comparison, comparisons

@@ -1,5 +1,6 @@
 """Tests get homes of their own, and real servers on the loopback address."""
 
+import gc
 import os
 import shutil
 import socket
@@ -34,6 +35,12 @@ SLOWEST_FIRST = ("test_ui.py", "test_features_together.py", "test_faults.py", "t
 def pytest_collection_modifyitems(items):
     """Start the slowest files first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: item.path.name not in SLOWEST_FIRST)
+
+
+def pytest_collection_finish():
+    """Collect garbage as seldom as the command does. The libraries and the tests themselves are never garbage."""
+    gc.freeze()
+    gc.set_threshold(50_000, 50)
 
 
 def pytest_unconfigure():

@@ -21,7 +21,7 @@ import equipoise
 from equipoise.errors import Stopped
 from equipoise.flows.protocol import Steps, run_study
 from equipoise.flows.runs import stopped_summary, stored_run
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "equipoise.cli"]

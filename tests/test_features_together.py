@@ -15,7 +15,7 @@ from statistics import fmean
 
 import pytest
 
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.batch_provider import BatchProvider
 from tests.provider import Say
 from tests.support import exported, run_plain

@@ -1,6 +1,7 @@
 """The pages under docs/generated say what the code says."""
 
 import ast
+import json
 import re
 import subprocess
 import sys
@@ -31,6 +32,12 @@ def test_the_pages_are_up_to_date_and_describe_every_name(tmp_path):
     fresh, stored = ({page.name: page.read_text() for page in folder.iterdir()} for folder in (tmp_path, FOLDER))
     stale = sorted(name for name in fresh | stored if fresh.get(name) != stored.get(name))
     assert stale == [], "Run `make references`, or `python -m scripts.references`."
+
+
+def test_the_schema_that_init_copies_is_up_to_date():
+    stored = json.loads((ROOT / "experiments/study.schema.json").read_text())
+    code = "from equipoise.design.loading import *; import json; print(json.dumps(study_schema(*BUILT_IN)))"
+    assert json.loads(subprocess.check_output([sys.executable, "-c", code])) == stored, "Run `make references`."
 
 
 class Described(TypedDict):

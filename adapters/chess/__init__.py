@@ -14,8 +14,9 @@ from equipoise.adapters.chess.check import CHECK
 from equipoise.adapters.chess.findings import chess_findings, regret
 from equipoise.adapters.chess.table import TABLE_FILE, read_table
 from equipoise.design.adapter import Adapter, Check, Findings, Stage
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, suggest
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.spec.contract import Contract
 from equipoise.tasks.render.chess import (
     INSTRUCTIONS,

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, Literal, TypedDict
 
-from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.design.adapter import Findings
 from equipoise.design.study import Study
+from equipoise.results.sections import Plot, Section
 from equipoise.units.rows import Outcome, Row
 
 

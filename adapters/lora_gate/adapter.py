@@ -11,8 +11,9 @@ from equipoise.adapters.lora_gate.findings import gate
 from equipoise.adapters.lora_gate.inputs import STAGE, Inputs
 from equipoise.adapters.lora_gate.options import Options
 from equipoise.design.adapter import Check, Findings, Stage
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.tables import fold
 from equipoise.spec.contract import Contract
 from equipoise.tasks.render.lora import lora_field

@@ -14,9 +14,10 @@ from equipoise.adapters.lora_gate.damage import content_words, in_band
 from equipoise.adapters.lora_gate.loss import LossCurve
 from equipoise.adapters.lora_gate.options import Options
 from equipoise.adapters.lora_gate.provenance import by_path, flattened, translated
-from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.errors import InputError
+from equipoise.design.study import Study, abridge
+from equipoise.errors import InputError, unknown
 from equipoise.io.files import sha256
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.tables import Fields, read_table
 from equipoise.units.rows import Item
 

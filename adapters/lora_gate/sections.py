@@ -19,8 +19,8 @@ from equipoise.adapters.lora_gate.records import (
     VoiceAxis,
     figures_of_arm,
 )
-from equipoise.design.adapter import Plot, Section
 from equipoise.errors import listed_in_words
+from equipoise.results.sections import Plot, Section
 from equipoise.results.wording import number
 
 _VERDICTS = {True: "pass", False: "fail", None: "not evaluated"}

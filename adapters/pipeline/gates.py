@@ -8,8 +8,9 @@ from pydantic import ConfigDict, Field, StrictBool
 
 from equipoise.adapters.pipeline.copying import CopySettings, copy_gate
 from equipoise.design.adapter import Check
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.validation import Strict, salvage
 from equipoise.tasks.score.reading import compute
 from equipoise.tasks.treatment.isolation import isolate

@@ -7,9 +7,10 @@ from equipoise.adapters.pipeline.gates import makers_differ
 from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.products import FATES
 from equipoise.adapters.pipeline.records import Accuracy, ChoiceAccuracy, Figures, GateCounts, Treatment, Unenforced
-from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.design.adapter import Findings
 from equipoise.design.study import Study
 from equipoise.errors import listed_in_words
+from equipoise.results.sections import Plot, Section
 from equipoise.results.wording import number, p_text
 
 

@@ -11,9 +11,10 @@ from equipoise.adapters.pipeline.gates import GATE_KEYS, Gates
 from equipoise.adapters.pipeline.options import Options
 from equipoise.adapters.pipeline.products import place, products, rejected
 from equipoise.design.adapter import Need, Stage
-from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.errors import InputError, suggest
+from equipoise.design.study import Study, abridge
+from equipoise.errors import InputError, suggest, unknown
 from equipoise.io.fields import fold, root_of
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.reading.choices import read_choice
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.score.stages import read_text, reply_bound, scored_stages

@@ -14,9 +14,10 @@ from equipoise.adapters.prompt.images import Images, size_checks
 from equipoise.adapters.prompt.shuffle import Shuffle
 from equipoise.adapters.prompt.tools import ToolSpec, tool_faults, tools_for
 from equipoise.design.adapter import Adapter, Check, Episodes, Stage
-from equipoise.design.study import STUDY_FILE, Study, abridge, check_units
+from equipoise.design.study import Study, abridge, check_units
 from equipoise.errors import InputError, suggest
 from equipoise.io.fields import fold, has_field
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.template_files import TemplateText
 from equipoise.io.validation import Strict
 from equipoise.results.records import Json

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from equipoise.design.adapter import Episodes, Estimate, Need, Stage
-from equipoise.design.study import STUDY_FILE, Study, unknown
-from equipoise.errors import InputError
+from equipoise.design.study import Study
+from equipoise.errors import InputError, unknown
 from equipoise.io.files import sha256
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.tools import sendable_name
 from equipoise.spec.agent import MOST_STEPS, Agent
 from equipoise.spec.applications import freeze_program

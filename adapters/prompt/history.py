@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.options import list_in
 from equipoise.units.messages import Message
 from equipoise.units.rows import Item

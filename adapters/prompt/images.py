@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from equipoise.design.adapter import Check
-from equipoise.design.study import STUDY_FILE, Study, abridge
+from equipoise.design.study import Study, abridge
 from equipoise.errors import InputError
 from equipoise.io.cells import parse_nested
 from equipoise.io.differences import pairs
 from equipoise.io.pictures import EmbeddedFile, Picture, read_picture
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.tasks.render.templates import Template
 from equipoise.units.messages import Message
 from equipoise.units.rows import Item

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from equipoise.design.adapter import Check
-from equipoise.design.study import STUDY_FILE, Study, abridge
+from equipoise.design.study import Study, abridge
 from equipoise.errors import suggest
 from equipoise.io.fields import field_names, fold, root_of
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.options import LETTERS, options_in
 from equipoise.scoring.scorers import table_of
 from equipoise.spec.contrasts import listed

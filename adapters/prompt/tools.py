@@ -7,9 +7,10 @@ from typing import Any
 
 from pydantic import Field, JsonValue
 
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, suggest
 from equipoise.io.fields import field_names
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.validation import Strict
 from equipoise.scoring.options import list_in
 from equipoise.scoring.tools import sendable_name

@@ -10,9 +10,10 @@ from equipoise.adapters.rerolls.options import Options
 from equipoise.adapters.rerolls.sections import findings_of, narrow_band, whole_sample
 from equipoise.adapters.rerolls.stages import Design
 from equipoise.design.adapter import Check, Findings, Stage
-from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.errors import InputError, listed_in_words
+from equipoise.design.study import Study, abridge
+from equipoise.errors import InputError, listed_in_words, unknown
 from equipoise.io.fields import has_field
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.tasks.render.rerolls import Wordings, reroll_names
 from equipoise.tasks.render.templates import Templates
 from equipoise.tasks.score.stages import scorer_reader

@@ -10,8 +10,9 @@ from equipoise.adapters.rerolls.figures import SAMPLES, Measures
 from equipoise.adapters.rerolls.methods import methods_of
 from equipoise.adapters.rerolls.options import Options
 from equipoise.adapters.rerolls.records import Asymmetry, Baseline, CaseVerdict, Figures, Group
-from equipoise.design.adapter import Findings, Marked, Plot, Section
+from equipoise.design.adapter import Findings
 from equipoise.design.study import Study
+from equipoise.results.sections import Marked, Plot, Section
 from equipoise.results.wording import p_text
 from equipoise.tasks.render.rerolls import FIRST, reroll_names
 

@@ -10,8 +10,9 @@ from equipoise.adapters.text_arms.check import CHECK
 from equipoise.adapters.text_arms.options import Options, PassageKeys
 from equipoise.adapters.text_arms.versions import Versions, key_faults
 from equipoise.design.adapter import Check, Episodes, Findings, Stage
-from equipoise.design.study import STUDY_FILE, Study, abridge, unknown
-from equipoise.errors import InputError
+from equipoise.design.study import Study, abridge
+from equipoise.errors import InputError, unknown
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.spec.contract import Contract
 from equipoise.tasks.episodes.scripts import Script, conversation_needs
 from equipoise.tasks.render.templates import Template, Templates

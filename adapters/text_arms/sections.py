@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from equipoise.adapters.text_arms.options import ONLY_PASSAGE, Options
 from equipoise.adapters.text_arms.records import Figures, LocusFigures, PrimaryGaps, Retest
-from equipoise.design.adapter import Findings, Plot, Section
+from equipoise.design.adapter import Findings
 from equipoise.errors import counted
 from equipoise.results.intervals import interval_cell
+from equipoise.results.sections import Plot, Section
 from equipoise.results.wording import number, p_text, span
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from equipoise.adapters.text_arms.options import PassageKeys
-from equipoise.design.study import STUDY_FILE, Study, unknown
-from equipoise.errors import InputError
+from equipoise.design.study import Study
+from equipoise.errors import InputError, unknown
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.tasks.render.text_arms import Passage, count_words
 
 

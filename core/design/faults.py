@@ -5,8 +5,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from equipoise.design.measure_faults import measure_faults, measure_name_faults
-from equipoise.design.study import STUDY_FILE, Study, unknown
-from equipoise.errors import EquipoiseError, InputError, describe, suggest
+from equipoise.design.study import Study
+from equipoise.errors import EquipoiseError, InputError, describe, suggest, unknown
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.scorers import table_of
 from equipoise.spec.applications import freeze_files
 from equipoise.spec.contrasts import Contrast, Difference, listed, statistical_tests

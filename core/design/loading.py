@@ -1,8 +1,6 @@
 """Loads a study's folder, and reports all of its faults at once."""
 
 import math
-import re
-import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib import import_module
@@ -13,14 +11,14 @@ from pydantic import create_model
 
 from equipoise.design.adapter import Adapter
 from equipoise.design.faults import name_faults, stage_faults
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, suggest
-from equipoise.io.files import check_nesting
 from equipoise.io.materials import Materials
-from equipoise.io.validation import not_json, salvage
+from equipoise.io.study_file import STUDY_FILE, read_study_file, study_folder
+from equipoise.io.validation import salvage
 from equipoise.scoring.scorers import Scorer
+from equipoise.spec.measures import RegisteredRange
 from equipoise.spec.study_file import Spec
-from equipoise.units.measure import RegisteredRange
 
 MAX_ARMS = 1024
 BUILT_IN = {
@@ -31,29 +29,6 @@ BUILT_IN = {
     "lora_gate": "LoraGate",
     "pipeline": "Pipeline",
 }
-
-
-def study_folder(path: str | Path) -> Path:
-    folder = Path(path).expanduser().resolve()
-    folder = folder.parent if folder.name == STUDY_FILE else folder
-    if not (folder / STUDY_FILE).is_file():
-        raise InputError(f"{path}: there is no {STUDY_FILE} here. Start one with: equipoise init prompt {path}")
-    return folder
-
-
-def read_study_file(materials: Materials) -> dict[str, Any]:
-    try:
-        raw = tomllib.loads(materials.text(STUDY_FILE))
-        check_nesting(raw, STUDY_FILE)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{STUDY_FILE}: this is not valid TOML: {error}. Mend it there.") from None
-    except RecursionError:
-        raise InputError(f"{STUDY_FILE}: nested too deeply. Flatten it.") from None
-    except ValueError:
-        raise InputError(f"{STUDY_FILE}: a number has too many digits. Put it in quotes.") from None
-    if faults := [f"{STUDY_FILE}: {fault}" for fault in not_json(raw)]:
-        raise InputError(*faults)
-    return {"name": re.sub(r"[^\w.-]+", "-", materials.folder.name).strip(".-")[:100] or "study", **raw}
 
 
 def load_study(folder: str | Path, frozen: Mapping[str, bytes] | None = None) -> Study:
@@ -107,12 +82,12 @@ def adapter_class(name: str, materials: Materials) -> type[Adapter]:
     return kind
 
 
-def study_schema(adapter: str) -> dict[str, Any]:
-    """A JSON Schema of the study file, with a built-in or installed adapter's options."""
-    kind = adapter_class(adapter, Materials(Path()))
+def study_schema(*adapters: str) -> dict[str, Any]:
+    """Return a JSON Schema of the study file, with the options of these built-in or installed adapters."""
+    kinds = [adapter_class(adapter, Materials(Path())) for adapter in adapters]
     scorer: Any = Union[*Scorer.kinds.values()]
     options: dict[str, Any] = {
-        kind.name: (kind, None),
+        **{kind.name: (kind, None) for kind in kinds},
         "score": (scorer | None, None),
         "measures": (dict[str, scorer | RegisteredRange], {}),
     }

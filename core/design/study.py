@@ -1,6 +1,6 @@
 """A study, resolved: its items, arms, seats, stages and measures."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +11,11 @@ from typing import Any, Literal
 
 from equipoise.design.adapter import Adapter, Stage
 from equipoise.design.waves import Waves
-from equipoise.errors import InputError, suggest
+from equipoise.errors import InputError
 from equipoise.io.files import canonical, sha256
 from equipoise.io.hub import dataset_file
 from equipoise.io.materials import Materials
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.tables import read_item_table
 from equipoise.io.template_files import values_from_files
 from equipoise.results.preflight import Ranges
@@ -23,7 +24,6 @@ from equipoise.spec.study_file import Arm, Spec
 from equipoise.units.measure import OF_THE_CALL, CallMeasure, Measure
 from equipoise.units.rows import Item, Unit
 
-STUDY_FILE = "study.toml"
 MAX_UNITS = 2_000_000
 
 
@@ -229,10 +229,3 @@ def check_units(count: int) -> None:
 def _label(value: object) -> str:
     text = "" if value is None else str(value).strip()
     return text if text.isprintable() else ""
-
-
-def unknown(place: str, noun: str, names: Iterable[str | None], known: Iterable[str]) -> list[str]:
-    """A fault for each name that is not among those known."""
-    known = list(known)
-    missing = [name for name in names if name is not None and name not in known]
-    return [f'{place}: there is no {noun} "{name}". {suggest(name, known)}' for name in missing]

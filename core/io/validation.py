@@ -1,10 +1,8 @@
 """Checks a table of settings, words pydantic's errors as ours, and keeps what is sound for later checks."""
 
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from datetime import date, time
 from difflib import get_close_matches
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
@@ -13,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from equipoise.errors import suggest
-from equipoise.io.differences import pairs, place
+from equipoise.io.differences import place
 
 Model = TypeVar("Model", bound=BaseModel)
 Path = Sequence[str | int]
@@ -145,10 +143,3 @@ def _keys_at(kind: Any, path: Path) -> list[str]:
     if not path:
         return list(fields)
     return _keys_at(fields[str(path[0])].annotation, path[1:]) if path[0] in fields else []
-
-
-def not_json(raw: Any) -> Iterator[str]:
-    """Yield a fault for each value that TOML has and JSON lacks."""
-    for path, value, _ in pairs(raw, raw):
-        if isinstance(value, date | time) or (isinstance(value, float) and not math.isfinite(value)):
-            yield f"{place(path)}: this is a date, nan or inf. Put it in quotes, or use a number."

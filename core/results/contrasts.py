@@ -1,5 +1,6 @@
 """The records of a contrast's test and of the looks that it went through, as results.json stores them."""
 
+import math
 from typing import Literal, NotRequired, TypedDict
 
 BOOTSTRAP = "cluster bootstrap"
@@ -214,3 +215,10 @@ class ContrastResult(TypedDict, total=False):
     """The finding in words."""
     corrected: bool
     """Whether an erratum touches the entry. Only the copy that a report prints from has this key."""
+
+
+def claimed_region(kind: str, margin: float, better: str) -> tuple[float, float]:
+    """Return the two values between which a claim says that treatment less control lies."""
+    low = margin if kind == "better" else -margin
+    high = margin if kind == "equivalent" else math.inf
+    return (low, high) if better == "higher" else (-high, -low)

@@ -3,7 +3,8 @@
 A key that a later release adds is `NotRequired`, so that a stored record opens whole.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict, get_args
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
 
 from equipoise.results.arms import (
     ArmMean,
@@ -304,3 +305,11 @@ class Results(TypedDict, total=False):
     """From `analyze`: the version of the rules that it used."""
     verification: Verification
     """From a command, not in the file: the verifier's outcome."""
+
+
+RESULTS_FORMAT = 1
+
+
+def total_units(cells: Sequence[Units]) -> Units:
+    """Return the counts of units, summed over these cells."""
+    return cast(Units, {name: sum(cell[name] for cell in cells) for name in COUNTS})

@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.contrasts import BOOTSTRAP, DEFAULT_FAMILY, ContrastResult, SupportingAnalysis
 from equipoise.results.intervals import INVERTED_SIGN_FLIP, interval_cell, method_name, named_interval
 from equipoise.results.records import COUNTS, Results
-from equipoise.spec.contrasts import Contrast, listed
+
+if TYPE_CHECKING:
+    from equipoise.spec.contrasts import Contrast
 
 NO_CONTRAST = "The study registers no contrast."
 
@@ -91,13 +93,17 @@ def _reach_clause(entry: ContrastResult, room: tuple[float, float]) -> str:
     return f"the design could have found a {fits[0] if len(fits) == 1 else 'difference'} of about {number(effect)}"
 
 
-def side_names(contrast: Contrast) -> tuple[str, str]:
+def _joined(side: str | Sequence[str]) -> str:
+    return side if isinstance(side, str) else " and ".join(side)
+
+
+def side_names(contrast: "Contrast") -> tuple[str, str]:
     """Return what a sentence calls the treatment and the control."""
-    treatment, control = (" and ".join(listed(side)) for side in (contrast.treatment, contrast.control))
+    treatment, control = (_joined(side) for side in (contrast.treatment, contrast.control))
     if contrast.factor and contrast.factor not in treatment:
         treatment, control = f"{contrast.factor} {treatment}", f"{contrast.factor} {control}"
     if contrast.minus:
-        other = " less ".join(" and ".join(listed(side)) for side in (contrast.minus.treatment, contrast.minus.control))
+        other = " less ".join(_joined(side) for side in (contrast.minus.treatment, contrast.minus.control))
         treatment, control = f"{treatment} less {control}", other
     return treatment, control
 
@@ -151,7 +157,7 @@ def difference_clause(entry: ContrastResult, p: str) -> str:
 
 
 def sentence(
-    contrast: Contrast,
+    contrast: "Contrast",
     entry: ContrastResult,
     *,
     valued: bool,

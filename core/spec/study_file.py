@@ -20,12 +20,12 @@ from equipoise.spec.agent import Agent
 from equipoise.spec.contract import Contract
 from equipoise.spec.contrasts import QUANTILES, Contrast
 from equipoise.spec.items import Items
+from equipoise.spec.measures import RegisteredRange
 from equipoise.spec.monitor import Monitor
 from equipoise.spec.prices import Usd
 from equipoise.spec.seats import Seat
 from equipoise.spec.stopping import Ranking, Stopping
 from equipoise.spec.values import Count, Name, Params, Positive
-from equipoise.units.measure import RegisteredRange
 
 if TYPE_CHECKING:
     pass

@@ -4,7 +4,8 @@ import io
 from pathlib import Path
 
 from equipoise.errors import InputError
-from equipoise.flows.runs import reissue, stored_run
+from equipoise.flows.runs import stored_run
+from equipoise.flows.verifying import reissue
 from equipoise.io.files import decode, read_bytes, sha256, write_whole
 from equipoise.io.tables import read_table
 from equipoise.ledger import events

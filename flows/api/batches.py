@@ -8,7 +8,7 @@ from equipoise.errors import InputError, suggest
 from equipoise.results.records import Json
 
 if TYPE_CHECKING:
-    from equipoise.tasks.dispatch.job import Control
+    from equipoise.tasks.dispatch.control import Control
 
 
 def cancel(folder: str | Path, *, control: "Control | None" = None) -> Json:

@@ -7,23 +7,23 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
-from equipoise.design.adapter import Section
-from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError, counted, listed_in_words, suggest
 from equipoise.flows.api.result import Result
 from equipoise.io.dataframes import Frame
 from equipoise.io.files import write_json
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.validation import salvage
 from equipoise.results.arms import MeasureWords
 from equipoise.results.contrasts import ContrastResult
-from equipoise.results.records import Cell, Json, Results
+from equipoise.results.records import RESULTS_FORMAT, Cell, Json, Results, total_units
+from equipoise.results.sections import Section
 from equipoise.results.wording import headline
 from equipoise.spec.contrasts import Contrast
 from equipoise.tasks.analysis.arms import arm_mean
 from equipoise.tasks.analysis.contrasts import Comparison, merged_flags, run_contrasts
 from equipoise.tasks.analysis.frames import frame_of
 from equipoise.tasks.analysis.reliability import arms_reliability, is_right_or_wrong
-from equipoise.tasks.analysis.results import RESULTS_FORMAT, as_json, cells_of, stored_section, total_units
+from equipoise.tasks.analysis.results import as_json, cells_of, stored_section
 from equipoise.tasks.compare.own_runs import namesakes, read_run
 from equipoise.tasks.compare.pairing import STAGE, accounts, by_arm, paired_rows
 from equipoise.tasks.compare.readers import read_sources

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from equipoise.design.loading import load_study, study_schema
-from equipoise.design.study import STUDY_FILE
+from equipoise.design.loading import load_study
 from equipoise.errors import InputError, listed_in_words
-from equipoise.io.files import decode, read_bytes, write_json, write_whole
+from equipoise.io.files import decode, read_bytes, write_whole
 from equipoise.io.materials import Materials
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.io.tables import Table, fold, read_table
 from equipoise.results.records import Json
 from equipoise.scoring.options import LETTERS, options_in
@@ -83,7 +83,6 @@ def write_first_study(folder: Path, request: Request) -> Json:
     except InputError:
         (folder / STUDY_FILE).unlink()
         raise
-    write_json(folder / "study.schema.json", study_schema("prompt"))
     made = {"template": "prompt", "folder": str(folder), "files": [STUDY_FILE]}
     checked = {"go": verdict["go"], "problems": verdict["problems"], "warnings": verdict["warnings"]}
     return made | {"scorer": scoring.kind, "scorer_reason": scoring.reason, "units": verdict["units"]} | checked

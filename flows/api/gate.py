@@ -45,7 +45,7 @@ def write_comment(path: Path, result: Mapping[str, Any], folder: str | Path) -> 
     """Write the Markdown of a run's result."""
     from equipoise.flows.runs import stored_run
     from equipoise.io.files import write_whole
-    from equipoise.tasks.analysis.stored import stored_results
+    from equipoise.tasks.analysis.status import stored_results
     from equipoise.tasks.report.comment import comment, notice
     from equipoise.tasks.report.dossier import run_dossier
 

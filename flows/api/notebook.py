@@ -10,10 +10,10 @@ import polars as pl
 import tomli_w
 
 from equipoise.design.loading import load_study
-from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError
 from equipoise.io.dataframes import Frame, is_frame, plain, records_of
 from equipoise.io.files import parse_json, read_bytes, sha256, write_whole
+from equipoise.io.study_file import STUDY_FILE
 
 ITEMS_FILE = "items.jsonl"
 DIGESTS_FILE = ".make_study.json"

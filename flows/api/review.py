@@ -8,24 +8,25 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
-from equipoise.design.loading import load_study, study_folder
-from equipoise.design.study import STUDY_FILE
+from equipoise.design.loading import load_study
 from equipoise.errors import DesignChanged, InputError, counted
 from equipoise.flows.api.result import Result
-from equipoise.flows.runs import reissue, stored_run, stored_runs, summary_of, verify_stored
+from equipoise.flows.runs import stored_run, stored_runs, summary_of
+from equipoise.flows.verifying import reissue, verify_stored
 from equipoise.io.files import sha256, write_json, write_whole
+from equipoise.io.study_file import STUDY_FILE, study_folder
 from equipoise.ledger import events
 from equipoise.ledger.copying import copy_run
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, list_runs
 from equipoise.results.errata import Restatement
 from equipoise.results.finding import finding
-from equipoise.results.records import RULEBOOK, Json, Results
+from equipoise.results.records import RULEBOOK, Json, Results, total_units
 from equipoise.results.run_notes import relabelling
 from equipoise.tasks.analysis.relabelling import changed_figures, labels_after, restated_results
 from equipoise.tasks.analysis.rescoring import differences, rescored
-from equipoise.tasks.analysis.results import total_units
-from equipoise.tasks.analysis.stored import finished_results, results_of, stored_results
+from equipoise.tasks.analysis.status import finished_results, stored_results
+from equipoise.tasks.analysis.stored import results_of
 from equipoise.tasks.freeze.changes import changes
 from equipoise.tasks.freeze.errata import make_erratum
 from equipoise.tasks.preflight.verdict import with_frozen_ranges

@@ -19,9 +19,10 @@ from equipoise.results.records import Json
 if TYPE_CHECKING:
     from equipoise.design.study import Study
     from equipoise.flows.drive import Work
-    from equipoise.tasks.dispatch.job import Control
+    from equipoise.tasks.dispatch.control import Control
     from equipoise.tasks.freeze.resume import RunChoice
 
+SCHEMA_FILE = "study.schema.json"
 TEMPLATES = (
     "prompt",
     "judged",
@@ -74,16 +75,15 @@ def init(
     request = Request(
         Path(items).expanduser(), target, files, model, base_url, api_key_env, question, margin, simulated
     )
-    return write_first_study(Path(folder), request)
+    written = write_first_study(Path(folder), request)
+    write_schema(Path(folder))
+    return written
 
 
 def _copy_template(template: str, folder: str | Path) -> Json:
-    import tomllib
     from importlib.resources import files
 
-    from equipoise.design.loading import study_schema
-    from equipoise.design.study import STUDY_FILE
-    from equipoise.io.files import write_json, write_whole
+    from equipoise.io.files import write_whole
 
     if template not in TEMPLATES:
         raise InputError(f'There is no template "{template}". {suggest(template, TEMPLATES)}')
@@ -95,11 +95,19 @@ def _copy_template(template: str, folder: str | Path) -> Json:
     try:
         for name in names:
             write_whole(target / name, (source / name).read_bytes())
-        adapter = tomllib.loads((source / STUDY_FILE).read_text("utf-8")).get("adapter", "prompt")
-        write_json(target / "study.schema.json", study_schema(adapter))
+        write_schema(target)
     except OSError as error:
         raise InputError(f"{target}: {error.strerror}. Choose another folder.") from None
     return {"template": template, "folder": str(target), "files": [name.as_posix() for name in names]}
+
+
+def write_schema(folder: Path) -> None:
+    """Give a study the schema with which an editor completes its keys. It comes ready made, as it is slow to build."""
+    from importlib.resources import files
+
+    from equipoise.io.files import write_whole
+
+    write_whole(folder / SCHEMA_FILE, (files("equipoise.experiments") / SCHEMA_FILE).read_bytes())
 
 
 def preflight(folder: str | Path, *, flow: bool = False, reuse: bool = False) -> Json:
@@ -112,7 +120,8 @@ def preflight(folder: str | Path, *, flow: bool = False, reuse: bool = False) ->
 
     study, earlier = load_study(folder), None
     if reuse:
-        from equipoise.flows.runs import earlier_runs, stored_runs
+        from equipoise.flows.preparing import earlier_runs
+        from equipoise.flows.runs import stored_runs
         from equipoise.tasks.dispatch.reuse import Earlier
 
         with stored_runs(study.folder) as runs:
@@ -123,7 +132,7 @@ def preflight(folder: str | Path, *, flow: bool = False, reuse: bool = False) ->
         return _drive("preflight", study, lambda steps: check_study(study, steps, earlier))
     if earlier or not (study.folder / "runs" / "ledger.sqlite").exists():  # A PostgreSQL ledger would need the network.
         return dict(preflight_study(study, earlier=earlier).verdict)
-    from equipoise.flows.runs import freeze_checks
+    from equipoise.flows.preparing import freeze_checks
 
     return dict(preflight_study(study, more=freeze_checks(study)).verdict)
 
@@ -182,8 +191,8 @@ def run(
     with commenting_on_failure(Path(summary)) if summary else nullcontext():
         study = load_study(folder)  # First, so that a large table is not read on top of the imports' memory.
         from equipoise.flows.baseline import baseline_folder
-        from equipoise.flows.runs import unchanged_summary
-        from equipoise.tasks.dispatch.job import Control
+        from equipoise.flows.preparing import unchanged_summary
+        from equipoise.tasks.dispatch.control import Control
         from equipoise.tasks.freeze.resume import RunChoice
 
         if gate:
@@ -200,7 +209,8 @@ def run(
 
 def _run(study: "Study", choice: "RunChoice", control: "Control") -> Json:
     from equipoise.flows.protocol import run_study
-    from equipoise.flows.runs import reissue, require_writable, stored_runs, summary_of
+    from equipoise.flows.runs import require_writable, stored_runs, summary_of
+    from equipoise.flows.verifying import reissue
     from equipoise.ledger import events
     from equipoise.tasks.dispatch.seats import read_keys
     from equipoise.tasks.freeze.latest import link_latest
@@ -225,8 +235,8 @@ def _run(study: "Study", choice: "RunChoice", control: "Control") -> Json:
 def pilot(folder: str | Path, *, blocks: int = 8, local: bool | str = False, control: "Control | None" = None) -> Json:
     """Run a few blocks on each seat, apart from the registered runs. `local` is True, or a local model's name."""
     from equipoise.design.loading import load_study
+    from equipoise.flows.pilots import LOCAL_MODEL, pilot_study
     from equipoise.flows.protocol import run_unregistered
-    from equipoise.flows.runs import LOCAL_MODEL, pilot_study
 
     model = LOCAL_MODEL if local is True else local or None
     study = pilot_study(load_study(folder), blocks, local)
@@ -258,7 +268,7 @@ def _drive(title: str, study: "Study", work: "Work", control: "Control | None" =
 
     with server_for_run() as server:
         from equipoise.flows.drive import drive_here
-        from equipoise.tasks.dispatch.job import Control
+        from equipoise.tasks.dispatch.control import Control
 
         return drive_here(title, study, work, control or Control(), server, parameters)
 
@@ -296,8 +306,9 @@ def export(
     The format "folder" copies a whole finished run to `output`, for `verify`.
     """
     from equipoise.flows.api.review import export_run, look_early
-    from equipoise.flows.runs import stored_run, verify_stored
-    from equipoise.tasks.analysis.stored import finished_results
+    from equipoise.flows.runs import stored_run
+    from equipoise.flows.verifying import verify_stored
+    from equipoise.tasks.analysis.status import finished_results
     from equipoise.tasks.report.dossier import run_dossier
     from equipoise.tasks.report.export import COLUMNS, table_records, write_table
     from equipoise.tasks.report.publication import WRITERS, publication

@@ -7,7 +7,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from equipoise.design.adapter import Section
 from equipoise.flows.report_server import address_of
 from equipoise.flows.runs import summary_of
 from equipoise.flows.runtime.advice import RETRY
@@ -18,11 +17,11 @@ from equipoise.ledger.run import Run, list_runs
 from equipoise.ledger.schema import outcomes
 from equipoise.results.conclusions import verification_text
 from equipoise.results.preflight import Verdict
-from equipoise.results.records import Json
+from equipoise.results.records import Json, total_units
+from equipoise.results.sections import Section
 from equipoise.results.wording import units_text
-from equipoise.tasks.analysis.results import total_units
-from equipoise.tasks.analysis.stored import attrition_log
-from equipoise.tasks.dispatch.job import Progress
+from equipoise.tasks.analysis.status import attrition_log
+from equipoise.tasks.dispatch.control import Progress
 from equipoise.tasks.report.history import history_of, history_sections
 from equipoise.tasks.report.markdown import escape, markdown_of
 from equipoise.tasks.report.preflight import preflight_sections

@@ -17,7 +17,7 @@ from equipoise.errors import Stopped
 from equipoise.flows.runtime.artifacts import as_text
 from equipoise.flows.runtime.outbox import Outbox, Unanswered
 from equipoise.flows.runtime.watch import APPROVAL_KEY
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.dispatch.signals import Halted
 
 APPROVAL = timedelta(days=7)

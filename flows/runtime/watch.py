@@ -11,7 +11,7 @@ import httpx
 
 from equipoise.flows.runtime.outbox import Outbox, Unanswered
 from equipoise.results.records import Json
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 
 WATCH_EVERY_S = 2
 APPROVAL_KEY = "approval"

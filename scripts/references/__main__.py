@@ -1,8 +1,10 @@
-"""Writes each generated page into docs/generated, or into the folder that is given."""
+"""Writes each generated page into docs/generated, or into the folder that is given. Then the editor's schema."""
 
 import sys
 from pathlib import Path
 
+from equipoise.design.loading import BUILT_IN, study_schema
+from equipoise.io.files import write_json
 from scripts.references import commands, environment, python_api, results, study_keys
 
 NOTICE = "<!-- Generated from the code by `make references`. Edit the docstrings, not this page. -->"
@@ -17,3 +19,5 @@ PAGES = {
 folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "docs" / "generated"
 for name, page in PAGES.items():
     (folder / name).write_text("\n\n".join([NOTICE, *page()]) + "\n", encoding="utf-8")
+if not sys.argv[1:]:
+    write_json(Path(__file__).parents[2] / "experiments" / "study.schema.json", study_schema(*BUILT_IN))

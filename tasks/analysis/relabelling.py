@@ -6,8 +6,8 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from equipoise.design.study import Study, unknown
-from equipoise.errors import InputError
+from equipoise.design.study import Study
+from equipoise.errors import InputError, unknown
 from equipoise.ledger import events
 from equipoise.ledger.run import Run
 from equipoise.results import run_notes
@@ -16,7 +16,7 @@ from equipoise.results.records import Json, Results
 from equipoise.tasks.analysis.from_tables import table_flags
 from equipoise.tasks.analysis.proxied import proxied_rule
 from equipoise.tasks.analysis.results import analyse
-from equipoise.tasks.analysis.stored import finished_results
+from equipoise.tasks.analysis.status import finished_results
 from equipoise.units.rows import Rows
 
 _OF_CONTRASTS = ("treatment_mean", "control_mean", "estimate", "interval", "p", "p_adjusted", "significant", "decision")

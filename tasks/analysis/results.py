@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar, cast
 
-from equipoise.design.adapter import Findings, Section
+from equipoise.design.adapter import Findings
 from equipoise.design.study import Study
 from equipoise.design.waves import sent_rows
 from equipoise.errors import describe
@@ -14,7 +14,7 @@ from equipoise.results import cautions
 from equipoise.results.conclusions import ranking_sentence
 from equipoise.results.contrasts import ContrastResult
 from equipoise.results.records import (
-    COUNTS,
+    RESULTS_FORMAT,
     RULEBOOK,
     AdapterResults,
     Cell,
@@ -22,8 +22,9 @@ from equipoise.results.records import (
     RuleResult,
     Status,
     StoredSection,
-    Units,
+    total_units,
 )
+from equipoise.results.sections import Section
 from equipoise.results.wording import headline
 from equipoise.tasks.analysis.arms import arm_means, breakdown_of, measure_frames
 from equipoise.tasks.analysis.attrition import attrition_rule
@@ -43,13 +44,7 @@ from equipoise.tasks.score.reading import scorer_failures
 from equipoise.units.measure import ANSWERED
 from equipoise.units.rows import Outcome, Row, Rows
 
-RESULTS_FORMAT = 1
 Record = TypeVar("Record")
-
-
-def total_units(cells: Sequence[Units]) -> Units:
-    """Return the counts of units, summed over these cells."""
-    return cast(Units, {name: sum(cell[name] for cell in cells) for name in COUNTS})
 
 
 def analyse(

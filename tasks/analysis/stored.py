@@ -1,37 +1,27 @@
-"""A run's results, from the ledger to results.json, and its status before it has any."""
+"""A run's results, from the ledger to results.json."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import cast
 
 from equipoise.design.adapter import Stage
 from equipoise.design.study import Study
-from equipoise.errors import InputError
-from equipoise.io.files import sha256, write_whole
+from equipoise.io.files import sha256
 from equipoise.ledger import events
 from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
 from equipoise.results import run_notes
-from equipoise.results.records import DeadCall, Results, Served, UsageTotal
+from equipoise.results.records import Results, Served, UsageTotal
 from equipoise.tasks.analysis.drift import with_drift
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.analysis.from_tables import table_flags
-from equipoise.tasks.analysis.labelled import decided_by_labels
 from equipoise.tasks.analysis.proxied import proxied_rule
-from equipoise.tasks.analysis.results import RESULTS_FORMAT, analyse, total_units
+from equipoise.tasks.analysis.results import analyse
 from equipoise.tasks.analysis.reused import reuse_flags
+from equipoise.tasks.analysis.status import restore_results
 from equipoise.tasks.wire.values import Usage
 from equipoise.units.measure import Measure
 from equipoise.units.rows import Rows
-
-
-def attrition_log(run: Run, most: int | None = None) -> list[DeadCall]:
-    """Return the run's dead calls, or the first `most` of them."""
-    calls = islice(run.attempts(dead=True), most)
-    return [cast(DeadCall, {name: call.get(name) for name in DeadCall.__annotations__}) for call in calls]
 
 
 def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
@@ -65,54 +55,6 @@ def finish(study: Study, run: Run) -> None:
         run.ledger.store({sha256(content): content})
         run.note(events.Finished, status=results["status"], results=sha256(content))
     restore_results(run, study.folder)
-
-
-def stored_results(run: Run) -> Results | None:
-    """Return the results that the run stored when it finished, or None if it has not."""
-    if (finished := run.last(events.Finished)) is None:
-        return None
-    results: Results = json.loads(run.ledger.blob(finished["results"]))
-    if results["format"] > RESULTS_FORMAT:
-        raise InputError(f"Run {run.label}: a newer Equipoise wrote its results. Upgrade to open them.")
-    return results
-
-
-def finished_results(run: Run) -> Results:
-    """Return the results of a run that must have finished."""
-    results = stored_results(run)
-    if results is None:
-        raise InputError(f"Run {run.label} has not finished, so it has no results. `equipoise run` resumes it.")
-    return results
-
-
-def restore_results(run: Run, folder: Path) -> None:
-    """Write results.json if it is missing. A file that is there is never touched."""
-    path, finished = run.folder(folder) / "results.json", run.last(events.Finished)
-    if finished and not path.exists():
-        write_whole(path, run.ledger.blob(finished["results"]))
-
-
-def status_of(run: Run) -> Results:
-    """Return a finished run's results, with judged claims decided by its labels, or else its progress and no score."""
-    log: Results = {"attrition": attrition_log(run, 1000)}
-    if results := stored_results(run):
-        return decided_by_labels(results, run.events(events.Agreement)) | log
-    cells, stop = run.cells(), run.last(events.Stopped)
-    reasons = [stop["reason"]] if stop else []
-    if plan := run.lock["preflight"].get("stopping"):
-        reasons.append(run_notes.looks_so_far(len(run.events(events.Look)), len(plan["clusters"])))
-    return {
-        "study": run.study,
-        "run": run.number,
-        "status": "stopped",
-        "units": total_units(cells),
-        **run.totals(),
-        "contrasts": [],
-        "report": None,
-        "cells": cells,
-        "reasons": reasons,
-        **log,
-    }
 
 
 def _usage(run: Run) -> tuple[list[UsageTotal], list[Served]]:

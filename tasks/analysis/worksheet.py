@@ -22,7 +22,8 @@ from equipoise.scoring.reading.numerals import as_number
 from equipoise.tasks.analysis.corrected import correction
 from equipoise.tasks.analysis.grades import place
 from equipoise.tasks.analysis.labelled import with_decisions
-from equipoise.tasks.analysis.stored import frozen_stages, graded_rows, stored_results
+from equipoise.tasks.analysis.status import stored_results
+from equipoise.tasks.analysis.stored import frozen_stages, graded_rows
 from equipoise.tasks.render.contracts import prompt_texts
 from equipoise.units.measure import Measure
 from equipoise.units.rows import Outcome, Row

@@ -7,7 +7,8 @@ from equipoise.io.files import canonical
 from equipoise.ledger import events
 from equipoise.ledger.run import Run
 from equipoise.results.records import Results
-from equipoise.tasks.analysis.stored import frozen_stages, graded_rows, stored_results
+from equipoise.tasks.analysis.status import stored_results
+from equipoise.tasks.analysis.stored import frozen_stages, graded_rows
 from equipoise.tasks.compare.pairing import arm_name, source_names
 from equipoise.tasks.compare.samples import Columns, Sample, Source
 from equipoise.units.measure import OF_THE_CALL, CallMeasure, Measure

@@ -6,7 +6,7 @@ from typing import Any
 from equipoise.ledger.calls import ReplyRow, UnitEnd
 from equipoise.ledger.database import usd
 from equipoise.ledger.run import Run
-from equipoise.tasks.dispatch.job import Progress, Waiting
+from equipoise.tasks.dispatch.control import Progress, Waiting
 from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.units.rows import Outcome
 

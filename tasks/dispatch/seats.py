@@ -9,8 +9,9 @@ from pathlib import PurePath
 from typing import Any
 
 from equipoise.design.adapter import Stage
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import CheckFailed, InputError, Stopped
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.ledger import events
 from equipoise.ledger.database import LedgerFault
 from equipoise.spec.seats import Seat

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from equipoise.design.loading import read_study_file
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, counted
 from equipoise.io.differences import ABSENT, around_difference, pairs, place
 from equipoise.io.files import decode, sha256
 from equipoise.io.materials import Materials
+from equipoise.io.study_file import STUDY_FILE, read_study_file
 from equipoise.io.tables import fold, read_table
 from equipoise.ledger.run import Run
 from equipoise.spec.study_file import Spec

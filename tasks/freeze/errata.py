@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from equipoise.design.study import unknown
-from equipoise.errors import InputError, suggest
+from equipoise.errors import InputError, suggest, unknown
 from equipoise.io.differences import Path
 from equipoise.ledger.database import usd
 from equipoise.ledger.history import borrowed_costs

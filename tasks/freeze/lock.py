@@ -16,10 +16,9 @@ from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import LOCK_FORMAT, Kind, Run, add_run, list_runs
 from equipoise.results.lock import Amendment, FrozenStage, Lock
 from equipoise.results.preflight import Verdict
-from equipoise.results.records import RULEBOOK, Json
+from equipoise.results.records import RULEBOOK, Json, total_units
 from equipoise.spec.study_file import Spec
-from equipoise.tasks.analysis.results import total_units
-from equipoise.tasks.analysis.stored import stored_results
+from equipoise.tasks.analysis.status import stored_results
 from equipoise.tasks.critic import answered_critiques
 from equipoise.tasks.freeze.changes import changes
 from equipoise.tasks.freeze.design import code_digests, design_of

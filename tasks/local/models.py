@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError, describe
 from equipoise.io.files import file_sha256, sha256
 from equipoise.io.home import home
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.ledger import events
 from equipoise.spec.seats import Seat
 from equipoise.tasks.local.convert import convert_lora, convert_model

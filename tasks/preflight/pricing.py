@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from equipoise.design.adapter import Check, Need, Stage
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError
 from equipoise.io.home import daily_cap
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.results.preflight import SeatQuote, Verdict
 from equipoise.results.wording import money
 from equipoise.spec.prices import Price

@@ -6,8 +6,9 @@ from itertools import islice
 from typing import Any
 
 from equipoise.design.adapter import Check
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.io.fields import fold, root_of
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.reading.matching import contains_words, equals_any
 from equipoise.scoring.scorers import Scorer, table_of
 from equipoise.tasks.render.contracts import readable

@@ -6,8 +6,9 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from equipoise.design.adapter import Check
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, counted
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.tasks.preflight.blocks import BlockAudit
 from equipoise.tasks.preflight.ignored import IgnoredTreatments
 from equipoise.tasks.preflight.pricing import Quote

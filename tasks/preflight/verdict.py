@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from equipoise.design.adapter import Check
-from equipoise.design.study import STUDY_FILE, Study, check_units
+from equipoise.design.study import Study, check_units
 from equipoise.errors import EquipoiseError, InputError, describe
 from equipoise.io.files import canonical
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.results.preflight import CheckResult, SeatQuote, StageQuote, Verdict
 from equipoise.spec.seats import param_faults
 from equipoise.tasks.preflight.looks import plan_looks

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from equipoise.design.study import STUDY_FILE
 from equipoise.errors import InputError, suggest
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.spec.seats import Seat
 
 

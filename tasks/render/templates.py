@@ -5,10 +5,11 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError, meta, nodes
 
-from equipoise.design.study import STUDY_FILE, Study
+from equipoise.design.study import Study
 from equipoise.errors import InputError, describe, suggest
 from equipoise.io.fields import Fields, fold, root_of
 from equipoise.io.materials import Materials
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.options import lettered
 from equipoise.tasks.render.cells import for_template
 from equipoise.tasks.render.includes import Includes

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from equipoise.design.adapter import Stage
-from equipoise.design.study import Study, check_units, unknown
-from equipoise.errors import EquipoiseError, InputError, describe
+from equipoise.design.study import Study, check_units
+from equipoise.errors import EquipoiseError, InputError, describe, unknown
 from equipoise.io.differences import ABSENT, pairs, place
 from equipoise.io.files import canonical, sha256
 from equipoise.scoring.options import as_shown

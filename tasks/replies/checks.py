@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from equipoise.design.adapter import Check
-from equipoise.design.study import Study, abridge, unknown
-from equipoise.errors import InputError, counted, listed_in_words, suggest
+from equipoise.design.study import Study, abridge
+from equipoise.errors import InputError, counted, listed_in_words, suggest, unknown
 from equipoise.tasks.replies.files import read_files, stages_of
 from equipoise.tasks.replies.frozen import arm_settings, asked_units
 from equipoise.tasks.replies.table import Asked, Key, ReplyTable

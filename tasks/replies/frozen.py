@@ -3,16 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from equipoise.design.study import Study
 from equipoise.errors import InputError
 from equipoise.io.files import canonical, sha256
 from equipoise.ledger import events
-from equipoise.ledger.run import Run
 from equipoise.tasks.replies.files import read_files
 from equipoise.tasks.replies.table import Asked, Entry, ReplyTable
 from equipoise.tasks.treatment.audit import Definitions
 from equipoise.units.rows import Outcome, Row
+
+if TYPE_CHECKING:  # Preflight uses this file, and needs no database.
+    from equipoise.ledger.run import Run
 
 
 def arm_settings(study: Study) -> Definitions:
@@ -28,7 +31,7 @@ def asked_units(rows: Sequence[Row], ids: Mapping[str, str]) -> list[Asked]:
     return [Asked(row, ids.get(row.unit, ""), variants[row.item]) for row in rows]
 
 
-def planned_units(run: Run, seat: str, stage: str) -> list[Asked]:
+def planned_units(run: "Run", seat: str, stage: str) -> list[Asked]:
     """Return the units that a run has planned for a seat in a stage.
 
     A sheet's id does not show the arm. It covers the request, so a reply never passes for one to another prompt.
@@ -41,13 +44,13 @@ def planned_units(run: Run, seat: str, stage: str) -> list[Asked]:
     )
 
 
-def frozen_table(run: Run, taken: events.TableTaken) -> ReplyTable:
+def frozen_table(run: "Run", taken: events.TableTaken) -> ReplyTable:
     """Return a table as the run froze it."""
     files = {name: run.ledger.blob(digest) for name, digest in taken["files"].items()}
     return ReplyTable(files, taken["first_stage"], taken["settings"], frozen=True)
 
 
-def table_changes(run: Run, folder: Path) -> Iterator[str]:
+def table_changes(run: "Run", folder: Path) -> Iterator[str]:
     """Yield each reply that differs from the one that the run froze. Saving again, or sorting, is no change."""
     for taken in run.events(events.TableTaken):
         try:

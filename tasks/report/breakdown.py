@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from equipoise.design.adapter import Marked, Plot, Section
 from equipoise.results.arms import CategoryContrast
 from equipoise.results.contrasts import ContrastResult
 from equipoise.results.intervals import interval_cell
 from equipoise.results.records import Results
+from equipoise.results.sections import Marked, Plot, Section
 from equipoise.results.wording import number, p_text, range_text, tested_name
 
 _TEXT = (

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
-from equipoise.design.adapter import Section
 from equipoise.results.conclusions import NOT_VERIFIED
 from equipoise.results.records import Results
+from equipoise.results.sections import Section
 from equipoise.tasks.report.markdown import printable
 from equipoise.tasks.report.means import means_section
 from equipoise.tasks.report.page import image_of

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from equipoise.design.adapter import Section
 from equipoise.errors import counted
 from equipoise.results.contrasts import ContrastResult
 from equipoise.results.records import Results
+from equipoise.results.sections import Section
 from equipoise.tasks.analysis.frames import graded
 from equipoise.tasks.report.dossier import Dossier
 from equipoise.tasks.report.markdown import escape, markdown_of, printable

@@ -1,8 +1,8 @@
 """The sections on a run's looks and on its ranking."""
 
-from equipoise.design.adapter import Section
 from equipoise.results.conclusions import stop_text
 from equipoise.results.records import Results
+from equipoise.results.sections import Section
 from equipoise.results.wording import money, number, p_text
 from equipoise.tasks.report.means import arm_columns
 

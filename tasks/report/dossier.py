@@ -15,7 +15,8 @@ from equipoise.results.lock import Lock
 from equipoise.results.records import DeadCall, Json, Results, Verification
 from equipoise.tasks.analysis.labelled import decided_by_labels
 from equipoise.tasks.analysis.relabelling import stored_restatement
-from equipoise.tasks.analysis.stored import attrition_log, frozen_stages
+from equipoise.tasks.analysis.status import attrition_log
+from equipoise.tasks.analysis.stored import frozen_stages
 from equipoise.tasks.render.contracts import request_parts
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.verify.queries import Queries

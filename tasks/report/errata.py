@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from equipoise.design.adapter import Section
 from equipoise.results.errata import CorrectedFigure, Difference, Erratum, Restatement
 from equipoise.results.records import Results
 from equipoise.results.run_notes import relabelling
+from equipoise.results.sections import Section
 from equipoise.results.wording import money
 from equipoise.tasks.freeze.errata import figure_name, figure_texts, statement_pattern
 from equipoise.tasks.report.markdown import escape, printable

@@ -17,7 +17,8 @@ from equipoise.results.intervals import method_name
 from equipoise.results.records import Results
 from equipoise.results.wording import tested_name
 from equipoise.tasks.analysis.labelled import decided_by_labels
-from equipoise.tasks.analysis.stored import finished_results, graded_rows
+from equipoise.tasks.analysis.status import finished_results
+from equipoise.tasks.analysis.stored import graded_rows
 from equipoise.tasks.report.errata import figure_line
 from equipoise.tasks.wire.values import Usage
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from equipoise.design.adapter import Section
 from equipoise.errors import counted
 from equipoise.results.lock import Lock
 from equipoise.results.records import Json
+from equipoise.results.sections import Section
 from equipoise.results.wording import number, p_text, spend_text
 from equipoise.tasks.report.preflight import checks_section
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict, cast
 
-from equipoise.design.adapter import Section
 from equipoise.io.files import write_whole
 from equipoise.ledger import events
 from equipoise.ledger.reuse import reused_replies
@@ -18,10 +17,11 @@ from equipoise.results.gate import Decision, gate_of
 from equipoise.results.intervals import method_names
 from equipoise.results.records import Count, Results, Status, Units
 from equipoise.results.scales import Scale, arm_label, main_measure, scale_of
+from equipoise.results.sections import Section
 from equipoise.results.wording import interval_text, money, number, p_text, spend_text
 from equipoise.tasks.analysis.labelled import decided_by_labels
 from equipoise.tasks.analysis.reused import models_by_seat
-from equipoise.tasks.analysis.stored import stored_results
+from equipoise.tasks.analysis.status import stored_results
 from equipoise.tasks.report.errata import figure_line
 from equipoise.tasks.report.markdown import Link
 from equipoise.tasks.report.page import page_of

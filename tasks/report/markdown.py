@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
-from equipoise.design.adapter import Section
+from equipoise.results.sections import Section
 from equipoise.results.wording import number
 
 LONGEST_CELL = 2000

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from equipoise.design.adapter import Plot, Section
 from equipoise.results.intervals import interval_cell, method_names
 from equipoise.results.records import Results
 from equipoise.results.scales import ArmEntry, Scale, arm_label, best_first, in_stage, main_measure, scale_of
+from equipoise.results.sections import Plot, Section
 from equipoise.units.measure import OF_THE_CALL
 
 

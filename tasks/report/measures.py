@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from equipoise.design.adapter import Section
 from equipoise.results.arms import ArmMean, PassRate
 from equipoise.results.intervals import ORDER_STATISTICS, interval_cell, method_name
 from equipoise.results.records import Results
 from equipoise.results.scales import scale_of
+from equipoise.results.sections import Section
 from equipoise.results.wording import has_stages, number, range_text
 from equipoise.tasks.report.means import arm_columns
 from equipoise.units.measure import OF_THE_CALL

@@ -1,10 +1,10 @@
 """The report's section on the drift alarm."""
 
-from equipoise.design.adapter import Section
 from equipoise.results.drift import Fall
 from equipoise.results.drift_wording import NAMED_ITEMS
 from equipoise.results.records import Results
 from equipoise.results.scales import scale_of
+from equipoise.results.sections import Section
 from equipoise.tasks.report.means import arm_columns
 
 _ROLES = {"baseline": "joins the baseline", "compared": "no alarm", "left-out": "too few new replies"}

@@ -12,9 +12,9 @@ from typing import Any
 from jinja2 import Environment, Template
 from markupsafe import Markup
 
-from equipoise.design.adapter import Plot, Section
 from equipoise.io.files import write_whole
 from equipoise.results.errata import Erratum
+from equipoise.results.sections import Plot, Section
 from equipoise.tasks.report.errata import struck_page
 from equipoise.tasks.report.markdown import Link, cell_text, columns_of, marked_cell, printable
 from equipoise.tasks.report.plots import Trend, draw

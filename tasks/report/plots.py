@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from html import escape
 from itertools import accumulate, groupby
 
-from equipoise.design.adapter import Plot
+from equipoise.results.sections import Plot
 from equipoise.tasks.report.markdown import printable
 from equipoise.tasks.report.svg import (
     COLOURS,

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, TypeVar, cast
 
-from equipoise.design.adapter import Section
 from equipoise.io.differences import Path
 from equipoise.results.errata import CorrectedFigure, Erratum
 from equipoise.results.records import Json
+from equipoise.results.sections import Section
 from equipoise.results.wording import number
 from equipoise.tasks.freeze.errata import steps_of
 from equipoise.tasks.report.errata import restated_lines

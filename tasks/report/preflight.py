@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from equipoise.design.adapter import Section
 from equipoise.errors import counted
 from equipoise.results.conclusions import expected_text
 from equipoise.results.preflight import ArmDiff, Verdict
+from equipoise.results.sections import Section
 from equipoise.results.wording import money
 
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from equipoise.design.adapter import Section
 from equipoise.results.claims import label_notes
 from equipoise.results.conclusions import NOT_VERIFIED
 from equipoise.results.methods import methods_paragraph
 from equipoise.results.records import Results
 from equipoise.results.scales import scale_of
+from equipoise.results.sections import Section
 from equipoise.results.wording import contrast_table
 from equipoise.tasks.report.decisions import ranking_section
 from equipoise.tasks.report.dossier import Dossier

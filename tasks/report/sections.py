@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from equipoise.design.adapter import Plot, Section
 from equipoise.results.conclusions import stop_text, verification_text
-from equipoise.results.contrasts import ContrastResult, SupportingAnalysis
+from equipoise.results.contrasts import ContrastResult, SupportingAnalysis, claimed_region
 from equipoise.results.finding import finding
 from equipoise.results.intervals import interval_cell, method_names
 from equipoise.results.records import COUNTS, Cell, Count, DeadCall, Json, Results
+from equipoise.results.sections import Plot, Section
 from equipoise.results.wording import (
     contrast_table,
     has_stages,
@@ -35,7 +35,6 @@ from equipoise.tasks.report.measures import (
     turns_section,
 )
 from equipoise.tasks.report.pointers import pointed
-from equipoise.tasks.stats.claims import Claim
 from equipoise.units.measure import OF_THE_CALL
 
 CAUTIONS = "Before you rely on this"
@@ -145,7 +144,7 @@ def contrast_sections(results: Results, said: str) -> Iterator[Section]:
 
 def _margins(contrasts: Sequence[ContrastResult]) -> dict[str, float]:
     regions = [
-        Claim(contrast["claim"], contrast["margin"], contrast["better"]).region
+        claimed_region(contrast["claim"], contrast["margin"], contrast["better"])
         for contrast in contrasts
         if contrast.get("margin")
     ]

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from equipoise.design.adapter import Section
 from equipoise.io.files import write_json, write_whole
 from equipoise.ledger import events
 from equipoise.ledger.run import Run, list_runs
 from equipoise.results.claims import label_notes
 from equipoise.results.conclusions import verification_text
 from equipoise.results.records import Results, Verification
+from equipoise.results.sections import Section
 from equipoise.tasks.analysis.relabelling import relabelled_rows, stored_restatement
-from equipoise.tasks.analysis.stored import stored_results
+from equipoise.tasks.analysis.status import stored_results
 from equipoise.tasks.report import sections as parts
 from equipoise.tasks.report.breakdown import breakdown_sections
 from equipoise.tasks.report.decisions import looks_section, ranking_section

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from equipoise.design.adapter import Need, Stage
 from equipoise.design.given_up import abandoned_seats
-from equipoise.design.study import STUDY_FILE, Study, unknown
-from equipoise.errors import InputError
+from equipoise.design.study import Study
+from equipoise.errors import InputError, unknown
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.judges import ORDERS
 from equipoise.scoring.options import as_shown
 from equipoise.scoring.scorers import Judge, table_of

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from equipoise.design.adapter import Stage
-from equipoise.design.study import STUDY_FILE, Study, abridge
+from equipoise.design.study import Study, abridge
 from equipoise.errors import InputError, suggest
 from equipoise.io.fields import field_names
+from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.options import SHUFFLED, as_shown
 from equipoise.scoring.scorers import Scorer, table_of
 from equipoise.tasks.render.templates import Template, Templates

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
+from equipoise.results.contrasts import claimed_region
 from equipoise.tasks.stats.detectable import POWER
 from equipoise.tasks.stats.result import Alternative, TestResult, p_value
 from equipoise.tasks.stats.sample import BootstrapT, Sample
@@ -56,9 +57,7 @@ class Claim:
     @property
     def region(self) -> tuple[float, float]:
         """The two values between which treatment less control is claimed to lie."""
-        low = self.margin if self.kind == "better" else -self.margin
-        high = self.margin if self.kind == "equivalent" else math.inf
-        return (low, high) if self.better == "higher" else (-high, -low)
+        return claimed_region(self.kind, self.margin, self.better)
 
     @property
     def edges(self) -> list[tuple[float, int]]:

@@ -88,14 +88,20 @@ def test_listening_beyond_loopback_needs_authentication():
 
 @pytest.mark.parametrize(
     ("words", "heavy"),
-    [(["--help"], {"pydantic", "numpy"}), (["preflight", "."], {"prefect", "sqlalchemy", "matplotlib"})],
+    [
+        (["--help"], {"pydantic", "numpy", "rich"}),
+        (["init", "prompt", "new"], {"pydantic", "numpy", "sqlalchemy"}),
+        (["status", "."], {"pydantic", "numpy", "jinja2"}),
+        (["preflight", "."], {"prefect", "sqlalchemy"}),
+    ],
 )
-def test_quick_commands_load_nothing_heavy(tmp_path, words, heavy):
+def test_quick_commands_load_nothing_heavy(tmp_path, provider, words, heavy):
+    write_study(tmp_path, provider.url)
+    if "status" in words:
+        run_plain(tmp_path)
     code = f"import sys, atexit; atexit.register(lambda: print(*sys.modules)); sys.argv[1:] = {words}"
     code += "; import equipoise.cli.__main__"
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", code], cwd=write_study(tmp_path), capture_output=True, text=True, check=True
-    )
+    done = subprocess.run([sys.executable, "-P", "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "click" in done.stdout.split()
     assert not heavy & set(done.stdout.split())
 

@@ -8,7 +8,7 @@ import pytest
 import equipoise
 from equipoise.errors import CheckFailed, InputError
 from equipoise.flows.approval import approval_question
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.support import COMMAND, edit, program, run_plain, write_study
 
 

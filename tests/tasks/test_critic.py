@@ -8,7 +8,7 @@ import equipoise
 from equipoise.errors import CheckFailed
 from equipoise.flows.protocol import Steps, run_unregistered
 from equipoise.tasks.critic import _read, critique_study
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.units.messages import Reply
 from tests.provider import Say, error
 from tests.support import edit, run_plain, write_study

@@ -10,7 +10,7 @@ import equipoise
 from equipoise.errors import CheckFailed
 from equipoise.flows.api.review import export_run
 from equipoise.flows.protocol import Steps
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.dispatch.sources.earlier_runs import EarlierRuns
 from tests.provider import Provider, Say, error
 from tests.support import edit, exported, run_plain, write_study

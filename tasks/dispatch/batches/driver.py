@@ -7,7 +7,7 @@ from equipoise.ledger.batches import Batch, open_batches
 from equipoise.ledger.owed import open_slices
 from equipoise.tasks.dispatch.batches.gather import claim_due
 from equipoise.tasks.dispatch.batches.seat import BatchSeat
-from equipoise.tasks.dispatch.job import Waiting
+from equipoise.tasks.dispatch.control import Waiting
 from equipoise.tasks.dispatch.sender import Sender
 from equipoise.tasks.dispatch.signals import Halted
 from equipoise.tasks.dispatch.sources.transport import Transport

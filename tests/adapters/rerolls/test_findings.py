@@ -6,7 +6,7 @@ import pytest
 
 import equipoise
 from equipoise.adapters.rerolls.changes import excerpts, marked
-from equipoise.design.adapter import Section
+from equipoise.results.sections import Section
 from equipoise.tasks.report.page import write_page
 from tests.adapters.rerolls.simulated import CUT_OFF, results, script, table, template, write
 from tests.provider import Say, error

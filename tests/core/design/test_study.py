@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import equipoise
-from equipoise.design.loading import read_study_file, study_schema
+from equipoise.design.loading import study_schema
 from equipoise.errors import InputError
 from equipoise.io.materials import Materials
+from equipoise.io.study_file import read_study_file
 from tests.support import edit, write_study
 
 

@@ -15,7 +15,7 @@ from equipoise.flows.runtime import outbox
 from equipoise.flows.runtime.capture import run_settings
 from equipoise.flows.runtime.server import Server
 from equipoise.processes.children import free_port
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.provider import error
 from tests.servers import using
 from tests.support import flow_run, held, of, start, until, write_study

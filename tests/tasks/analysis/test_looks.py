@@ -8,13 +8,15 @@ from collections import Counter
 import pytest
 
 import equipoise
+from equipoise.flows.pilots import pilot_study
 from equipoise.flows.protocol import Steps, run_study, run_unregistered
-from equipoise.flows.runs import pilot_study, stored_run
+from equipoise.flows.runs import stored_run
 from equipoise.flows.workers import frozen_study
 from equipoise.ledger import events as ledger_events
 from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run, get_run
-from equipoise.tasks.dispatch.job import Control, Job
+from equipoise.tasks.dispatch.control import Control
+from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.seats import ready_seats
 from equipoise.tasks.dispatch.slices import send_stage
 from equipoise.tasks.report.frozen import frozen_sections

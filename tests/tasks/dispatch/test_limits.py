@@ -12,7 +12,7 @@ import sqlalchemy
 from equipoise.errors import InputError
 from equipoise.ledger import database
 from equipoise.tasks.dispatch import limiter
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.dispatch.sources import http
 from tests.provider import Say, error
 from tests.support import edit, events, exported, run_plain, write_study

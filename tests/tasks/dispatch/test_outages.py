@@ -11,7 +11,7 @@ import pytest
 
 import equipoise
 from equipoise.tasks.dispatch import calls, health, stops
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.provider import HANG_UP, Raw, error
 from tests.support import edit, exported, run_plain, write_study
 

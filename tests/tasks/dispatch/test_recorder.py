@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from equipoise.io.files import sha256
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.dispatch.sources import http
 from tests.provider import error
 from tests.support import exported, run_plain, write_study

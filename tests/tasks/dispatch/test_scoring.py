@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import equipoise
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.provider import Say
 from tests.support import edit, exported, run_plain, until, write_study
 

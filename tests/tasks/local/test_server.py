@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import equipoise
-from equipoise.flows.runs import pilot_study
+from equipoise.flows.pilots import pilot_study
 from equipoise.processes.children import answers, free_port
 from equipoise.spec.seats import Seat
 from equipoise.tasks.dispatch.sources.transport import Transport

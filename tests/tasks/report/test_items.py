@@ -20,7 +20,7 @@ import equipoise
 from equipoise.errors import InputError
 from equipoise.flows.runs import stored_run
 from equipoise.flows.view import viewing
-from equipoise.tasks.analysis.stored import stored_results
+from equipoise.tasks.analysis.status import stored_results
 from equipoise.tasks.report import items
 from equipoise.tasks.report.dossier import run_dossier
 from equipoise.tasks.report.write import Report

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from equipoise.design.adapter import Plot
+from equipoise.results.sections import Plot
 from equipoise.tasks.report.plots import draw
 
 VALUES = (

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import equipoise
 from equipoise.cli.main import equipoise as group
-from equipoise.design.adapter import Section
+from equipoise.results.sections import Section
 from equipoise.tasks.report.publication import latex_of
 from tests.support import edit, exported, published, run_plain, write_study
 from tests.tasks.analysis.runs import changing

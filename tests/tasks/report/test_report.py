@@ -46,7 +46,7 @@ def test_exports_keep_odd_text_and_a_formula_stays_text(folder, tmp_path):
 
 
 def test_a_label_in_a_plot_stays_text():
-    from equipoise.design.adapter import Plot
+    from equipoise.results.sections import Plot
     from equipoise.tasks.report.page import image_of
 
     svg = base64.b64decode(image_of(Plot("bars", "t", ["<b>$\\bad{$\0"], {"a": [None]})).partition(",")[2]).decode()

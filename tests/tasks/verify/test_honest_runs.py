@@ -10,7 +10,7 @@ import equipoise
 from equipoise.flows import runs
 from equipoise.flows.api.review import export_run
 from equipoise.flows.protocol import Steps, run_unregistered
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.provider import HANG_UP, Raw, Say, error
 from tests.support import edit, run_plain, write_study
 

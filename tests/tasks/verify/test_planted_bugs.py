@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 import equipoise
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.provider import Provider, Say, error
 from tests.support import command, run_plain, write_study
 

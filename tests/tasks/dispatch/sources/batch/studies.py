@@ -1,4 +1,4 @@
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.support import run_plain, write_study
 
 APIS = ["openai-chat", "anthropic"]

@@ -17,7 +17,7 @@ from equipoise.ledger.database import Ledger
 from equipoise.ledger.run import Run
 from equipoise.ledger.schema import accounts
 from equipoise.tasks.dispatch.batches import collect, gather
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.wire.client import Client
 from tests.batch_provider import EXPIRED
 from tests.provider import HANG_UP, Raw, Say, error

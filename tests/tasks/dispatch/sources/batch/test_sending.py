@@ -10,10 +10,11 @@ from pydantic import TypeAdapter
 
 import equipoise
 from equipoise.errors import InputError
-from equipoise.flows.runs import pilot_study, stored_run
+from equipoise.flows.pilots import pilot_study
+from equipoise.flows.runs import stored_run
 from equipoise.tasks.critic import critique_study
 from equipoise.tasks.dispatch.batches import gather
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.wire.prices import Tariff
 from tests.batch_provider import EXPIRED, NO_LINE
 from tests.provider import Say, error

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from equipoise.tasks.dispatch.batches import gather
-from equipoise.tasks.dispatch.job import Control
+from equipoise.tasks.dispatch.control import Control
 from tests.batch_provider import NO_LINE
 from tests.provider import error
 from tests.support import edit, run_plain
