@@ -12,7 +12,7 @@ ALL = (
     "quantiles",
     "copying",
     "speed",
-    "dispatch",
+    "scale",
     "throttling",
     "workers",
     "agents",

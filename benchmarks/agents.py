@@ -34,7 +34,8 @@ def run_episodes(scratch: Path, url: str, episodes: int) -> Measured:
 def speed(scratch: Path) -> None:
     with provider(scratch, 0.05) as url:
         run_episodes(scratch, url, 20)
-        ours, inspect = run_episodes(scratch, url, 500), peer("inspect", scratch, url, 500, steps=STEPS)
+        peer("inspect", scratch / "inspect-warm", url, 10, steps=STEPS)
+        ours, inspect = run_episodes(scratch, url, 500), peer("inspect", scratch / "inspect", url, 500, steps=STEPS)
     share = ours.seconds / inspect.seconds
     figure = f"{ours.seconds:.1f} s against {inspect.seconds:.1f} s: {share:.2f} of its time"
     figure += f" ({ours.cpu_s:.0f} and {inspect.cpu_s:.0f} CPU seconds)"
@@ -50,7 +51,7 @@ def memory(scratch: Path) -> None:
 
 def proxy(scratch: Path) -> None:
     def milliseconds_a_call(name: str, direct: str) -> float:
-        folder = write_study(scratch / name, url, AT_ONCE)
+        folder = write_study(scratch / name, url, AT_ONCE, f"concurrency = {AT_ONCE}\nceiling_usd = 1000")
         shutil.copy(HERE / "timed_program.py", folder)
         edit(folder, "[seats.one]", PROGRAM.format(at_once=AT_ONCE, calls=CALLS_OF_A_PROGRAM, url=direct))
         measure([*EQUIPOISE, "run", "."], folder, url, AT_ONCE * CALLS_OF_A_PROGRAM)

@@ -21,7 +21,7 @@ from equipoise.flows.runtime.server import Server, lasting_server
 from equipoise.processes.children import answers, child, free_port
 
 HERE = Path(__file__).parent
-EQUIPOISE = [sys.executable, "-P", "-m", "equipoise.cli"]
+EQUIPOISE = [str(Path(sys.executable).with_name("equipoise"))]
 PEERS = {
     "lm_eval": ["lm-eval[api]==0.4.13"],
     "inspect": ["inspect-ai==0.3.298", "openai"],
@@ -51,7 +51,6 @@ name = "hint"
 treatment = "hinted"
 control = "plain"
 [dispatch]
-ceiling_usd = 1000
 {dispatch}
 """
 
@@ -140,10 +139,9 @@ def measure(command: Sequence[str | Path], folder: Path, url: str, calls: int) -
 
 
 def peer(name: str, folder: Path, url: str, items: int, steps: int = 1) -> Measured:
-    """Measure a peer tool, as an agent if an item takes several steps. A small run first warms its caches."""
+    """Measure a peer tool in a new folder, as an agent if an item takes several steps."""
     command = [peer_python(name), "-P", HERE / "peers" / f"run_{name}{'_agent' if steps > 1 else ''}.py", url]
-    measure(command, write_items(folder / f"{name}-warm", 10), url, 10 * steps)
-    return measure(command, write_items(folder / name, items), url, items * steps)
+    return measure(command, write_items(folder, items), url, items * steps)
 
 
 def middle(figures: Iterable[float]) -> tuple[float, str]:

@@ -110,7 +110,7 @@ def describe(value):
         return {"values": {one.name: one.value for one in value}, "is text": issubclass(value, str)}
     found = {"members": members(value), "bases": {base.__name__: {} for base in value.__mro__ if is_public(base)}}
     if issubclass(value, Exception):
-        return found | {"exit_code": value.exit_code, "problems": value("a", "b").problems}
+        return found | {"exit_code": int(value.exit_code), "problems": value("a", "b").problems}
     if dataclasses.is_dataclass(value):
         found["fields"] = {one.name: {} for one in dataclasses.fields(value) if one.name not in NOT_PUBLIC}
     return found if issubclass(value, pydantic.BaseModel) else found | {"parameters": parameters(value)}
