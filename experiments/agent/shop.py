@@ -18,11 +18,11 @@ class Shop:
     def cancel_order(self, order_id: str) -> str:
         """Cancel an order."""
         self.order_status(order_id)
-        self._statuses[order_id] = "cancelled"  # Even a shipped one: to keep the policy is the agent's job.
+        self._statuses[order_id] = "cancelled"  # Even a shipped order: the agent must keep the policy.
         return "cancelled"
 
     def state(self) -> dict[str, str]:
-        """Return the end state, for the scorer. This is no tool."""
+        """Return the end state, for the scorer. This method is not a tool."""
         return self._statuses
 
 
