@@ -129,7 +129,7 @@ def _provenance(inputs: Inputs) -> Check:
         f'"{key}": {known_defects[key]} ({f"disposition: {given[key]}" if key in given else "no disposition"}).'
         for key in sorted(known_defects, key=lambda key: key in given)
     ]
-    cure = " Mend each, or register why it is harmless under [lora_gate.provenance.dispositions]." * bool(undecided)
+    cure = " Fix each, or register why it is harmless under [lora_gate.provenance.dispositions]." * bool(undecided)
     detail = " ".join(abridge(lines)) or f"The record agrees with the study on all {len(facts)} points."
     return controls.check("provenance", not undecided, detail + cure)
 

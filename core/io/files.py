@@ -56,7 +56,7 @@ def parse_json(text: str, place: str, *, numbers_as_typed: bool = False) -> Any:
     except RecursionError:
         raise InputError(f"{place}: nested over {MAX_NESTING} levels deep. Flatten it.") from None
     except ValueError as error:
-        raise InputError(f"{place}: this is not valid JSON ({error}). Mend it there.") from None
+        raise InputError(f"{place}: this is not valid JSON ({error}). Fix it there.") from None
     if text.count("[") + text.count("{") > MAX_NESTING:
         check_nesting(value, place)
     return value

@@ -132,7 +132,7 @@ class Materials:
             try:
                 exec(compile(source, module.__file__, "exec"), vars(module))
             except Exception as error:
-                raise InputError(f"{file}: importing it raised {describe(error)}. Mend the file.") from None
+                raise InputError(f"{file}: importing it raised {describe(error)}. Fix the file.") from None
             finally:
                 sys.path.remove(str(self.folder))
                 sys.dont_write_bytecode = writes

@@ -45,7 +45,7 @@ def _trusted(variable: str | None, path: str | None) -> ssl.SSLContext:
         context = httpx.create_ssl_context()
     except OSError as error:
         cause = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise InputError(f"{variable}: {path} cannot be used ({cause}). Mend the variable, or unset it.") from None
+        raise InputError(f"{variable}: {path} cannot be used ({cause}). Fix the variable, or unset it.") from None
     if variable is None:
         context.load_default_certs()
     return context

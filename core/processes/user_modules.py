@@ -29,7 +29,7 @@ def import_callable(folder: Path, reference: str) -> Any:
     try:
         module = import_module(".".join(path.parts) if in_package else path.name)
     except (Exception, SystemExit) as error:
-        raise InputError(f"{file}: importing it raised {describe(error)}. Mend the file.") from None
+        raise InputError(f"{file}: importing it raised {describe(error)}. Fix the file.") from None
     if not (folder / file).samefile(getattr(module, "__file__", None) or folder):
         raise InputError(f"{file}: Python has another module of that name. Rename the file.")
     setattr(module, STUDY_CODE, True)

@@ -19,8 +19,8 @@ _LOSSES = {
 STOPPED_WITHOUT_LOOKS = "The run was stopped at a look, and without [stopping] no p or interval here allows for that."
 
 # Each of these, and of the next five functions' sentences, follows a contrast's name and a colon.
-NO_WIDTH = "the interval has no width because the scores do not vary. That is not precision."
-BOOTSTRAP_DISAGREES = "the registered bootstrap interval excludes 0, and the test does not. Go by the test."
+NO_WIDTH = "the interval has no width because the scores do not vary. That does not make the estimate precise."
+BOOTSTRAP_DISAGREES = "the registered bootstrap interval excludes 0, but the test is not significant. Trust the test."
 MISSING_COULD_REVERSE = "the missing units could reverse the sign."
 UNEQUAL_LOSSES = "the arms lost different shares of their units."
 UNEQUAL_ROUTES = "the arms were served by different routes."
@@ -33,13 +33,13 @@ def failures_left_out(count: int, measure: str, *, is_claim: bool) -> str:
         return f"{failed} as missing, and a pass must hold with the worst {measure} for each."
     return (
         f"{counted(count, 'model failure has', 'model failures have')} no {measure}, and "
-        f"{'is' if count == 1 else 'are'} left out. That can flatter the arm that fails more."
+        f"{'is' if count == 1 else 'are'} left out. That can make the arm that fails more look better."
     )
 
 
 def many_model_failures(measure: Measure) -> str:
     """Return the warning that much of a contrast rests on model failures."""
-    stand = "stand at the worst score" if measure.range else f"count with their own {measure.name}"
+    stand = "count as the worst score" if measure.range else f"count with their own {measure.name}"
     return f"over a tenth of the units are model failures, which {stand}."
 
 
@@ -86,7 +86,7 @@ def commonest_cause(count: int, reason: str | None, kind: str | None, cure: str 
     """
     said = " ".join((reason or "none was recorded").split())[:200].rstrip(".")
     said = f'{kind.replace("_", " ")}, such as "{said}"' if kind else said
-    cure = cure or f"Look them over with `equipoise export --table {table}`"
+    cure = cure or f"Inspect them with `equipoise export --table {table}`"
     return f"The commonest cause, in {count:,} of them: {said}. {cure}."
 
 
@@ -134,8 +134,8 @@ def pairwise_flags(tallies: Sequence[PairwiseTally]) -> Iterator[str]:
         first, second = tally["first_won_twice"], tally["second_won_twice"]
         if first + second > MUCH_BY_ORDER * tally["judged"]:
             yield (
-                f"{name}: order alone decided {first + second:,} of {tally['judged']:,} pairs. The judge chose the "
-                f"first reply both times in {first:,}, and the second in {second:,}. These count as ties."
+                f"{name}: the replies' order alone decided {first + second:,} of {tally['judged']:,} pairs. The judge "
+                f"chose the first reply both times in {first:,}, and the second in {second:,}. These count as ties."
             )
         longer, shorter = tally["longer_won"], tally["shorter_won"]
         most, decided = max(longer, shorter), longer + shorter
@@ -150,11 +150,11 @@ def look_flags(stop: Stop, contrasts: Sequence[ContrastResult], *, own_figures: 
     """Yield the warnings that go with a run that took looks."""
     if early := [entry["name"] for entry in contrasts if entry["stopping"]["reason"] == "efficacy"]:
         yield (
-            f"{', '.join(early)}: an estimate at an early stop tends to run high, in the direction that stopped it. "
+            f"{', '.join(early)}: an estimate at an early stop tends to overstate the effect. "
             "The p and the interval allow for the looks."
         )
     if own_figures and stop["looks"] > 1:
-        yield "The adapter's own figures make no allowance for the looks. The registered contrasts do."
+        yield "The adapter's own figures are not corrected for early stopping. The registered contrasts are."
 
 
 def ranking_cautions(ranking: Sequence[Ranked], lacking: Sequence[str], *, charges_failures: bool) -> Iterator[str]:
@@ -162,11 +162,11 @@ def ranking_cautions(ranking: Sequence[Ranked], lacking: Sequence[str], *, charg
     if any(ranked["dropped_at"] for ranked in ranking):
         first, second = (ranked["arm"] for ranked in ranking[:2])
         yield (
-            "Dropping arms is screening: it can drop the best one, and the winner's mean tends to run high. To confirm "
-            f'it, run a study on fresh items with a contrast of {first} against {second}, and claim = "better".'
+            "Dropping arms is screening: it can drop the best one, and the winner's mean tends to be too high. To "
+            f'confirm it, run a study on fresh items with a contrast of {first} against {second}, and claim = "better".'
         )
     if charges_failures:
-        yield f"ranking: a failed call is not cheap, so each counts as the worst {ranking[0]['measure']} in the order."
+        yield f"ranking: each failed call counts as the worst {ranking[0]['measure']}, so that failing is no advantage."
     if lacking:
         yield f"ranking: over a tenth of the units of {', '.join(lacking)} have no score, which could change the order."
 
@@ -178,4 +178,4 @@ def draws_lost(items: int) -> str:
 
 def partial_scores(draws: int) -> str:
     """Return the warning that a test over draws met scores that are neither right nor wrong."""
-    return f"only the best possible score counts as a pass, and {counted(draws, 'draw')} had a score between the ends."
+    return f"only the best possible score counts as a pass, and {counted(draws, 'draw')} had partial credit."

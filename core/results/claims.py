@@ -99,8 +99,8 @@ def labelled_claim_sentence(entry: ContrastResult, corrected: Correction) -> str
     opening = decision.capitalize() + (f" on the seat {entry['seat']}" if entry["seat"] else "")
     if "decision" not in corrected:
         return (
-            f"{opening}: by the judge {treatment} is {claimed}, but people's labels cover {labelled}, and checking "
-            f"that takes {FEWEST_LABELLED}. Label a larger worksheet, written with --items."
+            f"{opening}: by the judge {treatment} is {claimed}, but people's labels cover {labelled}, and a check "
+            f"of the judge needs {FEWEST_LABELLED}. Label a larger worksheet, written with --items."
         )
     finding = {
         "pass": f"{treatment} is {claimed}",
@@ -151,7 +151,7 @@ def notes_on(labels: LabelSet) -> Iterator[str]:
         )
         if corrected["passed_over"]:
             lacking = counted(corrected["passed_over"], "item or cluster lacks", "items or clusters lack")
-            yield f"{opening} {lacking} a label. The correction holds only if they were passed over at random."
+            yield f"{opening} {lacking} a label. The correction holds only if they were skipped at random."
     if labels["kappa"] is not None and labels["kappa"] < POOR_KAPPA:
         yield (
             f"The judge of {labels.get('measure', 'score')} agrees poorly with {whose}: {labels['agreement']:.0%} of "

@@ -12,7 +12,7 @@ from equipoise.results.records import Verification
 from equipoise.results.wording import money, number
 
 NOT_VERIFIED = "Verification failed, so these figures must not be used."
-_WHY = {"efficacy": "once it was decided", "futility": "as no test was likely to show what it sought"}
+_WHY = {"efficacy": "once it was decided", "futility": "because no test was likely to become significant"}
 
 
 def ranking_sentence(ranking: Sequence[Ranked], stage: str | None) -> str:
@@ -38,10 +38,7 @@ def expected_text(plan: LookPlan) -> str:
     """Return what preflight expects a study with looks to cost, at the prices of the worst case."""
     with_effect = f"{plan['expected_share']:.0%} of the calls ({money(plan['expected_usd'])})"
     without = f"{plan['expected_share_without_effect']:.0%} of the calls ({money(plan['expected_usd_without_effect'])})"
-    return (
-        f"Expected with looks: {with_effect} if each test succeeds four times in five, "
-        f"and {without} if there is nothing to show."
-    )
+    return f"Expected with looks: {with_effect} if each test has 80% power, and {without} if there is no effect."
 
 
 def stop_text(stop: Stop, *, has_contrasts: bool) -> str:

@@ -47,7 +47,7 @@ def _served_sentences(drift: Drift) -> str:
         return " ".join(map(_served_change, changed))
     if any(seat["before"] and seat["now"] for seat in drift["served"]):
         return "The model and fingerprint that the provider reports have not changed."
-    return "No reported model or fingerprint is there to compare."
+    return "The provider reported no model or fingerprint to compare."
 
 
 def _served_change(seat: ServedChange) -> str:

@@ -156,7 +156,11 @@ def _sentence(results: Results, contrast: ContrastResult) -> str:
     is_pooled = bool(pooled_seats(contrast))  # A mean over several models is true of none of them.
     if not contrast["significant"]:
         verb = {"two-sided": "change", "greater": "raise", "less": "cut"}[contrast["alternative"]]
-        stop = f" The test was stopped{at}, as unlikely to show it." if (at := look_phrase(contrast)) else ""
+        stop = (
+            f" The test was stopped{at}, because a significant result was unlikely."
+            if (at := look_phrase(contrast))
+            else ""
+        )
         means = "" if is_pooled else f"{after} against {before}, "
         return f"{opening} was not shown to {verb} {what}: {means}a gap of {change}.{stop}"
     speaks_for_itself = scale.words == "accuracy" or contrast["measure"] in OF_THE_CALL

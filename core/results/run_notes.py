@@ -23,7 +23,7 @@ def floor_detail(measure: str, arm: str | None, mean: float | None, floor: float
 def ceiling_detail(short_of_best: int, scored: int) -> str:
     """Return how many units are short of the best score."""
     if not scored:
-        return "The ceiling was not evaluated."
+        return "No unit has a score, so this rule was not checked."
     if not short_of_best:
         return "Every arm is at the best score."
     return f"{counted(short_of_best, 'unit is', 'units are')} short of the best score."
@@ -36,7 +36,7 @@ def dropped_detail(dropped: int, allowed: int) -> str:
 
 def missing_detail(arm: str, share: float, measure: str) -> str:
     """Return the reason that a run with too many missing scores in one arm is unreliable."""
-    return f"In {arm}, {share:.0%} of the units have no {measure}, and over a tenth is too many."
+    return f"In {arm}, {share:.0%} of the units have no {measure}, and the limit is 10%."
 
 
 def looks_so_far(taken: int, planned: int) -> str:
@@ -137,13 +137,13 @@ def model_changed(seat: str, then: Sequence[str], now: Sequence[str]) -> str:
     """Return the warning that other models made a seat's reused replies than its new ones."""
     return (
         f"The seat {seat} has changed its model or fingerprint: {listed_in_words(then)} made the reused replies, and "
-        f"{listed_in_words(now)} the new ones. That change may pass for a difference between arms."
+        f"{listed_in_words(now)} the new ones. That change could look like a difference between arms."
     )
 
 
 def reused_latencies(contrast: str) -> str:
     """Return the warning that a contrast of latency compares calls from different times."""
-    return f"{contrast} rests on reused latencies. A server's load at another time may decide it."
+    return f"{contrast} rests on reused latencies. The server's load at that time may explain the result."
 
 
 def _named(kind: str, names: Sequence[object]) -> str:

@@ -118,7 +118,7 @@ def _imported(file: str, beside_entry: PurePosixPath, materials: Materials) -> I
     try:
         tree = ast.parse(materials.text(file))
     except (SyntaxError, ValueError) as error:
-        raise InputError(f"{file}: this is not valid Python ({error}). Mend it there.") from None
+        raise InputError(f"{file}: this is not valid Python ({error}). Fix it there.") from None
     for node in ast.walk(tree):
         roots = [PurePosixPath(), beside_entry]
         if isinstance(node, ast.Import):

@@ -29,7 +29,7 @@ REJECTION_CURES = {
     "no_credit": "Add credit, or wait for the quota to renew.",
     "unknown_model": "Check its model and base_url.",
     "bad_request": "Check its params.",
-    "redirected": "A key is never sent on to another address. If you trust that one, make it the seat's base_url.",
+    "redirected": "Redirects are not followed, to protect your key. If you trust the new address, use it as base_url.",
 }
 
 
@@ -144,7 +144,7 @@ class Rejections:
 
 def rejection(seat: str, reply: ParsedReply) -> str:
     said = f"{reply.cause}, HTTP {reply.status}: {excerpt(reply.message)}"
-    return f"The seat {seat} was turned away ({said}). {REJECTION_CURES[reply.cause]}"
+    return f"The seat {seat} rejected a request ({said}). {REJECTION_CURES[reply.cause]}"
 
 
 class FirstReplies:
@@ -180,6 +180,6 @@ class FirstReplies:
             why = excerpt(reason)
             self._signals.halt(
                 f"The first {FIRST_REPLIES} replies of the seat {seat} all failed in one way ({way}: {why}), so the "
-                f"rest were not paid for. {CURES.get(way, 'Mend the study')}, and start a new run with "
-                '--new --reason "...". Or run again, to go on as it is.'
+                f"rest were not sent. {CURES.get(way, 'Fix the study')}, and start a new run with "
+                '--new --reason "...". Or run again to continue unchanged.'
             )

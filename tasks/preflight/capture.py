@@ -105,7 +105,9 @@ class Wire:
                 with ThreadPoolExecutor(1) as pool:  # The caller may be inside an event loop of its own.
                     pool.submit(asyncio.run, work).result()
         if len(capture.arrived) != 1:
-            raise ValueError(f"the stack made {len(capture.arrived)} requests through its transport, and one was due")
+            raise ValueError(
+                f"the stack made {len(capture.arrived)} requests through its transport, but must make exactly one"
+            )
         return capture.arrived[0]
 
 

@@ -44,7 +44,7 @@ class IgnoredTreatments:
             if self._sent[arm] != self._sent[other] and self._heeded[arm] == self._heeded[other] and not parts_later:
                 names = ", ".join(f'"{name}"' for name in sorted(self._ignored[arm] | self._ignored[other]))
                 text = (
-                    f"the arms {arm} and {other} differ only in what their endpoint ignores or reads alike: {names}. "
-                    "Vary something that it heeds, or use another seat."
+                    f"the arms {arm} and {other} differ only in what their endpoint ignores or treats as equal: "
+                    f"{names}. Vary a parameter that the endpoint uses, or use another seat."
                 )
                 yield Check("arms differ", False, text)

@@ -58,7 +58,7 @@ def _faults(study: Study, waves: Waves, rows: Rows, looks: int) -> Iterator[str]
         yield f'the cluster "{min(idle)}" has no unit to score, and would leave its wave short. Take its items out.'
     for at, stage in enumerate(study.stages):
         if stray := next((row.item for row in rows[stage.name] if row.item not in study.items), None):
-            yield f'the stage "{stage.name}" has a unit for "{stray}", which is no item, so it fits no wave. {CURE}'
+            yield f'the stage "{stage.name}" has a unit for "{stray}", an unknown item, which fits no wave. {CURE}'
         elif at and not _goes_in_waves(study, stage, waves, rows):
             yield f'the stage "{stage.name}" needs all items before it can plan any, so it cannot go in waves. {CURE}'
     try:
@@ -113,7 +113,7 @@ def _reach(tests: Sequence[Comparison], waves: Waves) -> Iterator[Check]:
         least = (test.method.run(up_to_look(planned, at + 1), with_interval=False).least_p for at in range(len(limits)))
         first = next((at for at, p in enumerate(least) if p is not None and p <= sides * limits[at]), None)
         if first is None:
-            text = f"{test.name}: no look has the data to reach its threshold."
+            text = f"{test.name}: no look has the data to reach significance. Add items."
             yield Check("looks", False, f"{text} {test.method.more_data}")
         elif first:
             text = f"{test.name}: no effect, however large, can stop it before look {first + 1}."

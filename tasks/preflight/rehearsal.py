@@ -110,7 +110,7 @@ def _coverage(study: Study, rows: Rows, tests: Sequence[Comparison]) -> Iterator
         if test.frame["score"].count() == 0 and measure != "score":
             yield Check("measure", False, f'{test.name}: the stage\'s records have no number "{measure}". {near}')
         elif measure in _reported_fields(study, stage):
-            text = f'{test.name}: "{measure}" is no measure, so the application must give it among its fields. {near}'
+            text = f'{test.name}: "{measure}" is not a measure, so the application must return it as a field. {near}'
             yield Check("measure", False, text, warning=True)
         yield from _measurable(study, test.name, measure, [row for row in rows[stage.name] if row.arm in test.arms])
         for name, members in test.subsets.items():

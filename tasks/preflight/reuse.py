@@ -32,6 +32,6 @@ def plan_reuse(study: Study, earlier: "Earlier | None") -> tuple[Collection[str]
     checks = [Check("reuse", True, text)]
     for name, seat in study.spec.seats.items():
         if seat.url and not seat.files:
-            text = f"seats.{name}: nothing shows that the service is unchanged, so it reuses no reply. Name its files."
+            text = f"seats.{name}: nothing shows that the service is unchanged, so it reuses no reply. Set its `files`."
             checks.append(Check("reuse", False, text, warning=True))
     return reused, plan, checks

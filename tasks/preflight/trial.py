@@ -42,7 +42,7 @@ def scorer_faults(study: "Study") -> Iterator[str]:
                     yield f"{function} {fault}"
             except ChildError as error:
                 if error.seconds < limit:  # A slow scorer has a longer limit in the run.
-                    yield f"{error} on a sample reply. Mend it."
+                    yield f"{error} on a sample reply. Fix the scorer."
             finally:
                 child.end()
 
@@ -74,9 +74,7 @@ def _fault(function: Callable[..., Any], items: Sequence[Fields], target: str, b
                 break
         if returned:
             return None
-    return (
-        f"raised on every sample reply, first {first_error}. Mend it, or return None for a reply that it cannot read."
-    )
+    return f"raised on every sample reply, first {first_error}. Fix it, or return None for a reply that it cannot read."
 
 
 def _signature_fault(function: Callable[..., Any]) -> str | None:

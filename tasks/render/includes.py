@@ -31,7 +31,7 @@ class Includes(NodeTransformer):
             tree = self._jinja.parse(source)
         except TemplateSyntaxError as error:
             where = f"{within[-1]}, line {error.lineno}: " if within else ""
-            raise InputError(f"{where}the template is broken ({error.message}). Mend it.") from None
+            raise InputError(f"{where}the template is broken ({error.message}). Fix it.") from None
         if any(map(tree.find, (nodes.Extends, nodes.Import, nodes.FromImport))):
             raise InputError('"extends" and "import" are not supported. Write {% include "..." %}.')
         self.visit(tree, within)

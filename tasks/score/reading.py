@@ -18,9 +18,9 @@ CURES = {
     "cut_off": "Raise max_tokens",
     "refusal": "Reword the prompt",
     "unreadable": "Ask for the form of answer that the scorer reads",
-    "application_failed": "Mend the application",
-    "harness_error": "Mend the scorer",
-    "scorer_failed": "Mend the scorer",
+    "application_failed": "Fix the application",
+    "harness_error": "Fix the scorer",
+    "scorer_failed": "Fix the scorer",
     "max_steps": "Read those transcripts, and raise agent.max_steps if they were not going in circles",
     "too_long": "Shorten the prompts",
     "no_row": "Add the missing rows to the table",
@@ -51,7 +51,7 @@ def scorer_failures(rows: Rows) -> Iterator[str]:
     """Yield a flag if any replies broke the user's scorer, since the fault may be the scorer's."""
     broken = [row.reason for stage in rows.values() for row in stage if row.cause == "scorer_failed"]
     if broken:
-        yield f"The scorer's own faults give {counted(len(broken), 'unit')} the worst score. The first: {broken[0]}."
+        yield f"Errors in the scorer give {counted(len(broken), 'unit')} the worst score. The first: {broken[0]}."
 
 
 def read_reply(stage: Stage, unit: Unit, reply: Reply) -> Reading:

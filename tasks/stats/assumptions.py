@@ -22,7 +22,7 @@ def warnings(totals: Floats, sizes: Codes) -> Iterator[str]:
     gains, losses = int((totals > 0).sum()), int((totals < 0).sum())
     if clustered and (effective := effective_clusters(sizes)) < FEW_CLUSTERS:
         yield (
-            f"The items weigh as only {effective:.0f} equal clusters, so the interval can miss a rare change to a "
+            f"The items count as only {effective:.0f} equal clusters, so the interval can miss a rare change to a "
             "large cluster. Add clusters rather than items."
         )
     if gains + losses < min(FEW_CHANGES, len(totals)):

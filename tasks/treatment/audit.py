@@ -24,7 +24,7 @@ def read_definitions(text: str, name: str) -> Definitions:
         check_nesting(whole, name)
         canonical(whole)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{name}: this is not valid TOML or JSON ({error}). Mend it there.") from None
+        raise InputError(f"{name}: this is not valid TOML or JSON ({error}). Fix it there.") from None
     except (TypeError, ValueError):
         raise InputError(f"{name}: a value is a date, nan or inf. Put it in quotes, or use a number.") from None
     arms = whole.get("arms", whole)

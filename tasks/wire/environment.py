@@ -74,7 +74,7 @@ def _variable_faults(seat: Seat) -> Iterator[str]:
         try:
             http_address(value)
         except ValueError:
-            yield f'{variable} is not an address such as "https://example.com/v1", with no query or password. Mend it.'
+            yield f'{variable} is not an address such as "https://example.com/v1", with no query or password. Fix it.'
 
 
 def network_faults(seat: Seat) -> Iterator[str]:

@@ -39,7 +39,7 @@ def schema_faults(schema: Mapping[str, Any], rules: SchemaRules | None) -> Itera
     try:
         Draft202012Validator.check_schema(dict(schema))
     except SchemaError as error:
-        yield f"{_at(tuple(error.path))}, it is not a valid schema ({error.message[:200]}). Mend it."
+        yield f"{_at(tuple(error.path))}, it is not a valid schema ({error.message[:200]}). Fix it."
         return
     if rules is None:
         return

@@ -50,7 +50,7 @@ class Code(Scorer):
                     statements = ast.parse(data["tests"]).body
                 is_idle = not statements or (at < TRIED_ITEMS and self._run("", data).ending == "passed")
             except (SyntaxError, ValueError, RecursionError) as error:
-                yield f'the tests of the item "{item}" are not Python ({error}). Mend the template or the item.'
+                yield f'the tests of the item "{item}" are not Python ({error}). Fix the template or the item.'
             except CheckFailed as error:
                 yield str(error)
                 return

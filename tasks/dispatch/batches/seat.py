@@ -225,7 +225,7 @@ class BatchSeat:
         was_busy = state.ending != "failed" and all(row.cause in ("unsent", "throttled") for row in rows)
         if not was_busy or self._fruitless >= TRIES:
             why = excerpt(state.error or rows[0].detail["excerpt"])
-            raise Halted(f"No call of {self._named(batch)} reached the model ({why}). Mend that, then run again.")
+            raise Halted(f"No call of {self._named(batch)} reached the model ({why}). Fix that, then run again.")
 
     def _store(self, batch: Batch, ending: str, rows: Sequence[ReplyRow]) -> None:
         collect.store(self._sender, batch, ending, rows)

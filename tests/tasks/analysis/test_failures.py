@@ -18,7 +18,7 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "Grade {{{{ reply }}}}"\n[seat
     ("score", "reply", "words"),
     [
         (EXACT, Say("yes", finish="length"), "in 12 of them: the output cap cut it off. Raise max_tokens."),
-        ('kind = "python"\nfunction = "mine.py:score"', "yes", "Mend the scorer."),
+        ('kind = "python"\nfunction = "mine.py:score"', "yes", "Fix the scorer."),
         (JUDGE, "I cannot grade it.", '12 of 12 units were dropped in the stage "answer_judge" (100%)'),
     ],
 )

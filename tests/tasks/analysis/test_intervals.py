@@ -23,7 +23,7 @@ def test_five_gains_and_no_loss_are_not_said_to_exclude_zero(tmp_path, provider)
     default, one_sided, bootstrap = result["contrasts"]
     assert "(unadjusted 95% interval 0.000 to +0.118, Tango's method; p = 0.0625 after Holm)" in default["sentence"]
     assert one_sided["level"] == 0.9 and 0 < one_sided["interval"][0] < one_sided["interval"][1] < 0.118
-    assert bootstrap["interval"] == [0.01, 0.1] and "Go by the test" in bootstrap["flags"][0]
+    assert bootstrap["interval"] == [0.01, 0.1] and "Trust the test" in bootstrap["flags"][0]
     # The control is always right but for those five, so only a fall has room.
     assert "could have found a fall of about 0.078" in default["sentence"]
     assert equipoise.verify(tmp_path)["verified"]

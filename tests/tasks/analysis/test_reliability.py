@@ -118,7 +118,7 @@ def test_where_lower_is_better_only_the_lowest_score_passes(tmp_path, provider):
     edit(folder, 'kind = "exact"\ntarget = "answer"', scorer)
     results = run_plain(folder)
     assert "1.000 lower than plain on pass^2, which is worse" in results["headline"]
-    assert any("6 draws had a score between the ends" in flag for flag in results["flags"])
+    assert any("6 draws had partial credit" in flag for flag in results["flags"])
     assert (rates(results, "plain", "all"), results["verification"]["mismatches"]) == ([1, 1], [])
 
 
