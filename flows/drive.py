@@ -169,7 +169,7 @@ def _see_through(work: Work, steps: PrefectSteps) -> _Outcome:
             endings.append(Stopped(f"Prefect's server refused {asked} (HTTP {status}). Check it, then run again."))
         except OSError as error:
             endings.append(
-                Stopped(f"{error.filename or 'A file'}: {error.strerror or error}. Mend that, then run again.")
+                Stopped(f"{error.filename or 'A file'}: {error.strerror or error}. Fix that, then run again.")
             )
         except BaseException as error:
             endings.append(error if isinstance(error, Exception) else Stopped("The run was cancelled."))

@@ -122,4 +122,4 @@ def canaries(study: Study, field: str) -> Iterator[Check]:
                 did = "on, and it passed" if on else "off, and it rejected"
                 faults.append(f'the gate should be {did} the source of the item "{item}", unchanged')
         kept = f"the gate is {'on, and rejects' if on else 'off, and passes'} the source unchanged"
-        yield Check(f"canary ({arm})", not faults, f"{faults[0].rstrip('.')}. Mend the gate." if faults else kept)
+        yield Check(f"canary ({arm})", not faults, f"{faults[0].rstrip('.')}. Fix the gate." if faults else kept)

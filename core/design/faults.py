@@ -112,7 +112,7 @@ def _contrast_faults(study: Study, place: str, contrast: Contrast, arms: Sequenc
             used += listed(getattr(difference, key))
             yield from unknown(f"{where}.{key}", noun, listed(getattr(difference, key)), known)
     if len(set(used)) < len(used):
-        yield f"{place}: the same {noun} stands twice. Each may be on one side only."
+        yield f"{place}: the same {noun} appears twice. Each may be on one side only."
     if contrast.test != Contrast.model_fields["test"].default:  # The default takes every key, and is slow to import.
         yield from (f"{place}.{fault}" for fault in statistical_tests()[contrast.test].faults(contrast))
 
@@ -128,7 +128,7 @@ def stage_faults(study: Study, *, whole: bool) -> list[str]:
     except EquipoiseError as error:
         return error.problems
     except Exception as error:
-        return [f"{STUDY_FILE}: the adapter raised {describe(error)}. Mend its options, or the adapter."]
+        return [f"{STUDY_FILE}: the adapter raised {describe(error)}. Fix its options, or the adapter."]
     faults = []
     for at, stage in enumerate(study.stages):
         faults += unknown(f'the stage "{stage.name}"', "seat", stage.seats, study.spec.seats)

@@ -18,7 +18,7 @@ MOST_CATEGORIES = 100
 def measure_name_faults(spec: Spec) -> Iterator[str]:
     """Yield the faults in the names and tables of `[measures]`."""
     if "score" in spec.measures:
-        yield "measures.score: the measure of that name is the table [score]. Head it so."
+        yield "measures.score: this name is reserved for the main score. Rename this table to [score]."
     if spec.score and spec.score.on_failure != "worst":
         yield "score.on_failure: the score follows on_model_failure under [rules]. Take it out, or use [measures]."
     taken = {"score", "answer", "marked", UNREADABLE, *OF_THE_CALL}
@@ -34,7 +34,7 @@ def measure_name_faults(spec: Spec) -> Iterator[str]:
         elif name not in OF_THE_CALL and (name in taken or name not in tested):
             yield (
                 f'measures.{name}: a table with no "kind" gives the range of a built-in measure, or of a field that a '
-                f"contrast tests. Add a kind, or mend the name. {suggest(name, [*OF_THE_CALL, *tested - {'score'}])}"
+                f"contrast tests. Add a kind, or fix the name. {suggest(name, [*OF_THE_CALL, *tested - {'score'}])}"
             )
 
 

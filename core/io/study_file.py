@@ -36,7 +36,7 @@ def read_study_file(materials: Materials) -> dict[str, Any]:
         raw = tomllib.loads(materials.text(STUDY_FILE))
         check_nesting(raw, STUDY_FILE)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{STUDY_FILE}: this is not valid TOML: {error}. Mend it there.") from None
+        raise InputError(f"{STUDY_FILE}: this is not valid TOML: {error}. Fix it there.") from None
     except RecursionError:
         raise InputError(f"{STUDY_FILE}: nested too deeply. Flatten it.") from None
     except ValueError:

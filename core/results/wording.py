@@ -88,7 +88,7 @@ def _reach_clause(entry: ContrastResult, room: tuple[float, float]) -> str:
     if not (effect := entry["detectable"]):
         if math.isinf(room[0]):
             return "there is too little data to say what could have been found"
-        return "the design could not reliably have found any such difference that the scale has room for"
+        return "the design was too small to find any possible difference reliably"
     fits = [way for way, space in zip(("fall", "rise"), room, strict=True) if effect <= space]
     return f"the design could have found a {fits[0] if len(fits) == 1 else 'difference'} of about {number(effect)}"
 

@@ -49,7 +49,7 @@ class Watch:
                     self.intervention = intervention
                     if not self._control.stop.is_set():
                         self._control.stop.set()
-                        self._control.on_message(f"{intervention.value} Stopping once the calls in flight have landed.")
+                        self._control.on_message(f"{intervention.value} Stopping once the calls in flight finish.")
                     return
 
         threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()

@@ -52,7 +52,7 @@ def plan_looks(study: Study, first: list[Row], worst_usd: float | None) -> tuple
 
 def _faults(study: Study, waves: Waves, rows: Rows, looks: int) -> Iterator[str]:
     if (clusters := len(waves.of_cluster)) < looks:
-        yield f"{looks} looks need as many clusters of items, and there are {clusters}. Add items, or take fewer looks."
+        yield f"{looks} looks need {looks} or more clusters, and there are {clusters}. Add items, or take fewer looks."
         return
     if idle := waves.of_cluster.keys() - {row.cluster for row in rows[study.stage().name]}:
         yield f'the cluster "{min(idle)}" has no unit to score, and would leave its wave short. Take its items out.'

@@ -143,12 +143,17 @@ class Quote:
                 price = quote.seat.prices.get(model, quote.seat.price)
                 assert price is not None
                 text = (
-                    f"seats.{name} states none for {model}, so it takes ${price.input:g} for a million tokens of "
+                    f"seats.{name} has no price for {model}, so it takes ${price.input:g} for a million tokens of "
                     f"input and ${price.output:g} for output from {source}. If you pay otherwise, set its price."
                 )
                 yield Check("price", False, text, warning=True)
         for name, cure in cures.items():
-            yield Check("ceiling", False, f"there is none, as seats.{name} has no worst case. {cure}", warning=True)
+            yield Check(
+                "ceiling",
+                False,
+                f"spending has no limit, because seats.{name} has no worst-case cost. {cure}",
+                warning=True,
+            )
         if self.behind_proxy:
             text = f"a program's calls have no bound, so the worst case is the ceiling, {money(ceiling)}."
             yield Check("cost", True, f"{text} `equipoise pilot` measures the likely cost.")
@@ -161,7 +166,7 @@ class Quote:
             )
             yield Check("ceiling", False, text, warning=True)
         elif worst and self._study.spec.dispatch.ceiling_usd is None:
-            text = f"it is the worst case, {money(worst)}, and retries count against it. ceiling_usd sets another."
+            text = f"it is the worst case, {money(worst)}, and retries count against it. Set ceiling_usd to change it."
             yield Check("ceiling", True, text)
 
 

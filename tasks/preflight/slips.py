@@ -69,7 +69,7 @@ def _randomness_checks(
     cure = "It could not be frozen. Make the choice in a column of the items, or in the arms."
     for template in templates:
         if "random" in template.filters or "lipsum" in template.names - fields:
-            yield Check("templates", False, f"{template.place}: it draws at random, so it renders differently. {cure}")
+            yield Check("templates", False, f"{template.place}: it uses randomness, so its text varies. {cure}")
     for request, digest in zip(islice(render_stage(study, study.stages[0], {}), RENDERED_AGAIN), digests, strict=False):
         printed = request.body and _PYTHON_OBJECT.search(readable(request.body))
         written = (str(study.items[request.unit.item].fields), *(template.text for template in templates))
@@ -85,7 +85,7 @@ def _placeholder_checks(template: Template, fields: set[str], *, items_alike: bo
     for typed, name in {match[0]: "".join(match.groups("")) for match in _PLACEHOLDER.finditer(template.text)}.items():
         if fold(name) in fields and fold(name) not in map(fold, template.names):
             effect = ", so each item gets the same prompt" if items_alike else ""
-            text = f"{template.place}: {typed} is sent as it stands{effect}. For the field, write {{{{ {name} }}}}."
+            text = f"{template.place}: {typed} is sent literally{effect}. For the field, write {{{{ {name} }}}}."
             yield Check("templates", False, text, warning=not items_alike)
 
 
@@ -93,9 +93,9 @@ def _item_checks(study: Study, used: Sequence[str]) -> Iterator[Check]:
     items = study.items.values()
     if used and (empty := [item.id for item in items if all(_is_empty(item.fields.get(name)) for name in used)]):
         text = f"every field that the prompt uses ({', '.join(used)}) is empty in {_some(empty)}"
-        yield Check("items", False, f'{text}. Fill it in, or take out the row if it is no item, like a "Total".')
+        yield Check("items", False, f'{text}. Fill it in, or remove the row if it is not an item, such as a "Total".')
     if used and (headers := [item.id for item in items if all(item.fields.get(name) == name for name in used)]):
-        yield Check("items", False, f"the header stands again as {_some(headers)}. Take out the row.", warning=True)
+        yield Check("items", False, f"the header is repeated as {_some(headers)}. Remove the row.", warning=True)
     for name in used:
         if links := [item.id for item in items if str(item.fields.get(name)).startswith("file://")]:
             text = f'"{name}" holds a file:// address in {_some(links)}, which is sent as text.'
@@ -106,7 +106,7 @@ def _target_checks(study: Study) -> Iterator[Check]:
     for target in dict.fromkeys(scorer.target for scorer in study.spec.scorers.values() if scorer.target):
         if lost := [item.id for item in study.items.values() if _is_nan(item.fields.get(target))]:
             text = f'the target "{target}" is NaN, a missing value, in {_some(lost)}.'
-            cure = "Give the right answer. If that is the very word, write NAN, or an error such as #REF! as #ref!."
+            cure = "Give the right answer. If the answer really is that text, change its case: NAN, or #ref! for #REF!."
             yield Check("items", False, f"{text} {cure}")
 
 
@@ -141,7 +141,7 @@ def _total_checks(study: Study, used: Sequence[str]) -> Iterator[Check]:
             totals.append(item.id)
     if totals:
         text = f'{_some(totals)} may be a "Total" row of a spreadsheet, which would be sent and scored.'
-        yield Check("items", False, f"{text} Take out the row if it is no item.", warning=True)
+        yield Check("items", False, f"{text} Remove the row if it is not an item.", warning=True)
 
 
 def _is_only_total(items: Sequence[Item], item: Item, name: str) -> bool:
@@ -200,7 +200,7 @@ def _judge_checks(study: Study) -> Iterator[Check]:
         template = study.templates.get(f"{STUDY_FILE}: {table_of(measure)}.prompt")
         form = scorer.as_judge and scorer.as_judge.form_to_ask_for
         if template and form and not _ASKS_FOR_A_FORM.search(template.text):
-            text = f"{template.place}: it asks for no form of verdict, and a verdict in free prose is not read."
+            text = f"{template.place}: it sets no format for the verdict, and a verdict in free text is not read."
             yield Check("templates", False, f'{text} Ask for a last line such as "{form}".', warning=True)
 
 

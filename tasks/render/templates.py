@@ -33,7 +33,7 @@ class Template:
             self._template = _JINJA.build(tree)
             self.names = frozenset(meta.find_undeclared_variables(tree))
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
-            raise InputError(f"{self.place}: the template is broken ({error}). Mend it.") from None
+            raise InputError(f"{self.place}: the template is broken ({error}). Fix it.") from None
         except InputError as error:
             raise InputError(f"{self.place}: {error}") from None
         self.source = "".join(includes.texts)
@@ -69,7 +69,7 @@ class Template:
         except Exception as error:  # A template can raise whatever its expressions can.
             where = f' for the item "{item}"' if item else ""
             raise InputError(
-                f"{self.place}: it fails{where} ({describe(error)}). Mend the template or the item."
+                f"{self.place}: it fails{where} ({describe(error)}). Fix the template or the item."
             ) from None
 
 

@@ -148,7 +148,7 @@ def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
     except EquipoiseError:
         raise
     except Exception as error:
-        raise InputError(f'Planning the stage "{stage.name}" raised {describe(error)}. Mend the adapter.') from error
+        raise InputError(f'Planning the stage "{stage.name}" raised {describe(error)}. Fix the adapter.') from error
 
 
 def render_call(study: Study, stage: Stage, unit: Unit) -> Rendered:

@@ -63,9 +63,7 @@ class Choice(Scorer):
     def target_fault(self, target: str, data: Data, table: str) -> str | None:
         options = data.get("options", data["choices"])
         if "stray_index" in data:
-            return (
-                f"is no index of {options}, counted from {self.index_from}. Set {table}.index_from, or mend the item."
-            )
+            return f"is no index of {options}, counted from {self.index_from}. Set {table}.index_from, or fix the item."
         if len(options) > len(data["choices"]):
             return f"has over {len(LETTERS)} options, too many for letters. Set {table}.letters = false."
         cure = f"Set {table}.index_from = 0 or 1, if it is an index." if target.isdigit() else f"Set {table}.choices."

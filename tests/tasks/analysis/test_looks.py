@@ -187,7 +187,7 @@ def test_preflight_and_power_give_the_expected_cost_beside_the_worst(tmp_path, m
 @pytest.mark.parametrize(
     ("items", "kind", "text"),
     [
-        (4, "problems", "5 looks need as many"),
+        (4, "problems", "5 looks need 5 or more clusters"),
         (5, "problems", "no look has the data"),
         (20, "warnings", "before look 3"),
     ],

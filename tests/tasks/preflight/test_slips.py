@@ -16,7 +16,7 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\
 @pytest.mark.parametrize(
     ("file", "old", "new", "kind", "words"),
     [
-        ("study.toml", USER, "\"{{ question }}{{ hint }} {{ ['a'] | random }}\"", "problems", "draws at random"),
+        ("study.toml", USER, "\"{{ question }}{{ hint }} {{ ['a'] | random }}\"", "problems", "uses randomness"),
         (
             "study.toml",
             'kind = "exact"\ntarget = "answer"',
@@ -31,14 +31,14 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\
         ("study.toml", '" HINT"', '"hint.j2"', "warnings", '"hint.j2" is sent as text'),
         ("items.csv", "Question 3?", "file://three.txt", "warnings", 'address in the item "q3"'),
         ("items.csv", "Question 3?,yes", "Question 3?,nan", "problems", 'is NaN, a missing value, in the item "q3"'),
-        ("study.toml", USER, '"$question{{ hint }}"', "problems", "$question is sent as it stands"),
+        ("study.toml", USER, '"$question{{ hint }}"', "problems", "$question is sent literally"),
         ("study.toml", USER, '"%(question)s{{ hint }}"', "problems", "write {{ question }}"),
         ("study.toml", USER, '"{item.question}{{ hint }}"', "problems", "write {{ question }}"),
         ("study.toml", USER, '"{{ question.strip }}{{ hint }}"', "problems", "<built-in method strip"),
         ("items.csv", "Question 3?", "Why <built-in method strip of str>?", None, ""),
         ("items.csv", "Question 3?,yes", "Question 3?,#REF!", "problems", 'a missing value, in the item "q3"'),
         ("items.csv", "Question 3?", "nan", "problems", 'is empty in the item "q3"'),
-        ("items.csv", "q3,Question 3?,yes", "id,question,answer", "warnings", "the header stands again"),
+        ("items.csv", "q3,Question 3?,yes", "id,question,answer", "warnings", "the header is repeated"),
         ("items.csv", "q9,Question 9?,yes", "Total,,10", "problems", '(question) is empty in the item "Total"'),
     ],
 )
