@@ -51,7 +51,7 @@ def test_a_clear_effect_stops_at_the_first_look_and_the_rest_is_never_sent(tmp_p
     # A first look of five may spend a 25th of alpha, and units never sent do not widen the bounds.
     assert (contrast["p"], contrast["bounds"]) == (pytest.approx(25 * 2 * 0.5**20), [-1, -1])
     assert contrast["stopping"]["level"] == pytest.approx(0.998) and "sequential p" in contrast["sentence"]
-    assert any("run high" in flag for flag in result["flags"])
+    assert any("overstate the effect" in flag for flag in result["flags"])
     assert "saved 160 calls" in list(summary_sections(result, None))[-1].text
     assert faults_of(tmp_path) == []
     with stored_run(tmp_path) as (run, _):

@@ -22,7 +22,7 @@ JUDGE = 'kind = "judge"\nseat = "judge"\nprompt = "{{ reply }} {{ lipsum(1) }}"\
             'kind = "exact"\ntarget = "answer"',
             JUDGE,
             "problems",
-            "score.prompt: it draws",
+            "score.prompt: it uses randomness",
         ),
         ("study.toml", USER, '"{question}{{ hint }}"', "problems", "write {{ question }}"),
         ("study.toml", USER, '"{{ question }}{{ hint }} Is it {answer}?"', "warnings", "write {{ answer }}"),
