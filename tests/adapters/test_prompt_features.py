@@ -10,9 +10,9 @@ import equipoise
 from equipoise.errors import CheckFailed, InputError
 from equipoise.scoring.scorers import Choice
 from equipoise.units.rows import Item
+from tests.guides import lay_out
 from tests.provider import Raw
 from tests.support import ROOT, edit, exported, run_plain, write_study
-from tests.test_docs import lay_out
 
 USER = 'user = "{{ question }}{{ hint }}"'
 EXACT = 'kind = "exact"\ntarget = "answer"'

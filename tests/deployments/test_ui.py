@@ -25,9 +25,9 @@ from equipoise.flows.report_server import serving_pages
 from equipoise.flows.runtime import server
 from equipoise.results.wording import money
 from tests import servers
+from tests.guides import lay_out
 from tests.provider import Provider, error
 from tests.support import ROOT, edit, events, final_state, held, of, run_plain, until, write_study
-from tests.test_docs import lay_out
 from tests.ui import Walk, one_dead_call, sign_in
 
 STUDIES = {

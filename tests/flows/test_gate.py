@@ -14,8 +14,8 @@ import equipoise
 from equipoise.errors import CheckFailed, InputError
 from equipoise.flows.api.gate import write_comment
 from equipoise.flows.api.review import export_run
+from tests.guides import BLOCK, lay_out
 from tests.support import ROOT, edit, program, run_plain, write_study
-from tests.test_docs import BLOCK, lay_out
 
 GUIDE = ROOT / "docs/guide/pull-requests.md"
 ITEMS = 80
