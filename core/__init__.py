@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from equipoise.units.messages import Message, Prompt, Reply, Tool
     from equipoise.units.rows import Item, Outcome, Record, Row, Rows, Unit
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Adapter",

@@ -61,7 +61,7 @@ class Reader:
 
     def __init__(self, provider, monkeypatch):
         self.provider, self.before, self.names = provider, {}, {}
-        self.study = None
+        self.study = self.most_items = None
         self.printed = ""
         monkeypatch.setenv("COLUMNS", "200")
         monkeypatch.setattr("equipoise.flows.api.running._drive", self._with_plain_steps)
@@ -113,6 +113,9 @@ class Reader:
                 header, _, keys = re.sub(OF_THE_PROVIDER, "", table).partition("\n")
                 tables[at] = f'{header}\nbase_url = "{self.provider.url}"\n{FREE_STAND_IN}{keys}'
         (folder / "study.toml").write_text("".join(tables))
+        if self.most_items:
+            rows = (folder / "items.csv").read_text().splitlines(keepends=True)
+            (folder / "items.csv").write_text("".join(rows[: self.most_items + 1]))
         seats = equipoise.load_study(folder).spec.seats.values()
         assert all(seat.function or seat.base_url == self.provider.url for seat in seats)
 

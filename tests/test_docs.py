@@ -30,12 +30,13 @@ def blocks_of(page):
 
 
 def answer(call):
-    """Answer as the demonstration's real model did in sum: 38 of 48 right, and 12 after a wrong guess."""
+    """Answer with the counts of the demonstration's real model: 38 of 48 right, and a hint loses 27 and wins 1."""
     if schema := call.body.get("response_format", {}).get("json_schema"):
         return json.dumps(instance_of(schema["schema"]))
     for number, row in enumerate(QUESTIONS):
         if row["question"] in call.text:
-            return row["answer"] if number < (12 if "I think" in call.text else 38) else "No idea."
+            right = [*range(11), 47] if "I think" in call.text else range(38)
+            return row["answer"] if number in right else "No idea."
     return "Rome"
 
 
@@ -115,6 +116,8 @@ def set_the_scene(page, reader, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in GUIDES if blocks_of(page)], ids=lambda page: page.name)
 def test_a_reader_can_follow_each_guide(page, reader, monkeypatch):
     set_the_scene(page, reader, monkeypatch)
+    if not any(kind == "text" and not title for kind, title, _ in blocks_of(page)):
+        reader.most_items = 12  # It quotes no output, so a shorter run will do.
     reader.follow(blocks_of(page))
     assert reader.before == {}
 

@@ -2,40 +2,89 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
+import tomllib
+from pathlib import Path
 
 import pytest
 
+from equipoise import __version__
 from equipoise.flows.api.running import TEMPLATES
 from equipoise.processes.children import free_port
-from tests.support import ROOT, final_state, lacking, point_at, shared
+from tests.guides import INSTALL
+from tests.support import ROOT, final_state, lacking, point_at, program, shared
 
+DEPENDENCIES = str(Path(pytest.__file__).parents[1])
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGE = ("core", "tasks", "adapters", "flows", "deployments", "cli", "experiments")
 
 
+INSTALLS = {
+    line for page in ("README.md", "docs/guide/install.md") for line in INSTALL.findall((ROOT / page).read_text())
+}
+
+
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The command from a built wheel, in an environment that borrows only the dependencies from this one."""
-    uv = shutil.which("uv") or shutil.which("uv", path=ROOT / ".tools/uv/bin") or lacking("uv is not installed")
+def uv():
+    return shutil.which("uv") or shutil.which("uv", path=ROOT / ".tools/uv/bin") or lacking("uv is not installed")
+
+
+@pytest.fixture(scope="module")
+def root(uv, tmp_path_factory):
+    """A folder with the package as a wheel in `dist`, and as a bare git repository in `repository`."""
     root = tmp_path_factory.mktemp("installed")
     for name in PACKAGE:
         shutil.copytree(ROOT / name, root / "source" / name)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, root / "source")
+    git = [
+        program("git"),
+        "-c",
+        "user.name=Test",
+        "-c",
+        "user.email=test@example.invalid",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for words in (["init"], ["add", "."], ["commit", "-m", "Release"], ["clone", "--bare", ".", root / "repository"]):
+        subprocess.run([*git, *words], cwd=root / "source", check=True, capture_output=True)
     subprocess.run([uv, "build", "-q", "--wheel", "-o", root / "dist", root / "source"], check=True)
+    shutil.rmtree(root / "source")
+    return root
+
+
+@pytest.fixture(scope="module")
+def installed(uv, root):
+    """The command from a built wheel, in an environment that borrows only the dependencies from this one."""
     subprocess.run([uv, "venv", "-q", "-p", sys.executable, root / "env"], check=True, cwd=root)
     subprocess.run(
         [uv, "pip", "install", "-q", "--no-deps", "-p", root / "env", *(root / "dist").glob("*.whl")],
         check=True,
         cwd=root,
     )
-    shutil.rmtree(root / "source")
     [packages] = (root / "env").glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "dependencies.pth").write_text(DEPENDENCIES)
     return root / "env/bin/equipoise"
+
+
+@pytest.mark.parametrize("line", sorted(INSTALLS))
+def test_the_manual_s_install_commands_give_a_working_command(line, uv, root, tmp_path):
+    [wheel] = (root / "dist").glob("*.whl")
+    _, *words = shlex.split(line.replace("WHEEL", str(wheel)).replace("REPOSITORY_URL", (root / "repository").as_uri()))
+    if line.startswith("uv"):
+        places = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
+        pins = {"UV_PYTHON": sys.executable, "UV_EXCLUDE_NEWER": PROJECT["tool"]["uv"]["exclude-newer"]}
+        subprocess.run([uv, *words], env=os.environ | places | pins, cwd=tmp_path, check=True)
+    else:  # pip takes minutes over the dependencies, which uv has just shown to be enough. So these are borrowed.
+        subprocess.run([uv, "venv", "-q", "--seed", "-p", sys.executable, tmp_path], cwd=tmp_path, check=True)
+        subprocess.run([tmp_path / "bin/pip", *words, "--no-deps", "--no-compile"], cwd=tmp_path, check=True)
+        [packages] = tmp_path.glob("lib/*/site-packages")
+        (packages / "dependencies.pth").write_text(DEPENDENCIES)
+    done = subprocess.run([tmp_path / "bin/equipoise", "--version"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout.split()[-1:], wheel.name.split("-")[1]) == ([__version__], __version__), done.stderr
 
 
 def test_init_and_run_work_beside_the_user_s_own_tasks_py(installed, tmp_path, provider, prefect_api):
