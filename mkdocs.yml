@@ -2,6 +2,7 @@ site_name: Equipoise
 site_dir: build/site
 use_directory_urls: false
 hooks: [scripts/site_pages.py]
+extra_css: [site.css]
 
 theme:
   name: material

@@ -19,7 +19,7 @@ def main(report: Path) -> None:
     provider = Provider()
     provider.answer = one_dead_call
     with tempfile.TemporaryDirectory() as scratch, servers.chromium() as browser:
-        page = browser.new_page(viewport={"width": 960, "height": 470})
+        page = browser.new_page(viewport={"width": 960, "height": 455})
         page.goto(report.resolve().as_uri())
         page.screenshot(path=IMAGES / "report.png")
         with servers.serving(Path(scratch), write_study(Path(scratch) / "trial", provider.url, 6)) as served:

@@ -18,6 +18,7 @@ PAGES = {
 
 folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "docs" / "generated"
 for name, page in PAGES.items():
-    (folder / name).write_text("\n\n".join([NOTICE, *page()]) + "\n", encoding="utf-8")
+    title, *paragraphs = page()
+    (folder / name).write_text("\n\n".join([title, NOTICE, *paragraphs]) + "\n", encoding="utf-8")
 if not sys.argv[1:]:
     write_json(Path(__file__).parents[2] / "experiments" / "study.schema.json", study_schema(*BUILT_IN))
