@@ -91,6 +91,7 @@ class Recorder:
         self.flying = 0
         """What this process has reserved for calls in flight."""
         self._next = _Group()
+        self._has_lost_a_group = False
         self._writer: PaidWork | None = None
         self._spare = run.ledger.path and run.ledger.path.with_name(".spare")
         """Space to give back when the disk fills, so that the replies in flight are still kept."""
@@ -201,16 +202,14 @@ class Recorder:
         """Commit a group of entries, and tell each waiter whether its entry was granted or stored."""
         granted, durable = 0, False
         try:
-            try:
-                granted = await self._commit(group, [] if self._signals.halted else group.entries.attempts)
-            except LedgerFault as fault:
-                self._signals.halt(str(fault))
-                if self._spare:
-                    self._spare.unlink(missing_ok=True)
-                commit(self._run, replace(group.entries, attempts=group.free))
-            durable = True
+            if self._has_lost_a_group:
+                # Other rows may rest on lost ones. A paid reply rests only on its attempt, which is stored.
+                paid = [reply for reply in group.entries.replies if reply.attempt not in group.free]
+                commit(self._run, Entries(replies=paid))
+            else:
+                granted, durable = await self._commit_or_halt(group), True
         except LedgerFault:
-            pass  # The attempts stay open, and a resume counts them as lost.
+            self._has_lost_a_group = True  # Its attempts stay open, and a resume counts them as lost.
         finally:
             answers = [
                 *((promise, at < granted) for at, promise in enumerate(group.granted)),
@@ -219,6 +218,17 @@ class Recorder:
             for promise, answer in answers:
                 if not promise.done():
                     promise.set_result(answer)
+
+    async def _commit_or_halt(self, group: _Group) -> int:
+        """Commit a group. If that fails, halt the run, free the spare space and try again without the new attempts."""
+        try:
+            return await self._commit(group, [] if self._signals.halted else group.entries.attempts)
+        except LedgerFault as fault:
+            self._signals.halt(str(fault))
+            if self._spare:
+                self._spare.unlink(missing_ok=True)
+            commit(self._run, replace(group.entries, attempts=group.free))
+            return 0
 
     async def _commit(self, group: _Group, attempts: list[Attempt]) -> int:
         replies = group.entries.replies

@@ -155,7 +155,8 @@ class Sender:
     async def _run_episode(self, caller: Caller) -> None:
         seat = caller.owed.unit.seat
         try:
-            if end := await EpisodeRun(self, caller).finish():
+            # After an abort, a cancelled episode may have stored a shared reply that its Call does not know of.
+            if not self.job.control.abort.is_set() and (end := await EpisodeRun(self, caller).finish()):
                 self.progress.count_end(end)
                 self.budget.count_ended(seat)
         except (LedgerFault, Halted, InputError) as fault:

@@ -1,5 +1,6 @@
 """Follow-up turns, as steps of one unit's episode. All replies are simulated."""
 
+import asyncio
 import json
 import re
 
@@ -7,6 +8,11 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
+from equipoise.ledger import journal
+from equipoise.ledger.database import LedgerFault
+from equipoise.tasks.dispatch import recorder
+from equipoise.tasks.dispatch.control import Control
+from equipoise.tasks.dispatch.recorder import Recorder
 from equipoise.tasks.episodes import conversation
 from equipoise.units.messages import Prompt, Reply
 from tests.adapters.test_prompt_features import USER, verified
@@ -130,6 +136,38 @@ def test_a_new_arm_reuses_the_shared_turn_and_pays_for_its_own(tmp_path, provide
     results = run_plain(tmp_path, new=True, reuse=True, reason="One more arm.")
     assert (verified(results), results["reused"]) == ({"another": 1, "hinted": 0, "plain": 1}, 18)
     assert len(provider.calls) == 18 + 6
+
+
+def test_a_stop_at_once_while_a_shared_reply_is_being_stored_leaves_a_run_that_resumes(tmp_path, provider, monkeypatch):
+    async def stopping_midway(self, group, attempts):
+        granted = await commit(self, group, attempts)
+        if group.free and not control.abort.is_set():
+            control.abort.set()
+            await asyncio.sleep(0.3)  # Two arms are cancelled while they wait, and the third has yet to start.
+        return granted
+
+    provider.answer, control, commit = swayed, Control(), Recorder._commit
+    run_plain(doubting(tmp_path, provider.url, items=6, dispatch="concurrency = 1"))
+    edit(tmp_path, "[score]", '[arms.another]\nhint = " Really?"\n[score]')
+    monkeypatch.setattr(Recorder, "_commit", stopping_midway)
+    assert run_plain(tmp_path, control=control, reuse=True)["status"] == "stopped"
+    assert len(exported(tmp_path, "attempts")) == 1
+    assert verified(run_plain(tmp_path)) == {"another": 1, "hinted": 0, "plain": 1}
+
+
+def test_a_commit_that_is_lost_leaves_no_later_row_that_rests_on_it(tmp_path, provider, monkeypatch):
+    def failing_twice(connection, run, entries, ceiling=None):
+        if (failures or any(step.unit != step.call.unit for step in entries.calls)) and len(failures) < 2:
+            failures.append(entries)
+            raise LedgerFault("The disk is full.")
+        return write(connection, run, entries, ceiling)
+
+    provider.answer, failures, write = swayed, [], journal.write
+    run_plain(doubting(tmp_path, provider.url, items=6, dispatch="concurrency = 1"))
+    for module in (journal, recorder):
+        monkeypatch.setattr(module, "write", failing_twice)
+    assert run_plain(tmp_path, reuse=True)["status"] == "stopped"
+    assert verified(run_plain(tmp_path)) == {"hinted": 0, "plain": 1}
 
 
 def test_a_re_run_of_an_arm_is_priced_with_the_replies_that_it_shared(tmp_path, provider):
