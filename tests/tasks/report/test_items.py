@@ -287,4 +287,4 @@ def test_past_its_budget_the_file_keeps_failures_and_disagreements_and_view_has_
         expect(page.locator("#items")).to_contain_text("This file holds 4 of the 40 items")
         expect(page.locator("#found h3 a")).to_have_text(["q38", "q39", "q0", "q1"])
         page.goto(link)
-        expect(page.locator("#count")).to_contain_text("80 units in 40 items.")
+        page.get_by_text("80 units in 40 items.").wait_for()  # Each item is a request of its own here.

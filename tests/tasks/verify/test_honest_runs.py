@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 import equipoise
-from equipoise.flows import runs
 from equipoise.flows.api.review import export_run
+from equipoise.flows.pilots import pilot_study
 from equipoise.flows.protocol import Steps, run_unregistered
 from equipoise.tasks.dispatch.control import Control
 from tests.provider import HANG_UP, Raw, Say, error
@@ -157,7 +157,7 @@ def test_a_run_that_was_stopped_and_resumed_verifies(tmp_path, provider):
 
 def test_a_pilot_verifies(tmp_path, provider):
     answer_from(provider, "yes", "no")
-    study = runs.pilot_study(equipoise.load_study(write_study(tmp_path, provider.url, top="draws = 3")), 3, None)
+    study = pilot_study(equipoise.load_study(write_study(tmp_path, provider.url, top="draws = 3")), 3, None)
     assert asyncio.run(run_unregistered(study, Steps(Control()), "pilot"))["units"]["planned"] == 6
     assert_verified(tmp_path, run="pilot-1")
 
