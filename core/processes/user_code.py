@@ -4,6 +4,7 @@ Run as a module, this file is the child.
 """
 
 import copyreg
+import gc
 import os
 import signal
 import sys
@@ -163,10 +164,13 @@ def _serve(line: Connection) -> None:
     threading.Thread(target=listen, daemon=True).start()
     answer(lambda paths: sys.path.extend(path for path in paths if path not in sys.path))
     function = answer(lambda load: load(), send_value=False)
+    gc.freeze()
+    gc.enable()
     while True:
         answer(function)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: None)  # A service's stop signals every process, and the call must end.
+    gc.disable()  # Until the code has loaded: imports make little garbage, and looking for it slows them.
     _serve(Connection(int(sys.argv[1])))
