@@ -14,6 +14,8 @@ for _name in [name for name in os.environ if name.startswith(("PREFECT_", "EQUIP
     del os.environ[_name]
 os.environ |= {"PREFECT_HOME": str(_HOME / "prefect"), "EQUIPOISE_HOME": str(_HOME / "equipoise")}
 os.environ |= {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
+os.environ["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, and the test workers already fill the cores.
 
 import pytest  # noqa: E402
 import sqlalchemy  # noqa: E402

@@ -92,6 +92,7 @@ def test_a_later_command_inherits_no_approval(folder, provider):
     assert len(provider.calls) == sent
 
 
+@pytest.mark.slow
 def test_a_new_run_in_a_read_only_folder_names_that_cause(folder, provider):
     run_plain(folder)
     # Root ignores permissions, unless it gives up that power.

@@ -119,6 +119,7 @@ VALUES = [
 
 @settings(max_examples=300)
 @given(st.data())
+@pytest.mark.slow
 def test_a_mangled_study_gives_a_verdict_or_our_own_error(tmp_path, data):
     file = write_study(tmp_path, items=6) / "study.toml"
     lines = [line for line in file.read_text().splitlines() if line]

@@ -25,6 +25,8 @@ from equipoise.tasks.wire.requests import addressed
 from tests.provider import Raw
 from tests.support import COMMAND, program, run_plain, write_study
 
+pytestmark = pytest.mark.slow
+
 BEHIND_PROXY = "http://model.invalid/v1"
 
 

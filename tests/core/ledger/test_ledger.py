@@ -117,6 +117,7 @@ def test_any_text_and_bytes_come_back_intact(ledger):
     st.lists(st.tuples(st.integers(0, 3), st.integers(1, 40), st.sampled_from(["answer", "die", "throttle", "crash"]))),
     st.integers(0, 150),
 )
+@pytest.mark.slow
 def test_the_books_balance_whatever_happens(ledger, steps, ceiling):
     run, bill = planned(ledger), 0
     for number, reserved, fate in steps:

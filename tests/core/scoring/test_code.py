@@ -8,6 +8,8 @@ import equipoise
 from equipoise.scoring.scorers import Code
 from tests.support import edit, exported, program, run_plain, shared, write_study
 
+pytestmark = pytest.mark.slow
+
 RIGHT = "def double(n):\n    return 2 * n\n"
 TESTS = "assert double(2) == 4"
 

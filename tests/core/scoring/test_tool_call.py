@@ -95,6 +95,7 @@ def test_a_target_that_is_no_call_is_refused(target):
     assert "allowed values" in ToolCalls(target="gold").item_fault(Item("q", "q", {"gold": target}), "score")
 
 
+@pytest.mark.slow
 def test_bfcl_runs_with_each_item_s_own_tools(tmp_path, provider):
     items = bfcl_items()
     by_question = {item["question"][0][-1]["content"]: item for item in items}

@@ -131,6 +131,7 @@ def test_an_adapter_that_would_convert_wrongly_is_refused(tmp_path, tensors, con
 
 
 @pytest.mark.parametrize("server", ["xllamacpp", "llama-server"])
+@pytest.mark.slow
 def test_interleaved_arms_give_the_texts_that_each_gives_alone_on_a_real_server(tmp_path, server):
     if server == "llama-server":
         program(server)

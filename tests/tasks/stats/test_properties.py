@@ -18,6 +18,8 @@ from equipoise.tasks.stats import holm, sign_flip, stratified_permutation
 from equipoise.tasks.stats.simulate import Layout, World
 from tests.tasks.stats.frames import paired
 
+pytestmark = pytest.mark.slow
+
 SCORE = st.sampled_from([Fraction(n, 10) for n in range(8)] + [Fraction(1, 3), Fraction(2, 3)])
 CELL = st.lists(SCORE, min_size=1, max_size=4)
 

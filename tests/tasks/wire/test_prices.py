@@ -20,6 +20,8 @@ from equipoise.units.messages import Prompt
 from tests.provider import Say, error
 from tests.support import edit, run_plain, write_study
 
+pytestmark = pytest.mark.slow
+
 OWN_PRICE = "price = { input = 1.0, output = 2.0 }"
 TIER_FACTORS = {"default": 1, "flex": 0.5, "priority": 3}
 HOUSE_MODELS = {"house-small": (1, 2), "house-large": (7, 30)}
