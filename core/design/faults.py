@@ -180,6 +180,12 @@ def monitor_faults(study: Study) -> Iterator[str]:
         yield f'monitor.measure: there is no measure "{monitor.measure}". {suggest(monitor.measure, known)}'
     if study.spec.stopping:
         yield "monitor: it compares every item in every run, and a look leaves some unsent. Take [stopping] out."
+    seats = {seat for stage in study.stages for seat in (*stage.seats, *(need.seat for need in stage.needs))}
+    if seats and all(study.spec.seats[seat].path for seat in seats):
+        yield (
+            "monitor: every reply comes from a table, and a changed table starts a new baseline, so no fall could "
+            "raise the alarm. Take [monitor] out, and use `equipoise compare` on two runs."
+        )
     clusters = {item.cluster for item in study.items.values()}
     if (study.spec.draws if len(study.items) == 1 else len(clusters)) < FEWEST_MONITORED:
         yield (

@@ -19,7 +19,7 @@ def gate_of(results: Results) -> Decision | None:
         return "pass" if decisions == {"pass"} else "inconclusive"
     if drift:
         could_not_tell = any(arm["outage"] or arm["role"] == "left-out" for arm in drift["arms"])
-        return "inconclusive" if could_not_tell else "pass"
+        return "inconclusive" if could_not_tell or results["status"] != "complete" else "pass"
     return "pass" if results.get("unchanged") else None
 
 

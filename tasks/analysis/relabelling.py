@@ -67,6 +67,7 @@ def relabelled_rows(run: Run, labels: Mapping[str, str]) -> Rows:
 def restated_results(study: Study, run: Run, labels: Mapping[str, str], number: int) -> Results:
     """Return the registered analysis of the stored scores under these labels. `study` is the frozen one."""
     stored, rows = finished_results(run), relabelled_rows(run, labels)
+    stored.pop("drift", None)  # The monitor compared the arms under their old labels.
     results = analyse(study, rows, of_calls=list(proxied_rule(study, run)), own_figures=False)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
     flags = [run_notes.restated(number, labels), *[run_notes.simulated(simulated)] * bool(simulated)]

@@ -16,6 +16,7 @@ from equipoise.results.gate import gate_of
 from equipoise.tasks.analysis import drift as analysis
 from tests.provider import Say, error
 from tests.support import edit, run_plain, shared, write_study
+from tests.tasks.replies import studies
 from tests.tasks.score.test_judges import judged_study
 
 CONTRAST = '[[contrasts]]\nname = "hint"\ntreatment = "hinted"\ncontrol = "plain"'
@@ -47,7 +48,8 @@ def wrong_below(count, fingerprint="fp1"):
 def test_an_alarm_says_what_fell_and_stands_until_it_is_accepted(tmp_path, provider):
     folder, provider.answer = monitored(tmp_path / "s", provider.url, baseline=2), wrong_below(2)
     assert again(folder)["headline"].startswith("This is baseline run 1 of 2.")
-    assert gate_of(again(folder)) == "pass"
+    quiet = again(folder)
+    assert [gate_of(quiet | {"status": status}) for status in ("complete", "void")] == ["pass", "inconclusive"]
     assert again(folder)["headline"] == "No drift alarm: in plain, accuracy is 90%, against 90% in the baseline."
     provider.answer = wrong_below(12, "fp2")
     fallen = again(folder)
@@ -70,6 +72,12 @@ def test_an_alarm_says_what_fell_and_stands_until_it_is_accepted(tmp_path, provi
     edit(folder, "max_tokens = 20", "max_tokens = 21")
     assert again(folder, reason="A higher cap.")["drift"]["arms"][0]["baseline_runs"] == [7]
     assert equipoise.verify(folder, run=5)["verified"]
+
+    equipoise.erratum(folder, run=4, relabel={"plain": "terse"})
+    assert "ALARM" in (folder / "runs/4/report.md").read_text()
+    assert "ALARM" not in (folder / "runs/4/erratum-1/report.md").read_text()
+    verification = equipoise.verify(folder, run=4)
+    assert (verification["mismatches"], verification["unchecked"]) == ([], [])
 
 
 def test_failed_calls_are_an_outage_and_reused_replies_are_no_evidence(tmp_path, provider, postgres):
@@ -151,3 +159,8 @@ def test_the_verifier_catches_a_wrong_p_a_dropped_baseline_and_altered_scores(tm
 def test_a_monitor_that_cannot_work_is_refused(tmp_path, items, table, words):
     with pytest.raises(InputError, match=words):
         equipoise.load_study(write_study(tmp_path, items=items, more=f"[monitor]\n{table}"))
+
+
+def test_a_monitor_of_tables_alone_is_refused(tmp_path):
+    with pytest.raises(InputError, match="every reply comes from a table"):
+        equipoise.load_study(studies.write_study(tmp_path, more="[monitor]"))
