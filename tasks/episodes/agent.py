@@ -27,12 +27,20 @@ class User(NamedTuple):
                 heard.append(Message("assistant" if message.role == "user" else "user", message.content))
         return Ask(Prompt(heard), user_seat=self.seat)
 
+    def message_in(self, reply: Reply) -> str:
+        """Return the user's message. Raise EpisodeFault for a bad one, which must not count against the agent."""
+        if reply.refused or not reply.text.strip():
+            raise EpisodeFault(f"the simulated user {'refused to answer' if reply.refused else 'said nothing'}")
+        if reply.cut_off and self.stop not in reply.text:
+            raise EpisodeFault(f"the simulated user's message was cut off. Raise max_tokens in seats.{self.seat}")
+        return reply.text.strip()
+
 
 def agent_loop(opening: Prompt, max_steps: int, max_tool_bytes: int, user: User | None = None) -> Episode:
     """Run the model's tool calls until it answers in words. With a user, go on until the user says the stop word."""
     prompt = opening
     if user and not any(message.role == "user" for message in opening.messages):
-        prompt = prompt.ask(_said((yield user.hears(()))))
+        prompt = prompt.ask(user.message_in((yield user.hears(()))))
     for _ in range(max_steps):
         reply = yield prompt
         prompt = prompt.after(reply)
@@ -41,17 +49,10 @@ def agent_loop(opening: Prompt, max_steps: int, max_tool_bytes: int, user: User 
         elif user is None or reply.is_blank:
             return Ending(prompt.messages)
         else:
-            prompt = prompt.ask(_said((yield user.hears(prompt.messages))))
+            prompt = prompt.ask(user.message_in((yield user.hears(prompt.messages))))
             if user.stop in prompt.messages[-1].content:
                 return Ending(prompt.messages)
     return Ending(prompt.messages, out_of_steps=True)
-
-
-def _said(reply: Reply) -> str:
-    """Return the simulated user's message, and raise EpisodeFault if it is blank or a refusal."""
-    if reply.refused or not reply.text.strip():
-        raise EpisodeFault(f"the simulated user {'refused to answer' if reply.refused else 'said nothing'}")
-    return reply.text.strip()
 
 
 def _with_results(prompt: Prompt, reply: Reply, most_bytes: int) -> Generator[ToolCall, Any, Prompt]:

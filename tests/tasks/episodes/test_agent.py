@@ -8,9 +8,9 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
-from equipoise.tasks.episodes.agent import agent_loop
+from equipoise.tasks.episodes.agent import User, agent_loop
 from equipoise.tasks.episodes.toolbox import ForkedToolboxes, ToolSource
-from equipoise.units.episode import ToolResult
+from equipoise.units.episode import EpisodeFault, ToolResult
 from equipoise.units.messages import Prompt, Reply, Tool, ToolCall
 from tests.provider import Say, error
 from tests.support import edit, events, exported, run_plain, write_study
@@ -292,6 +292,19 @@ def test_a_simulated_user_opens_and_ends_the_episode_and_is_billed_apart(tmp_pat
         ("assistant", "Two teas."),
         ("user", "Done."),
     ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [(Reply("I want two", cut_off=True), "cut off. Raise max_tokens in seats.customer"), (Reply(" "), "said nothing")],
+)
+def test_a_simulated_user_s_broken_message_never_reaches_the_agent(reply, words):
+    user = User("customer", "You want tea.", "STOP")
+    episode = agent_loop(Prompt([]), 3, 100, user)
+    next(episode)
+    with pytest.raises(EpisodeFault, match=words):
+        episode.send(reply)
+    assert user.message_in(Reply("STOP, and than", cut_off=True)) == "STOP, and than"
 
 
 @pytest.mark.parametrize(("brief", "warns"), [("You want {{ id }}.", False), ("You want tea.", True)])
