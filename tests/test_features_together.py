@@ -14,8 +14,10 @@ from random import Random
 from statistics import fmean
 
 import pytest
+from PIL import Image
 
 from equipoise.tasks.dispatch.control import Control
+from equipoise.tasks.render.contracts import prompt_texts
 from tests.batch_provider import BatchProvider
 from tests.provider import Say
 from tests.support import exported, run_plain
@@ -75,6 +77,20 @@ class Mix:
         return cls(seed, **{feature: random.random() < 0.5 for feature in (*FEATURES, "killed")})
 
     @property
+    def images(self):
+        """Whether the prompt shows a picture, which a program and a table cannot take."""
+        return self.seed % 2 == 1 and not (self.program or self.table)
+
+    @property
+    def math(self):
+        """Whether the math scorer reads the replies. "yes" is then said as 2/4, and the target is a half."""
+        return self.seed % 3 != 2 and not self.judge
+
+    @property
+    def right(self):
+        return "$2/4$" if self.math else "yes"
+
+    @property
     def models(self):
         return ["small", "large"][: 1 + self.seats]
 
@@ -107,9 +123,10 @@ class Mix:
                 '[items]\npath = "items.csv"',
                 f'[prompt]\nuser = "{opening}"\nfollow_ups = {json.dumps(later)}',
                 'tools = [{ name = "look" }]' * self.tools,
+                'images = ["picture.png"]' * self.images,
                 *(f'[arms.{arm}]\ntag = "{arm}"' for arm in arms),
                 "[score]",
-                judged if self.judge else 'kind = "exact"\ntarget = "answer"',
+                judged if self.judge else f'kind = "{"math" if self.math else "exact"}"\ntarget = "answer"',
                 *map(program if self.program else seat, self.models),
                 seat("judge") * self.judge,
                 '[agent]\ntools = "desk.py:Desk"' * self.agent,
@@ -148,12 +165,13 @@ class Mix:
             return Say("ye", finish="length", usage=usage)
         if self.tools and self.follow_ups and len(questions) == 1 and random.random() < 0.5:
             return Say(None, ("look", {}), usage=usage)
-        return Say("yes" if random.random() < (RIGHT[arm[1]] if arm else 0.5) else "no", usage=usage)
+        return Say(self.right if random.random() < (RIGHT[arm[1]] if arm else 0.5) else "no", usage=usage)
 
     def answer(self, call):
         if call.body["model"] == "judge":
             return Say(f"Score: {int(call.text.endswith('yes'))}", usage=(7, 3))
-        questions = [message["content"] for message in call.body["messages"] if message["role"] == "user"]
+        questions = [text for _, role, text in prompt_texts(call.body) if role == "user"]
+        assert call.probe or ("data:image/png;base64," in json.dumps(call.body)) == self.images
         if self.agent and call.body["messages"][-1]["role"] == "user":
             return Say(None, ("look", {}), usage=LOOKING)
         return self.says(call.body["model"], questions)
@@ -169,7 +187,7 @@ class Mix:
             cost += self.price(model, reply.usage)
             if reply.finish == "length":
                 break
-        return int(reply.text == "yes"), None if self.is_table(model) else cost
+        return int(reply.text == self.right), None if self.is_table(model) else cost
 
 
 def chance_of_as_large_a_gain(differences):
@@ -207,13 +225,18 @@ MIXES += [Mix.fullest(kind) for kind in REFUSED]
 def test_the_mixes_hold_each_pair_of_features():
     for first, second in product((*FEATURES, "killed"), repeat=2):
         assert any(getattr(mix, first) and getattr(mix, second) for mix in MIXES), (first, second)
+    for added, feature in product(("images", "math"), (*FEATURES, "killed")):
+        if (added, feature) != ("math", "judge"):
+            assert any(getattr(mix, added) and getattr(mix, feature) for mix in MIXES), (added, feature)
 
 
 @pytest.mark.parametrize("mix", MIXES, ids=lambda mix: "+".join(name for name, on in vars(mix).items() if on is True))
 def test_means_costs_and_decisions_are_the_oracle_s(mix, tmp_path):
     folder = tmp_path / "study"
     folder.mkdir()
-    (folder / "items.csv").write_text("id,answer\n" + "".join(f"q{n},yes\n" for n in range(ITEMS)))
+    target = r"\frac{1}{2}" if mix.math else "yes"
+    (folder / "items.csv").write_text("id,answer\n" + "".join(f"q{n},{target}\n" for n in range(ITEMS)))
+    Image.new("RGB", (8, 8)).save(folder / "picture.png")
     (folder / "desk.py").write_text(CODE)
     prices = []
 
