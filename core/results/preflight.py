@@ -29,6 +29,7 @@ class SeatQuote(TypedDict):
     seat: str
     host: NotRequired[str | None]
     units: int
+    """The most calls to the seat, without retries. Each turn of a conversation or step of an agent is one."""
     blocks: NotRequired[int | None]
     prompt_tokens: int
     prompt_tokens_basis: str

@@ -127,7 +127,7 @@ def freeze_next(study: Study, ledger: Ledger, verdict: Verdict, reason: str | No
         changed = ["the first stage's requests differ, though the study's files do not"]
     if changed and not reason and "reuse" in verdict:
         more = f"; and {len(changed) - 1:,} more" if len(changed) > 1 else ""
-        reason = f"none was given. What changed: {changed[0]}{more}"
+        reason = f"No reason was given. What changed: {changed[0]}{more}"
     if changed and not reason:
         raise DesignChanged(
             f"The design differs from run {runs[-1].number}'s.",

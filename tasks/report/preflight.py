@@ -48,7 +48,7 @@ def preflight_sections(verdict: Verdict) -> Iterator[Section]:
         ]
         yield Section("Captures of client stacks, earlier ones included", table=table)
     seats = [
-        {"seat": seat["seat"], "host": seat.get("host"), "units": seat["units"], "blocks": seat["blocks"]}
+        {"seat": seat["seat"], "host": seat.get("host"), "calls at most": seat["units"], "blocks": seat["blocks"]}
         | {"prompt tokens": f"{seat['prompt_tokens']:,} ({seat['prompt_tokens_basis']})"}
         | {
             "worst case": money(seat["worst_case_usd"]),

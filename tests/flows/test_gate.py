@@ -200,4 +200,5 @@ def test_reuse_alone_starts_a_run_records_the_change_and_moves_the_latest_link(t
     result = run_plain(folder, reuse=True)
     assert (result["run"], result["reused"]) == (2, 10)
     assert (folder / "runs/latest").resolve() == folder / "runs/2"
-    assert "What changed: study.toml: arms.hinted.hint" in (folder / "runs/latest/report.md").read_text()
+    amendment = "after run 1: No reason was given. What changed: study.toml: arms.hinted.hint"
+    assert amendment in (folder / "runs/latest/report.md").read_text()

@@ -77,7 +77,8 @@ def test_a_default_that_copies_is_not_disqualified_but_displaced_and_the_manual_
     assert {call.body["seed"] for call in provider.calls} == {1234, 5678, 9012, 3456}
     assert results["adapter"]["figures"]["decision"] == {"outcome": "displaced", "ships": "short"}
     copies = sum(" ".join(trained[:14]) in call.answer for call in provider.calls)
-    first_screen = (folder / "runs/1/report.md").read_text().partition("\n## ")[0]
+    first_screen, _, details = (folder / "runs/1/report.md").read_text().partition("\n## ")
+    assert details.index("The decision") < details.index("## Reliability")
     [row] = [line for line in first_screen.splitlines() if line.startswith("| long (default) | +")]
     assert f"| {copies} of 20 |" in row and row.endswith("| 100% | 100% | 0% | not chosen: copies |")
     assert_page_shows("reference/adapters/lora-gate.md", published(folder), "Results", "Methods")
