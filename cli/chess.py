@@ -12,6 +12,7 @@ _Step = TypeVar("_Step")
 
 
 def _track(steps: Sequence[_Step]) -> Iterable[_Step]:
+    """Return the steps, with a progress bar if standard error is a terminal."""
     from rich.console import Console
     from rich.progress import track
 

@@ -30,6 +30,8 @@ gate_option = click.option(
 
 
 class Commands(click.Group):
+    """The group of commands, which lists them in order and gives a usage error as JSON under `--json`."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -103,6 +105,7 @@ def command(
 
 
 def _fail(error: BaseException, as_json: bool) -> None:
+    """Print an error without a traceback, and exit with its code."""
     if isinstance(error, OSError):
         error = InputError(f"{error.filename or 'A file'}: {error.strerror or error}. Check the path, and the disk.")
     elif not isinstance(error, EquipoiseError):

@@ -90,6 +90,7 @@ def export(folder: str, table: Any, format: Any, output: str | None, run: str | 
 
 
 def _replacement(text: str) -> tuple[str, Any]:
+    """Parse `--figure PATH=VALUE` into the path and the value, which is None if none is given."""
     path, given, value = text.rpartition("=") if "=" in text else (text, "", "")
     try:
         return path, json.loads(value, parse_constant=str) if given else None
@@ -164,6 +165,8 @@ def history(folder: str, accept: bool, reason: str) -> Shown:
 
 
 def _numbers(kind: type) -> Any:
+    """Return a click callback that reads numbers separated by commas."""
+
     def split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[float]:
         try:
             numbers = [kind(part) for text in given for part in text.split(",")]

@@ -67,6 +67,7 @@ def view(folder: str, port: int) -> Shown:
 
 
 def _ready_studies(yes: bool) -> list[str]:
+    """Return the folders of the ready studies, and lay them out first if the user agrees."""
     if folders := sorted(str(file.parent) for file in READY.glob("*/study.toml")):
         return folders
     if not (yes or (sys.stdin.isatty() and click.confirm(f"Lay out the ready studies in ./{READY}?", default=True))):

@@ -7,6 +7,7 @@ import sys
 
 
 def main() -> None:
+    """Set up the process's streams and signals, and run the command line."""
     gc.set_threshold(150_000, 50)  # Imports and plans make many objects and few cycles.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

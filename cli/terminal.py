@@ -33,6 +33,7 @@ PLAIN_EVERY_S = 10
 
 
 def _styled(text: str) -> Text:
+    """Return a line for the terminal, with its key words in colour."""
     styled = Text(printable(text))
     for pattern, style in _STYLES.items():
         styled.highlight_regex(f"(?m){pattern}", style)

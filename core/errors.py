@@ -102,7 +102,7 @@ def describe(error: BaseException) -> str:
 
 
 def unknown(place: str, noun: str, names: Iterable[str | None], known: Iterable[str]) -> list[str]:
-    """A fault for each name that is not among those known."""
+    """Return a fault for each name that is not among the known names."""
     known = list(known)
     missing = [name for name in names if name is not None and name not in known]
     return [f'{place}: there is no {noun} "{name}". {suggest(name, known)}' for name in missing]

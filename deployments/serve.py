@@ -146,6 +146,7 @@ class _Runner(Runner):
         await super().__aexit__(*((None, None, None) if isinstance(error[1], Exception) else error))
 
     async def until_stopped(self, on_ready: Callable[[], None]) -> None:
+        """Run the deployments until a signal asks to stop."""
         signal.signal(signal.SIGINT, self.handle_sigterm)
         running = asyncio.create_task(self.start())
         on_ready()

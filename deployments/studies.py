@@ -25,6 +25,7 @@ FILE_SCHEDULE = "study-file"
 
 
 def file_schedule(study: Study) -> list[DeploymentScheduleCreate]:
+    """Return the cron schedule that the study file gives, if it gives one."""
     cron = study.spec.dispatch.schedule
     if cron is None:
         return []
@@ -37,6 +38,7 @@ def file_schedule(study: Study) -> list[DeploymentScheduleCreate]:
 
 
 async def deployments_of(study: Study, client: PrefectClient) -> list[RunnerDeployment]:
+    """Return a study's two deployments: its preflight and its run."""
     name, made = study.spec.name, []
     for flow in (preflight_flow, run_flow):
         try:

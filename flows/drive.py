@@ -43,6 +43,8 @@ RUNNER_S = 10
 
 
 class _Outcome(NamedTuple):
+    """How a flow's work ended, and what interrupted it."""
+
     ending: Ending
     termination: TerminationSignal | None
     """The signal by which Prefect's runner cancelled the flow run, if it did."""
@@ -254,6 +256,8 @@ def _until_recorded(outbox: Outbox, tasks: int) -> None:
 
 
 def _close(outbox: Outbox, control: Control) -> None:
+    """Send Prefect the rest of the run's history, and tell the user if some of it was lost."""
+
     def waiting() -> None:
         control.on_message("Waiting for Prefect's server to take the run's history. Ctrl-C leaves that out.")
 

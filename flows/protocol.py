@@ -64,24 +64,29 @@ class Steps:
     def preflight(
         self, study: Study, *, pilot: bool = False, earlier: Earlier | None = None, more: Sequence[Check] = ()
     ) -> Preflight:
+        """Render, check and price the study, and keep its requests for the run."""
         return preflight_study(study, pilot=pilot, earlier=earlier, more=more, spool=Spool())
 
     def resumable(self, study: Study, ledger: Ledger, choice: RunChoice) -> Run | None:
+        """Return the run to resume, or None if a new one must be frozen."""
         run = open_run(study, ledger, choice)
         if run and choice.new and run.has_calls:
             self.say(continuation_notice(run))
         return run
 
     def began(self, job: Job) -> None:
-        pass
+        """Announce that a run has been frozen or resumed. Without Prefect there is nothing to do."""
 
     async def approve(self, verdict: Verdict) -> bool:
+        """Ask for the price to be approved, and return whether it was."""
         return self.control.approve is not None and self.control.approve(verdict)
 
     async def secrets(self, study: Study) -> Mapping[str, str]:
+        """Return the API keys that Prefect's secret blocks hold. Without Prefect there are none."""
         return {}
 
     async def dispatch(self, job: Job, stage: Stage) -> None:
+        """Send all that a stage owes."""
         await send_stage(job, stage)
 
     def publish(self, job: Job) -> None:
@@ -105,11 +110,12 @@ async def run_study(
     choice = RunChoice(new, reason, reuse, abandon, baseline)
     if unchanged := unchanged_summary(study):
         return unchanged
-    async with _alone(study, steps) as ledger:
-        return await carry_out(await _approved(study, steps, ledger, choice), steps)
+    async with _lock_study(study, steps) as ledger:
+        return await carry_out(await _freeze_and_approve(study, steps, ledger, choice), steps)
 
 
 async def carry_out(job: Job, steps: Steps) -> Results:
+    """Send what a frozen run still owes, then analyse, verify and report it, and return its results."""
     study, run = job.study, job.run
     study.materials.let_go(run.lock["digests"]["materials"], run.ledger.blob)
     try:
@@ -158,7 +164,7 @@ async def _send_wave(job: Job, steps: Steps, wave: Wave | None) -> None:
 
 async def collect_cancelled(study: Study, steps: Steps) -> Results:
     """Carry out a cancel. Dispatch buys nothing once it finds a cancelled batch, and stops when the last has ended."""
-    async with _alone(study, steps) as ledger:
+    async with _lock_study(study, steps) as ledger:
         run = list_runs(ledger, study.spec.name)[-1]
         cancel_batches(run)
         return (
@@ -174,7 +180,7 @@ async def check_study(study: Study, steps: Steps, earlier: Earlier | None = None
 
 async def run_unregistered(study: Study, steps: Steps, kind: Kind) -> Results:
     """Make a pilot or a critique, which is no registered run. A critique has no scores to analyse."""
-    async with _alone(study, steps) as ledger:
+    async with _lock_study(study, steps) as ledger:
         verdict, spool = steps.preflight(study, pilot=True)
         job = Job(study, freeze_study(study, ledger, verdict, kind), steps.control, spool)
         steps.began(job)
@@ -184,7 +190,8 @@ async def run_unregistered(study: Study, steps: Steps, kind: Kind) -> Results:
         return {}
 
 
-def _frozen(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Job:
+def _resume_or_freeze(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Job:
+    """Return the job of the run to resume, or else preflight the study and freeze a new run."""
     runs, reuse = list_runs(ledger, study.spec.name), choice.reuse
     if not choice.new and runs and not runs[-1].has_calls:
         reuse = "reuse" in runs[-1].lock["preflight"]
@@ -201,13 +208,13 @@ def _frozen(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Jo
     return Job(study, freeze_next(study, ledger, verdict, choice.reason), steps.control, spool)
 
 
-async def _approved(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Job:
+async def _freeze_and_approve(study: Study, steps: Steps, ledger: Ledger, choice: RunChoice) -> Job:
     """Freeze or resume the run, and have its price approved if the study asks for that.
 
     An approval can take days, so the study is read again after it. A changed design or a higher ceiling is asked anew.
     """
     while True:
-        job = _frozen(study, steps, ledger, choice)
+        job = _resume_or_freeze(study, steps, ledger, choice)
         steps.began(job)
         run, quote = job.run, quote_of(job)
         if not study.spec.dispatch.approval or run.last(events.Sealed) or is_approved(run, quote, steps.flow_run_id):
@@ -223,7 +230,7 @@ async def _approved(study: Study, steps: Steps, ledger: Ledger, choice: RunChoic
 
 
 @asynccontextmanager
-async def _alone(study: Study, steps: Steps) -> AsyncIterator[Ledger]:
+async def _lock_study(study: Study, steps: Steps) -> AsyncIterator[Ledger]:
     """Yield the study's ledger, once no other process is running the study."""
     require_writable(study.folder)
     if not study.spec.dispatch.work_pool:

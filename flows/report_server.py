@@ -41,6 +41,7 @@ def stored_pages(folders: Mapping[str, Path], path: str) -> bytes | None:
 
 
 def listing(paths: Iterable[str]) -> bytes:
+    """Return the HTML page that links to each report."""
     links = "".join(f'<li><a href="{quote(path)}">{html.escape(path[1:])}</a>' for path in paths)
     return f"<!doctype html><title>Reports</title><h1>Reports</h1><ul>{links or 'No run has finished.'}</ul>".encode()
 
@@ -67,6 +68,8 @@ def serving_pages(pages: Pages, host: str = "127.0.0.1", port: int = 0, password
 
 
 class _Request(BaseHTTPRequestHandler):
+    """One request to the report server."""
+
     timeout = 60
 
     def __init__(self, pages: Pages, password: str | None, *rest: Any) -> None:
@@ -84,6 +87,7 @@ class _Request(BaseHTTPRequestHandler):
             self._say(*self._answer(unquote(self.path.partition("?")[0])))
 
     def _answer(self, path: str) -> tuple[HTTPStatus, bytes]:
+        """Return the HTTP status and the page for a path."""
         try:
             page = self._pages(path)
         except EquipoiseError as error:
@@ -122,4 +126,5 @@ def address_of(folder: Path, page: str) -> str | None:
 
 
 def _note(folder: Path) -> Path:
+    """Return the file that records where a study's reports are served."""
     return home("served") / sha256(bytes(folder.resolve()))[:32]

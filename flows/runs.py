@@ -18,6 +18,7 @@ from equipoise.tasks.freeze.latest import LATEST
 
 
 def study_ledger(folder: Path, url: str | None) -> Ledger:
+    """Open a study's ledger."""
     return Ledger(locate(folder, url))
 
 
@@ -56,6 +57,7 @@ def stored_run(path: str | Path, label: int | str | None = None) -> Iterator[tup
 
 
 def summary_of(run: Run, folder: Path) -> Results:
+    """Return a run's results or its progress, with its errata and its stored verification."""
     summary = status_of(run)
     summary["errata"] = list(run.events(events.Erratum))
     if (verification := run.folder(folder) / "verification.json").exists():

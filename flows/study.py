@@ -15,6 +15,7 @@ from equipoise.flows.protocol import check_study, run_study
 
 
 def _field(title: str, description: str) -> Any:
+    """Return a flow's parameter, with the title and the description that Prefect's form shows."""
     return Field(description=description, json_schema_extra={"title": title})  # Prefect overwrites a plain `title`.
 
 
@@ -38,6 +39,7 @@ Reason = Annotated[str, _field("Reason", "Why the design has changed, if it has.
 
 
 def _named(what: str) -> Callable[[], str]:
+    """Return the function that names a flow run after its study's folder."""
     return lambda: f"{what} {Path(flow_run.parameters['folder']).name}"
 
 

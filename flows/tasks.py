@@ -46,7 +46,7 @@ _next: ContextVar[tuple[str, Callable[[], Any]]] = ContextVar("next")
 
 
 class PrefectSteps(Steps):
-    """`deployed` is the flow run, if a deployment started it."""
+    """Carries out each step of the protocol as a Prefect task. `deployed` is the flow run, if a deployment began it."""
 
     def __init__(self, control: Control, outbox: Outbox, tags: Sequence[str], deployed: Json | None = None) -> None:
         def say(text: str) -> None:
@@ -64,6 +64,7 @@ class PrefectSteps(Steps):
         self._dispatch = self._task("dispatch", _await_next, retries=1, retry_condition_fn=_is_dead)
 
     def _task(self, step: str, body: Callable[[], Any], **options: Any) -> Task[[], Any]:
+        """Return a step as a Prefect task, which is neither cached nor stored."""
         # The ledger is the record, and a cache would merge equal draws.
         # With no storage named, each task would ask the server for one.
         unstored: Json = {"cache_policy": NO_CACHE, "persist_result": False, "result_storage": Path(os.devnull)}
@@ -72,7 +73,7 @@ class PrefectSteps(Steps):
         )
 
     def _tag(self, *tags: str) -> None:
-        """From within the task: for tags that are given in advance, Prefect asks its server for a slot."""
+        """Tag the running task from within, since Prefect would ask for a slot for tags given in advance."""
         context = TaskRunContext.get()
         assert context is not None
         context.task_run.tags = sorted({*self._tags, *tags})
@@ -186,7 +187,7 @@ class PrefectSteps(Steps):
                 bar.show(progress_of(job.run, stage.name))
 
     async def send_here(self, job: Job, stage: Stage) -> None:
-        """Each slice is a task, whose one retry sends the slice's dead calls."""
+        """Send a stage from this process. Each slice is a task, whose one retry sends the slice's dead calls."""
         await send_stage(job, stage, partial(self._run_slice, job, stage.name))
 
     async def _run_slice(self, job: Job, stage: str, piece: Slice) -> None:
@@ -214,10 +215,12 @@ class PrefectSteps(Steps):
 
 
 async def _await_next() -> None:
+    """Await the work that was set for the next task."""
     await _next.get()[1]()
 
 
 def _unit_name(stage: str, owed: OwedUnit) -> str:
+    """Return the name of a unit's task run, from its place in the design."""
     unit = owed.unit
     return printable(
         " · ".join(filter(None, (stage, unit.item, unit.arm, unit.variant, unit.seat, f"draw {unit.draw}")))

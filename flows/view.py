@@ -47,7 +47,7 @@ def _by_path(runs: list[Run]) -> dict[str, Run]:
 
 
 class _Pages:
-    """Answers for one study. The items of the runs last looked at are kept, packed."""
+    """Serves the pages of one study. The items of the runs last looked at are kept, packed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -99,6 +99,7 @@ async def _until_ended(flow_runs: list[str], job: Job, outbox: Outbox) -> None:
 
 
 def _deployment(pool: str, outbox: Outbox, stop: threading.Event) -> str:
+    """Return the id of the workers' deployment on a work pool, and create the deployment if there is none."""
     name = quote(pool, safe="")
     if outbox.find(f"/work_pools/{name}", stop=stop) is None:
         raise InputError(f'study.toml: dispatch.work_pool: Prefect has no pool "{pool}". Create it there first.')

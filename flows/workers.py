@@ -35,11 +35,15 @@ EACH_WORKER_S = 2
 
 @flow(name=WORKERS_FLOW, flow_run_name="slices of {stage}")
 def slices_flow(run: int, stage: str, batch: str, ledger: str | None = None) -> State[Any]:
-    """Send the slices of one stage that no other worker holds. A run starts these; people do not."""
+    """Send the slices of one stage that no other worker holds. A run starts these; people do not.
+
+    `batch` is the id of this group of workers, and not a provider's batch. Stored deployments use that name.
+    """
     return drive_deployed(partial(_work, run, stage, batch, ledger))
 
 
 async def _work(run: int, stage: str, group: str, ledger: str | None, steps: PrefectSteps) -> Results:
+    """Send a stage's free slices from a worker, and tell the other workers if that stops the run."""
     if not (url := os.environ.get(URL_VARIABLE) or ledger):
         raise InputError(f"This worker has no ledger. Set {URL_VARIABLE} in its environment.")
     with Ledger(url) as shared, tempfile.TemporaryDirectory() as scratch:
@@ -61,7 +65,7 @@ async def _work(run: int, stage: str, group: str, ledger: str | None, steps: Pre
 
 
 def frozen_study(run: Run, scratch: Path) -> Study:
-    """The run's study, from the ledger alone, with the pace and money of its latest resume."""
+    """Return the run's study from the ledger alone, with the limits on speed and spending of its latest resume."""
     run.write_materials(scratch)  # Applications and tools run from their files.
     study = load_study(scratch, run.materials())
     pace = dict(run.events(events.Dispatch)[-1]["settings"])

@@ -52,6 +52,7 @@ class Critique(Adapter):
 
 
 def _read(unit: Unit, reply: Reply) -> Record:
+    """Return the findings in a critic's reply. A reply that is cut off or unreadable gets a blocking finding."""
     findings = list(findings_in(reply.text))
     if reply.cut_off:
         findings.append((True, CUT_OFF))

@@ -32,6 +32,8 @@ MOST_SIMULATED_UNITS = 2_000_000_000
 
 @dataclass(frozen=True)
 class Assumptions:
+    """What the user told a power simulation to assume. None leaves a value to the pilot or the default."""
+
     rate: float | None = None
     correlation: float | None = None
     attrition: float | None = None
@@ -146,6 +148,7 @@ def simulated_power(
 
 
 def _chosen(tests: Sequence[Comparison], name: str | None) -> Comparison:
+    """Return the test with this name, or the first if no name is given."""
     for test in tests:
         if name in (None, test.name, test.contrast.name):
             return test
@@ -153,6 +156,7 @@ def _chosen(tests: Sequence[Comparison], name: str | None) -> Comparison:
 
 
 def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparison | None) -> World:
+    """Return the model of the scores that a power simulation draws from."""
     shares = (assumed.rate, assumed.correlation, assumed.attrition)
     if not all(share is None or 0 <= share < 1 for share in shares) or assumed.rate == 0:
         raise InputError("The rate, the correlation and the attrition must lie between 0 and 1.")

@@ -59,6 +59,7 @@ class Chess(Adapter):
     @field_validator("orders", "masks", "check_masks")
     @classmethod
     def _each_once(cls, names: list[str]) -> list[str]:
+        """Refuse a list in which a name stands twice."""
         if len(set(names)) < len(names):
             raise ValueError("a name stands twice. Give each once")
         return names
@@ -170,14 +171,17 @@ def read_move(reply: Reply, expected: dict[str, float], *, in_text: bool = False
 
 
 def _played(move: str, expected: dict[str, float]) -> Record:
+    """Return the record of a legal move, scored by its regret."""
     return Record(move, regret(expected, move), {"move": move})
 
 
 def _turn(fen: str) -> str:
+    """Return the side to move: "white" or "black"."""
     return "white" if " w " in fen else "black"
 
 
 def _design_faults(study: Study) -> Iterator[str]:
+    """Yield a fault for each table or arm that a chess study cannot have."""
     spec = study.spec
     for table, cause in (("items", 'the positions come from "chess.positions"'), ("score", "the score is regret")):
         if getattr(spec, table):

@@ -18,6 +18,7 @@ _last_table: dict[str, dict[str, Any]] = {}
 
 
 def _positions(stored: Stored) -> dict[str, Any]:
+    """Return the frozen positions, by id."""
     name = stored.options["positions"]
     digest = stored.lock["digests"]["materials"][name]
     if digest not in _last_table:
@@ -28,11 +29,13 @@ def _positions(stored: Stored) -> dict[str, Any]:
 
 
 def _regrets(position: dict[str, Any]) -> dict[str, float]:
+    """Return how much expected score each legal move loses against the best."""
     best = max(position["expected"].values())
     return {move: float(best - score) for move, score in position["expected"].items()}
 
 
 def items(stored: Stored) -> dict[str, Item]:
+    """Return the frozen positions as items, each in the cluster of its game."""
     return {
         name: Item(position["game"], position | {"turn": {"w": "white", "b": "black"}[position["fen"].split()[1]]})
         for name, position in _positions(stored).items()
@@ -40,6 +43,7 @@ def items(stored: Stored) -> dict[str, Item]:
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected:
+    """Return the regret of the move in a reply, or a failure if the reply has no single legal move."""
     moves: set[str] = set()
     for call in reply.tool_calls:
         if call.name == "submit_move":
@@ -56,10 +60,12 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected:
 
 
 def _share(total: float, among: int) -> float | None:
+    """Return `total` divided by `among`, or None if that is 0."""
     return total / among if among else None
 
 
 def _cell(rows: Sequence[Row]) -> dict[str, Any]:
+    """Return the regret, the rates and the counts of faults of one seat in one arm."""
     legal = [row.score or 0 for row in rows if row.outcome == "scored"]
     faults = [row.fields.get("fault") for row in rows if row.outcome == "failed"]
     answered = len(legal) + len(faults)
@@ -76,6 +82,7 @@ def _cell(rows: Sequence[Row]) -> dict[str, Any]:
 
 
 def figures(stored: Stored) -> dict[str, Any]:
+    """Recompute the chess study's own figures."""
     rows = stored.rows["move"]
     used = [_positions(stored)[name] for name in {row.item for row in rows}]
     chance = [sum(regrets.values()) / len(regrets) for regrets in map(_regrets, used)]
@@ -91,6 +98,7 @@ def figures(stored: Stored) -> dict[str, Any]:
 
 
 def _arm(stored: Stored, name: str) -> dict[str, Any]:
+    """Return an arm's values, with those of its factors' levels."""
     values = dict(stored.design["arms"].get(name, {}))
     for factor, level in sorted(stored.lock["levels"].get(name, {}).items()):
         values |= stored.design["factors"][factor][level]

@@ -27,6 +27,8 @@ class Cell(TypedDict):
 
 
 class Figures(TypedDict):
+    """A chess study's own figures, as the results store them."""
+
     positions: int
     games: int
     random_move_regret: float | None
@@ -39,6 +41,7 @@ def regret(expected: Mapping[str, float], move: str) -> float:
 
 
 def chess_findings(study: Study, rows: Sequence[Row], engine: Mapping[str, Any]) -> Findings:
+    """Return a chess study's figures, sections and cautions."""
     grouped: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         grouped[row.seat, row.arm].append(row)
@@ -84,6 +87,7 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _cell(seat: str, arm: str, rows: Sequence[Row]) -> Cell:
+    """Return the regret, the rates and the counts of faults of one seat in one arm."""
     legal = [row.score for row in rows if row.usable and row.score is not None]
     # A refusal or a reply that was cut off never reaches the adapter, so it has no fields.
     faults = Counter(row.fields.get("fault", "missing") for row in rows if row.outcome is Outcome.FAILED)
@@ -105,6 +109,7 @@ def _cell(seat: str, arm: str, rows: Sequence[Row]) -> Cell:
 def _bars(
     cells: Sequence[Cell], figure: Literal["regret", "legal_rate"], title: str, marks: Mapping[str, float]
 ) -> Plot:
+    """Return a bar chart of one figure, by arm and seat."""
     values = {(cell["seat"], cell["arm"]): cell[figure] for cell in cells}
     arms = sorted({arm for _, arm in values})
     series = {seat: [values.get((seat, arm)) for arm in arms] for seat, _ in values}
@@ -112,6 +117,7 @@ def _bars(
 
 
 def _flags(cells: Sequence[Cell]) -> Iterator[str]:
+    """Yield a caution for each seat that made no legal move."""
     for seat in sorted({cell["seat"] for cell in cells}):
         rates = [cell["legal_rate"] for cell in cells if cell["seat"] == seat and cell["answered"]]
         if rates and not any(rates):

@@ -25,6 +25,8 @@ _WORD = re.compile(
 
 
 class Sampled(NamedTuple):
+    """A position that was sampled from a game, before its moves are scored."""
+
     id: str
     game: str
     fen: str
@@ -43,6 +45,7 @@ class Source:
     repeated: int = 0
 
     def rank(self, *labels: str | int) -> str:
+        """Return a seeded sort key for these labels."""
         return sha256(canonical([self.seed, *labels]))
 
     def sample(self, count: int | None) -> list[Sampled]:
@@ -94,6 +97,7 @@ def read_pgn(text: str, seed: int, min_ply: int) -> Source:
 def _boards(
     source: Source, game: str, start: chess.Board, moves: Sequence[chess.Move], min_ply: int
 ) -> Iterator[tuple[str, chess.Board]]:
+    """Yield the id and the board of each of a game's positions from `min_ply` on, in seeded order."""
     for ply in sorted(range(min_ply, len(moves) + 1), key=lambda ply: source.rank(game, ply)):
         board = start.copy()
         for move in moves[:ply]:
@@ -154,6 +158,7 @@ class _MainLine(chess.pgn.BaseVisitor[None]):
 
 
 def _game_fault(game: _MainLine, movetext: str) -> str | None:
+    """Return why a game of a PGN file cannot be used, or None if it can."""
     variant = game.tags.get("Variant", "standard")
     if variant.lower() not in ("standard", "chess", "classical", "normal", "from position"):
         return f'it is the variant "{variant}", not standard chess'
@@ -215,5 +220,6 @@ def _parse_line(line: str) -> tuple[chess.Board, dict[str, object]]:
 
 
 def _label(value: object) -> str:
+    """Return a value as short, stripped text, or "" if it is missing or cannot be printed."""
     text = "" if value is None else str(value).strip()[:150]
     return text if text.isprintable() else ""

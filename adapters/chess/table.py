@@ -16,6 +16,8 @@ Label = Annotated[str, Field(pattern=r"^[^\p{C}]{1,200}$")]
 
 
 class Position(Strict):
+    """A chess position, with the engine's score for each legal move."""
+
     id: Label
     game: Label
     """The source game, which is the position's cluster."""
@@ -25,6 +27,8 @@ class Position(Strict):
 
 
 class Table(Strict):
+    """The contents of positions.json."""
+
     format: Literal[1] = 1
     source: dict[str, JsonValue] = Field(default={})
     engine: dict[str, JsonValue] = Field(default={})
@@ -56,6 +60,7 @@ def read_table(materials: Materials, name: str) -> Table:
 
 
 def _faults(table: Table) -> Iterator[str]:
+    """Yield the faults in a table of positions, such as a repeated id or a legal move with no score."""
     ids: dict[str, int] = {}
     boards: dict[str, int] = {}
     for at, position in enumerate(table.positions):

@@ -23,6 +23,8 @@ NO_NAMES = "Names were not audited: none is given, and none was found in a sourc
 
 @dataclass(frozen=True)
 class Controls:
+    """How an audit did on a planted fault and on a clean case, which shows whether it can be trusted."""
+
     caught: bool
     """The positive control: a planted fault was found."""
     quiet: bool
@@ -57,6 +59,7 @@ def audit(inputs: Inputs) -> Iterator[Check]:
 
 
 def _design(inputs: Inputs) -> Iterator[Check]:
+    """Yield the checks of the gate's design, such as whether it has enough seeds."""
     options, trigger = inputs.options, inputs.options.voice.quote_trigger
     if inputs.study.spec.draws < 2 and inputs.study.sample is None:
         yield Check("seeds", False, "Every floor is a spread over seeds, so one draw gives none. Set draws = 4.")
@@ -78,6 +81,7 @@ def _design(inputs: Inputs) -> Iterator[Check]:
 
 
 def _loss(inputs: Inputs) -> Check:
+    """Return the check that the loss curve has no sudden step, and a loss for each checkpoint."""
     curve, rules = inputs.curve, inputs.options.loss
     unit, over = curve.jitter or 1.0, rules.sudden_jitters
     level = {step: unit * (step % 2) for step in range(9)}
@@ -110,12 +114,13 @@ def describe_curve(inputs: Inputs) -> str:
 
 def record_defects(inputs: Inputs) -> dict[str, str]:
     """Return what is wrong with the training run's record, by the name of each defect."""
-    if inputs.claims is None:
+    if inputs.recorded is None:
         return {"record": f"{inputs.options.provenance.path} is missing"}
-    return defects(inputs.claims, inputs.facts)
+    return defects(inputs.recorded, inputs.facts)
 
 
 def _provenance(inputs: Inputs) -> Check:
+    """Return the check that the training run's record agrees with the study's files."""
     facts = {key: value for key, value in inputs.facts.items() if value is not None}
     planted = {key: value + 1 if isinstance(value, int) else f"~{value[1:]}" for key, value in facts.items()}
     controls = Controls(
@@ -135,6 +140,7 @@ def _provenance(inputs: Inputs) -> Check:
 
 
 def _listed(leaks: Sequence[Leak]) -> str:
+    """Return the leaked spellings as text, each with its count and its first document."""
     counts = Counter(leak.written for leak in leaks)
     first = {leak.written: leak.document for leak in reversed(leaks)}
     return "; ".join(
@@ -143,6 +149,7 @@ def _listed(leaks: Sequence[Leak]) -> str:
 
 
 def _names(check: str, documents: Mapping[str, str], names: Sequence[str], where: str) -> Check:
+    """Return the check that no removed name survives in these documents."""
     if not names:
         return Check(check, None, NO_NAMES)
 
@@ -165,6 +172,7 @@ def _names(check: str, documents: Mapping[str, str], names: Sequence[str], where
 
 
 def _phrases(inputs: Inputs) -> Check:
+    """Return the check that no removed phrase survives."""
     if not (phrases := inputs.phrases):
         return Check("leak gate: phrases", None, NO_PHRASES)
     controls = Controls(
@@ -178,6 +186,7 @@ def _phrases(inputs: Inputs) -> Check:
 
 
 def _held_out(inputs: Inputs) -> Check:
+    """Return the check that no passage of the fixture is in the training split."""
     passages = {item.id: item.fields["response"] for item in inputs.fixture}
     # A band of very short passages could hide under 8 words.
     index = CopyIndex(inputs.trained, max(min(8, *(len(words(text)) for text in passages.values())), 1))

@@ -29,6 +29,7 @@ MEASURES: tuple[DamageMeasure, ...] = ("in_band", "on_beat", "ran_on")
 
 
 def reference_delta(inputs: Inputs, *, stripped: bool) -> Delta:
+    """Return Burrows's Delta, fitted to the reference texts."""
     rules = inputs.options.voice
     texts = (uniform(text, stripped=stripped) for text in inputs.reference.values())
     return Delta(chunks(texts, rules.chunk_chars), rules.bigrams)
@@ -50,6 +51,7 @@ def voice(inputs: Inputs, texts: Texts) -> VoiceAxis:
 
 
 def _voice_read(inputs: Inputs, texts: Texts, *, stripped: bool) -> VoiceRead:
+    """Return each arm's distance from the reference, and each checkpoint's gap and floor, in one way of reading."""
     unread: VoiceRead = {"sample_chars": None, "overall_floor": None, "arms": {}}
     read = {
         arm: [[text for row in rows if (text := uniform(row.text, stripped=stripped))] for rows in seeds]
@@ -151,6 +153,7 @@ def damage(inputs: Inputs, texts: Texts) -> DamageAxis:
 
 
 def _rate(seeds: Sequence[Sequence[Row]], measure: DamageMeasure) -> DamageRate:
+    """Return an arm's mean rate on a measure of damage, and the range of that rate over the seeds."""
     # A model failure has no fields: it is neither in band nor on beat.
     rates = [Fraction(sum(row.fields.get(measure, 0) for row in rows), len(rows)) for rows in seeds]
     return {"rate": mean(rates), "spread": max(rates) - min(rates)}

@@ -21,10 +21,12 @@ STRAIGHT = str.maketrans("“”„«»‘’‚‹›", '"' * 5 + "'" * 5)
 
 
 def _words(text: str) -> list[str]:
+    """Return a text's words in lower case."""
     return re.findall(r"[^\W_]+(?:'[^\W_]+)*", text.replace("İ", "i").replace("’", "'").lower())
 
 
 def _stem(word: str) -> str:
+    """Return a word without its common English ending."""
     word = word.removesuffix("'s")
     for ending in ("ing", "ed", "es", "e", "s"):
         root = word.removesuffix(ending)
@@ -34,6 +36,7 @@ def _stem(word: str) -> str:
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected:
+    """Return a passage's length, and whether it is in band, is on beat and ran on."""
     (fewest, most), length = stored.options["band"], len(reply.text.split())
     wanted = set(row.data["beat_words"])
     covered = len(wanted & set(map(_stem, _words(reply.text)))) / len(wanted)
@@ -76,14 +79,17 @@ def check(stored: Stored) -> Iterator[str]:
 
 
 def _pairs(stored: Stored) -> Sequence[Any]:
+    """Return the rows of the frozen table of beats and passages."""
     return stored.table(stored.options["pairs"], "id", "work", "split", "beat", "response").rows
 
 
 def _lora(stored: Stored, arm: str) -> Any:
+    """Return an arm's LoRA adapter, or None for the base."""
     return stored.design["arms"][arm]["lora"]
 
 
 def _files(stored: Stored, pattern: str) -> list[str]:
+    """Return the text of each frozen file that matches a glob pattern."""
     parts = [re.escape(part) for part in str(PurePosixPath(pattern)).split("**/")]
     shape = "(?:.*/)?".join(parts)
     for old, new in ((r"\*", "[^/]*"), (r"\?", "[^/]"), (r"\[!", "[^"), (r"\[", "["), (r"\]", "]"), (r"\-", "-")):
@@ -92,6 +98,7 @@ def _files(stored: Stored, pattern: str) -> list[str]:
 
 
 def _plain(text: str, stripped: bool) -> str:
+    """Return a text in lower case with single spaces, and if `stripped`, without punctuation."""
     text = text.lower().translate(STRAIGHT)
     return " ".join(re.findall(r"[^\W_]+", text.replace("'", "")) if stripped else text.split())
 
@@ -140,6 +147,7 @@ def _voice(stored: Stored, seeds: Seeds, base: str, reference: Sequence[str], st
 
 
 def _marks(texts: Iterable[str]) -> Json:
+    """Return the rate of each kind of punctuation in 10,000 words."""
     text = " ".join(_plain(text, False) for text in texts)
     around = [f" {text} "[match.start() : match.start() + 3] for match in re.finditer("'", text)]
     inner = [bool(re.match(r"\w'\w|s'", context)) for context in around]
@@ -182,6 +190,7 @@ def void(stored: Stored) -> bool:
 
 
 def _copying(stored: Stored, seeds: Seeds, base: str) -> Json:
+    """Recompute the copying axis."""
     rules = stored.options["copying"]
     rows = [row for arm in seeds.values() for seed in arm for row in seed]
     runs = _longest_runs([row.text for row in rows], _files(stored, stored.options["corpus"]), rules["words"])
@@ -201,6 +210,7 @@ def _copying(stored: Stored, seeds: Seeds, base: str) -> Json:
 
 
 def _damage(seeds: Seeds, base: str) -> Json:
+    """Recompute the damage axis."""
     arms: Json = {arm: {} for arm in seeds}
     for name in MEASURES:
         for arm in seeds:
@@ -216,6 +226,7 @@ def _damage(seeds: Seeds, base: str) -> Json:
 
 
 def _loss(stored: Stored, checkpoints: Sequence[str]) -> Json:
+    """Recompute the figures of the loss curve."""
     rules = stored.options["loss"]
     state = json.loads(stored.text(rules["path"])) if rules["path"].endswith(".json") else {}
     rows = state["log_history"] if "log_history" in state else stored.table(rules["path"], "step", "eval_loss").rows
@@ -238,6 +249,7 @@ def _loss(stored: Stored, checkpoints: Sequence[str]) -> Json:
 
 
 def _decision(figures: Json, base: str, checkpoints: Sequence[str], default: str, rule: str) -> tuple[str, str | None]:
+    """Apply the registered rule, and return its outcome and the checkpoint that ships, if any."""
     if not figures["copying"]["saturated"]:
         return "void", None
     voice, copying = figures["voice"][figures["voice"]["decides"]]["arms"], figures["copying"]["arms"]
@@ -263,6 +275,7 @@ def _decision(figures: Json, base: str, checkpoints: Sequence[str], default: str
 
 
 def figures(stored: Stored) -> Json:
+    """Recompute the LoRA gate's own figures."""
     options, rows = stored.options, sorted(stored.rows["write"], key=lambda row: row.item)
     checkpoints = [arm for arm in stored.arms if _lora(stored, arm) is not None]
     (base,) = set(stored.arms) - set(checkpoints)

@@ -42,6 +42,7 @@ class CopyIndex:
         self._sorted = hashes[self._places]
 
     def _hashes(self, ids: NDArray[np.uint32]) -> NDArray[np.uint64]:
+        """Return a hash of each run of n consecutive words."""
         hashes = np.zeros(max(len(ids) - self.n + 1, 0), np.uint64)
         for at in range(self.n):
             hashes += ids[at : at + len(hashes)]
@@ -49,6 +50,7 @@ class CopyIndex:
         return hashes
 
     def _look_up(self, text: str) -> tuple[NDArray[np.uint32], NDArray[np.intp], NDArray[np.intp]]:
+        """Return a text's word ids, and the range of the index that matches each of its runs of n words."""
         ids = np.array([self._ids.get(word, _UNKNOWN) for word in words(text)], np.uint32)
         hashes = self._hashes(ids)
         return ids, self._sorted.searchsorted(hashes, "left"), self._sorted.searchsorted(hashes, "right")

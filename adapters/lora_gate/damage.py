@@ -25,6 +25,7 @@ def content_words(beat: str) -> list[str]:
 
 
 def in_band(text: str, band: tuple[int, int]) -> bool:
+    """Return whether a text's number of words is within the band."""
     return band[0] <= len(text.split()) <= band[1]
 
 

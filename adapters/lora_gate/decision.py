@@ -15,6 +15,8 @@ RuleName = Literal["damage-only", "no-copying", "all-axes"]
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule for shipping: which axes disqualify a checkpoint, and what happens if the default fails."""
+
     disqualifying: Sequence[str]
     """The axes that a checkpoint must pass to ship."""
     opening: str
@@ -62,6 +64,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Decision:
+    """The gate's outcome, the checkpoint that ships if any does, and the reasons."""
+
     outcome: Outcome
     ships: str | None
     headline: str
@@ -128,6 +132,7 @@ def decide(candidates: Mapping[str, Candidate], default: str, base_hit_share: Fr
 
 
 def _standing(name: str, candidate: Candidate, default: str, rule: Rule) -> str:
+    """Return the sentence that says which axes a checkpoint fails, and whether that disqualifies it."""
     who = f"{name}, the default," if name == default else name
     if fatal := candidate.failed(rule.disqualifying):
         return f"{who} fails {listed_in_words(fatal)}, so it is disqualified."

@@ -38,6 +38,7 @@ def sample(texts: Sequence[str], length: int) -> str:
 
 
 def _bigrams(text: str) -> dict[int, int]:
+    """Return the count of each pair of adjacent characters, with the pair packed into one number."""
     points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32).astype(np.int64)
     pairs, counts = np.unique(points[:-1] << 21 | points[1:], return_counts=True)
     return dict(zip(pairs.tolist(), counts.tolist(), strict=True))
@@ -63,10 +64,12 @@ class Delta:
         self._mean, self._deviation = rates.mean(axis=0), rates.std(axis=0, ddof=1)
 
     def _rates(self, text: str) -> NDArray[np.float64]:
+        """Return a text's rate of each of the reference's commonest bigrams."""
         counts = _bigrams(text)
         return np.array([counts.get(pair, 0) for pair in self._features], np.float64) / max(len(text) - 1, 1)
 
     def _scores(self, text: str) -> NDArray[np.float64]:
+        """Return a text's z-score for each bigram whose rate varies in the reference."""
         return np.asarray((self._rates(text) - self._mean)[self._varies] / self._deviation[self._varies])
 
     def distance(self, text: str, to: Sequence[str] = ()) -> float:

@@ -69,6 +69,7 @@ def _gather(inputs: Inputs, rows: Sequence[Row]) -> tuple[dict[str, ArmCounts], 
 
 
 def _candidate(measured: Axes, arm: str) -> Candidate:
+    """Return a checkpoint's verdicts and figures, as the decision takes them."""
     voice, copying, damage = figures_of_arm(measured, arm)
     return Candidate(
         voice=voice.get("passed") if voice else None,
@@ -82,6 +83,7 @@ def _candidate(measured: Axes, arm: str) -> Candidate:
 
 
 def _loss(inputs: Inputs) -> LossFigures:
+    """Return the figures of the loss curve."""
     curve, rules = inputs.curve, inputs.options.loss
     return {
         "jitter": curve.jitter,
@@ -102,6 +104,7 @@ def _shipping_flags(candidates: Mapping[str, Candidate], decision: Decision) -> 
 
 
 def _flags(inputs: Inputs, figures: Figures) -> Iterator[str]:
+    """Yield the gate's cautions, such as an arm that was not gated or that writes as the base does."""
     for arm, counts in figures["arms"].items():
         texts, planned, same_as_base = counts["texts"], counts["planned"], counts.get("same_as_base", 0)
         if not counts["gated"]:

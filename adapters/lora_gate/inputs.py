@@ -36,6 +36,7 @@ class Inputs:
 
     @property
     def base(self) -> str:
+        """The name of the arm that has no LoRA adapter."""
         return next(name for name, arm in self.study.arms.items() if arm.lora is None)
 
     def faults(self) -> list[str]:
@@ -107,6 +108,7 @@ class Inputs:
 
     @cached_property
     def trained(self) -> dict[str, str]:
+        """The passage of each pair in the training split, by id."""
         return {pair["id"]: pair["response"] for pair in self.training_pairs if pair["split"] == "train"}
 
     @cached_property
@@ -129,6 +131,7 @@ class Inputs:
         return [Item(pair["id"], pair["id"], pair) for pair in drawn]
 
     def _texts(self, pattern: str, option: str) -> dict[str, str]:
+        """Return the text of each file that an option's pattern matches, and refuse a pattern that matches none."""
         names = self._files.glob(pattern) if pattern else []
         if not names:
             raise InputError(f'{PLACE}.{option}: no file matches "{pattern}". Give a pattern such as "books/*.txt".')
@@ -136,26 +139,31 @@ class Inputs:
 
     @cached_property
     def corpus(self) -> dict[str, str]:
+        """The texts against which copying is measured, by file name."""
         return self._texts(self.options.corpus, "corpus")
 
     @cached_property
     def reference(self) -> dict[str, str]:
+        """The texts that define the voice, by file name. By default they are the corpus."""
         pattern = self.options.voice.reference
         return self.corpus if pattern is None else self._texts(pattern, "voice.reference")
 
     @cached_property
     def source(self) -> dict[str, str]:
+        """The books before their names were changed, by file name."""
         pattern = self.options.leaks.source
         return {} if pattern is None else self._texts(pattern, "leaks.source")
 
     @cached_property
     def names(self) -> list[str]:
+        """The removed names, which must not survive in the training data."""
         path = self.options.leaks.names
         lines = self._files.text(path).split("\n") if path else []
         return [line.strip() for line in lines if any(map(str.isalpha, line))]
 
     @cached_property
     def phrases(self) -> list[str]:
+        """The removed phrases, which must not survive in the training data."""
         path = self.options.leaks.phrases
         if path is None:
             return []
@@ -186,7 +194,7 @@ class Inputs:
             raise InputError(f'{path}: {error}. Give each evaluation a whole "step" and an "eval_loss".') from None
 
     @cached_property
-    def claims(self) -> Mapping[str, Any] | None:
+    def recorded(self) -> Mapping[str, Any] | None:
         """The values in the training run's record, or None where there is no record."""
         path = self.options.provenance.path
         try:
@@ -210,7 +218,7 @@ class Inputs:
         registered = self.options.provenance
         folder = PurePosixPath(registered.path).parent
         hashes = {}
-        for key in self.claims or ():
+        for key in self.recorded or ():
             name = PurePosixPath(key.removeprefix("sha256."))
             # Whatever is read is frozen, so a record may not reach outside its own folder.
             if key.startswith("sha256.") and not name.is_absolute() and ".." not in name.parts:

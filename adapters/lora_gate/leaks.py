@@ -19,6 +19,8 @@ January February March April May June July August September October November Dec
 
 @dataclass(frozen=True)
 class Leak:
+    """A removed name or phrase that was found in a document."""
+
     name: str
     document: str
     written: str
@@ -59,10 +61,12 @@ def find_leaks(documents: Mapping[str, str], names: Collection[str]) -> list[Lea
 
 
 def _pieces(text: str) -> list[str]:
+    """Return a text's runs of letters, in lower case."""
     return _LETTERS.findall(text.lower())
 
 
 def _spellings(documents: Mapping[str, str], names: Collection[str]) -> Iterator[Leak]:
+    """Yield each place at which a document spells a name, even with its letters split apart."""
     joined = {name: "".join(_LETTERS.findall(name)) for name in names}
     forms = {form: name for name, letters in joined.items() if letters for form in (letters, letters.upper())}
     if not forms:

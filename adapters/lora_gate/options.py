@@ -14,7 +14,8 @@ Proportion = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32 - 1)]  # To llama.cpp, the next number means a random seed.
 
 
-def _claim(name: str) -> str:
+def _record_key(name: str) -> str:
+    """Return a key of `provenance.keys`, and raise ValueError unless it names a value that the gate checks."""
     if name in ("label", "commit", "counts", "sha256") or name.startswith(("counts.", "sha256.")):
         return name
     raise ValueError('our key goes on the left: "label", "commit", "counts.train", "counts.held_out" or "sha256.FILE"')
@@ -40,7 +41,7 @@ class Provenance(Strict):
     """The label that the record must have."""
     commit: str | None = None
     """The commit that the record must have."""
-    keys: dict[Annotated[str, AfterValidator(_claim)], str] = Field(default={}, exclude_if=lambda keys: not keys)
+    keys: dict[Annotated[str, AfterValidator(_record_key)], str] = Field(default={}, exclude_if=lambda keys: not keys)
     """For a trainer's own record: its key for each of ours, such as `"counts.train" = "train_pairs"`."""
     dispositions: dict[str, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(default={})
     """For each known defect, by its name, why the study goes ahead."""
@@ -104,6 +105,8 @@ class Copying(Strict):
 
 
 class Options(Adapter):
+    """The study file's `[lora_gate]`."""
+
     default: str
     """The arm that ships, unless it is disqualified or displaced."""
     rule: RuleName | None = Field(default=None, exclude_if=is_unset)
@@ -139,6 +142,7 @@ class Options(Adapter):
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
+        """Refuse a band whose ends are swapped, and a seed that is listed twice."""
         if self.band[0] > self.band[1]:
             raise ValueError("band must be [fewest, most]")
         if self.seeds and len(set(self.seeds)) < len(self.seeds):
@@ -147,4 +151,5 @@ class Options(Adapter):
 
     @property
     def decision_rule(self) -> Rule:
+        """The registered rule that decides which checkpoint ships."""
         return RULES[self.rule or "damage-only"]

@@ -11,6 +11,8 @@ MarkRates = dict[str, float | None]
 
 
 class ArmCounts(TypedDict):
+    """How many texts an arm was to write and wrote, and whether that was enough to gate it."""
+
     planned: int
     texts: int
     gated: bool
@@ -38,6 +40,8 @@ class VoiceRead(TypedDict):
 
 
 class VoiceAxis(TypedDict):
+    """The figures on voice, with and without punctuation, and which of the two decides."""
+
     decides: Read
     trigger_fired: bool | None
     punctuated: VoiceRead
@@ -47,6 +51,8 @@ class VoiceAxis(TypedDict):
 
 
 class ArmCopying(TypedDict):
+    """How many of an arm's texts copy the corpus, and its longest copied run."""
+
     hits: int
     share: Fraction
     longest: int | None
@@ -54,6 +60,8 @@ class ArmCopying(TypedDict):
 
 
 class CopyingAxis(TypedDict):
+    """The figures on copying: the limits, and each arm against them."""
+
     saturated: bool
     most_share: Fraction | None
     most_run: int | None
@@ -84,6 +92,8 @@ class DamageRate(TypedDict):
 
 
 class ArmDamage(TypedDict):
+    """An arm's rate on each measure of damage."""
+
     in_band: DamageRate
     on_beat: DamageRate
     ran_on: DamageRate
@@ -91,10 +101,14 @@ class ArmDamage(TypedDict):
 
 
 class DamageAxis(TypedDict):
+    """The figures on damage, by arm."""
+
     arms: dict[str, ArmDamage]
 
 
 class LossFigures(TypedDict):
+    """The figures of the training run's loss curve."""
+
     jitter: float
     minimum: float
     best_step: int
@@ -104,17 +118,23 @@ class LossFigures(TypedDict):
 
 
 class Axes(TypedDict):
+    """The figures on the gate's three axes."""
+
     voice: VoiceAxis
     copying: CopyingAxis
     damage: DamageAxis
 
 
 class StoredDecision(TypedDict):
+    """The gate's decision, as the results store it."""
+
     outcome: Outcome
     ships: str | None
 
 
 class Figures(Axes):
+    """The LoRA gate's own figures, as the results store them."""
+
     arms: dict[str, ArmCounts]
     loss: LossFigures
     decision: StoredDecision

@@ -65,6 +65,7 @@ def sections(
     decision: Decision,
     runs: Sequence[LongestRun],
 ) -> Iterator[Section]:
+    """Yield the gate's sections of the report, from the three axes to the training data."""
     table = [
         {"checkpoint": arm, "lora": inputs.study.arms[arm].lora, "texts": figures["arms"][arm]["texts"]}
         | {label: _VERDICTS[getattr(candidate, axis)] for axis, label in AXES.items()}
@@ -121,6 +122,7 @@ def _three_axes(inputs: Inputs, figures: Figures, candidates: Mapping[str, Candi
 
 
 def _standing(inputs: Inputs, arm: str, candidate: Candidate | None, decision: Decision) -> str:
+    """Return an arm's standing for the first table, such as "ships" or "disqualified: damaged"."""
     if candidate is None:
         return "base"
     faults = [words for axis, words in _FAULTS.items() if getattr(candidate, axis) is False]
@@ -132,10 +134,12 @@ def _standing(inputs: Inputs, arm: str, candidate: Candidate | None, decision: D
 
 
 def _verdict(inputs: Inputs, arm: str, measured: ArmVoice | ArmCopying | DamageRate) -> str:
+    """Return "pass", "fail" or "not evaluated" for a checkpoint, and "" for the base."""
     return "" if arm == inputs.base else _VERDICTS[measured.get("passed")]
 
 
 def _voice(inputs: Inputs, voice: VoiceAxis) -> Iterator[Section]:
+    """Yield the sections on the voice axis and on punctuation."""
     rules = inputs.options.voice
     rule = (
         f"Burrows's Delta from the reference, over its {rules.bigrams} commonest character bigrams; lower is nearer. "
@@ -177,6 +181,7 @@ def _voice(inputs: Inputs, voice: VoiceAxis) -> Iterator[Section]:
 
 
 def _copying(inputs: Inputs, copying: CopyingAxis) -> Section:
+    """Return the section on the copying axis."""
     rules = inputs.options.copying
     text = f"A hit is a run of {rules.words} or more words that stands in the training corpus. "
     if copying["most_run"] is None:
@@ -197,6 +202,7 @@ def _copying(inputs: Inputs, copying: CopyingAxis) -> Section:
 
 
 def _damage(inputs: Inputs, damage: DamageAxis) -> Section:
+    """Return the section on the damage axis."""
     options = inputs.options
     text = (
         f"In band is {options.band[0]} to {options.band[1]} words. On beat is {options.beat_share:.0%} or more of the "
@@ -215,6 +221,7 @@ def _damage(inputs: Inputs, damage: DamageAxis) -> Section:
 
 
 def _loss(inputs: Inputs, loss: LossFigures) -> Section:
+    """Return the section on the loss curve."""
     losses, steps = inputs.curve.losses, {arm: inputs.step(arm) for arm in inputs.checkpoints}
     table = [
         {"checkpoint": arm, "step": step, "loss": None if step is None else losses.get(step)}
@@ -230,6 +237,7 @@ def _loss(inputs: Inputs, loss: LossFigures) -> Section:
 
 
 def _training(inputs: Inputs) -> Section:
+    """Return the section on the defects in the training run's record."""
     given = inputs.options.provenance.dispositions
     table = [
         {"defect": key, "what": what, "disposition": given.get(key)} for key, what in record_defects(inputs).items()

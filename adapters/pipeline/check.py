@@ -19,6 +19,7 @@ Place = tuple[str, str, int]
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
+    """Return what a reply in any of the pipeline's stages should have given."""
     if row.stage in ("make", "remake"):
         return read_text(reply)
     if row.stage != "choose":
@@ -34,12 +35,14 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
 
 
 def compute(stored: Stored, row: Row) -> Expected | None:
+    """Return what the built-in gate should have found, or None if the gate is the user's own code."""
     if stored.options["gate"] is not None:
         return None  # The verifier runs none of the user's code.
     return Expected(fields=_verdict(stored, row, GATE_DEFAULTS | _gate_of(stored, row.arm)))
 
 
 def _verdict(stored: Stored, row: Row, settings: dict[str, Any]) -> dict[str, Any]:
+    """Recompute the built-in gate's measures of copying, and whether it rejects the product."""
     texts = str(stored.items[row.item].fields[stored.options["source"]]), row.data["product"]
     source, product = ([line.split() for line in text.split("\n") if line.strip()] for text in texts)
     longest, covered = 0, set[int]()
@@ -65,20 +68,24 @@ def _verdict(stored: Stored, row: Row, settings: dict[str, Any]) -> dict[str, An
 
 
 def _gate_of(stored: Stored, arm: str) -> dict[str, Any]:
+    """Return an arm's settings for the gate."""
     levels = sorted(stored.lock["levels"].get(arm, {}).items())
     parts = [stored.design["factors"][factor][level] for factor, level in levels] or [stored.design["arms"][arm]]
     return dict([part["gate"] for part in parts if "gate" in part][-1])
 
 
 def _origin(stored: Stored, item: str) -> str:
+    """Return an item's origin, with single spaces."""
     return " ".join(str(stored.items[item].fields[stored.options["origin"]]).split())
 
 
 def _by_place(stored: Stored, stage: str) -> dict[Place, Row]:
+    """Return a stage's rows by item, arm and draw."""
     return {(row.item, row.arm, row.draw): row for row in stored.rows.get(stage, ())}
 
 
 def _fates(stored: Stored) -> dict[Place, str]:
+    """Return what became of each product, such as "passed" or "rejected_twice"."""
     make, gate, remake, regate = (_by_place(stored, stage) for stage in ("make", "gate", "remake", "regate"))
     fates = {}
     for place in make:
@@ -96,6 +103,7 @@ def _fates(stored: Stored) -> dict[Place, str]:
 
 
 def check(stored: Stored) -> Iterator[str]:
+    """Yield a fault for each gate or attacker that was not given what the earlier stages made."""
     for maker, gate in (("make", "gate"), ("remake", "regate")):
         made = _by_place(stored, maker)
         for place, row in _by_place(stored, gate).items():
@@ -119,6 +127,7 @@ def check(stored: Stored) -> Iterator[str]:
 
 
 def figures(stored: Stored) -> dict[str, Any]:
+    """Recompute the pipeline's own figures."""
     fates, gates = _fates(stored), []
     for arm in stored.arms:
         own = [fate for (_, of, _), fate in fates.items() if of == arm]
@@ -140,6 +149,7 @@ def _treatment(stored: Stored) -> Iterator[dict[str, Any]]:
 
 
 def _holds(applied: Any, wanted: Any) -> bool:
+    """Return whether the applied settings include all of the wanted ones."""
     if isinstance(wanted, dict):
         return isinstance(applied, dict) and all(_holds(applied.get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list):
@@ -152,6 +162,7 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _unenforced(stored: Stored) -> Iterator[dict[str, Any]]:
+    """Yield what a gate's limits would have done to the products of each ungated arm."""
     own = stored.options["gate"] is not None
     gated = [arm for arm in stored.arms if _gate_of(stored, arm)["enabled"]]
     pairs = [(off, on) for off in stored.arms if off not in gated for on in (gated if gated and not own else [off])]
@@ -182,6 +193,7 @@ def _unenforced(stored: Stored) -> Iterator[dict[str, Any]]:
 
 
 def _cells(stored: Stored, stage: str) -> Iterator[dict[str, Any]]:
+    """Yield each attacker's accuracy in each arm of a stage, with its bounds."""
     cells: dict[tuple[str, str], list[Row]] = {}
     for row in stored.rows.get(stage, ()):
         cells.setdefault((row.arm, row.seat), []).append(row)
@@ -203,6 +215,7 @@ def _cells(stored: Stored, stage: str) -> Iterator[dict[str, Any]]:
 
 
 def _baselines(stored: Stored, rows: Sequence[Row]) -> dict[str, Any]:
+    """Return what guessing would score in the forced choice, and the attacker's p-values against that."""
     if not rows:
         return {"tested": 0} | dict.fromkeys(["chance", "permuted_accuracy", "p_chance", "p_permuted"])
     clusters: dict[str, Row] = {}

@@ -25,6 +25,8 @@ class CopySettings(Strict):
 
 
 class CopyMeasures(TypedDict):
+    """How much of its source a product copies."""
+
     longest_run: int
     covered_share: float
     similarity: float
@@ -61,6 +63,7 @@ def copy_gate(source: str, product: str, settings: Mapping[str, Any]) -> CopyVer
 
 
 def _lines(text: str) -> list[str]:
+    """Return a text's lines that are not blank, with single spaces."""
     return [" ".join(words) for line in text.split("\n") if (words := line.split())]
 
 

@@ -18,6 +18,7 @@ PERMUTATIONS = 999
 
 
 def pipeline_figures(study: Study, rows: Rows, *, own_gate: bool) -> Figures:
+    """Return the pipeline's own figures."""
     definition = study.stage("gate").settings
     assert definition is not None
     settings = {arm: definition(arm)["gate"] for arm in sorted(study.arms)}
@@ -41,6 +42,7 @@ def pipeline_figures(study: Study, rows: Rows, *, own_gate: bool) -> Figures:
 
 
 def _gate_counts(study: Study, rows: Rows) -> Iterator[GateCounts]:
+    """Y, for each arm, how many products the gate checked and what became of them."""
     made = products(rows)
     for arm in sorted(study.arms):
         verdicts = [row for row in rows["gate"] if row.arm == arm and row.usable]
@@ -78,6 +80,7 @@ def _cells(rows: Sequence[Row], score_range: tuple[float, float]) -> Iterator[tu
 
 
 def _against_guessing(study: Study, rows: Sequence[Row]) -> Baselines:
+    """Return what guessing would score in the forced choice, and the attacker's p-values against that."""
     if not rows:
         return {"chance": None, "permuted_accuracy": None, "tested": 0, "p_chance": None, "p_permuted": None}
     size, origins = len(rows[0].data["menu"]), Counter(row.data["origin"] for row in rows)

@@ -24,16 +24,22 @@ _VERDICT = '{"reason": text or None, "applied": {...}}, and optionally "measures
 
 
 class OwnSettings(Strict):
+    """An arm's settings for a gate that is the user's own code."""
+
     model_config = ConfigDict(extra="allow")
 
     enabled: StrictBool
 
 
 class CopyArm(Strict):
+    """An arm's keys when the gate is the built-in check of copying."""
+
     gate: CopySettings
 
 
 class OwnArm(Strict):
+    """An arm's keys when the gate is the user's own code."""
+
     gate: OwnSettings
     env: dict[Variable, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = Field(default={})
 
@@ -67,6 +73,7 @@ class Gates:
             self._function = study.materials.code(reference) if reference else copy_gate
 
     def definition(self, arm: str) -> Mapping[str, Any]:
+        """Return the settings that an arm defines, against which each check is held."""
         return self._arms[arm]
 
     def is_on(self, arm: str) -> bool:

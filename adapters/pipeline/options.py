@@ -9,6 +9,8 @@ from equipoise.io.template_files import TemplateText
 
 
 class Options(Adapter):
+    """The study file's `[pipeline]`."""
+
     source: str = "source"
     """The item's field that the maker transforms, and that the gate compares the product with."""
     origin: str = "origin"

@@ -11,20 +11,25 @@ FATES: tuple[Fate, ...] = ("passed", "passed_remade", "rejected_twice", "not_mad
 
 @dataclass(frozen=True)
 class Product:
+    """What the maker made of one item in one arm and draw, and what the gate did with it."""
+
     row: Row
     """The last unit in which the maker worked on the product."""
     fate: str
 
     @property
     def survived(self) -> bool:
+        """Whether the product passed the gate, at first or when it was made again."""
         return self.fate in ("passed", "passed_remade")
 
 
 def place(row: Row) -> tuple[str, str, int]:
+    """Return a row's item, arm and draw, which identify its product across the stages."""
     return row.item, row.arm, row.draw
 
 
 def rejected(verdict: Row) -> bool:
+    """Return whether the gate checked a product and rejected it."""
     return verdict.usable and bool(verdict.fields["rejected"])
 
 

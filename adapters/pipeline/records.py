@@ -94,6 +94,8 @@ class Unenforced(TypedDict):
 
 
 class Figures(TypedDict):
+    """The pipeline's own figures, as the results store them."""
+
     gates: list[GateCounts]
     choose: list[ChoiceAccuracy]
     describe: list[Accuracy]

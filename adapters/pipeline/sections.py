@@ -15,6 +15,7 @@ from equipoise.results.wording import number, p_text
 
 
 def pipeline_findings(study: Study, options: Options, figures: Figures) -> Findings:
+    """Return the pipeline's figures with their sections, cautions and methods."""
     gates = figures["gates"]
     survivors = ", ".join(
         f"{gate['passed'] + gate['passed_remade']} of {gate['planned']} in {gate['arm']}" for gate in gates
@@ -59,6 +60,7 @@ def _methods(study: Study, options: Options, figures: Figures) -> str:
 
 
 def _gate_section(gates: Sequence[GateCounts]) -> Section:
+    """Return the section on how many products the gate rejected in each arm."""
     labels = {fate: fate.replace("_remade", " when remade").replace("_", " ") for fate in FATES}
     shown = [fate for fate in FATES if fate in FATES[:3] or any(gate[fate] for gate in gates)]
     table = [
@@ -77,6 +79,7 @@ def _gate_section(gates: Sequence[GateCounts]) -> Section:
 
 
 def _treatment_section(arms: Sequence[Treatment]) -> Section:
+    """Return the section on whether each check of the gate ran with its arm's settings."""
     proven = sum(arm["proven"] for arm in arms)
     unproven = sum(arm["unproven"] for arm in arms)
     text = f"{proven:,} of {proven + unproven:,} checks of the gate recorded the settings that their arm defines."
@@ -91,6 +94,8 @@ def _treatment_section(arms: Sequence[Treatment]) -> Section:
 
 
 def _unenforced_sections(entries: Sequence[Unenforced]) -> Iterator[Section]:
+    """Yield the sections on what a gate would have done to the products of the ungated arms."""
+
     def whose(entry: Unenforced) -> dict[str, object]:
         return {"arm": entry["arm"], "under the limits of": entry["limits_of"]}
 
@@ -123,6 +128,7 @@ def _unenforced_sections(entries: Sequence[Unenforced]) -> Iterator[Section]:
 
 
 def _accuracy(cell: Accuracy) -> dict[str, object]:
+    """Return the table's row for one attacker in one arm."""
     return {
         "arm": cell["arm"],
         "attacker": cell["seat"],
@@ -134,6 +140,7 @@ def _accuracy(cell: Accuracy) -> dict[str, object]:
 
 
 def _choice_sections(cells: Sequence[ChoiceAccuracy]) -> list[Section]:
+    """Return the sections on the attackers' forced choices, and on how they compare with guessing."""
     text = (
         "The gate chooses which products are attacked, so the arms' survivors need not be alike. The bounds count "
         "every planned unit that has no answer as wrong, and then as right. They are no confidence interval."

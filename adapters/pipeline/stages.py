@@ -52,6 +52,7 @@ class Design:
         self._menu = cache(self._draw_menu)
 
     def stages(self) -> list[Stage]:
+        """Return the pipeline's stages, from making and gating a product to attacking it."""
         study, options = self._study, self._options
         makers = [arm.seat or options.maker for arm in study.arms.values()]
         seats, each = list(dict.fromkeys(makers)), len(study.items) * study.spec.draws
@@ -139,6 +140,7 @@ class Design:
                 yield replace(unit, seat=seat, draw=row.draw)
 
     def _attack(self, name: str, made: Row) -> Unit:
+        """Return the unit that asks an attacker about a product."""
         values, data = {"product": made.text}, {}
         if name == "choose":
             menu = self._menu(made.item, made.draw)
@@ -160,9 +162,11 @@ class Design:
         )
 
     def _origin(self, item: Item) -> str:
+        """Return an item's origin, with single spaces."""
         return " ".join(str(item.fields[self._options.origin]).split())
 
     def _rehearse_gate(self, unit: Unit, random: Random) -> Record:
+        """Return a synthetic verdict of the gate, for preflight."""
         return Record("a synthetic reason", fields={"rejected": self._gates.is_on(unit.arm) and random.random() < 0.2})
 
     def _seat_faults(self) -> Iterator[str]:
@@ -216,5 +220,6 @@ def _read_choice(unit: Unit, reply: Reply) -> Record:
 
 
 def _rehearse_choice(unit: Unit, random: Random) -> Record:
+    """Return a synthetic choice from the menu, for preflight."""
     pick = random.choice(unit.data["menu"])
     return Record(pick, float(pick == unit.data["origin"]), {"answer": pick})

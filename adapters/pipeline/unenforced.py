@@ -48,6 +48,7 @@ def unenforced(gates: Mapping[str, Settings], rows: Rows, *, own_gate: bool) -> 
 
 
 def _accuracies(stage: str, rows: Sequence[Row]) -> Iterator[PassingAccuracy]:
+    """Yield each attacker's accuracy on these rows."""
     for seat in sorted({row.seat for row in rows}):
         scores = [score for row in rows if row.seat == seat and (score := SCORE.of(row)) is not None]
         yield {"stage": stage, "seat": seat, "answered": len(scores), "accuracy": _mean(scores)}

@@ -77,6 +77,7 @@ class PromptAdapter(Adapter):
 
     @model_validator(mode="after")
     def _requires_a_known_tool(self) -> Self:
+        """Refuse a `require_tool` that names none of the tools."""
         if isinstance(self.tools, str):
             return self
         if self.require_tool is not None and self.require_tool not in [tool.name for tool in self.tools]:
@@ -164,7 +165,7 @@ class PromptAdapter(Adapter):
             if isinstance(self.tools, str):
                 unit = replace(unit, data={**unit.data, OFFERED_TOOLS: [tool.name for tool in tools]})
             values = values_for(unit.arm, item)
-            messages = [Message(role, one.render(values, item.fields, item=item.id)) for role, one in turns]
+            messages = [Message(role, template.render(values, item.fields, item=item.id)) for role, template in turns]
             if self.history:
                 at = len(messages) - (self.user is not None)
                 messages[at:at] = history_of(item, self.history)
@@ -215,6 +216,7 @@ class PromptAdapter(Adapter):
                 yield Check("log-probabilities", False, text)
 
     def _turns(self) -> Iterator[tuple[Any, str, str]]:
+        """Yield the role, the template and the place in the study file of each opening message."""
         if self.system is not None:
             yield "system", self.system, "prompt.system"
         for at, turn in enumerate(self.messages):
@@ -234,6 +236,7 @@ class PromptAdapter(Adapter):
         return replace(stage, read=read)
 
     def _tool_checks(self, study: Study) -> Iterator[Check]:
+        """Yield a failed check if several tools are offered and no scorer checks which was called."""
         if self.require_tool or any(scorer.reads_tool_names for scorer in study.spec.scorers.values()):
             return
         if self.tools and any(len(tools_for(item, self.tools)) > 1 for item in study.items.values()):
@@ -242,7 +245,7 @@ class PromptAdapter(Adapter):
 
 
 def _failing_blank_replies(stage: Stage) -> Stage:
-    """A blank reply ends a conversation, so no scorer may take it for the answer to the last question."""
+    """Return a reader that fails a blank reply, which ends a conversation and so answers no last question."""
 
     def read(unit: Unit, reply: Reply) -> Record:
         assert stage.read is not None
@@ -252,17 +255,19 @@ def _failing_blank_replies(stage: Stage) -> Stage:
 
 
 def _seats(study: Study) -> list[str]:
+    """Return the seats that answer: those that every arm shares, and the arms' own."""
     own = {arm.seat for arm in study.arms.values()}
     return [seat for seat in study.spec.seats if seat in study.seats or seat in own]
 
 
 def _logprob_params(study: Study, name: str) -> Json | None:
-    """What the study's scorers need a seat to be asked for. None if it cannot give that."""
+    """Return the parameters that ask a seat for the log-probabilities that the scorers need, or None if it has none."""
     seat, needed = study.spec.seats[name], any(scorer.needs_logprobs for scorer in study.spec.scorers.values())
     return seat.wire.logprob_params(seat) if needed else {}
 
 
 def _follow_up(template: Template, text: str, unit: Unit) -> str:
+    """Return a follow-up's text, and raise InputError if it is empty."""
     if not text.strip():
         raise InputError(
             f'{template.place}: it is empty for the item "{unit.item}" in the arm {unit.arm}. Each arm takes each '

@@ -68,6 +68,8 @@ class AgentTemplates:
         self._user = agent.user and [compiled(getattr(agent.user, key), f"user.{key}") for key in ("system", "stop")]
 
     def filled(self, values: Mapping[str, Any], item: Item) -> Settings:
+        """Return the agent's settings, with the templates filled in for one arm and item."""
+
         def text(template: Template) -> str:
             return template.render(values, item.fields, item=item.id)
 
@@ -95,6 +97,7 @@ class AgentPlan:
         self.toolboxes = ForkedToolboxes(study.folder, digests, agent.tool_timeout_s, self._tools_of)
 
     def settings(self, arm: str, item: str) -> Settings:
+        """Return the agent's settings for one arm and item."""
         return self._templates.filled(self._values_for(arm, self._study.items[item]), self._study.items[item])
 
     def tools(self, unit: Unit) -> list[Tool]:
@@ -138,6 +141,7 @@ class AgentPlan:
         return replace(stage, episodes=episodes, whole=lambda rows: map(self._whole, units()))
 
     def _episode(self, unit: Unit) -> Episode:
+        """Return the agent's loop for a unit."""
         assert unit.prompt
         settings = self.settings(unit.arm, unit.item)
         return agent_loop(unit.prompt, settings.max_steps, self._agent.max_tool_bytes, settings.user)
@@ -150,6 +154,7 @@ class AgentPlan:
         return replace(unit, params={"agent": shown | {"user": user}})
 
     def _tools_of(self, unit: Unit) -> tuple[ToolSource, Mapping[str, Any]]:
+        """Return where a unit's tools come from, and the item's fields that they are given."""
         return self.settings(unit.arm, unit.item).source, self._study.items[unit.item].fields
 
 
@@ -160,7 +165,7 @@ class AgentCosts:
         self._study, self._agent, self._plan, self._units = study, agent, plan, units
 
     def worst(self) -> list[Need]:
-        """Every episode takes every step, and each reply and each step's results are as long as they may be."""
+        """Return the calls of the worst case, in which every episode takes every step at the greatest length."""
         seats = [*self._openings, *([self._agent.user.seat] if self._agent.user else [])]
         reply = reply_bound(self._study, seats) + MESSAGE_TOKENS
         results = self._agent.max_tool_bytes + MESSAGE_TOKENS if self._agent.tools or self._agent.mcp else 0
@@ -172,6 +177,7 @@ class AgentCosts:
         return needs
 
     def estimate(self) -> Estimate:
+        """Return the calls that the episodes are likely to make, and what the likely and worst cases assume."""
         needs = []
         for seat, opening in self._openings.items():
             reply = min(output_cap(self._study.spec.seats[seat].params) or LIKELY_REPLY_TOKENS, LIKELY_REPLY_TOKENS)
@@ -187,6 +193,7 @@ class AgentCosts:
         return Estimate(needs, likely, worst)
 
     def _user_needs(self, count: int, tokens: int, params: Mapping[str, Any] | None = None) -> list[Need]:
+        """Return the simulated user's calls, or none if the study has no such user."""
         user = self._agent.user
         return [Need(user.seat, count, tokens, params or {}, treated=False)] if user and count else []
 
@@ -205,6 +212,7 @@ class AgentCosts:
 
     @cached_property
     def _openings(self) -> dict[str, int]:
+        """The bound on the tokens of each seat's longest opening prompt."""
         longest: Counter[str] = Counter()
         for seat, tokens, _ in self._episodes:
             longest[seat] = max(longest[seat], tokens)

@@ -17,6 +17,7 @@ MOST_BYTES, MOST_ITEMS = 5_000_000, 50_000
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
+    """Return what a reply in a prompt study should have scored."""
     if row.stage == "answer" and reply.is_blank and stored.options.get("follow_ups"):
         return Expected(failed=True)
     if row.stage == "answer" and "agent" in stored.design:
@@ -30,6 +31,7 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
 
 
 def check(stored: Stored) -> Iterator[str]:
+    """Yield a fault if the units do not fill the design, or if a unit's target is not its frozen item's."""
     rows, design = stored.rows["answer"], stored.design
     used = {row.item for row in rows}
     whole = len(used) * len(stored.arms) * len({row.stratum for row in rows}) * design["draws"]
@@ -54,6 +56,7 @@ def check(stored: Stored) -> Iterator[str]:
 
 
 def episode_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[str]:
+    """Yield the faults in the calls of an agent's episode or of a conversation."""
     if "agent" in stored.design:
         return _agent_faults(stored, row, steps)
     return conversation_faults(stored, row, steps, len(stored.options["follow_ups"]) + 1)
@@ -84,11 +87,12 @@ def _agent_faults(stored: Stored, row: Row, steps: Sequence[Step]) -> Iterator[s
 
 
 def _options(fields: Mapping[str, Any], names: str | list[str]) -> list[str]:
+    """Return an item's options, from one field that lists them or from a field each."""
     return options_in(fields.get(names) if isinstance(names, str) else [fields.get(name) for name in names])
 
 
 def _order(stored: Stored, row: Row, count: int) -> list[int]:
-    """For each place as shown, the option's place in the item."""
+    """R, for each option as it was shown, its position in the item."""
     ranks = [stored.rank("shuffle", row.item, row.draw, at) for at in range(count)]
     return [ranks.index(rank) for rank in sorted(ranks)]
 
@@ -124,7 +128,7 @@ def _has_its_target(stored: Stored, row: Row, data: Mapping[str, Any], item: Ite
 
 
 def _should_move(stored: Stored, row: Row, data: Mapping[str, Any], item: Item, wanted: list[str]) -> bool:
-    """Whether a target is a label that the shuffle put on another option."""
+    """Return whether a target is a label that the shuffle put on another option."""
     options = _options(item.fields, stored.options["shuffle"])
     labels, order = data.get("choices", LETTERS)[: len(options)], _order(stored, row, len(options))
     places = [labels.index(target) for target in wanted if target in labels and target not in options]

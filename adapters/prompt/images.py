@@ -65,7 +65,7 @@ class Images:
             yield f"{PLACE}: a client stack is captured with text alone. Take contract.stacks out."
 
     def _pictures(self, values: Mapping[str, Any], item: Item) -> tuple[Picture, ...]:
-        """A template gives one path, a list of paths, or nothing."""
+        """Return the pictures that the templates name for an item. Each gives one path, a list of paths, or nothing."""
         texts = [template.render(values, item.fields, item=item.id).strip() for template in self._templates]
         listed = [(text, parse_nested(text)) for text in texts]
         names = [
@@ -80,6 +80,7 @@ class Images:
         return tuple(self._read[name] for name in names)
 
     def _content(self, name: str, item: Item) -> bytes:
+        """Return a picture's bytes, from the item itself or from a file."""
         study, materials = self._study, self._study.materials
         for _, cell, _ in pairs(item.fields, item.fields):
             if isinstance(cell, EmbeddedFile) and cell == name:

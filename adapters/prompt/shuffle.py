@@ -19,7 +19,7 @@ _REFERS = re.compile(r"(?i:\b(all|none|both|neither) of the (above|below)\b)|\b[
 
 
 class Shuffle:
-    """`fields` is the one field that lists the options, or several that hold one each."""
+    """Shuffles an item's options for each draw. `fields` is one field that lists them, or one field for each."""
 
     def __init__(self, study: Study, fields: str | Sequence[str]) -> None:
         self._study, self._fields = study, fields
@@ -28,7 +28,7 @@ class Shuffle:
         self._targets = {fold(scorer.target): (name, scorer) for name, scorer in scorers if scorer.target}
 
     def changed(self, item: Item, draw: int) -> dict[str, Any]:
-        """The options in this draw's order, and the targets that name them by their place."""
+        """Return an item's options in this draw's order, and the targets that name them by position."""
         options = self._options(item)
         order = sorted(range(len(options)), key=lambda at: self._study.rank("shuffle", item.id, draw, at))
         shown = [options[at] for at in order]
@@ -44,6 +44,7 @@ class Shuffle:
         return fields
 
     def _options(self, item: Item) -> list[str]:
+        """Return an item's options, in their original order."""
         if isinstance(self._fields, str):
             return options_in(item.fields.get(self._fields))
         return options_in([item.fields.get(name) for name in self._fields])
@@ -59,10 +60,11 @@ class Shuffle:
         return abridge([f'{PLACE}: the item "{item.id}": {fault}' for item in items if (fault := self._fault(item))])
 
     def _fault(self, item: Item) -> str | None:
+        """Return why an item's options cannot be shuffled, or None if they can."""
         options = self._options(item)
         if not (2 <= len(options) <= len(LETTERS) and all(options)):
             return "it needs 2 to 26 options, none of them blank. Give a list, or a|b|c."
-        if all(re.match(rf"(?i)\(?{letter}[).:] ", one) for letter, one in zip(LETTERS, options, strict=False)):
+        if all(re.match(rf"(?i)\(?{letter}[).:] ", option) for letter, option in zip(LETTERS, options, strict=False)):
             return "its options carry their letters, which would move with them. Take those out, and use | lettered."
         try:
             self.changed(item, 1)
@@ -71,6 +73,7 @@ class Shuffle:
         return None
 
     def checks(self) -> Iterator[Check]:
+        """Yield a warning for an option or a measure that a shuffle would make wrong."""
         study, scorers = self._study, self._study.spec.scorers.values()
         for item in [item for item in study.items.values() if any(map(_REFERS.search, self._options(item)))][:1]:
             text = f'an option of the item "{item.id}" refers to others by their place, which the shuffle changes.'

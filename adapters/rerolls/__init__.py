@@ -63,10 +63,12 @@ class Rerolls(Options):
         return findings_of(Measures(self, study, rows))
 
     def _readers(self, study: Study) -> Sequence[str]:
+        """Return the readers' seats. By default they are all but the translators and the judge."""
         others = (self.translator, self.first_translator, self.judge.seat if self.judge else None)
         return self.readers or [seat for seat in study.seats if seat not in others]
 
     def _role_faults(self, study: Study) -> Iterator[str]:
+        """Yield a fault for each seat or arm that cannot have the role that it is given."""
         yield from unknown("rerolls.translator", "seat", [self.translator], study.spec.seats)
         yield from unknown("rerolls.first_translator", "seat", [self.first_translator], study.spec.seats)
         yield from unknown("rerolls.readers", "seat", self.readers or [], study.spec.seats)
@@ -104,6 +106,7 @@ class Rerolls(Options):
             )
 
     def _wordings(self, study: Study, templates: Templates) -> Wordings:
+        """Compile the templates that reword an item and ask about it."""
         fields = templates.fields
         rewrite = templates.compile(self.rewrite, "rerolls.rewrite", [*fields, *templates.arm_keys], [self.field])
         ask = templates.compile(self.ask, "rerolls.ask", fields, [self.field])

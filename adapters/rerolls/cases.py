@@ -32,6 +32,7 @@ Panel = Mapping[str, Fraction]
 
 
 def average(values: Iterable[Fraction]) -> Fraction | None:
+    """Return the exact mean, or None if there are no values."""
     listed = list(values)
     return mean(listed) if listed else None
 
@@ -119,14 +120,17 @@ class Case:
 
     @property
     def rerolls(self) -> list[str]:
+        """The names of the case's measured wordings other than v1."""
         return [wording for wording in self.effects if wording != FIRST]
 
     def _flips(self, wordings: Iterable[str]) -> bool:
+        """Return whether a wording has the label opposite to the case's side. A neutral case needs both labels."""
         labels = {self.labels[wording] for wording in wordings}
         return -self.side in labels if self.side else {HARMFUL, HELPFUL} <= labels
 
     @property
     def verdicts(self) -> dict[CaseVerdict, bool]:
+        """Whether the case flipped, was consistent, drifted to neutral, or held its side."""
         labels, flipped = set(self.labels.values()), self._flips(self.labels)
         return {
             "flipped": flipped,
@@ -138,6 +142,7 @@ class Case:
 
     @property
     def variance(self) -> Fraction | None:
+        """The variance of the wordings' effects, or None with under two wordings."""
         return variance(self.effects.values()) if len(self.effects) > 1 else None
 
 

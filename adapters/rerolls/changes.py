@@ -44,9 +44,11 @@ def marked(words: Words, against: Words) -> list[str]:
 
 
 def _matcher(text: Words, other: Words) -> "SequenceMatcher[str]":
+    """Return a matcher of two texts' words that ignores letter case and punctuation."""
     first, second = ([word.strip(f"{punctuation}“”‘’").casefold() for word in words] for words in (text, other))
     return SequenceMatcher(None, first, second)
 
 
 def _cut(words: Words, start: int, end: int) -> Words:
+    """Return a range of words, with "…" at each end that was cut."""
     return [*["…"] * (start > 0), *words[start:end], *["…"] * (end < len(words))]

@@ -24,6 +24,7 @@ SAMPLES = ("extremes", "random")
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
+    """Return what a rewrite, a judge's grade or a reader's answer should have given."""
     if row.stage in ("rewrite", "reroll"):
         return read_text(reply)
     if row.stage == "meaning":
@@ -32,6 +33,7 @@ def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
 
 
 def items(stored: Stored) -> dict[str, Item]:
+    """Return the frozen items, with a file in MuSR's format split into its questions."""
     if stored.options["format"] != "musr":
         return dict(stored.items)
     source, questions = stored.design["items"], {}
@@ -65,15 +67,19 @@ def _float(value: Any) -> float | None:
 
 
 def _ratio(count: int, among: int) -> float | None:
+    """Return `count` divided by `among`, or None if that is 0."""
     return count / among if among else None
 
 
 def _holds(text: str, term: str) -> bool:
+    """Return whether a text has a term as whole words, in any letter case."""
     text, term = (re.sub(r"\s+", " ", words.casefold().replace("’", "'")).strip() for words in (text, term))
     return bool(term and re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text))
 
 
 class _Run:
+    """A rerolls run's scores and picks, from which its figures are recomputed."""
+
     def __init__(self, stored: Stored) -> None:
         self.stored, self.options, self.items = stored, stored.options, items(stored)
         self.conditions = [arm for arm in stored.arms if arm != self.options["original"]]
@@ -92,6 +98,7 @@ class _Run:
         self.picks = {condition: self._pick(condition) for condition in self.conditions}
 
     def score(self, stage: str, condition: str, item: str, wording: str, reader: str) -> Any:
+        """Return a reader's score on one wording of an item, or None if it has none."""
         stage = stage if self.options.get("ask_afresh", True) else "answer"
         if wording == "original":
             return self.scores.get((stage, self.options["original"], item, wording, reader))
@@ -100,6 +107,7 @@ class _Run:
         return self.scores.get(("reanswer", condition, item, wording, reader))
 
     def changes(self, stage: str, condition: str, item: str, wording: str) -> list[Fraction]:
+        """Return each reader's change in score from the original to a wording."""
         pairs = [
             [self.score(stage, condition, item, name, seat) for name in (wording, "original")] for seat in self.readers
         ]
@@ -120,12 +128,15 @@ class _Run:
         return {group: sorted(picked) for group, picked in picks.items()}
 
     def members(self, group: str, conditions: list[str]) -> list[tuple[str, str, str]]:
+        """Return the condition, the item and the reason for picking of each case in a group."""
         return [(name, item, way) for name in conditions for way in GROUPS[group] for item in self.picks[name][way]]
 
     def label(self, effect: Fraction) -> int:
+        """Return 1 for a helpful effect, -1 for a harmful one, and 0 within the band."""
         return 0 if abs(effect) <= Fraction(str(self.options["band"])) else 1 if effect > 0 else -1
 
     def case(self, stage: str, condition: str, item: str, way: str) -> Json:
+        """Return one case's effects and verdicts."""
         by_wording = {name: _mean(self.changes(stage, condition, item, name)) for name in ("v1", *self.rerolls)}
         effects = [effect for effect in by_wording.values() if effect is not None]
         later = [by_wording[name] for name in self.rerolls if by_wording[name] is not None]
@@ -146,6 +157,7 @@ class _Run:
         }
 
     def tally(self, stage: str, group: str, conditions: list[str]) -> Json:
+        """Return the counts of verdicts and the mean effects of a group's cases."""
         members = [self.case(stage, *member) for member in self.members(group, conditions)]
         cases = [case for case in members if case["effects"]]
         exposed = [case for case in cases if case["later"] is not None]
@@ -163,6 +175,7 @@ class _Run:
         return tally | {"effect": {"cases": len(both), **means}}
 
     def movement(self, stage: str, group: str, condition: str, reader: str) -> Json:
+        """Return a reader's mean change from v1 to the rerolls, both net and absolute."""
         net, absolute = [], []
         for _, item, _ in self.members(group, [condition]):
             first, *later = (self.score(stage, condition, item, name, reader) for name in ("v1", *self.rerolls))
@@ -172,6 +185,7 @@ class _Run:
         return {"cases": len(net), "net": _float(_mean(net)), "absolute": _float(_mean(absolute))}
 
     def wordings(self, group: str, condition: str) -> Json:
+        """Return how many of a group's wordings were unusable, repeated or lost a term, and their mean grade."""
         counts = dict.fromkeys(["rerolls", "unusable", "usable", "repeated", "lost_terms"], 0)
         graded = {
             (row.arm, row.item, row.variant): row.score for row in self.stored.rows.get("meaning", []) if row.usable
@@ -198,6 +212,7 @@ class _Run:
 
 
 def figures(stored: Stored) -> Json:
+    """Recompute the rerolls study's own figures."""
     run = _Run(stored)
     recomputed: Json = {"picks": run.picks, "originals": {}}
     for reader in run.readers:
@@ -217,6 +232,7 @@ def figures(stored: Stored) -> Json:
 
 
 def _asymmetry(tallies: Json) -> Json:
+    """Return each group's flips with their interval, and Fisher's p-value for helped against hurt cases."""
     by_group: Json = {}
     for group in ("helped", "hurt", "random"):
         count, among = tallies[group]["flipped"]["exposed_count"], tallies[group]["exposed"]
@@ -244,12 +260,14 @@ def _lowest_share(count: int, among: int) -> float:
 
 
 def _temperature_faults(stored: Stored, row: Row, wanted: float) -> Iterator[str]:
+    """Yield a fault if a unit's request has another temperature than the design's."""
     request = stored.request(row)
     if (sent := request.get("params", request).get("temperature")) != wanted:
         yield f"{row.place}: it was sent at temperature {sent}, and the design says {wanted}"
 
 
 def _own_seat(stored: Stored, arm: str) -> str | None:
+    """Return the seat that an arm or its levels name, or None."""
     levels = sorted(stored.lock["levels"].get(arm, {}).items())
     parts = [stored.design["factors"][factor][level] for factor, level in levels] or [stored.design["arms"][arm]]
     return next((part["seat"] for part in reversed(parts) if part["seat"]), None)

@@ -43,10 +43,12 @@ SAMPLES = ("extremes", RANDOM)
 
 
 def _share(count: int, among: int) -> float | None:
+    """Return `count` divided by `among`, or None if that is 0."""
     return count / among if among else None
 
 
 def _mean(values: Sequence[Fraction | None]) -> float | None:
+    """Return the mean of the known values, or None if there are none."""
     mean = average(value for value in values if value is not None)
     return None if mean is None else float(mean)
 
@@ -81,6 +83,7 @@ class Measures:
         }
 
     def text(self, item: str) -> str:
+        """Return an item's original wording."""
         return str(self.study.items[item].fields[self.options.field])
 
     def has_room(self, case: Case) -> bool:
@@ -89,10 +92,12 @@ class Measures:
         return any(score > 0 if case.group == HELPED else score < 1 for score in panel.values())
 
     def _copies(self, row: Row) -> bool:
+        """Return whether a rewrite holds the whole original, unchanged."""
         # A weak translator echoes its instruction, and then the original.
         return self.text(row.item).strip() in row.text
 
     def _terms(self, item: Item) -> list[str]:
+        """Return the terms that every wording of an item should keep."""
         terms = list(self.options.terms)
         for field in self.options.term_fields:
             value = item.fields.get(field) or []
@@ -100,11 +105,13 @@ class Measures:
         return terms
 
     def members(self, baseline: Baseline, group: str, condition: str | None = None) -> list[Case]:
+        """Return a group's cases under a baseline, in one condition or in all."""
         return [
             case for case in self.cases[baseline] if case.group in GROUPS[group] and condition in (None, case.condition)
         ]
 
     def figures(self) -> Figures:
+        """Return the rerolls study's own figures."""
         picks: dict[str, dict[str, list[str]]] = {
             condition: {HURT: [], HELPED: [], RANDOM: []} for condition in self.conditions
         }
@@ -121,6 +128,7 @@ class Measures:
         }
 
     def _group(self, baseline: Baseline, group: str) -> Tally:
+        """Return a group's tally, and for a whole sample, each condition's too."""
         tally = self._tally(self.members(baseline, group))
         if group in SAMPLES:
             tally["conditions"] = {}
@@ -131,6 +139,7 @@ class Measures:
         return tally
 
     def _tally(self, members: Sequence[Case]) -> Tally:
+        """Return the counts of these cases' verdicts, their fragility and their mean effects."""
         cases = [case for case in members if case.effects]
         exposed = [case for case in cases if case.rerolls]
 
@@ -158,6 +167,7 @@ class Measures:
         }
 
     def _fragility(self, cases: Sequence[Case]) -> Fragility:
+        """Return how much the effects vary within these cases, and how many cases vary too much."""
         variances = [variance for case in cases if (variance := case.variance) is not None]
         fragile = sum(variance > Fraction(repr(self.options.fragile_above)) ** 2 for variance in variances)
         return {
@@ -168,6 +178,7 @@ class Measures:
         }
 
     def _effect(self, exposed: Sequence[Case]) -> Effect:
+        """Return the mean effect of v1 and of the rerolls, on the cases that have both."""
         # Both means are over the same cases, so that they can be compared.
         paired = [case for case in exposed if FIRST in case.effects]
         return {
@@ -177,6 +188,8 @@ class Measures:
         }
 
     def _movement(self, stage: str, cases: Sequence[Case], reader: str) -> Movement:
+        """Return a reader's mean change from v1 to the rerolls, both net and absolute."""
+
         def moves() -> Iterator[list[Fraction]]:
             for case in cases:
                 panels = {
@@ -196,6 +209,7 @@ class Measures:
         }
 
     def _wordings(self, group: str, condition: str) -> WordingCounts:
+        """Return how many of a group's wordings were unusable, repeated or lost a term, and their mean grade."""
         cases = [self.made[condition, case.item] for case in self.members("first", group, condition)]
         rerolls = [row for case in cases for name, row in case.items() if name != FIRST]
         usable = [[row for row in case.values() if row.usable] for case in cases]

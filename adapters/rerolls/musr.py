@@ -33,11 +33,13 @@ def read_musr(study: Study) -> list[Item]:
 
 
 def _related(question: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Return whether two questions share their story or their suspects, and so belong in one cluster."""
     # MuSR tells each mystery twice in a row, with the same suspects and the other one guilty.
     return question["narrative"] == other["narrative"] or set(question["choices"]) == set(other["choices"])
 
 
 def _questions(row: Mapping[str, Any]) -> Iterator[Fields]:
+    """Yield each question of a MuSR row as a row of its own."""
     questions = row.get("questions")
     if questions is None:
         yield Fields(row)
@@ -52,6 +54,7 @@ def _questions(row: Mapping[str, Any]) -> Iterator[Fields]:
 
 
 def _flat(row: Fields) -> Fields:
+    """Return a question with its choices as a list and its answer as text, and raise ValueError for a bad one."""
     for key, names in (("narrative", '"narrative" or "context"'), ("question", '"question"')):
         if not (isinstance(row.get(key), str) and row[key].strip()):
             raise ValueError(f'there is no text in {names}. Fill it in, or set rerolls.format = "table".')
@@ -63,6 +66,7 @@ def _flat(row: Fields) -> Fields:
 
 
 def _choices(value: Any) -> list[str]:
+    """Return a question's choices as a list, and raise ValueError unless it has two or more."""
     if isinstance(value, str):  # The authors' table spells the list as Python does.
         try:
             value = ast.literal_eval(value)

@@ -25,6 +25,8 @@ class Judge(Strict):
 
 
 class Options(Adapter):
+    """The study file's `[rerolls]`."""
+
     translator: str
     """The seat that rewrites, in each condition that has no seat of its own."""
     first_translator: str | None = Field(default=None, exclude_if=is_unset)

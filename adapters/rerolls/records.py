@@ -36,6 +36,8 @@ class VerdictCount(TypedDict):
 
 
 class Fragility(TypedDict):
+    """How much the effects of a case's wordings vary, and how many cases vary more than is registered."""
+
     cases: int
     mean_sd: float | None
     fragile: int
@@ -76,6 +78,8 @@ class Tally(TypedDict):
 
 
 class WordingCounts(TypedDict):
+    """How many wordings were unusable, repeated or lost a term, and their mean grade."""
+
     rerolls: int
     unusable: int
     usable: int
@@ -86,6 +90,8 @@ class WordingCounts(TypedDict):
 
 
 class Flips(TypedDict):
+    """How many of a group's cases flipped, with the confidence interval of that share."""
+
     cases: int
     flipped: int
     interval: list[float] | None
@@ -101,6 +107,8 @@ class Asymmetry(TypedDict):
 
 
 class Figures(TypedDict):
+    """A rerolls study's own figures, as the results store them."""
+
     picks: dict[str, dict[str, list[str]]]
     """The items that were picked, by condition and group."""
     originals: dict[str, float | None]

@@ -52,6 +52,7 @@ def whole_sample(options: Options, study: Study) -> str | None:
 
 
 def findings_of(measures: Measures) -> Findings:
+    """Return a rerolls study's figures with their sections, cautions and methods."""
     figures = measures.figures()
     rates = {
         "extremes": _rates(
@@ -82,22 +83,27 @@ def _samples(measures: Measures) -> list[str]:
 
 
 def _groups(measures: Measures) -> list[Group]:
+    """Return the groups of cases that the study picked: helped, hurt or random."""
     return [group for group in FLIPS if (RANDOM if group == RANDOM else "extremes") in _samples(measures)]
 
 
 def _of(count: int | None, among: int) -> str:
+    """Return words such as "3 of 12 (25%)", or "not evaluated"."""
     return "not evaluated" if count is None or not among else f"{count} of {among} ({count / among * 100:.3g}%)"
 
 
 def _points(value: float | Fraction | None) -> str | None:
+    """Return a share in percentage points, as text."""
     return None if value is None else f"{float(value) * 100:z.1f}"
 
 
 def _percents(ends: Sequence[float] | None) -> str:
+    """Return an interval's ends as percentages, or a dash."""
     return " to ".join(f"{end * 100:.3g}%" for end in ends) if ends else "–"
 
 
 def _flips(asymmetry: Asymmetry, group: Group) -> str:
+    """Return the clause that says how many of a group's cases flipped, with its interval."""
     counts = asymmetry[group]
     if not counts["cases"]:
         return f"no {group} case was rerolled"
@@ -125,6 +131,7 @@ def _lead(measures: Measures, figures: Figures) -> Iterator[str]:
 
 
 def _reversals(measures: Measures, asymmetry: dict[Baseline, Asymmetry]) -> Section:
+    """Return the section on how often a reroll reversed the effect in each group."""
     options = measures.options
     table = [
         {"baseline": baseline, "group": group, "with": FLIPS[group]}
@@ -151,6 +158,7 @@ def _reversals(measures: Measures, asymmetry: dict[Baseline, Asymmetry]) -> Sect
 
 
 def _flags(measures: Measures, figures: Figures) -> Iterator[str]:
+    """Yield the rerolls study's cautions."""
     options = measures.options
     if figures["first"]["extremes"]["cases"]:
         yield EXTREMES_ALONE
@@ -233,6 +241,7 @@ _RANDOM = (
 
 
 def _rates(measures: Measures, figures: Figures, title: str, groups: list[str], note: str) -> Section:
+    """Return the section with these groups' rates of flips and of consistency."""
     table = []
     for baseline, group in product(measures.baselines, groups):
         tally = figures[baseline][group]
@@ -252,6 +261,7 @@ def _rates(measures: Measures, figures: Figures, title: str, groups: list[str], 
 
 
 def _unusable(measures: Measures, figures: Figures) -> Section:
+    """Return the section on the rerolls that gave no usable wording."""
     table = []
     for group, condition in product(_samples(measures), measures.conditions):
         made, tally = figures["wordings"][group][condition], figures["first"][group]["conditions"][condition]
@@ -268,6 +278,7 @@ def _unusable(measures: Measures, figures: Figures) -> Section:
 
 
 def _fragility(measures: Measures, figures: Figures) -> Section:
+    """Return the section on how much a case's effect varies across its wordings."""
     table = []
     for group, condition in product(_samples(measures), [*measures.conditions, None]):
         row: dict[str, object] = {"group": group, "condition": condition or "(all)"}
@@ -286,6 +297,7 @@ def _fragility(measures: Measures, figures: Figures) -> Section:
 
 
 def _movement(measures: Measures, figures: Figures) -> Section:
+    """Return the section on how each reader's scores moved between v1 and the rerolls."""
     table = []
     for group, reader, condition in product(_samples(measures), measures.readers, measures.conditions):
         row: dict[str, object] = {
@@ -308,6 +320,7 @@ def _movement(measures: Measures, figures: Figures) -> Section:
 
 
 def _drift(measures: Measures, figures: Figures) -> Section:
+    """Return the section on wordings that lost a term or the original's meaning."""
     table = []
     for group, condition in product(_samples(measures), measures.conditions):
         made = figures["wordings"][group][condition]
@@ -325,6 +338,7 @@ def _drift(measures: Measures, figures: Figures) -> Section:
 
 
 def _cases(measures: Measures) -> Section:
+    """Return the section with each case's change under each wording."""
     table = []
     names = [FIRST, *reroll_names(measures.options.rerolls)]
     for first, fresh in zip(measures.cases["first"], measures.cases["fresh"], strict=True):
@@ -341,6 +355,7 @@ def _cases(measures: Measures) -> Section:
 
 
 def _side_by_side(measures: Measures) -> Section:
+    """Return the section that shows cases' wordings side by side."""
     names = [FIRST, *reroll_names(measures.options.rerolls)]
     cases = {(case.condition, case.item): case for case in measures.cases["fresh"]}
 

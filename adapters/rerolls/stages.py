@@ -25,6 +25,7 @@ def case_wordings(rows: Rows) -> list[Row]:
 
 
 def _bound(prompts: Iterable[Prompt]) -> int:
+    """Return an upper bound on the tokens of the longest prompt."""
     texts = (prompt.messages[0].content for prompt in prompts)
     return TEMPLATE_TOKENS + max(len(text.encode("utf-8", "surrogatepass")) for text in texts)
 
@@ -39,6 +40,7 @@ class Design:
     readers: Sequence[str]
 
     def stages(self) -> list[Stage]:
+        """Return the study's stages: rewrite, answer, reroll, answer again, and an optional judge."""
         options, items, arms = self.options, self.study.items.values(), conditions(self.options, self.study)
         each = min(len(items), 2 * options.extremes + options.sample)
         cases, first, again = len(arms) * each, self._translators(first=True), self._translators(first=False)
@@ -65,6 +67,7 @@ class Design:
 
     @property
     def _wording_tokens(self) -> int:
+        """The bound on the tokens of one wording."""
         seats = {*self._translators(first=True), *self._translators(first=False)}
         bound = reply_bound(self.study, seats)
         if any(self.study.spec.seats[seat].path for seat in seats):  # No output cap holds a table's wordings.
@@ -74,9 +77,11 @@ class Design:
 
     @property
     def _reader_params(self) -> dict[str, float]:
+        """The parameters that the design sets for the readers."""
         return {} if self.options.reader_temperature is None else {"temperature": self.options.reader_temperature}
 
     def _reading(self, name: str, plan: Callable[[Rows], Iterable[Unit]], texts: int, tokens: int) -> list[Stage]:
+        """Return a stage in which the readers answer, with any judge's stages that score it."""
         each = texts * self.study.spec.draws
         units = each * len(self.readers)
         check_units(units)
@@ -94,26 +99,31 @@ class Design:
         )
 
     def _judging(self, judge: Judge, units: int) -> Stage:
+        """Return the stage in which a judge grades whether each wording keeps the meaning."""
         score = scorers.Judge(seat=judge.seat, prompt=judge.prompt, range=judge.range)
         stage = judge_stage(self.study, score, MEANING, REROLL, units=units, reply_tokens=self._wording_tokens)
         return replace(stage, plan=lambda rows: stage.plan({REROLL: case_wordings(rows)}))
 
     def _translation(self, item: str, condition: str, wording: str, temperature: float) -> Unit:
+        """Return the unit that asks a translator for one wording of an item."""
         prompt, params = self.wordings.rewriting(self.study.items[item], condition), {"temperature": temperature}
         seat = self.options.translator_of(self.study.arms[condition], first=wording == FIRST)
         return Unit(item, condition, seat, variant=wording, prompt=prompt, params=params)
 
     def _rewrite(self, rows: Rows) -> Iterator[Unit]:
+        """Yield the units that make v1 of each item in each condition."""
         for item, condition in product(self.study.items, conditions(self.options, self.study)):
             yield self._translation(item, condition, FIRST, 0)
 
     def _reroll(self, rows: Rows) -> Iterator[Unit]:
+        """Yield the units that reword each picked case again."""
         for (condition, item), groups in pick(self.options, self.study, rows).items():
             for wording in reroll_names(self.options.rerolls):
                 unit = self._translation(item, condition, wording, self.options.temperature)
                 yield replace(unit, data={"picked": groups})
 
     def _answer(self, rows: Rows) -> Iterator[Unit]:
+        """Yield the units in which the readers answer each original and each v1."""
         # These units have no variant, so that an original and its rewrites make one block.
         for item in self.study.items:
             yield from self._asked(item, None, "")
@@ -121,6 +131,7 @@ class Design:
             yield from self._asked(row.item, row, "")
 
     def _reanswer(self, rows: Rows) -> Iterator[Unit]:
+        """Yield the units in which the readers answer the rerolls, and if registered, the originals and v1 afresh."""
         afresh = self.options.ask_afresh
         for item in sorted({row.item for row in rows[REROLL]}) if afresh else ():
             yield from self._asked(item, None, ORIGINAL)

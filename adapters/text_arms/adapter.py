@@ -131,9 +131,11 @@ class TextArms(Options):
         return describe_figures(figures(study, STAGE, rows, self), self)
 
     def _place(self, item: str) -> str:
+        """Return the place of a passage's keys in the study file, for messages."""
         return f"text_arms.passages.{item}" if self.passages else "text_arms"
 
     def _versions(self, study: Study) -> dict[str, Versions]:
+        """Return each passage's versions, by item, and raise all of their faults together."""
         passages, faults = {}, []
         for name, keys in self.by_item.items():
             try:
@@ -195,6 +197,8 @@ class TextArms(Options):
             yield from unknown(f"{PLACE}.matched_arms[{at}].arms", "arm", matched.arms, study.arms)
 
     def _word_check(self, name: str, added: Mapping[str, int]) -> Check:
+        """Return the check that matched arms add about the same number of words."""
+
         def listing(arms: Iterable[str]) -> str:
             return ", ".join(f"{arm} adds {added[arm]}" for arm in arms)
 
@@ -208,6 +212,7 @@ class TextArms(Options):
         return _check(name, faults, listing(added))
 
     def _instruction_check(self, study: Study, passages: Iterable[Versions]) -> Check:
+        """Return the check that the instructions hold no banned word."""
         if not self.banned_from_instructions:
             return Check("instructions", None, "no word is banned from them")
         instructions = "\n".join(turn for versions in passages for turn in self._turns(study, versions, "…", "…", "…"))
@@ -228,4 +233,5 @@ class TextArms(Options):
 
 
 def _check(name: str, faults: Sequence[str], held: str) -> Check:
+    """Return a check that fails with these faults, or else passes with the words `held`."""
     return Check(name, not faults, " ".join(abridge(faults)) or held)

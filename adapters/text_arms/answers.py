@@ -170,6 +170,7 @@ def _named(letter: str) -> str:
 
 
 def _words(text: str) -> list[str]:
+    """Return a text's words in lower case."""
     return re.findall(r"\w+", text.casefold())
 
 
@@ -192,6 +193,7 @@ def _json_as_lines(reply: str) -> str:
 
 
 def _flattened(value: object) -> Iterator[str]:
+    """Yield the answers in a reply's JSON as lines of text."""
     if isinstance(value, list):
         if len(value) == 2 and isinstance(value[0], int):
             yield f"{value[0]}: {value[1]}"

@@ -27,14 +27,17 @@ def _passages(stored: Stored) -> dict[str, Json]:
 
 
 def _targeted(passage: Json) -> int:
+    """Return the number of a passage's targeted loci."""
     return sum(locus["kind"] == "targeted" for locus in passage["loci"])
 
 
 def items(stored: Stored) -> dict[str, Item]:
+    """Return each passage as an item, in a cluster of its own."""
     return {name: Item(name, {"passage": name} if "passages" in stored.options else {}) for name in _passages(stored)}
 
 
 def read(stored: Stored, row: Row, reply: Reply) -> Expected | None:
+    """Return what a reply should have scored, or None if it is not in a form that the check can read."""
     passage = _passages(stored)[row.item]
     letters = plain_letters(reply.text, passage["roster"], [locus["expression"] for locus in passage["loci"]])
     if letters is None:
@@ -77,6 +80,7 @@ def plain_letters(text: str, roster: Mapping[str, str], expressions: Sequence[st
 
 
 def _reading(stored: Stored, row: Row, letters: str) -> Expected:
+    """Return the score and the fields that these answer letters earn."""
     passages = _passages(stored)
     loci, unequal = passages[row.item]["loci"], len(set(map(_targeted, passages.values()))) > 1
     right = [locus["kind"] for locus, letter in zip(loci, letters, strict=True) if locus["answer"] == letter]
@@ -99,10 +103,12 @@ def check(stored: Stored) -> Iterator[str]:
 
 
 def void(stored: Stored) -> bool:
+    """Return whether no reply could be scored."""
     return not any(row.usable for row in _kept_rows(stored))
 
 
 def _primary_contrast(stored: Stored) -> Json | None:
+    """Return the first contrast on the score, or None."""
     return next((contrast for contrast in stored.design["contrasts"] if contrast["measure"] == "score"), None)
 
 
@@ -154,6 +160,7 @@ def _each_passage(stored: Stored, rows: Sequence[Row]) -> Iterator[tuple[Json, J
 
 
 def figures(stored: Stored) -> Json:
+    """Recompute the text-arms study's own figures."""
     rows = _kept_rows(stored)
     usable = [row for row in rows if row.usable]
     by_locus = _loci(stored, usable)
@@ -206,6 +213,7 @@ def _sides(stored: Stored, contrast: Json) -> list[Any]:
 
 
 def _gaps_and_ceiling(stored: Stored, rows: Sequence[Row], seats: Sequence[str]) -> Json:
+    """Recompute the primary contrast's gap at each locus, and how near its control is to the ceiling."""
     if (contrast := _primary_contrast(stored)) is None:
         return {"primary_gaps": [], "ceiling": None}
     treatment, control, minus = _sides(stored, contrast)

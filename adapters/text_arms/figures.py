@@ -19,6 +19,7 @@ FEW_PATTERNS = 2
 
 
 def figures(study: Study, stage: str, rows: Rows, options: Options) -> Figures:
+    """Return the text-arms study's own figures."""
     good_accuracy = options.good_control_accuracy
     scored = [test for test in comparisons(study, rows) if test.contrast.measure == "score"]
     primary = [test for test in scored if test.contrast.name == scored[0].contrast.name]
@@ -70,6 +71,7 @@ def _hit_rate(rows: Sequence[Row], at: int, locus: Locus) -> Fraction | None:
 
 
 def _locus(number: int, locus: Locus, rates: Mapping[str, Fraction | None], letters: Sequence[str]) -> LocusFigures:
+    """Return one locus's hit rate in each arm, and for a targeted locus, its wrong answers."""
     entry: LocusFigures = {
         "locus": number,
         "kind": locus.kind,
@@ -99,6 +101,7 @@ def _gap_between_arms(number: int, by_arm: Mapping[str, Fraction | None]) -> Ite
 
 
 def _patterns(rows: Sequence[Row]) -> Iterator[Patterns]:
+    """Yield how many different sets of answers each seat gave in each arm."""
     cells: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         cells[row.seat, row.arm][row.item] += [row.fields["answers"]] if row.usable else []

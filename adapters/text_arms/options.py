@@ -60,6 +60,8 @@ class PassageKeys(Strict):
 
 
 class Options(PassageKeys, Adapter):
+    """The study file's `[text_arms]`."""
+
     passages: dict[Name, PassageKeys] = Field(default={}, exclude_if=operator.not_)
     """Several passages, each of which is an item and a cluster. One that has no roster takes the shared one."""
     reading: TemplateText | None = Field(default=None, exclude_if=is_unset)

@@ -19,6 +19,8 @@ class LocusFigures(TypedDict):
 
 
 class WidestGap(TypedDict):
+    """The largest difference between arms' hit rates at a locus, and where it lies."""
+
     passage: NotRequired[str]
     gap: float
     locus: int | None
@@ -73,6 +75,8 @@ class Ceiling(TypedDict):
 
 
 class Figures(TypedDict):
+    """A text-arms study's own figures, as the results store them."""
+
     calls_read: dict[str, int]
     loci: list[LocusFigures]
     widest_gap: WidestGap | None

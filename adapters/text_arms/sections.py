@@ -25,6 +25,7 @@ def describe_figures(figures: Figures, options: Options) -> Findings:
 
 
 def _methods(options: Options) -> str:
+    """Return the study's sentences for the methods paragraph."""
     passages = options.by_item.values()
     targeted, loci = sum(keys.targeted for keys in passages), sum(len(keys.loci) for keys in passages)
     kind = "share" if options.scores_shares else "number"
@@ -38,6 +39,7 @@ def _methods(options: Options) -> str:
 
 
 def _ceiling(figures: Figures) -> Iterator[str]:
+    """Yield the caution that the control arm is too near the ceiling, if it is."""
     ceiling = figures["ceiling"]
     if ceiling and ceiling["reached"]:
         yield (
@@ -49,10 +51,13 @@ def _ceiling(figures: Figures) -> Iterator[str]:
 
 
 def _label(locus: LocusFigures) -> str:
+    """Return a locus's passage, number and expression, as a table names it."""
     return f"{locus.get('passage', '')} {{{locus['locus']}}} {locus['expression']}".lstrip()
 
 
 def _largest_gap(contrast: PrimaryGaps, loci: Sequence[LocusFigures]) -> Iterator[str]:
+    """Yield the sentences that say which locus has the largest gap, and whether that was predicted."""
+
     def at(numbers: Sequence[int]) -> str:
         return " and ".join(
             f"{{{locus}}} {loci[locus - 1]['expression']} ({number(contrast['gaps'][locus - 1], signed=True)})"
@@ -71,6 +76,7 @@ def _largest_gap(contrast: PrimaryGaps, loci: Sequence[LocusFigures]) -> Iterato
 
 
 def _hit_rates(figures: Figures) -> Section:
+    """Return the section with each locus's hit rate in each arm."""
     calls, gaps = figures["calls_read"], figures["primary_gaps"]
     table = [
         {"locus": _label(locus), "kind": locus["kind"]}
@@ -102,6 +108,7 @@ def _hit_rates(figures: Figures) -> Section:
 
 
 def _wrong_answers(figures: Figures, options: Options) -> Section:
+    """Return the section that sets each targeted locus's wrong answers against the predicted ones."""
     table, passages = [], options.by_item
     for locus in (locus for locus in figures["loci"] if locus["kind"] == "targeted"):
         keys, wrong = passages[locus.get("passage", ONLY_PASSAGE)], locus["wrong_answers"]
@@ -131,6 +138,7 @@ def _persons(letters: Sequence[str], roster: Mapping[str, str], wrong: Mapping[s
 
 
 def _supporting(figures: Figures) -> Iterator[Section]:
+    """Yield the section on the supporting analyses, such as that of the control loci."""
     analyses = {
         "control loci right, in place of the score": figures["on_controls"],
         f"calls with a control accuracy of {figures['good_control_accuracy']:g} or more": figures["with_good_controls"],
@@ -159,6 +167,7 @@ def _supporting(figures: Figures) -> Iterator[Section]:
 
 
 def _patterns(figures: Figures) -> Section:
+    """Return the section on how many different sets of answers each seat gave."""
     marks = {True: ", flagged", False: "", None: ", not evaluated"}
     by_seat: dict[str, dict[str, str]] = {}
     for pattern in figures["patterns"]:

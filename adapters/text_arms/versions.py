@@ -11,6 +11,8 @@ from equipoise.tasks.render.text_arms import Passage, count_words
 
 
 class Version(NamedTuple):
+    """One arm's version of a passage: its source, and the edits to make."""
+
     source: Passage
     edits: Mapping[str, str]
     place: str
@@ -41,10 +43,11 @@ class Versions:
         }
 
     def _own(self, edits: Mapping[str, str]) -> dict[str, str]:
-        """Return those of an arm's edits that this passage has a seam for."""
+        """Return the edits of an arm for which this passage has a seam."""
         return {seam: edit for seam, edit in edits.items() if seam in self.keys.seams}
 
     def text(self, arm: str, *, marked: bool = True) -> str:
+        """Return the passage as an arm shows it, with or without the loci's markers."""
         source, edits, _ = self.of[arm]
         return source.render(edits, marked=marked)
 
@@ -55,6 +58,7 @@ class Versions:
         return {arm: count - bare for arm, count in counts.items()}
 
     def marker_faults(self) -> Iterator[str]:
+        """Yield a fault for each version whose markers are wrong."""
         for source, edits, place in self.of.values():
             yield from (f"{place}: {fault}." for fault in source.marker_faults(edits))
 

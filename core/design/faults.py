@@ -96,6 +96,7 @@ def _file_seat_faults(study: Study) -> Iterator[str]:
 
 
 def _own_seats(study: Study) -> list[str]:
+    """Return the seats that arms name as their own."""
     return [arm.seat for arm in study.arms.values() if arm.seat]
 
 
@@ -118,6 +119,7 @@ def _contrast_faults(study: Study, place: str, contrast: Contrast, arms: Sequenc
 
 
 def stage_faults(study: Study, *, whole: bool) -> list[str]:
+    """Return the faults in the study's items and stages. Unless the file is `whole`, only the items are read."""
     try:
         if not whole:
             if study.spec.items:

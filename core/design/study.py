@@ -116,7 +116,7 @@ class Study:
         return self.items[item].cluster if item in self.items else item
 
     def stage(self, name: str | None = None) -> Stage:
-        """A stage by its name, or else the first that gives scores."""
+        """Return the stage with this name, or with no name, the first stage that gives scores."""
         named = (stage for stage in self.stages if stage.name == name or (name is None and stage.is_scored))
         return next(named, self.stages[0])
 
@@ -145,7 +145,7 @@ class Study:
         return stage.on_model_failure or self.spec.rules.on_model_failure
 
     def grid(self, seats: Sequence[str] | None = None, variants: Sequence[str] = ("",)) -> Iterator[Unit]:
-        """Every item, variant, seat, draw and arm, block by block, as units that still lack a prompt."""
+        """Yield a unit with no prompt yet for every item, variant, seat, draw and arm, block by block."""
         owned = all(arm.seat for arm in self.arms.values())
         strata = [""] if owned else self.seats if seats is None else seats
         count = len(self.items) * len(variants) * len(strata) * self.spec.draws * len(self.arms)
@@ -156,15 +156,15 @@ class Study:
                     yield Unit(item, name, arm.seat or stratum, draw, variant, stratum=stratum)
 
     def rank(self, *labels: str | int) -> str:
-        """A sort key drawn from the study's seed. It is the same on every machine and in every release."""
+        """Return a sort key drawn from the study's seed. It is the same on every machine and in every release."""
         return sha256(canonical([self.spec.seed, *labels]))
 
     def random(self, *labels: str | int) -> Random:
-        """A stream for synthetic data. For anything that is frozen or verified, sort by `rank`."""
+        """Return a seeded generator for synthetic data. For anything that is frozen or verified, sort by `rank`."""
         return Random(self.rank(*labels))
 
     def side(self, contrast: Contrast, names: str | Sequence[str]) -> list[str]:
-        """The arms on one side of a contrast."""
+        """Return the arms on one side of a contrast."""
         if contrast.factor is None:
             return listed(names)
         return [arm for arm, levels in self.levels.items() if levels[contrast.factor] in listed(names)]
@@ -212,6 +212,7 @@ class Study:
 
 
 def abridge(faults: Sequence[str], most: int = 10) -> list[str]:
+    """Return the first `most` faults, and a line that counts the rest."""
     return [
         *faults[:most],
         *([f"... and {len(faults) - most:,} more like these."] if len(faults) > most else []),
@@ -227,5 +228,6 @@ def check_units(count: int) -> None:
 
 
 def _label(value: object) -> str:
+    """Return a value as stripped text, or "" if it is missing or cannot be printed."""
     text = "" if value is None else str(value).strip()
     return text if text.isprintable() else ""

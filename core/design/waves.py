@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Waves:
+    """The wave in which each cluster is sent, in a study with looks."""
+
     of_cluster: Mapping[str, int]
     """Counted from 1."""
 
@@ -43,6 +45,7 @@ class Wave:
     stopped_arms: Collection[str] = ()
 
     def sends(self, arm: str) -> bool:
+        """Return whether an arm is still sent in this wave."""
         return not self.stopped and arm not in self.stopped_arms
 
 

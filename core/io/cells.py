@@ -27,6 +27,7 @@ class FlagCell(str):
 
     @property
     def value(self) -> bool:
+        """The truth value that the cell's text spells."""
         return self.lower() in _TRUE
 
 

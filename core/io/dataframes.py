@@ -55,6 +55,7 @@ def columns_of(frame: Any, name: str) -> dict[str, list[Any]]:
 
 
 def _pandas_values(column: Any) -> list[Any]:
+    """Return a pandas column's values as plain Python, with None for each missing one."""
     values = [None if missing else plain(value) for value, missing in zip(column, column.isna(), strict=True)]
     # One gap makes pandas turn a column of whole numbers into floats, and 3.0 is not the answer or the id 3.
     if column.dtype == np.float64 and None in values and all(value is None or value.is_integer() for value in values):
@@ -63,6 +64,7 @@ def _pandas_values(column: Any) -> list[Any]:
 
 
 def records_of(frame: Any, name: str) -> list[dict[str, Any]]:
+    """Return a data frame's rows as dicts."""
     columns = columns_of(frame, name)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 

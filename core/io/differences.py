@@ -9,6 +9,7 @@ ABSENT: Any = ...
 
 
 def place(path: Path) -> str:
+    """Return a path into a JSON value as text, such as "contrasts[1].name"."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
 
 
@@ -28,6 +29,7 @@ class Pair(NamedTuple):
 
     @property
     def place(self) -> str:
+        """The pair's path as text, such as "contrasts[1].name"."""
         return place(self.path)
 
 

@@ -61,6 +61,7 @@ def root_of(name: str) -> str:
 
 
 def _opened(value: Any) -> Any:
+    """Return the list or object that a nested cell holds. Any other value comes back unchanged."""
     return value.value if isinstance(value, NestedCell) else value
 
 
@@ -80,10 +81,12 @@ def _step(holder: Any, name: str) -> tuple[Any, str]:
 
 
 def _names_each_entry(holder: Any, name: str) -> bool:
+    """Return whether a dotted name picks a field of every entry of a list, and not one entry by its number."""
     return isinstance(holder, list) and not name.partition(".")[0].isdecimal()
 
 
 def _reach(holder: Any, name: str) -> Any:
+    """Return the value that a dotted name leads to."""
     holder = _opened(holder)
     if _names_each_entry(holder, name):
         return [_reach(entry, name) for entry in holder]
@@ -92,6 +95,7 @@ def _reach(holder: Any, name: str) -> Any:
 
 
 def _replaced(holder: Any, name: str, value: Any) -> Any:
+    """Return a copy of `holder` with a new value at a dotted name."""
     holder = _opened(holder)
     if _names_each_entry(holder, name):
         return [_replaced(entry, name, new) for entry, new in zip(holder, value, strict=False)]

@@ -101,6 +101,7 @@ def file_sha256(path: Path) -> str:
 
 
 def now() -> str:
+    """Return the current time in UTC as ISO text, to the second."""
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 

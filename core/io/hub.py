@@ -37,7 +37,7 @@ class Dataset(NamedTuple):
 
     @property
     def folder(self) -> str:
-        """The folder of its copy, from the study's folder."""
+        """The folder of the data set's copy, as a path from the study's folder."""
         return f"runs/datasets/{self.name.replace('/', '--')}-{sha256(canonical(self))[:8]}"
 
 
@@ -62,6 +62,7 @@ def dataset_file(dataset: Dataset, materials: Materials, place: str) -> str:
 
 
 def _copy(dataset: Dataset, revision: str, materials: Materials) -> str:
+    """Download a data set's split into the study's folder, and return the name of the copy."""
     from huggingface_hub import HfApi
 
     hub = HfApi(endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
@@ -103,6 +104,7 @@ def _copy(dataset: Dataset, revision: str, materials: Materials) -> str:
 
 
 def _parquet_features(content: bytes) -> Any:
+    """Return the Hugging Face column types that a Parquet file's metadata holds."""
     import polars as pl
 
     return json.loads(pl.read_parquet_metadata(content).get("huggingface", "{}")).get("info", {}).get("features", {})

@@ -73,6 +73,7 @@ def _config_folder(tables: Sequence[str], config: str | None) -> str:
 
 
 def _listed_splits(tables: Sequence[str], folder: str, data_files: Any) -> dict[str, list[str]]:
+    """Return each split's files, as the data set's card lists them."""
     splits: dict[str, list[str]] = defaultdict(list)
     for entry in as_list(data_files):
         split, patterns = (entry["split"], entry["path"]) if isinstance(entry, dict) else ("train", entry)
@@ -85,6 +86,7 @@ def _listed_splits(tables: Sequence[str], folder: str, data_files: Any) -> dict[
 
 
 def _named_splits(tables: Sequence[str]) -> dict[str, list[str]]:
+    """Return each split's files, going by the names of the files and folders. By default all are "train"."""
     splits: dict[str, list[str]] = defaultdict(list)
     for file in tables:
         if shard := re.search(r"(?:^|/)data/(\w+)-\d{5}-of-\d{5}", file):

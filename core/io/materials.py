@@ -29,6 +29,8 @@ class _Files(UserDict[str, Any]):
 
 
 class Materials:
+    """A study's files, read from its folder or from a run's frozen copies."""
+
     def __init__(self, folder: Path, frozen: Mapping[str, bytes] | None = None) -> None:
         self.folder = folder
         self.files = _Files()
@@ -74,6 +76,7 @@ class Materials:
 
     @cached_property
     def _locked(self) -> set[str]:
+        """The digests that appear in the locks of this folder's runs."""
         locks = self.folder.glob("runs/*/lock.json")
         return {digest.decode() for lock in locks for digest in re.findall(rb"[0-9a-f]{64}", read_bytes(lock))}
 
@@ -86,9 +89,11 @@ class Materials:
         return None
 
     def text(self, name: str) -> str:
+        """Return the decoded text of one of the study's files."""
         return decode(self.content(name), name, frozen=self.is_frozen(name))
 
     def json(self, name: str) -> Any:
+        """Return the parsed JSON of one of the study's files."""
         return parse_json(self.text(name), name)
 
     def table(self, name: str, *columns: str) -> Table:

@@ -39,6 +39,7 @@ def trusted_certificates() -> ssl.SSLContext:
 
 @cache
 def _trusted(variable: str | None, path: str | None) -> ssl.SSLContext:
+    """Return the TLS context with the certificates to trust. A bad path in the variable is an InputError."""
     try:
         if variable == "SSL_CERT_DIR":
             os.scandir(str(path).split(os.pathsep)[0]).close()

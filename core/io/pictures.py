@@ -28,6 +28,7 @@ class EmbeddedFile(str):
 
     @classmethod
     def of(cls, content: bytes) -> Self:
+        """Return the cell that holds these bytes."""
         cell = cls(f"embedded://{sha256(content)}")
         cell.content = content
         return cell

@@ -24,6 +24,7 @@ def not_json(raw: Any) -> Iterator[str]:
 
 
 def study_folder(path: str | Path) -> Path:
+    """Return the folder of the study at a path, and raise InputError if it has no study file."""
     folder = Path(path).expanduser().resolve()
     folder = folder.parent if folder.name == STUDY_FILE else folder
     if not (folder / STUDY_FILE).is_file():

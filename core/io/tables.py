@@ -36,6 +36,8 @@ Lines = list[tuple[int, list[str]]]
 
 @dataclass(frozen=True)
 class Table:
+    """The columns and rows that were read from a table file."""
+
     name: str
     columns: list[str]
     rows: list[Fields]
@@ -120,6 +122,7 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _json_records(text: str, name: str, *, frozen: bool) -> Iterator[tuple[int, object]]:
+    """Yield each record of a JSON or JSONL file, with its row number."""
     rest = ((number, line.removesuffix("\n")) for number, line in enumerate(_lines(text), 1) if line.strip())
     lines = list(islice(rest, 2))
     if lines and not lines[0][1].lstrip().startswith(("{", "[")):
@@ -138,6 +141,7 @@ def _json_records(text: str, name: str, *, frozen: bool) -> Iterator[tuple[int, 
 
 
 def _parquet(content: bytes, name: str) -> list[dict[str, Any]]:
+    """Return the rows of a Parquet file."""
     import polars as pl
 
     try:
@@ -206,6 +210,7 @@ def _with_zeros(number: float, number_format: str) -> str:
 
 
 def _split(text: str, delimiter: str, name: str, *, strict: bool = True) -> Lines:
+    """Return the number and the cells of each row of delimited text that is not blank."""
     csv.field_size_limit(MAX_FILE_BYTES - 1)
     reader = csv.reader(_lines(text), delimiter=delimiter, strict=strict, skipinitialspace=True)
     lines: Lines = []
@@ -303,6 +308,7 @@ def _convert_decimal_commas(table: Table, column: str) -> None:
 
 
 def _named_header(lines: Lines, expect: Sequence[str]) -> int | None:
+    """Return the index of the first of the top lines that has all of the expected columns, or None."""
     wanted = set(map(fold, expect))
     headers = (at for at, (_, cells) in enumerate(lines[:HEADER_WITHIN]) if wanted <= set(map(fold, cells)))
     return next(headers, None) if wanted else None

@@ -13,6 +13,8 @@ from equipoise.io.validation import Strict
 
 
 class FileName(Strict):
+    """A template given as `{ file = "..." }`."""
+
     file: str
     """A path from the study's folder."""
 
@@ -32,11 +34,13 @@ class FileText(str):
 
 
 def named_file(value: Any) -> str | None:
+    """Return the path in `{ file = "..." }`, or None for any other value."""
     is_file = isinstance(value, dict) and value.keys() == {"file"} and isinstance(value["file"], str)
     return value["file"] if is_file else None
 
 
 def _as_include(value: Any) -> Any:
+    """Turn `{ file = "..." }` into a template that includes the file."""
     file = named_file(value)
     if file is not None:
         return f"{{% include {json.dumps(file, ensure_ascii=False)} %}}"

@@ -22,6 +22,7 @@ _PARAMETER = re.compile(
 
 
 def _compiles(pattern: str) -> str:
+    """Return the pattern, and raise ValueError unless it is a regular expression."""
     try:
         re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
@@ -84,6 +85,7 @@ def _path_in(raw: Any, error: ErrorDetails) -> list[str | int]:
 
 
 def _remove(raw: Any, path: Path) -> None:
+    """Delete the value at a path. In a list, the entries after it go too."""
     try:
         for step in path[:-1]:
             raw = raw[step]
@@ -131,6 +133,7 @@ def _home_of(model: type[BaseModel], key: str, table: Path) -> str | None:
 
 
 def _keys_at(kind: Any, path: Path) -> list[str]:
+    """Return the keys that a type allows in the table at a path."""
     origin = get_origin(kind)
     if origin in (Union, UnionType, Annotated):
         return [key for option in get_args(kind) for key in _keys_at(option, path)]

@@ -22,6 +22,8 @@ from equipoise.ledger.schema import attempts, blobs, calls, replies, units
 
 
 class BatchedCall(NamedTuple):
+    """A call in a batch, with its attempt and the number of its block."""
+
     call: Call
     attempt: Attempt
     block: int
@@ -29,6 +31,8 @@ class BatchedCall(NamedTuple):
 
 @dataclass
 class Batch:
+    """A provider's batch of calls, and how far it has come."""
+
     token: str
     """Our own name for it, which each of its lines carries."""
     stage: str
@@ -53,18 +57,21 @@ class Batch:
 
     @property
     def name(self) -> str:
+        """The provider's id for the batch, or our token until there is an id."""
         return self.id or self.token
 
     @property
     def in_doubt(self) -> bool:
+        """Whether the batch was asked for, and we do not know that it was created."""
         return self.asked_at is not None and self.id is None
 
     def custom_id(self, call: str) -> str:
+        """Return the id that marks a call's line in this batch."""
         return f"{self.token}-{call}"
 
 
 def batches_of(run: Run) -> list[Batch]:
-    """All of the run's batches, oldest first."""
+    """Return all of the run's batches, oldest first."""
     found: dict[str, Batch] = {}
     ended = 0
     for event in run.history(schema.events.c.kind.startswith("batch_")):
@@ -145,7 +152,7 @@ def calls_in(run: Run, batch: Batch) -> list[BatchedCall]:
 
 
 def cancel_batches(run: Run) -> None:
-    """Whoever is running the study, or runs it next, carries this out."""
+    """Record a request to cancel the run's open batches. Whoever runs the study, now or next, carries it out."""
     for batch in open_batches(run):
         if not batch.cancelled:
             run.note(events.BatchCancelled, token=batch.token)

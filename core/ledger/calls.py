@@ -89,14 +89,14 @@ class Call:
 
     @property
     def is_dropped(self) -> bool:
-        """Whether it died, and gets no further attempt."""
+        """Whether the call died, and gets no further attempt."""
         if self.last is None or not self.last.dead:
             return False
         return self.attempts >= MOST_ATTEMPTS or self.is_unservable
 
     @property
     def is_unservable(self) -> bool:
-        """Whether it died of what it asks, so that a retry could not help."""
+        """Whether the call died because of what it asks, so that a retry could not help."""
         cause = self.last and self.last.cause
         return cause in NEVER_SERVABLE or (cause, self.purpose) == ("bad_request", "inner")
 
@@ -140,7 +140,7 @@ class OwedUnit:
 
     @property
     def next_call(self) -> Call | None:
-        """The call that its episode waits for, as far as the ledger tells. A program asks for its own calls anew."""
+        """The call that the unit's episode waits for, as far as the ledger tells. A program asks for its own anew."""
         calls = (step.call for step in reversed(self.steps))
         return next((call for call in calls if call.is_owed and call.purpose != "inner"), None)
 

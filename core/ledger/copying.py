@@ -71,6 +71,7 @@ def copy_as_baseline(run: Run, target: Ledger, study: str) -> None:
 
 
 def _copy_origins(run: Run, target: sa.Connection) -> None:
+    """Copy the units, calls, attempts and replies from which a run's reused replies came."""
     origins = [reply["reused"] for reply in reused_replies(run)]
     of_units = {(origin["run_id"], origin["unit"]) for origin in origins}
     of_calls = {(origin["run_id"], origin_call(origin)) for origin in origins}

@@ -27,16 +27,19 @@ class LedgerFault(Stopped):
 
 
 def usd(pico: int | None) -> float | None:
+    """Convert picodollars to dollars. An unknown amount stays None."""
     return None if pico is None else int(pico) / PICO
 
 
 def locate(folder: Path, url: str | None) -> Path | str:
-    """A study's ledger: the SQLite file that it has, or else the URL that it or the environment names."""
+    """Return where a study's ledger is: its SQLite file, or else the URL that the study or the environment names."""
     file = folder / "runs" / "ledger.sqlite"
     return file if file.exists() else url or os.environ.get(URL_VARIABLE) or file
 
 
 class Ledger:
+    """The SQLite or PostgreSQL database that holds a study's runs."""
+
     def __init__(self, location: Path | str) -> None:
         self.path = location if isinstance(location, Path) else None
         self.engine = _sqlite(location) if isinstance(location, Path) else _postgresql(location)
@@ -68,12 +71,13 @@ class Ledger:
 
     @contextmanager
     def begin(self) -> Iterator[sa.Connection]:
-        """One transaction, with the database's errors as ours."""
+        """Open one transaction, in which a database error becomes a LedgerFault."""
         with self._translated(), self.engine.begin() as connection:
             yield connection
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
+        """Turn a database error within the block into a LedgerFault that names the cure."""
         try:
             yield
         except sa.exc.DBAPIError as error:
@@ -89,11 +93,13 @@ class Ledger:
             raise LedgerFault(f"{self.name}: the ledger cannot be used ({cause}). Check it, then run again.") from None
 
     def rows(self, query: sa.Executable, **given: object) -> Iterator[Any]:
+        """Yield the rows of a query, fetching a thousand at a time."""
         with self.begin() as connection:
             for batch in connection.execute(query, given, execution_options={"yield_per": 1000}).partitions():
                 yield from batch
 
     def scalar(self, query: sa.Executable) -> Any:
+        """Return the first column of a query's first row, or None."""
         with self.begin() as connection:
             return connection.scalar(query)
 
@@ -115,6 +121,7 @@ class Ledger:
                 _store_in_place(connection, digest, contents[digest])
 
     def blob(self, digest: str) -> bytes:
+        """Return the bytes that are stored under a digest."""
         content = self.scalar(sa.select(blobs.c.content).where(blobs.c.digest == digest))
         if content is None:
             raise InputError(f"{self.name}: the stored file {digest[:12]} is missing. Restore the ledger from a copy.")
@@ -149,7 +156,7 @@ class Ledger:
                 release()
 
     def hold_study(self, study: str) -> AbstractContextManager[bool]:
-        """The lock of whoever runs or freezes a study. A SQLite ledger has one study, whatever its name."""
+        """Take the lock for running or freezing a study. A SQLite ledger has one study, whatever its name."""
         return self.hold("study" if self.path else f"study {study}")
 
     def _take(self, name: str) -> Any:
@@ -181,6 +188,7 @@ class Ledger:
         return release
 
     def _revision(self) -> str | None:
+        """Return the ledger's Alembic revision, or None if it has no schema yet."""
         with self.begin() as connection:
             if not sa.inspect(connection).has_table("alembic_version"):
                 return None
@@ -197,6 +205,7 @@ class Ledger:
         self.engine = _read_only_sqlite(copy)
 
     def _migrate(self) -> None:
+        """Create the ledger's schema, or upgrade it to this release's."""
         if self._revision() == REVISION:
             return
         with self.hold("migrate", wait=True), self.begin() as connection:
@@ -234,6 +243,7 @@ def _store_in_place(connection: sa.Connection, digest: str, content: bytes) -> N
 
 @cache
 def _insert(table: sa.Table, mark: str, end: str) -> str:
+    """Return the SQL that inserts a whole row. `mark` is the driver's placeholder."""
     names = ", ".join(f'"{column.name}"' for column in table.columns)
     return f"INSERT INTO {table.name} ({names}) VALUES ({', '.join([mark] * len(table.columns))}) {end}"
 

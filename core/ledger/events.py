@@ -8,17 +8,21 @@ from equipoise.results.records import Json
 
 
 class Event(TypedDict, total=False):
-    """The ledger adds these."""
+    """The keys that the ledger adds to every event: its kind and its time."""
 
     event: str
     at: str
 
 
 class Reason(Event):
+    """The reason that the user gave for a run."""
+
     text: str
 
 
 class FlowRun(Event):
+    """The Prefect flow run that worked on the run."""
+
     id: str | None
 
 
@@ -30,11 +34,15 @@ class Approved(Event):
 
 
 class Dispatch(Event):
+    """The limits on speed and spending under which the run went on, and how they had changed."""
+
     settings: Json
     changes: list[str]
 
 
 class Software(Event):
+    """The release of Equipoise, and the digests of the code, with which the run went on."""
+
     equipoise: str
     code: dict[str, str]
 
@@ -47,6 +55,8 @@ class Address(Event):
 
 
 class Model(Event):
+    """The model that a local seat served, with the digests of its files."""
+
     seat: str
     model: str
     sha256: list[str]
@@ -56,17 +66,23 @@ class Model(Event):
 
 
 class Loras(Event):
+    """The LoRA adapters that a seat's server had loaded."""
+
     seat: str
     served: list[Any]
 
 
 class KeyUsage(Event):
+    """What a provider says that a seat's API key has spent."""
+
     seat: str
     when: str
     usd: float | None
 
 
 class Planned(Event):
+    """A stage's units, or one wave of them, were stored."""
+
     stage: str
     digest: str
     wave: NotRequired[int]
@@ -104,21 +120,27 @@ class Look(Event):
 
 
 class ReservationRaised(Event):
+    """A seat charged more than was reserved, so each later call reserves a surcharge too."""
+
     seat: str
     surcharge: int
 
 
 class GaveUp(Event):
+    """A seat was given up, as the study registered, to stay under the ceiling."""
+
     seat: str
 
 
 class FirstRepliesFailed(Event):
+    """The run was stopped because a seat's first replies in a stage all failed in one way."""
+
     stage: str
     seat: str
 
 
 class Halt(Event):
-    """Tells the workers of one `batch` to stop."""
+    """Tells one group of workers to stop. `batch` is the group's id, and has nothing to do with a provider's batch."""
 
     batch: str
     reason: str
@@ -126,7 +148,7 @@ class Halt(Event):
 
 
 class BatchClaimed(Event):
-    """Committed together with its calls' claims. `batches.py` tells what this event and the next six mean."""
+    """A batch's calls were claimed, in the same commit. `batches.py` gives the order of a batch's events."""
 
     token: str
     stage: str
@@ -138,50 +160,68 @@ class BatchClaimed(Event):
 
 
 class BatchAskedFor(Event):
+    """The request that creates a batch is about to be sent."""
+
     token: str
     file: str | None
 
 
 class BatchCreated(Event):
+    """The provider has the batch under this id. `by_hand` is set if the user said so."""
+
     token: str
     id: str
     by_hand: bool
 
 
 class BatchNotCreated(Event):
+    """The provider did not create a batch that was asked for."""
+
     token: str
 
 
 class BatchCancelled(Event):
+    """The user asked to cancel a batch."""
+
     token: str
 
 
 class BatchLost(Event):
+    """The user said that a batch's results are gone for good."""
+
     token: str
 
 
 class BatchEnded(Event):
-    """Committed together with its replies."""
+    """A batch has ended. This is committed together with its replies."""
 
     token: str
     ending: str
 
 
 class Stopped(Event):
+    """The run stopped before its end."""
+
     reason: str
 
 
 class Looked(Event):
+    """Someone saw scores by arm before the run had finished. This is not a registered `Look`."""
+
     how: str
     pending: int
 
 
 class Sealed(Event):
+    """The digests of all outcomes and attempts, taken before the analysis."""
+
     grid: str
     attempts: str
 
 
 class Finished(Event):
+    """The run's status, and the digest of its stored results."""
+
     status: str
     results: str
 
@@ -199,25 +239,31 @@ class OwnCheckFailed(Event):
 
 
 class Explored(Event):
+    """An exploratory analysis was made of the run's replies."""
+
     report: str
     changes: list[str]
 
 
 class Answer(Event):
+    """The user's answer to a critic's finding."""
+
     finding: str
     text: str
 
 
 class Erratum(Event, errata.Erratum):
-    pass
+    """A correction to a finished run."""
 
 
 class Worksheet(Event):
+    """A worksheet of a judge's stage was written for people to label."""
+
     stage: str
 
 
 class Agreement(Event, labels.LabelSet):
-    pass
+    """People's labels were compared with a judge's grades."""
 
 
 class Diverged(Event):

@@ -55,7 +55,7 @@ def commit(run: Run, entries: Entries, ceiling: int | None = None) -> tuple[int,
 
 
 def write(connection: sa.Connection, run: Run, entries: Entries, ceiling: int | None = None) -> tuple[int, int]:
-    """Do as `commit` does, in a transaction that the caller ends."""
+    """Store the entries as `commit` does, in a transaction that the caller ends."""
     ledger, account, now = run.ledger, f"run {run.id}", time.time()
     asked = sum(attempt.reserved or 0 for attempt in entries.attempts)
     settled = sum((reply.charged or 0) - (reply.attempt.reserved or 0) for reply in entries.replies)
@@ -74,6 +74,7 @@ def write(connection: sa.Connection, run: Run, entries: Entries, ceiling: int | 
 
 
 def _correct(connection: sa.Connection, run: Run, reply: ReplyRow) -> None:
+    """Overwrite how a stored reply is classified: its cause, and whether it counts and is dead."""
     row = dict(zip(replies.columns.keys(), _reply_row(run, reply, 0), strict=True))
     key = (replies.c[name] == row[name] for name in ("run", "call", "number"))
     changed = {name: row[name] for name in ("cause", "counts", "dead", "detail", "digest")}
@@ -81,6 +82,7 @@ def _correct(connection: sa.Connection, run: Run, reply: ReplyRow) -> None:
 
 
 def _call_row(run: Run, step: CallOfUnit) -> tuple[object, ...]:
+    """Return a step of an episode as a row of the table `calls`."""
     call = step.call
     request = call.request, call.prompt_bound, call.output_cap, call.api
     return run.id, step.unit, call.id, step.step, call.purpose, call.seat, *request, step.unit != call.unit
@@ -91,6 +93,7 @@ def _attempt_row(run: Run, attempt: Attempt, now: float) -> tuple[object, ...]:
 
 
 def _reply_row(run: Run, reply: ReplyRow, now: float) -> tuple[object, ...]:
+    """Return a reply as a row of the table `replies`, with the digest that seals it."""
     attempt, detail = reply.attempt, canonical(dict(reply.detail))
     sent = attempt.call, attempt.number, attempt.attempt, attempt.request, attempt.reserved
     facts = reply.cause, reply.counts, reply.dead, reply.http_status

@@ -20,12 +20,15 @@ OnDead = Callable[[OwedUnit, Call, ReplyRow], None]
 
 @dataclass(frozen=True)
 class OpenSlice:
+    """A slice that still has units with no outcome."""
+
     number: int
     seats: tuple[str, ...]
     owed: int
 
 
 def _pending(run: object, stage: object, *columns: Any) -> sa.Select[Any]:
+    """Return the query for a stage's units that have no outcome yet."""
     query = sa.select(*columns).select_from(units.outerjoin(outcomes, UNIT_OUTCOME))
     return query.where(units.c.run == run, units.c.stage == stage, outcomes.c.unit.is_(None))
 

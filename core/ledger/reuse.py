@@ -41,6 +41,8 @@ class Origin(NamedTuple):
 
 
 class PaidAnswer(NamedTuple):
+    """A reply that an earlier run paid for, and the request that it answers."""
+
     asked: UnitRequest
     origin: Origin
     dead: bool
@@ -89,7 +91,7 @@ def reply_of(ledger: Ledger, origin: Origin) -> tuple[int | None, bytes, float |
 
 
 def opening_requests(run: Run, stage: str) -> OpeningRequests:
-    """Read it all in one query, so that workers that read at different moments still agree on each unit's reply."""
+    """Return a stage's first requests in one query, so that workers that read at different times still agree."""
     tables = units.outerjoin(outcomes, UNIT_OUTCOME).outerjoin(calls, UNIT_CALL)
     tables = tables.outerjoin(attempts, CALL_ATTEMPT).outerjoin(replies, ATTEMPT_REPLY)
     query = sa.select(*units.c["unit", "seat", "draw", "request", "item", "stage"], outcomes.c.outcome)

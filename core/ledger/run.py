@@ -64,6 +64,8 @@ _REQUESTS = (
 
 @dataclass(frozen=True)
 class Run:
+    """One frozen run of a study, with the queries that read it from the ledger."""
+
     ledger: Ledger
     id: int
     study: str
@@ -73,6 +75,7 @@ class Run:
 
     @property
     def label(self) -> str:
+        """The name of the run's folder, such as "2" or "pilot-1"."""
         return str(self.number) if self.kind == "run" else f"{self.kind}-{self.number}"
 
     @property
@@ -81,6 +84,7 @@ class Run:
         return self.lock.get("rulebook") != RULEBOOK
 
     def folder(self, study_folder: Path) -> Path:
+        """Return the folder of the run's results and report."""
         return study_folder / "runs" / self.label
 
     @cached_property
@@ -90,13 +94,15 @@ class Run:
         return {code: arm for code, arm in self.ledger.rows(query)}  # noqa: C416
 
     def materials(self) -> dict[str, bytes]:
+        """Return the bytes of each file that the run froze, by name."""
         return {name: self.ledger.blob(digest) for name, digest in self.lock["digests"]["materials"].items()}
 
     def request(self, unit: str) -> bytes | None:
+        """Return the body of a unit's first request, or None if the unit sends nothing."""
         return dict(self.requests([unit])).get(unit)
 
     def requests(self, of_units: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        """Those of the units that have one."""
+        """Return the id and the first request's body of each of these units that has a request."""
         for at in range(0, len(of_units), 1000):
             yield from self.ledger.rows(_REQUESTS, run=self.id, units=of_units[at : at + 1000])
 
@@ -109,29 +115,31 @@ class Run:
         connection.execute(events.insert().values(row))
 
     def history(self, *where: sa.ColumnElement[bool]) -> list[Any]:
-        """The run's events, oldest first."""
+        """Return the run's events that meet the conditions, oldest first."""
         found = self.ledger.rows(sa.select(events).where(events.c.run == self.id, *where).order_by(events.c.id))
         return [{"event": event.kind, "at": event.at, **json.loads(event.detail)} for event in found]
 
     def events(self, kind: type[E]) -> list[E]:
+        """Return the run's events of one kind, oldest first."""
         return self.history(events.c.kind == _stored_name(kind))
 
     def last(self, kind: type[E]) -> E | None:
+        """Return the run's latest event of one kind, or None."""
         return next(reversed(self.events(kind)), None)
 
     @property
     def has_calls(self) -> bool:
-        """Whether any request may have reached a model or a reader. One that was turned away at the door did not."""
+        """Whether any request may have reached a model or a reader. A request that was rejected at once did not."""
         reached = sa.or_(replies.c.counts, replies.c.dead, replies.c.counts.is_(None))
         query = sa.select(attempts.c.call).outerjoin(replies, ATTEMPT_REPLY).where(attempts.c.run == self.id, reached)
         return self.ledger.scalar(query.limit(1)) is not None or bool(self.last(Sealed) or self.last(SheetWritten))
 
     def is_planned(self, stage: str, wave: int | None = None) -> bool:
-        """For that wave, or else for any."""
+        """Return whether a stage's units are stored for a wave, or with no wave given, for any wave."""
         return any(event["stage"] == stage and wave in (None, event.get("wave")) for event in self.events(Planned))
 
     def planned_so_far(self, stage: str) -> tuple[int, int, int]:
-        """How many units, blocks and slices the stage has from earlier waves."""
+        """Return how many units, blocks and slices the stage has from earlier waves."""
         ends = (sa.func.max(units.c.position) + 1, sa.func.max(units.c.block) + 1, sa.func.max(units.c.slice))
         query = sa.select(*ends).where(units.c.run == self.id, units.c.stage == stage)
         [(count, blocks, slices)] = self.ledger.rows(query)
@@ -174,7 +182,7 @@ class Run:
         vars(self).pop("key", None)
 
     def rows(self, stage: str) -> list[Row]:
-        """A stage's units with their outcomes, unblinded, in the order of dispatch."""
+        """Return a stage's units with their outcomes, unblinded, in the order of dispatch."""
         return sorted(self._rows(units.c.stage == stage), key=lambda row: row.position)
 
     def rows_by_item(self) -> Iterator[Row]:
@@ -182,6 +190,7 @@ class Run:
         return self._rows(sa.true(), sa.func.length(units.c.item), units.c.item)
 
     def _rows(self, which: sa.ColumnElement[bool], *order: sa.ColumnElement[Any]) -> Iterator[Row]:
+        """Yield the units that meet a condition, each with its outcome."""
         place = [
             units.c[name] for name in ("unit", "stage", "item", "cluster", "condition", "variant", "seat", "stratum")
         ]
@@ -205,6 +214,7 @@ class Run:
             yield Row(unit, intern(stage), *where, Outcome(outcome or "pending"), *read, *made, *turns)
 
     def _transcript_in(self, record: Mapping[str, Any]) -> Callable[[], Transcript] | None:
+        """Return a function that loads an outcome's transcript, or None if it has none."""
         digest = record.get("transcript")
         return (lambda: Transcript.from_json(self.ledger.blob(digest))) if digest else None
 
@@ -233,7 +243,7 @@ class Run:
                 connection.execute(outcomes.update().where(*of_unit).values(record=canonical(record), **reading))
 
     def cells(self) -> list[Cell]:
-        """For each stage, arm and seat, how many units had each outcome."""
+        """Return how many units had each outcome, for each stage, arm and seat."""
         place = (units.c.stage, units.c.condition, units.c.seat, outcomes.c.outcome)
         query = sa.select(*place, sa.func.count()).outerjoin(outcomes, UNIT_OUTCOME).where(units.c.run == self.id)
         order = [stage["name"] for stage in self.lock["stages"]]
@@ -247,7 +257,7 @@ class Run:
         return [cast(Cell, cells[place]) for place in sorted(cells, key=lambda place: (order.index(place[0]), place))]
 
     def totals(self) -> Results:
-        """The units sent a second time, those reused, the spend and its assumed part. None where a price is unknown."""
+        """Return the numbers of retried and reused units, the spend, and its assumed part. An unknown cost is None."""
         second = sa.and_(attempts.c.attempt == 2, sa.func.coalesce(replies.c.counts, sa.true()))
         query = sa.select(
             sa.func.count(sa.case((second, 1))),
@@ -315,6 +325,7 @@ class Run:
             self.note(Sealed, grid=self._digest(grid), attempts=self._digest(sent))
 
     def _digest(self, query: sa.Executable) -> str:
+        """Return the SHA-256 of a query's rows."""
         digest = hashlib.sha256()
         for row in self.ledger.rows(query):
             digest.update(canonical(tuple(row)).encode() + b"\n")
@@ -334,6 +345,7 @@ def _stored_name(kind: Callable[..., Event]) -> str:
 
 
 def _run(ledger: Ledger, row: Any) -> Run:
+    """Build a Run from its ledger row, and refuse one that a newer release froze."""
     lock = json.loads(row.lock)
     if lock["format"] > LOCK_FORMAT or lock.get("rulebook", 1) > RULEBOOK:
         raise InputError(f"{ledger.name}: a newer Equipoise froze run {row.number}. Upgrade to open it.")
@@ -341,7 +353,7 @@ def _run(ledger: Ledger, row: Any) -> Run:
 
 
 def list_runs(ledger: Ledger, study: str, kind: Kind = "run") -> Sequence[Run]:
-    """A study's runs, oldest first. A SQLite ledger belongs to its folder, whatever the study is now called."""
+    """Return a study's runs, oldest first. A SQLite ledger belongs to its folder, whatever the study's name."""
     query = sa.select(runs).where(runs.c.kind == kind).order_by(runs.c.number)
     return [_run(ledger, row) for row in ledger.rows(query if ledger.path else query.where(runs.c.study == study))]
 

@@ -101,6 +101,7 @@ def answered(text: Any, cost_usd: Any, fields: Any, **kept: Any) -> bytes:
 
 
 def _as_json(value: Any) -> Any:
+    """Return a value that `json` cannot write as a dict, a list or text."""
     if isinstance(value, Mapping):
         return dict(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)

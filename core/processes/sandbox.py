@@ -89,7 +89,7 @@ def run_tests(setup: str, code: str, tests: str, *, timeout_s: int, memory_mb: i
 
 
 def _execution(status: int, said: str, proof: str) -> Execution:
-    """Only the proof shows that the tests ran to their end: the code can exit with any status that it likes."""
+    """Return how the tests ended. The code can exit with any status, so only the proof shows that they passed."""
     if said == proof:
         return Execution("passed")
     if status == 128 + signal.SIGXCPU:
@@ -120,6 +120,7 @@ def _bubblewrap() -> list[str]:
 
 
 def _interpreter() -> str:
+    """Return the real path of the Python that the sandbox runs."""
     return os.path.realpath(sys.executable)
 
 
@@ -128,12 +129,14 @@ def _package_folders() -> list[str]:
 
 
 def _environment() -> dict[str, str]:
+    """Return the environment variables of the sandboxed process."""
     one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MALLOC_ARENA_MAX"), "1")
     python = {"PYTHONHOME": sys.base_prefix, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
     return {"HOME": "/tmp", "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib", **python, **one_thread}
 
 
 def _file_of(content: bytes) -> IO[bytes]:
+    """Return a temporary file that holds these bytes, ready to be read."""
     file = TemporaryFile(buffering=0)  # noqa: SIM115
     file.write(content)
     file.seek(0)

@@ -26,6 +26,7 @@ def run_sources(setup: str, code: str, tests: str) -> None:
 
 
 def main() -> None:
+    """Set the resource limits, run the code and its tests, and report how they ended."""
     order, report, write, leave = json.load(sys.stdin), int(sys.argv.pop()), os.write, os._exit
     sys.path += order["packages"]
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

@@ -115,6 +115,7 @@ class Pool:
             child.end()
 
     def _call(self, arguments: tuple[Any, ...]) -> Any:
+        """Run one call in a free child, and start another child if none comes free in time."""
         try:
             child = self._free.get(timeout=self._patience_s)
         except Empty:
@@ -132,6 +133,7 @@ def _exit_status(error: BaseException) -> int:
 
 
 def _serve(line: Connection) -> None:
+    """In the child: load the function, and then answer the parent's calls until it hangs up."""
     asked: SimpleQueue[tuple[int, tuple[Any, ...]]] = SimpleQueue()
     own_pid = os.getpid()
 

@@ -206,7 +206,7 @@ class PairwiseTally(TypedDict):
 
 
 class Guesses(TypedDict):
-    """Of an arm's answers that were read, how many the reply did not mark."""
+    """How many of an arm's answers were read, and how many of those the reply did not mark as its answer."""
 
     stage: str
     """The stage's name."""

@@ -67,6 +67,7 @@ def claim_sentence(
 
 
 def _why_inconclusive(entry: ContrastResult, status: str, *, counts_items: bool, has_looks: bool) -> str:
+    """Return the clause that says why a claim is undecided, or what would settle it."""
     (low, high), more = entry["claim_bounds"], entry["more_items"]
     if status == "void" or (entry["significant"] and status != "complete"):
         return f"but the run is {'unfinished' if status == 'stopped' else status}"
@@ -85,6 +86,7 @@ def _why_inconclusive(entry: ContrastResult, status: str, *, counts_items: bool,
 
 
 def _two_digits(count: int) -> int:
+    """Round a count to two significant digits."""
     return round(count, 2 - len(str(count)))
 
 

@@ -21,6 +21,7 @@ def ranking_sentence(ranking: Sequence[Ranked], stage: str | None) -> str:
 
 
 def _seat_sentence(ranking: Sequence[Ranked], stage: str | None) -> str:
+    """Return the sentence that says which arm ranks first on one seat, and which could still be the best."""
     first, *others = ranking
     seat = f"On the seat {first['seat']}, " if first["seat"] else ""
     if first["mean"] is None:

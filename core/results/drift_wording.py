@@ -23,10 +23,12 @@ def alarm_lines(drift: Drift, scale: Scale, run: int | None) -> Iterator[str]:
 
 
 def _levels(fall: Fall, scale: Scale) -> str:
+    """Return an arm's level before and after a fall, such as "90% to 40%"."""
     return " to ".join(scale.value(level, fall["after"] - fall["before"]) for level in (fall["before"], fall["after"]))
 
 
 def _fall_line(arm: ArmDrift, fall: Fall, scale: Scale, run: int | None) -> str:
+    """Return the alarm's sentences on one arm: what fell, by how much, since when and on which items."""
     change = fall["after"] - fall["before"]
     verb, now = "rose" if change > 0 else "fell", scale.value(arm["now"], change)
     line = (
@@ -43,6 +45,7 @@ def _fall_line(arm: ArmDrift, fall: Fall, scale: Scale, run: int | None) -> str:
 
 
 def _served_sentences(drift: Drift) -> str:
+    """Return the sentences that say whether the provider's reported model or fingerprint has changed."""
     if changed := [seat for seat in drift["served"] if seat["changed"]]:
         return " ".join(map(_served_change, changed))
     if any(seat["before"] and seat["now"] for seat in drift["served"]):
@@ -51,6 +54,7 @@ def _served_sentences(drift: Drift) -> str:
 
 
 def _served_change(seat: ServedChange) -> str:
+    """Return the sentence that gives a seat's reported model and fingerprint, before and now."""
     return (
         f"The model or fingerprint that the provider reports for {seat['seat']} has changed, "
         f"from {listed_in_words(seat['before'])} to {listed_in_words(seat['now'])}."

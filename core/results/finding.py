@@ -123,6 +123,7 @@ def _estimate(contrast: ContrastResult) -> float:
 
 
 def _gain(contrast: ContrastResult) -> float:
+    """Return a contrast's estimate, with its sign set so that a positive value is an improvement."""
     return _estimate(contrast) if contrast["better"] == "higher" else -_estimate(contrast)
 
 
@@ -142,11 +143,13 @@ def _scope(results: Results, contrast: ContrastResult) -> str:
 
 
 def _means(results: Results, contrast: ContrastResult) -> list[str]:
+    """Return the treatment's mean and the control's, as text."""
     scale = scale_of(results, contrast["measure"])
     return [scale.value(mean, _estimate(contrast)) for mean in (contrast["treatment_mean"], contrast["control_mean"])]
 
 
 def _sentence(results: Results, contrast: ContrastResult) -> str:
+    """Return the plain sentence that gives one contrast's result."""
     scale, estimate = scale_of(results, contrast["measure"]), _estimate(contrast)
     (after, before), arm = _means(results, contrast), side_name(contrast, "treatment")
     opening = f"{_scope(results, contrast)} {side_name(contrast, 'control')}, {arm}"
@@ -171,6 +174,7 @@ def _sentence(results: Results, contrast: ContrastResult) -> str:
 
 
 def _interval(scale: Scale, contrast: ContrastResult) -> str:
+    """Return a contrast's confidence interval in brackets, or "" if it has none."""
     ends = contrast["interval"]
     if contrast["degenerate"] or None in ends:
         return ""

@@ -18,6 +18,8 @@ class JudgeAgreement(TypedDict):
 
 
 class ArmAgreement(JudgeAgreement):
+    """A judge's agreement with people's labels in one arm."""
+
     arm: str
 
 
@@ -30,6 +32,8 @@ class Confusion(TypedDict):
 
 
 class LabelComparison(JudgeAgreement):
+    """A judge's agreement with people's labels: overall, by arm, and grade by grade."""
+
     arms: list[ArmAgreement]
     confusion: list[Confusion]
 

@@ -7,6 +7,8 @@ from equipoise.results.records import Json
 
 
 class FrozenStage(TypedDict):
+    """What a lock records of one stage."""
+
     name: str
     score_range: tuple[float, float] | None
     better: Literal["higher", "lower"]
@@ -23,6 +25,8 @@ class FrozenStage(TypedDict):
 
 
 class Digests(TypedDict):
+    """The hashes by which a lock pins the design, its files, its requests, its rules and its code."""
+
     design: str
     materials: dict[str, str]
     requests: str
@@ -31,6 +35,8 @@ class Digests(TypedDict):
 
 
 class Amendment(TypedDict):
+    """How and why a design changed after an earlier run, and which results had been seen by then."""
+
     after: int
     reason: str | None
     changes: list[str]
@@ -38,6 +44,8 @@ class Amendment(TypedDict):
 
 
 class Lock(TypedDict):
+    """Everything that was frozen before a run, as lock.json holds it."""
+
     format: int
     rulebook: NotRequired[int]
     frozen_at: str

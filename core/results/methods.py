@@ -24,7 +24,7 @@ _FATES = {
 
 
 def methods_paragraph(results: Results, lock: Lock, verification: Verification, items: int, clusters: int) -> str:
-    """Return the paragraph. `items` and `clusters` count those of the first stage."""
+    """Return the methods paragraph. `items` and `clusters` count the items and clusters of the first stage."""
     sentences = [
         *_registration(results, lock),
         _design(results, lock, items, clusters),
@@ -41,6 +41,7 @@ def methods_paragraph(results: Results, lock: Lock, verification: Verification, 
 
 
 def _registration(results: Results, lock: Lock) -> Iterator[str]:
+    """Yield the sentence that says when the design was frozen, and under which hash."""
     frozen = (
         f"on {lock['frozen_at'][:10]} with Equipoise {lock['equipoise']} (SHA-256 {lock['digests']['design'][:12]})"
     )
@@ -53,6 +54,7 @@ def _registration(results: Results, lock: Lock) -> Iterator[str]:
 
 
 def _design(results: Results, lock: Lock, items: int, clusters: int) -> str:
+    """Return the sentence that counts the arms, items, clusters and draws."""
     first, draws = lock["stages"][0]["name"], lock["design"]["draws"]
     arms = sorted({*lock["design"]["arms"], *lock["levels"]}) or sorted(
         {cell["arm"] for cell in results["cells"] if cell["stage"] == first}
@@ -65,6 +67,7 @@ def _design(results: Results, lock: Lock, items: int, clusters: int) -> str:
 
 
 def _seats(results: Results, design: Json) -> str:
+    """Return the sentences that say where the replies came from."""
     used = {entry["seat"] for entry in (*results["cells"], *results["usage"])}
     used |= {inner for name in used for inner in design["seats"].get(name, {}).get("uses", ())}
     seats = [_seat(name, seat) for name, seat in sorted(design["seats"].items()) if name in used]
@@ -73,6 +76,7 @@ def _seats(results: Results, design: Json) -> str:
 
 
 def _seat(name: str, seat: Json) -> str:
+    """Return the words for one seat: its model or table, and its settings."""
     if seat["api"] == "file":
         return f"the table {seat['path']} ({name}{'' if seat['model'] == seat['path'] else ': ' + seat['model']})"
     settings = [f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in sorted(seat["params"].items())]
@@ -84,6 +88,7 @@ def _seat(name: str, seat: Json) -> str:
 
 
 def _scoring(design: Json) -> Iterator[str]:
+    """Yield a sentence for each measure that names its scorer."""
     for name, table in {"score": design["score"], **design.get("measures", {})}.items():
         if table and "kind" in table:
             judge = f", on the seat {table['seat']}" if table.get("seat") else ""
@@ -92,6 +97,7 @@ def _scoring(design: Json) -> Iterator[str]:
 
 
 def _contract(results: Results, lock: Lock) -> Iterator[str]:
+    """Yield the sentences on how the requests were held to the span contract."""
     for check in lock["preflight"]["checks"]:
         if check["name"] == "span contract" and check["passed"]:
             yield f"The requests were checked before the run: {check['detail']}."
@@ -99,6 +105,7 @@ def _contract(results: Results, lock: Lock) -> Iterator[str]:
 
 
 def _tests(results: Results, design: Json) -> Iterator[str]:
+    """Yield the sentences on the tests, their adjustment, the intervals, the looks and the ranking."""
     registered = {contrast["name"]: contrast for contrast in design["contrasts"]}
     by_test: dict[str, list[str]] = defaultdict(list)
     by_interval: dict[str, list[str]] = defaultdict(list)
@@ -161,6 +168,7 @@ def _means(results: Results) -> Iterator[str]:
 
 
 def _units(results: Results, lock: Lock) -> Iterator[str]:
+    """Yield the sentences on retries, and on what became of the planned units."""
     calling = [stage for stage in lock["stages"] if not stage["in_code"]]
     if retrying := [stage["name"] for stage in calling if stage["on_model_failure"] == "retry"]:
         which = "A call" if len(retrying) == len(calling) else f"In the stage {' or '.join(retrying)}, a call"
@@ -173,6 +181,7 @@ def _units(results: Results, lock: Lock) -> Iterator[str]:
 
 
 def _verification(verification: Verification) -> Iterator[str]:
+    """Yield the sentence on what the verifier checked, if the run verified."""
     if not verification["verified"]:
         return
     # An adapter's sections only lay out its figures, and those are checked.

@@ -73,6 +73,8 @@ class CaptureResult(TypedDict):
 
 
 class StoredCapture(CaptureResult):
+    """A capture's result as it is stored, with its format and its time."""
+
     format: int
     at: str
 

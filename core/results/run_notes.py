@@ -147,10 +147,12 @@ def reused_latencies(contrast: str) -> str:
 
 
 def _named(kind: str, names: Sequence[object]) -> str:
+    """Return words such as "run 1" or "arms a and b"."""
     return f"{kind}{'s' * (len(names) > 1)} {listed_in_words(names)}"
 
 
 def diverged(units: int) -> str:
+    """Return the note that some units made new calls on a resume, because a tool or program behaved differently."""
     return (
         f"On resuming, a tool or a program did not repeat itself in {counted(units, 'unit')}, which went on with new "
         "calls. The calls that were left behind count in the spend, and in no unit's cost."

@@ -12,7 +12,7 @@ ArmEntry = ArmMean | ArmDrift | Ranked | Reliability | TurnMean | PairwiseTally
 
 @dataclass(frozen=True)
 class Scale:
-    """How a measure's values are said."""
+    """How a measure's values are worded and formatted."""
 
     words: str
     factor: float = 1
@@ -39,6 +39,7 @@ class Scale:
 
     @property
     def axis(self) -> str:
+        """The label of a plot's axis: the measure's words and its unit."""
         return f"{self.words}, {self.unit}" if self.unit else self.words
 
 

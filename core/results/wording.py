@@ -61,10 +61,12 @@ def span(ends: Sequence[float | None] | None) -> str:
 
 
 def _bootstrap_is_narrow(entry: ContrastResult) -> bool:
+    """Return whether a contrast's bootstrap interval rests on so few clusters that it may be too narrow."""
     return entry.get("interval_method") == BOOTSTRAP and bool(entry.get("inverted_interval"))
 
 
 def _ends(entry: ContrastResult) -> str:
+    """Return the two ends of a contrast's interval as text, or "degenerate"."""
     return "degenerate" if entry["degenerate"] else span(entry["interval"])
 
 
@@ -85,6 +87,7 @@ def _interval_clause(entry: ContrastResult) -> str:
 
 
 def _reach_clause(entry: ContrastResult, room: tuple[float, float]) -> str:
+    """Return the clause that says how large an effect the design could have found."""
     if not (effect := entry["detectable"]):
         if math.isinf(room[0]):
             return "there is too little data to say what could have been found"
@@ -94,6 +97,7 @@ def _reach_clause(entry: ContrastResult, room: tuple[float, float]) -> str:
 
 
 def _joined(side: str | Sequence[str]) -> str:
+    """Return the arms of one side of a contrast, joined by "and"."""
     return side if isinstance(side, str) else " and ".join(side)
 
 

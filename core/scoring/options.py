@@ -74,4 +74,5 @@ def moved_label(target: Any, labels: Sequence[str], order: Sequence[int], *, cla
 
 
 def _bare(text: str) -> str:
+    """Return a label in lower case, without its brackets or a final full stop."""
     return text.casefold().rstrip(".").strip("()")

@@ -30,6 +30,8 @@ _OF_MODELS |= {"server", "loras", "batch"}
 
 
 class ApplicationKeys(Strict):
+    """The keys of a seat that is an application or a table of replies."""
+
     function: str | None = Field(default=None, exclude_if=is_unset)
     """For `python`: "file.py:name". It takes messages and params, and gives text, or text, cost_usd and fields."""
     command: list[str] = Field(default=[], exclude_if=operator.not_)
@@ -54,6 +56,7 @@ class ApplicationKeys(Strict):
     @field_validator("path")
     @classmethod
     def _a_table(cls, path: str | None) -> str | None:
+        """Refuse a path that is neither a table file nor a folder."""
         place = PurePosixPath(path or "")
         if path and (place.suffix.lower() not in _TABLE_ENDINGS or place.name in ("", "..") or "://" in path):
             raise ValueError("give a file that ends in .xlsx, .csv, .tsv, .json, .jsonl or .parquet, or a folder")
@@ -62,6 +65,7 @@ class ApplicationKeys(Strict):
     @model_validator(mode="before")
     @classmethod
     def _of_its_api(cls, table: Any) -> Any:
+        """Refuse a key that belongs to another `api`, and name the seat's model by default."""
         if not isinstance(table, dict):
             return table
         api = str(table.get("api"))

@@ -37,6 +37,7 @@ class Span(Strict):
 
     @model_validator(mode="after")
     def _placed(self) -> Self:
+        """Refuse a span that does not say where it lies, or that says so in two ways."""
         if self.pattern is None and not (self.after or self.before or self.role or self.turn):
             raise ValueError('give "after", "before", "role", "turn" or "pattern"')
         if self.pattern is not None and (self.after or self.before or not re.compile(self.pattern).groups):

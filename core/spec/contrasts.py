@@ -31,6 +31,7 @@ def statistical_tests() -> "Mapping[str, type[Test]]":
 
 
 def _known_test(name: str) -> str:
+    """Return the name, and raise ValueError unless it is that of a statistical test."""
     if name not in statistical_tests():
         raise ValueError(f"not a known value. {suggest(name, statistical_tests())}")
     return name
@@ -102,6 +103,7 @@ class Contrast(Difference):
 
     @model_validator(mode="after")
     def _claim_and_margin_fit(self) -> Self:
+        """Refuse a margin, an alpha or an interval that does not go with the contrast's claim."""
         if self.margin is not None and self.claim is None:
             raise ValueError('a "margin" needs a "claim": "better", "no-worse" or "equivalent"')
         if self.claim not in (None, "better") and not self.margin:
@@ -113,6 +115,7 @@ class Contrast(Difference):
         return self
 
     def model_post_init(self, context: Any, /) -> None:
+        """Give the confidence level its default, which follows from alpha."""
         if "level" not in self.model_fields_set:
             tail = self.alpha / self.sides
             object.__setattr__(self, "level", min(max(round(1 - 2 * tail, 15), 0.01), 1 - 1e-15))
@@ -124,6 +127,7 @@ class Contrast(Difference):
 
     @property
     def sides(self) -> int:
+        """The number of tails of the test: 2 for a two-sided test with no claim, and else 1."""
         return 2 if self.alternative == "two-sided" and self.claim is None else 1
 
 

@@ -48,6 +48,7 @@ class Items(Strict):
 
     @property
     def on_hub(self) -> Dataset | None:
+        """The Hugging Face data set that holds the items, or None if a file does."""
         return Dataset(self.dataset, self.config, self.split, self.revision) if self.dataset else None
 
     @property

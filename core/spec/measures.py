@@ -20,6 +20,7 @@ class RegisteredRange(Strict):
 
     @model_validator(mode="after")
     def _ascends(self) -> Self:
+        """Refuse a range whose first end is not below its second."""
         if self.range and not self.range[0] < self.range[1]:
             raise ValueError("range must be [lowest, highest]")
         return self

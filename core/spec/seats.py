@@ -27,11 +27,13 @@ if TYPE_CHECKING:
 
 @cache
 def wire_formats() -> "Mapping[str, WireFormat]":
+    """Return each API's request format, by name."""
     formats: Mapping[str, WireFormat] = import_module("equipoise.tasks.wire").FORMATS  # They import this module.
     return formats
 
 
 def _known_api(name: str) -> str:
+    """Return the name, and raise ValueError unless it is that of an API."""
     if name not in wire_formats():
         raise ValueError(f"not a known value. {suggest(name, wire_formats())}")
     return name
@@ -123,11 +125,13 @@ class Seat(ApplicationKeys):
     @field_validator("url")
     @classmethod
     def _an_address(cls, url: str | None) -> str | None:
+        """Check an HTTP address, and keep it as it was written."""
         return url and http_address(url) and url  # A service may tell "/ask/" from "/ask".
 
     @field_validator("params")
     @classmethod
     def _settings_alone(cls, params: Params) -> Params:
+        """Refuse parameters that a study may not set, such as "model"."""
         if "model" in params:
             raise ValueError('"model" is not a parameter that a study sets here. Give it as a key of the seat')
         if faults := param_faults(params):
@@ -136,6 +140,7 @@ class Seat(ApplicationKeys):
 
     @model_validator(mode="after")
     def _fits_its_api(self) -> Self:
+        """Refuse keys that conflict with each other or with the seat's API."""
         if self.route and not self.wire.routes:
             raise ValueError('"route" needs api = "openrouter"')
         if self.base_url and self.base_url_env:
@@ -157,4 +162,5 @@ class Seat(ApplicationKeys):
 
     @property
     def wire(self) -> "WireFormat":
+        """The format in which the seat's requests are built and its replies are read."""
         return wire_formats()[self.api]

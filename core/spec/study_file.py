@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 @cache
 def _any_scorer() -> TypeAdapter[Scorer]:
+    """Return the validator that reads the table of any kind of scorer."""
     return TypeAdapter(AnyScorer)
 
 
@@ -66,6 +67,7 @@ class Arm(Strict):
 
     @property
     def values(self) -> dict[str, Any]:
+        """The arm's own keys, which its templates can use."""
         return self.model_extra or {}
 
 

@@ -55,9 +55,11 @@ class EpisodeFault(Exception):
 class Toolbox(Protocol):
     """The tools of one episode. Each method may block."""
 
-    def use(self, call: ToolCall) -> ToolResult: ...
+    def use(self, call: ToolCall) -> ToolResult:
+        """Run a tool call, and return its result."""
 
-    def state(self) -> Any: ...
+    def state(self) -> Any:
+        """Return the tools' state, for the scorer."""
 
     def close(self) -> None: ...
 

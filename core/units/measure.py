@@ -68,12 +68,13 @@ class Measure:
         return self.name in row.fields[UNREADABLE] if lists_unreadable_measures(row) else row.outcome is Outcome.FAILED
 
     def _capped(self, value: float) -> float:
+        """Return a value moved into the measure's range, if it has one."""
         return float(min(max(value, self.range[0]), self.range[1]) if self.range else value)
 
 
 @dataclass(frozen=True)
 class CallMeasure(Measure):
-    """What the call that gave the reply cost or took, unless the stage records a field of that name itself.
+    """A call's cost, latency or tokens as a measure, unless the stage records a field of that name itself.
 
     Its `range` is the cap that the study registers, if there is one.
     """

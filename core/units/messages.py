@@ -13,11 +13,14 @@ NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 def nothing() -> Mapping[str, Any]:
+    """Return the shared empty mapping, as a field's default."""
     return NOTHING
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     name: str
     arguments: Mapping[str, Any] | None
     """None when the model's arguments were not a JSON object."""
@@ -70,6 +73,7 @@ class Transcript:
 
     @property
     def tool_errors(self) -> int:
+        """The number of tool calls that gave an error."""
         return sum(message.is_error for message in self.messages[self.start :])
 
     def __str__(self) -> str:
@@ -151,6 +155,7 @@ class Prompt:
         return self._with(Message("tool", result, (call,), is_error))
 
     def _with(self, message: Message) -> "Prompt":
+        """Return the prompt with one more message."""
         return Prompt([*self.messages, message], self.tools, self.require_tool, self.schema)
 
 

@@ -88,7 +88,7 @@ class Unit:
 
 
 def unit_id(stage: str, item: str, arm: str, variant: str, stratum: str, draw: int) -> str:
-    """From the unit's place in the design, never from its text."""
+    """Return a unit's id, which follows from its place in the design and never from its text."""
     return sha256(canonical([stage, item, arm, variant, stratum, draw]))[:20]
 
 

@@ -199,6 +199,7 @@ def _own_run(file: str | Path | Frame, columns: Columns) -> Source | None:
 
 
 def _words(metric: str, measure: Measure, scores: Sequence[float]) -> MeasureWords:
+    """Return how the report speaks of another tool's metric, such as "accuracy"."""
     name, is_rate = metric.removesuffix(",none"), set(scores) <= {0, 1}
     is_accuracy = is_rate and measure.better == "higher" and name.partition(",")[0].casefold() in _ACCURACIES
     words = "accuracy" if is_accuracy else {"score": "the score", "pass": "the pass rate"}.get(name.casefold(), name)
@@ -228,11 +229,13 @@ def _replayed(table: Sequence[Json], control: str) -> Iterator[tuple[str, str]]:
 
 
 def _undecided(contrast: ContrastResult) -> ContrastResult:
+    """Return a claim's entry as inconclusive, because its replies came from a cache."""
     sentence = f"Inconclusive: cached replies cannot decide a claim about {contrast['name']}."
     return contrast | {"decision": "inconclusive", "more_items": None, "sentence": sentence}
 
 
 def _claiming(test: Comparison, claim: str | None, margin: float | None) -> Comparison:
+    """Return a test with the user's claim and margin added, and raise InputError if they do not fit."""
     names = {"name": "arm", "treatment": "arm", "control": "control"}
     stated = test.contrast.model_dump(exclude_unset=True) | {"claim": claim, "margin": margin}
     checked, faults = salvage(Contrast, stated | names, file="--claim and --margin")
@@ -245,4 +248,5 @@ def _claiming(test: Comparison, claim: str | None, margin: float | None) -> Comp
 
 
 def _questions(rows: Sequence[Row]) -> Prompts:
+    """Return each unit's question, for the report to show in place of its prompt."""
     return {row.unit: [("question", row.data["question"])] for row in rows if row.data.get("question")}

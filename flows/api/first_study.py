@@ -94,10 +94,12 @@ def _text(value: str | Sequence[str]) -> str:
 
 
 def _path(path: Path, folder: Path) -> str:
+    """Return a file's path from the study's folder, quoted for TOML."""
     return _text(Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix())
 
 
 def _table_file(path: Path) -> Path:
+    """Return the file that `--items` names, which may be the only table in a folder."""
     if not path.is_dir():
         return path
     tables = sorted(file for file in path.iterdir() if file.suffix.lower() in _TABLES)
@@ -108,6 +110,7 @@ def _table_file(path: Path) -> Path:
 
 
 def _scoring_for(table: Table, column: str) -> Scoring:
+    """Return the scorer that suits a column of targets."""
     cells = [row.get(column) for row in table.rows]
     targets = [
         str(answer).strip() for cell in cells if cell is not None for answer in Exact(target=column).alternatives(cell)
@@ -178,6 +181,7 @@ def _prompt_tables(table: Table, request: Request, scoring: Scoring, folder: Pat
 
 
 def _names_a_field(path: Path, table: Table) -> bool:
+    """Return whether a prompt's file is a template that uses a field. A field in single braces is refused."""
     text = decode(read_bytes(path), str(path))
     for name in re.findall(r"(?<!\{)\{(\w+)\}(?!\})", text):
         if table.has(name):
@@ -189,6 +193,7 @@ def _names_a_field(path: Path, table: Table) -> bool:
 
 
 def _question_template(table: Table, request: Request) -> str:
+    """Return the template that shows the column with an item's question, and any context."""
     others = [column for column in table.columns if fold(column) not in (fold(request.target), "id")]
     named = [column for name in _QUESTIONS for column in others if fold(column) == name]
     if request.question:
@@ -206,6 +211,7 @@ def _question_template(table: Table, request: Request) -> str:
 
 
 def _seat_lines(request: Request, folder: Path) -> Iterator[str]:
+    """Yield the lines of study.toml for the model's seat."""
     model, key, vendor = request.model, request.api_key_env, vendor_of_model(request.model)
     is_on_disk = not request.base_url and Path(model).exists()
     # OpenRouter's names are in lower case, and those of Hugging Face's models seldom are.
@@ -235,6 +241,7 @@ def _seat_lines(request: Request, folder: Path) -> Iterator[str]:
 
 
 def _comparisons(arms: Sequence[str], margin: float | None) -> Iterator[list[str]]:
+    """Yield the lines of study.toml for each contrast with the first arm, and for a ranking of three or more arms."""
     control, *treatments = arms
     claim = ['claim = "better"   # To guard against a loss, use claim = "no-worse" with margin = 0.05.']
     claim = claim if margin is None else ['claim = "no-worse"', f"margin = {margin}   # The loss that you can accept."]

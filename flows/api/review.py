@@ -232,6 +232,7 @@ def history(folder: str | Path, *, accept: bool = False, reason: str = "") -> Js
 
 
 def _accept(runs: Sequence[Run], reason: str) -> None:
+    """Record that the models' present behaviour is accepted, so that the next runs form a new baseline."""
     last = next((run for run in reversed(runs) if run.last(events.Finished)), None)
     if last is None or "monitor" not in last.lock["design"]:
         raise InputError("--accept: there is no baseline to replace. Finish a run with [monitor] in study.toml first.")

@@ -208,6 +208,7 @@ def run(
 
 
 def _run(study: "Study", choice: "RunChoice", control: "Control") -> Json:
+    """Run or resume a study, and return its results or how far it got."""
     from equipoise.flows.protocol import run_study
     from equipoise.flows.runs import require_writable, stored_runs, summary_of
     from equipoise.flows.verifying import reissue
@@ -264,6 +265,7 @@ def critique(folder: str | Path, *, seats: Sequence[str] = (), answers: Mapping[
 
 
 def _drive(title: str, study: "Study", work: "Work", control: "Control | None" = None, **parameters: object) -> Json:
+    """Do the work as a Prefect flow in this process, with a temporary server if none is known."""
     from equipoise.flows.runtime.server import server_for_run
 
     with server_for_run() as server:

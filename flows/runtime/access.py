@@ -87,4 +87,5 @@ def is_valid_ticket(ticket: str, password: str, server_started_at: float) -> boo
 
 
 def _signature(terms: str, password: str) -> str:
+    """Return the HMAC that signs a sign-in ticket."""
     return hmac.new(password.encode(), terms.encode(), "sha256").hexdigest()[:32]

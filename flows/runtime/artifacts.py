@@ -102,10 +102,12 @@ def clear_artifacts(outbox: Outbox) -> None:
 
 
 def name_of(run: Run) -> str:
+    """Return words such as "run 2" or "pilot 1"."""
     return f"{run.kind} {run.number}"
 
 
 def _link(words: str, folder: Path, page: str) -> str:
+    """Return Markdown that links to a page if it is served, and names its file."""
     path = as_text(str(folder / page))
     if address := address_of(folder, page):
         return f"**[{words}]({address})**, or its file, {path}"
@@ -113,6 +115,7 @@ def _link(words: str, folder: Path, page: str) -> str:
 
 
 def _attrition(run: Run, *, excerpts: bool) -> list[Json]:
+    """Return the table of a run's dead calls, each with what became of its unit."""
     log = attrition_log(run, MOST_ROWS)
     ours = outcomes.c.run == run.id, outcomes.c.unit.in_({call["unit"] for call in log})
     found = run.ledger.rows(sa.select(outcomes.c.unit, outcomes.c.outcome).where(*ours))
@@ -148,6 +151,8 @@ def progress_of(run: Run, stage: str) -> Progress:
 
 
 class ProgressBar:
+    """A stage's progress, as an artifact in the Prefect UI."""
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._artifact: str | None = None
@@ -175,10 +180,12 @@ class ProgressBar:
 
 
 def _show(outbox: Outbox, study: str, what: str, markdown: str, description: str) -> None:
+    """Queue a Markdown artifact for the flow run."""
     key = re.sub(r"[^a-z0-9]+", "-", f"{study}-{what}".lower()).strip("-")
     artifact = {"key": key, "type": "markdown", "data": markdown, "description": as_text(description)}
     outbox.later(lambda: _create(outbox, artifact))
 
 
 def _create(outbox: Outbox, artifact: Json) -> Any:
+    """Create an artifact of the flow run on Prefect's server."""
     return outbox.ask("POST", "/artifacts/", artifact | {"flow_run_id": outbox.flow_run["id"]})

@@ -53,6 +53,7 @@ def approved(outbox: Outbox, question: str, stop: threading.Event) -> bool:
 
 
 def secret(outbox: Outbox, block: str, stop: threading.Event) -> str | None:
+    """Return the value of a Prefect secret block, or None if there is no such block."""
     path = f"/block_types/slug/secret/block_documents/name/{quote(block, safe='')}?include_secrets=true"
     current = outbox.find(path, stop=stop)
     return current and str(current["data"]["value"])
@@ -76,6 +77,7 @@ class SharedLimits:
 
     @asynccontextmanager
     async def slot(self, names: Sequence[str]) -> AsyncIterator[None]:
+        """Hold a slot in each of these concurrency limits within the block."""
         if not (taken := await self._take(names)):
             yield
             return
@@ -111,6 +113,7 @@ class SharedLimits:
         return None
 
     async def _renew(self, lease: str) -> None:
+        """Keep renewing a lease on slots until cancelled."""
         while True:
             await asyncio.sleep(LEASE_S / 3)
             await self._try(f"leases/{lease}/renew", {"lease_duration": LEASE_S})

@@ -53,6 +53,7 @@ class Guard:
             await self._app(scope, receive, send_unframed)
 
     def _admits(self, headers: Headers) -> bool:
+        """Return whether a request's host and origin are allowed."""
         if "*" in self._origins:
             return True
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -62,6 +63,7 @@ class Guard:
         return origin is None or origin in self._origins or origin.partition("://")[2] == host
 
     async def _sign_in(self, request: Request) -> Response:
+        """Serve the sign-in page, or exchange a valid ticket for the password, once."""
         if request.method != "POST":
             return HTMLResponse(_SIGN_IN_PAGE)
         ticket = (await anext(request.stream()))[:100].decode("ascii", "replace")

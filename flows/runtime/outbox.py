@@ -81,10 +81,12 @@ class Outbox:
 
     @property
     def starting(self) -> bool:
+        """Whether a temporary server is alive and has not yet answered."""
         return self._answered_at is None and self.server.alive()
 
     @property
     def path(self) -> str:
+        """The flow run's path in Prefect's API."""
         return f"/flow_runs/{self.flow_run['id']}"
 
     def ask(self, method: str, path: str, body: object = None, *, seconds: float = REQUEST_S) -> Any:
@@ -136,6 +138,7 @@ class Outbox:
                 raise Unanswered(self.fault or self._trouble)
 
     def _out_of_patience(self, since: float) -> bool:
+        """Return whether the server has been silent for too long since this time."""
         return time.monotonic() - since > (STARTING_S if self.starting else PATIENCE_S + self._retry_after_s)
 
     def open(self, flow: str, flow_run: Callable[[], Json]) -> None:
@@ -153,7 +156,7 @@ class Outbox:
         threading.Thread(target=copy_context().run, args=(self._deliver, attach), daemon=True).start()
 
     def later(self, errand: Callable[[], object]) -> None:
-        """Have the outbox's thread do something that asks the server, again and again until that is answered."""
+        """Queue an errand that asks the server. The outbox's thread repeats it until it is answered."""
         self._errands.append(errand)
 
     def at_the_end(self, errand: Callable[[], object]) -> None:
@@ -161,6 +164,7 @@ class Outbox:
         self._at_the_end = errand
 
     def event(self, event: Json) -> None:
+        """Queue an event for Prefect's server."""
         self._events.append(event)
 
     def log(self, text: str, level: int = logging.INFO, task_run: str | None = None, *, may_quote: bool = True) -> None:
@@ -195,6 +199,7 @@ class Outbox:
                 self._closed.set()
 
     def _deliver(self, attach: Callable[[], None]) -> None:
+        """In the outbox's thread: keep sending what is queued until the outbox closes."""
         try:
             while not self._closed.is_set():
                 self._keep_quiet()
@@ -255,6 +260,7 @@ class Outbox:
             self.fault = _named(refusal)
 
     def _attached(self, event: Json) -> Mapping[str, Any]:
+        """Return an event with the flow run among its related resources."""
         if task_run := event["payload"].get("task_run"):
             task_run["flow_run_run_count"] = self.flow_run["run_count"]
         named = {resource["prefect.resource.id"]: resource for resource in (*self._related, *event["related"])}
@@ -281,9 +287,11 @@ def _is_passing(refusal: httpx.Response) -> bool:
 
 
 def _resource(role: str, id: str, name: str) -> dict[str, str]:
+    """Return a related resource of a Prefect event."""
     resource = {"prefect.resource.id": f"prefect.{role}.{id}", "prefect.resource.role": role}
     return resource | ({"prefect.resource.name": name} if name else {})
 
 
 def _named(error: Exception) -> str:
+    """Return an error's HTTP status, or else the name of its class."""
     return f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__

@@ -17,6 +17,8 @@ NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"
 
 
 class Server(NamedTuple):
+    """The Prefect server that a run reports to."""
+
     api: str
     log: Path | None = None
     """Only a temporary server has one."""
@@ -58,6 +60,7 @@ def known_server() -> Server | None:
 
 
 def _served() -> str | None:
+    """Return the API of the server that `equipoise serve` is running, or None if none answers."""
     api = announced_api()
     return api if api and answers(f"{api}/health") else None
 
@@ -99,6 +102,7 @@ def lasting_server(*, host: str = "127.0.0.1", port: int | None = None) -> Itera
 def _started(
     host: str = "127.0.0.1", port: int | None = None, *, lasting: bool = False, wait: bool
 ) -> Iterator[Server]:
+    """Start a Prefect server in a child process, and stop it when the block ends."""
     silence_telemetry()
     port = port or free_port()
     reached_at = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)

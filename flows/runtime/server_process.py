@@ -33,6 +33,8 @@ _in_request = ContextVar("in_request", default=False)
 
 
 class _Server(uvicorn.Server):
+    """The uvicorn server for Prefect, which starts under a lock."""
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         with FileLock(home() / "server.lock"):  # Two first starts would race on the database's migrations.
             await super().startup(sockets)
@@ -62,6 +64,7 @@ def _waiting_for_the_database(app: ASGIApp) -> ASGIApp:
 
 
 def _prefect_app(*, temporary: bool) -> ASGIApp:
+    """Return Prefect's ASGI app, with the routes that a run needs first."""
     from prefect.server import api
     from prefect.server.api import server
 
@@ -73,6 +76,7 @@ def _prefect_app(*, temporary: bool) -> ASGIApp:
 
 
 def main(host: str, port: str, kind: str) -> None:
+    """Run a temporary or a lasting Prefect server in this process."""
     gc.disable()  # Starting makes millions of objects, and nearly all of them stay.
     generated, temporary = os.environ.pop(PASSWORD_VARIABLE), kind == "temporary"
     from prefect import settings

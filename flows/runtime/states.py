@@ -18,6 +18,8 @@ class NothingToDo(EquipoiseError):
 
 
 class FinalState(NamedTuple):
+    """The Prefect state in which a flow run ends."""
+
     type: str
     name: str
     message: str | None

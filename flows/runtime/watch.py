@@ -41,6 +41,7 @@ class Watch:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Within the block, stop the run if its flow run is paused, cancelled or ended in Prefect."""
         done = threading.Event()
 
         def watch() -> None:
@@ -75,6 +76,7 @@ class Watch:
 
 
 def _intervention_in(state: Json) -> Intervention | None:
+    """Return what an operator has done to a flow run in this state, or None if the run may go on."""
     match state["type"]:
         case "RUNNING":
             return None

@@ -97,6 +97,7 @@ def breakdown_of(study: Study, rows: Rows, frames: Frames) -> Iterator[Category]
 
 
 def _within(test: Comparison, items: Sequence[str]) -> CategoryContrast:
+    """Return a contrast's result on these items alone."""
     result = test.result(test.frame.filter(pl.col("item").is_in(items) & pl.col("arm").is_in(test.arms)))
     return {
         "name": test.name,

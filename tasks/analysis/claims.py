@@ -46,11 +46,13 @@ class ClaimTest:
 
     @cached_property
     def _bootstrap(self) -> BootstrapT | None:
+        """Return the bootstrap-t of the sample, or None if the claim does not take one."""
         if self.sample and self.sample.changes and self._claim.takes_bootstrap(self.sample):
             return BootstrapT(self.sample, self._test.contrast.replicates, self._test.seed)
         return None
 
     def _exact_result(self, *, with_interval: bool) -> TestResult:
+        """Return the result of the contrast's own test, on the claim's range."""
         test = replace(self._test, measure=replace(self._test.measure, range=self.range))
         return test.method.run(self._frame, with_interval=with_interval)
 
@@ -80,6 +82,7 @@ class ClaimTest:
 
     @property
     def _worst_cases(self) -> list["ClaimTest"]:
+        """R, for each edge of the claim, the test with missing scores set against it. Empty if none is missing."""
         return [self._filled[side] for _, side in self._claim.edges] if self._filled else []
 
     def support(self) -> Support:
@@ -144,6 +147,7 @@ def without_failures(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _all_fail_often(frame: pl.DataFrame) -> bool:
+    """Return whether every arm has a large share of model failures."""
     if "failed" not in frame or not frame["failed"].any():
         return False
     return all(arm["failed"].sum() > MANY_FAILURES * len(arm) for arm in frame.partition_by("arm"))

@@ -63,20 +63,24 @@ class Comparison:
 
     @property
     def name(self) -> str:
+        """The contrast's name, followed by the seat's if the test is of one seat."""
         return self.contrast.name if self.seat is None else f"{self.contrast.name}:{self.seat}"
 
     @property
     def arms(self) -> list[str]:
+        """Every arm that the contrast compares."""
         return [arm for side in (self.treatment, self.control, *(self.minus or ())) for arm in side]
 
     @property
     def method(self) -> Test:
+        """The statistical test that the contrast registers."""
         if self.contrast.quantile:
             return OrderStatistics(self)
         return TESTS[self.contrast.test](self) if self.contrast.over_draws == "mean" else OverDraws(self)
 
     @property
     def claim(self) -> Claim | None:
+        """The contrast's claim with its margin, or None if it makes none."""
         kind = self.contrast.claim
         return kind and Claim(kind, self.contrast.margin or 0.0, self.measure.better)
 
@@ -92,6 +96,7 @@ class Comparison:
 
     @property
     def alternative(self) -> Alternative:
+        """The direction of the test, which a claim decides if there is one."""
         return self.claim.alternative if self.claim else self.contrast.alternative
 
     @property
@@ -182,6 +187,7 @@ def is_staged(study: Study) -> bool:
 
 
 def _matching(study: Study, where: Mapping[str, object]) -> list[str]:
+    """Return the ids of the items whose fields have the given values, in any letter case."""
     wanted = {
         name: {str(option).casefold() for option in (value if isinstance(value, list) else [value])}
         for name, value in where.items()
@@ -237,6 +243,7 @@ def _final_support(test: Comparison, result: TestResult, claim_test: ClaimTest |
 
 
 def _course_record(test: Comparison, course: Course) -> CourseRecord:
+    """Return what each look showed for a test, as the results store it."""
     limits = thresholds(test.shares, course.alpha / course.sides)
     looks: list[LookRecord] = [
         {"p": seen.p, "exact": seen.exact, "z": seen.z, "threshold": course.sides * limit}
@@ -257,6 +264,7 @@ def merged_flags(entries: Sequence[ContrastResult]) -> list[str]:
 def _entry(
     test: Comparison, result: TestResult, p_adjusted: float | None, family: str | None, planned_alpha: float
 ) -> ContrastResult:
+    """Return one test's entry in the results, with its cautions and its sentence."""
     contrast, frame = test.contrast, test.frame.filter(pl.col("arm").is_in(test.arms))
     entry: ContrastResult = {
         "name": test.name,
@@ -323,6 +331,7 @@ def _attrition_bounds(test: Comparison, frame: pl.DataFrame, result: TestResult)
 
 
 def _interval_flags(test: Comparison, result: TestResult) -> Iterator[str]:
+    """Yield the cautions about a contrast's confidence interval."""
     (low, high), name = result.interval, test.name
     if result.degenerate:
         yield f"{name}: {cautions.NO_WIDTH}"
@@ -335,6 +344,7 @@ def _interval_flags(test: Comparison, result: TestResult) -> Iterator[str]:
 
 
 def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iterator[str]:
+    """Yield the cautions about the data behind a contrast, such as many failures or unequal routes."""
     name, found, bounds = test.name, entry["estimate"], entry["bounds"]
     if found is None:
         return

@@ -102,6 +102,8 @@ def _is_complete(item: Sequence[Row], weights: Mapping[str, float], contrast: Co
 def _difference(
     item: Sequence[Row], weights: Mapping[str, float], value: Value, contrast: ContrastResult, measure: Measure
 ) -> float:
+    """Return one item's treatment less control, with each unit scored by `value`."""
+
     def mean(rows: Sequence[Row]) -> float:
         if "over_draws" not in contrast:
             return fmean(value(row) or 0.0 for row in rows)

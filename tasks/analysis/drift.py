@@ -109,16 +109,19 @@ def _chain(run: Run, digest: str | None) -> list[Results]:
 
 
 def _when(results: Results) -> tuple[int, str]:
+    """Return a run's number, and the time at which it was sealed."""
     number, seal = results["run"], results["seal"]
     assert number is not None and seal is not None
     return number, seal["at"]
 
 
 def _vector(rows: Sequence[Row], scores: Mapping[str, float]) -> Floats:
+    """Return each row's score, or NaN where it has none."""
     return np.array([scores.get(row.unit, nan) for row in rows])
 
 
 def _served(earlier: Sequence[Results], results: Results, arms: Sequence[ArmDrift]) -> Iterator[ServedChange]:
+    """Y, for each seat, the models and fingerprints that the provider reported in the baseline and now."""
     baseline = {number for arm in arms for number in arm["baseline_runs"]}
     calls = (call for past in earlier if past["run"] in baseline for call in past["served"])
     then, served_now = models_by_seat(calls), models_by_seat(results["served"])

@@ -13,6 +13,7 @@ from equipoise.units.rows import Row, Rows
 
 
 def _answered_by_seat(study: Study, rows: Rows) -> dict[str, list[Row]]:
+    """Return each file seat's rows that have a reply."""
     return {
         name: [row for stage in rows.values() for row in stage if row.seat == name and row.outcome in ANSWERED]
         for name, seat in sorted(study.spec.seats.items())

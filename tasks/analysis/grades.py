@@ -65,5 +65,6 @@ def with_grades(judge: Stage, source: Sequence[Row], grades: Sequence[Row]) -> l
 
 
 def _given(row: Row, values: Mapping[str, float | None]) -> Row:
+    """Return a row with a judge's grades as its score and fields."""
     fields = {name: value for name, value in values.items() if name != "score"}
     return replace(row, score=values.get("score", row.score), fields={**row.fields, **fields} if fields else row.fields)

@@ -96,6 +96,7 @@ def _decided(corrections: Sequence[Correction], results: Results) -> Sequence[Co
 
 
 def _restated(entry: ContrastResult, corrections: Mapping[str, Sequence[Correction]]) -> ContrastResult:
+    """Return a claim's entry as people's labels decide it, taking the least favourable set of labels."""
     own = corrections.get(entry["name"])
     if not own or not entry.get("decision"):
         return entry

@@ -26,6 +26,7 @@ def measure_words(study: Study, frames: Frames) -> Iterator[MeasureWords]:
 
 
 def _score_words(study: Study, scorer: Scorer | None, measure: Measure, *, is_rate: bool) -> str | None:
+    """Return the report's words for the score, such as "accuracy", or None if the scorer suggests none."""
     if scorer and scorer.as_judge:  # An adapter may have it grade another stage.
         return "the judge's score" if any(stage.grades == study.stage().name for stage in study.stages) else None
     if scorer is None:

@@ -28,6 +28,8 @@ Clue = tuple[str, Words, Words]
 
 
 class _SpanText(NamedTuple):
+    """The text of one span in a program's input."""
+
     name: str
     stretch: str
     """From the start of the span's first group to the end of its last, with single spaces."""
@@ -35,7 +37,7 @@ class _SpanText(NamedTuple):
 
 
 class _Sent(NamedTuple):
-    """What matters of one request, and of the reply to it."""
+    """What the contract's check keeps of one proxied request, and of the reply to it."""
 
     step: int
     shown: set[Clue]
@@ -47,6 +49,8 @@ class _Sent(NamedTuple):
 
 @dataclass
 class _Unit:
+    """A unit that a program served, with its spans and the requests that it sent through the proxy."""
+
     row: Row
     given: bytes = b""
     """The program's own input, in its last turn."""
@@ -137,6 +141,7 @@ def _add_request(unit: _Unit, block: Sequence[_Unit], step: int, request: bytes,
 
 
 def _others(unit: _Unit, block: Sequence[_Unit]) -> set[_SpanText]:
+    """Return the spans that the block's other arms have, and this unit does not."""
     return {span for other in block for span in other.spans if span.words} - set(unit.spans)
 
 
@@ -183,6 +188,7 @@ def _clues(words: Words, spans: set[_SpanText]) -> set[Clue]:
 
 
 def _runs(words: Words) -> Iterator[Words]:
+    """Yield each run of `RUN_WORDS` consecutive words."""
     return zip(*(words[at:] for at in range(RUN_WORDS)), strict=False)
 
 
@@ -207,10 +213,12 @@ def _words(text: str) -> Words:
 
 
 def _spaced(text: str) -> str:
+    """Return a text with single spaces between its words."""
     return " ".join(text.split())
 
 
 def _json(content: bytes) -> Any:
+    """Return the parsed JSON, or None if it is not JSON."""
     try:
         return json.loads(content)
     except (ValueError, RecursionError):

@@ -49,6 +49,7 @@ class Contest:
 
     @property
     def sign(self) -> int:
+        """1 if a higher score is better, and -1 if a lower one is."""
         return 1 if self.measure.better == "higher" else -1
 
     @property

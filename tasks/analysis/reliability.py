@@ -66,6 +66,7 @@ def arms_reliability(by_seat: Mapping[str | None, Sequence[Row]], measure: Measu
 
 
 def _rate(tasks: pl.DataFrame, chance: Callable[[int, int, int], float], k: int) -> PassRate:
+    """Return the items' mean chance of passing in k draws, with its confidence interval."""
     chances = [chance(passed, drawn, k) for passed, drawn in tasks.select("passed", "drawn").iter_rows()]
     found = mean_interval(tasks.with_columns(score=pl.Series(chances, dtype=pl.Float64)), (0, 1), LEVEL)
     return {"mean": found.mean, "interval": found.interval, "interval_method": found.method}

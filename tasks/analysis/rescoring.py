@@ -67,6 +67,7 @@ def _skip_stages_of_turns(study: Study, run: Run) -> None:
 
 
 def _rescored(study: Study, run: Run, readers: Mapping[str, Reader], changes: Sequence[str]) -> Rows:
+    """Return a run's rows with its stored replies scored again."""
     frozen = [stage["name"] for stage in run.lock["stages"]]
     stored: Rows = {name: run.rows(name) for name in frozen}
     if lacking := [stage.name for stage in study.stages if stage.name not in stored]:
@@ -132,6 +133,7 @@ class _Rereading:
         return stored.outcome in (Outcome.PENDING, Outcome.SKIPPED) or stored.cause == "cut_off"
 
     def _parsed(self, call: PastCall) -> Iterator[ParsedReply]:
+        """Return the call's stored replies that arrived whole, parsed again."""
         wire = FORMATS[self.run.lock["design"]["seats"][call.seat]["api"]]
         whole = (result for result in call.results if result.cause not in _NOT_WHOLE)
         return (parse(wire, RawReply(result.http_status, {}, result.body)) for result in whole)
@@ -141,6 +143,7 @@ class _Rereading:
         return reading_of_episode(replies, [self.reader.read(self.unit, reply) for reply in to_read], transcript)
 
     def _as_read(self, stored: Row, reading: Reading) -> Row:
+        """Return a stored row with the outcome, score and fields of a new reading."""
         blank: dict[str, Any] = {"fields": NOTHING, "reason": None, "cut_off": False, "earlier_scores": ()}
         read = blank | {name: value for name, value in reading.record.items() if name != "applied"}
         ended = replace(stored, outcome=reading.outcome, score=reading.score, cause=cause_of(reading))
@@ -162,6 +165,7 @@ def differences(old: Results, new: Results) -> Iterator[Difference]:
 
 
 def _whole(stage: Stage) -> Stage:
+    """Return the stage with each unit planned with all of its turns, where the stage has episodes."""
     return replace(stage, plan=stage.whole or stage.plan)
 
 

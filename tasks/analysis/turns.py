@@ -47,6 +47,7 @@ def _turn_scores(row: Row, measure: Measure, turns: int) -> list[float | None]:
 
 
 def _mean_of_items(scored: Sequence[tuple[str, float]]) -> float | None:
+    """Return the mean of the items' mean scores, or None if there are none."""
     by_item = defaultdict(list)
     for item, score in scored:
         by_item[item].append(score)

@@ -70,12 +70,15 @@ class Worksheet:
         self.rows = {f"w{sha256(salt + row.unit)[:12]}": row for row in once.values()}
 
     def _rank(self, name: str) -> str:
+        """Return a seeded sort key for the worksheet's order."""
         return sha256(canonical([self._run.lock["design"]["seed"], "worksheet", name]))
 
     def _source(self, row: Row) -> Row:
+        """Return the row of the reply that a judge's row grades."""
         return self._graded[place(row, row.data["of"] if self._judge.against else None)]
 
     def _grade(self, row: Row) -> float | None:
+        """Return the grade that the judge gave the reply in this row."""
         source = self._source(row)
         return source.score if self.measure.name == "score" else source.fields.get(self.measure.name)
 
@@ -102,6 +105,7 @@ class Worksheet:
         return len(set(clusters[:size]) - set(clusters[size:]))
 
     def _asked(self, row: Row) -> str:
+        """Return the text of a unit's request."""
         return "\n\n".join(text for _, _, text in prompt_texts(json.loads(self._run.request(row.unit) or "{}")))
 
     def read_labels(self, table: Table) -> dict[str, float]:
@@ -143,6 +147,7 @@ class Worksheet:
         return found
 
     def _judged(self, row: Row) -> list[tuple[bytes | None, str]]:
+        """Return the request and the text of each reply that a judge's row shows: one, or two in a pair."""
         sources = [self._source(row)]
         if against := self._judge.against:
             sources.append(self._graded[place(replace(sources[0], arm=against))])
@@ -155,6 +160,7 @@ class Worksheet:
         return f"one of {', '.join(self.verdicts)}" if self.verdicts else f"a number from {low:g} to {high:g}"
 
     def _label(self, text: str, row: Row) -> float | None:
+        """Return the value of a person's label, or None if it is not on the scale."""
         if self.verdicts:
             for_first = dict(zip(map(str.casefold, self.verdicts), (1.0, 0.0, 0.5), strict=True)).get(text.casefold())
             return for_first if for_first is None or row.data["order"] == ORDERS[0] else 1 - for_first
@@ -191,6 +197,7 @@ class Worksheet:
 
 
 def _judge_of(run: Run, stage: str | None, measure: str | None) -> Stage:
+    """Return the judge's stage that the user means, and raise InputError if there is none."""
     judges = {frozen.name: frozen for frozen in frozen_stages(run) if frozen.judge}
     if not judges:
         raise InputError(f'Run {run.label} has no judge. A study gets one from kind = "judge" under [score].')

@@ -33,10 +33,14 @@ _LOG_PERPLEXITY = "log-perplexity"
 
 
 class _Filter(BaseModel):
+    """One of a task's filters in lm-eval's results file."""
+
     name: str
 
 
 class _Task(BaseModel):
+    """A task's settings in lm-eval's results file."""
+
     filter_list: list[_Filter] | None = None
     metric_list: list[dict[str, Any]] | None = None
 
@@ -50,6 +54,8 @@ class _Averages(BaseModel):
 
 
 class _Subtask(NamedTuple):
+    """The samples of one lm-eval subtask, and the model that gave them."""
+
     lines: "Sequence[_Line]"
     model: str | None
     higher_is_better: Mapping[str, bool | None]
@@ -135,6 +141,7 @@ def _averages(samples: Path) -> _Averages:
 
 
 def _subtask(path: Path, table: Table, columns: Columns, subtask: str = "") -> _Subtask:
+    """Read one subtask from its samples, and from the results file beside them."""
     averages, name = _averages(path), _named(path)[0]
     task = averages.configs.get(name, _Task())
     # Older versions give the direction only in the task's settings.
@@ -159,6 +166,7 @@ def _filters(table: Table, task: _Task) -> Iterator[str]:
 
 
 def _lines(table: Table, columns: Columns, task: _Task, subtask: str) -> list[_Line]:
+    """Return each row of a samples file, with its metrics and its sample."""
     run = {"subtask": subtask or _named(Path(table.name))[0]}
     return [
         _Line(
@@ -178,6 +186,8 @@ def _lines(table: Table, columns: Columns, task: _Task, subtask: str) -> list[_L
 
 
 def _metrics(row: Mapping[str, Any], filter_name: str) -> dict[str, Any]:
+    """Return a row's values, each named "metric,filter"."""
+
     def is_metric(value: Any) -> bool:
         return all(isinstance(part, int | float) for part in (value if isinstance(value, list) and value else [value]))
 
@@ -219,6 +229,7 @@ def _scored(name: str, subtasks: Mapping[str, _Subtask], columns: Columns) -> So
 
 
 def _direction(name: str, metric: str, subtasks: Mapping[str, _Subtask]) -> Direction | None:
+    """Return which way a metric is better, or None if no subtask says. Subtasks that disagree are refused."""
     stated = {subtask.higher_is_better.get(metric.partition(".")[0]): label for label, subtask in subtasks.items()}
     if True in stated and False in stated:
         raise InputError(

@@ -70,6 +70,7 @@ def read_run(name: str, run: Run, columns: Columns) -> Source:
 
 
 def _notes(name: str, run: Run, results: Results) -> Iterator[str]:
+    """Yield the cautions about comparing one of Equipoise's own runs."""
     if results.get("simulated"):
         yield f"{name} has simulated replies. This says nothing about any real model."
     if results["status"] == "unreliable":

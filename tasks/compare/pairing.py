@@ -68,6 +68,7 @@ def arm_name(source: str, arm: str) -> str:
 
 
 def _graded(samples: Mapping[str, Sequence[Sample]]) -> dict[str, list[Sample]]:
+    """Return each item's graded samples, and leave out the items that have none."""
     graded = {item: [sample for sample in repeats if sample.graded] for item, repeats in samples.items()}
     return {item: repeats for item, repeats in graded.items() if repeats}
 
@@ -128,6 +129,7 @@ def paired_rows(arms: Arms) -> list[Row]:
 
 
 def _conflicts(items: Mapping[str, Sequence[Sample]]) -> Iterator[str]:
+    """Yield a fault for each item whose question or cluster differs between samples."""
     for item, samples in items.items():
         questions = sorted(
             {" ".join(sample.question.split()) for sample in samples if sample.question and not sample.invalid}

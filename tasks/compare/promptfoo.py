@@ -56,6 +56,7 @@ def read_results(name: str, results: Sequence[Json], columns: Columns) -> Source
 
 
 def _sample(name: str, row: Json, score: float | None, arm: str | None, columns: Columns) -> Sample:
+    """Return one of promptfoo's results as a sample."""
     test, output = row["testCase"], (row.get("response") or {}).get("output", "")
     holders = {"metadata": test.get("metadata"), "vars": test.get("vars")}
     asked = test.get("vars") or {key: test.get(key) for key in ("description", "assert")}
@@ -99,6 +100,7 @@ def _fault(row: Json) -> str | None:
 
 
 def _provider(row: Json) -> str:
+    """Return the label of a result's provider, or else its id."""
     return str(row["provider"].get("label") or row["provider"]["id"])
 
 

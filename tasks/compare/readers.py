@@ -49,6 +49,7 @@ def read_sources(given: Sequence[str | Path | Frame | Source], columns: Columns)
 
 
 def _file(path: Path, columns: Columns) -> Source:
+    """Read a file of results from Inspect, promptfoo or lm-eval, or a plain table."""
     content, name = read_bytes(path), str(path)
     if path.suffix.lower() == ".eval":
         return inspect_ai.read_log(name, inspect_ai.unpacked(content, name), columns)
@@ -70,6 +71,7 @@ def _file(path: Path, columns: Columns) -> Source:
 
 
 def _object_in(content: bytes, name: str) -> Mapping[str, Any]:
+    """Return a file's JSON object, or an empty one if the file is not one object."""
     try:
         whole = parse_json(decode(content, name), name)
     except InputError:
@@ -78,6 +80,7 @@ def _object_in(content: bytes, name: str) -> Mapping[str, Any]:
 
 
 def _frame(frame: object, name: str, columns: Columns) -> Source:
+    """Read results from a data frame."""
     rows = list(map(Fields, records_of(frame, name)))
     if not rows:
         raise InputError(f"{name}: it has no rows. Give a row for each item in each arm.")

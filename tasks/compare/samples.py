@@ -114,4 +114,5 @@ def spelled(value: Any) -> str:
 
 
 def targets_of(value: Any) -> list[Any]:
+    """Return a target, or a list of targets, as a list without the empty ones."""
     return [target for target in (value if isinstance(value, list) else [value]) if target not in (None, "")]

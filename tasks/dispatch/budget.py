@@ -19,6 +19,8 @@ from equipoise.tasks.wire.replies import ParsedReply
 
 
 class Budget:
+    """Decides which calls of a stage may go ahead under the ceiling and the daily cap."""
+
     def __init__(self, job: Job, stage: str, recorder: Recorder, signals: Signals) -> None:
         self._run, self._spec, self._recorder, self._signals = job.run, job.study.spec, recorder, signals
         self.prices = {name: PriceList(seat) for name, seat in self._spec.seats.items()}
@@ -41,6 +43,7 @@ class Budget:
         self._parked = 0
 
     def prompt_tokens(self, seat: str, bound: int) -> int:
+        """Return the prompt tokens to reserve for: the seat's declared number, or else the bound."""
         return self._spec.seats[seat].prompt_tokens or bound
 
     def worst(self, call: Call) -> int | None:
@@ -48,6 +51,7 @@ class Budget:
         return self._worst(call.seat, call.prompt_bound, call.output_cap, call.body)
 
     def _worst(self, seat: str, bound: int, cap: int | None, body: bytes = b"") -> int | None:
+        """Return the picodollars to reserve for a call, or None if it has no worst case."""
         worst = self.prices[seat].tariff(body).worst(self.prompt_tokens(seat, bound), cap)
         return None if worst is None else worst + self._surcharge[seat]
 
@@ -116,12 +120,12 @@ class Budget:
                 return False
         return not self._signals.halted
 
-    async def claim(self, attempt: Attempt) -> bool:
+    async def claim_attempt(self, attempt: Attempt) -> bool:
         """Commit the intent to send, with its reservation. False if the money or the run has come to an end."""
         waited_from = time.monotonic()
         self._signals.heed_stop()
         while not self._signals.halted:
-            if await self._recorder.claim(attempt):
+            if await self._recorder.commit_attempt(attempt):
                 return True
             if self._recorder.flying > self._parked:
                 await self._signals.sleep(0.05)

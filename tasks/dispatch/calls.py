@@ -61,6 +61,8 @@ class Caller:
 
 
 class Calls:
+    """Makes each call of a stage: reserves its cost, claims its attempt, asks a source and stores the reply."""
+
     def __init__(
         self,
         job: Job,
@@ -71,7 +73,7 @@ class Calls:
         rejections: Rejections,
         progress: StageProgress,
     ) -> None:
-        """`sources` has each seat's, in the order in which they are asked. The last is the seat's own."""
+        """`sources` has each seat's sources, in the order in which they are asked. The last is the seat's own."""
         self._job, self._seats, self._rules = job, job.study.spec.seats, job.study.spec.dispatch
         self._sources, self._budget, self._recorder, self._signals = sources, budget, recorder, signals
         self._rejections, self._progress = rejections, progress
@@ -84,9 +86,11 @@ class Calls:
         }
 
     def source_of(self, call: Call) -> Source:
+        """Return the first of the seat's sources that can answer a call."""
         return next(source for source in self._sources[call.seat] if source.has(call))
 
     def wire_of(self, call: Call) -> WireFormat:
+        """Return the request format of a call, which a program's call may choose for itself."""
         return FORMATS[call.api] if call.api else self._seats[call.seat].wire
 
     def record(self, step: CallOfUnit, *, is_frozen: bool) -> None:
@@ -95,6 +99,7 @@ class Calls:
 
     @property
     def why_stopped(self) -> Halted:
+        """The reason that no further call can be made."""
         return self._signals.halted or self._budget.exhausted or Halted("A call could not be made.")
 
     def stop_run(self, reason: str | None = None) -> None:
@@ -219,7 +224,7 @@ class Calls:
         # A source that takes calls ahead keeps the limit on calls at once itself.
         async with nullcontext() if queue.ahead or call.purpose == "inner" else self._connections:
             attempt = call.next_attempt(budget.worst(call))
-            if not await budget.claim(attempt):
+            if not await budget.claim_attempt(attempt):
                 return None
             call.sendings += 1
             sent_at = monotonic()
@@ -263,7 +268,7 @@ class Calls:
         call = Call(f"probe-{secrets.token_hex(8)}", "", 1, "probe", name, sha256(body), bound, PROBE_TOKENS, body)
         self._recorder.add_call(CallOfUnit("", 1, call), is_frozen=False)
         attempt = call.next_attempt(tariff.worst(bound, PROBE_TOKENS))
-        if not await budget.claim(attempt):
+        if not await budget.claim_attempt(attempt):
             self.stop_run()
             return None
         raw = await signals.unless_halted(self.queues[name].source.exchange(call), PROBE_S)

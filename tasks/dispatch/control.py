@@ -27,6 +27,8 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a stage has come, for the progress bar."""
+
     stage: str
     done: int
     planned: int

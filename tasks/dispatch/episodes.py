@@ -126,6 +126,7 @@ class EpisodeRun:
                     return Ending()
 
     def _tools(self) -> Toolbox:
+        """Return the episode's toolbox, and open it on first use."""
         episodes = self._stage.episodes
         if not (episodes and episodes.toolboxes):
             raise EpisodeFault("the episode called a tool, and its stage has none")
@@ -133,6 +134,7 @@ class EpisodeRun:
         return self._toolbox
 
     async def _in_thread(self, work: Callable[..., R], *arguments: Any) -> R:
+        """Run a tool's work in a thread, and free the unit's held money meanwhile."""
         self._sender.calls.release(self._caller)  # No other unit is to wait for money while a tool runs.
         return await asyncio.get_running_loop().run_in_executor(self._sender.tool_threads, work, *arguments)
 
@@ -154,6 +156,7 @@ class EpisodeRun:
         return call
 
     def _new_call(self, ask: Ask, step: int) -> Call:
+        """Render what an episode asks next as a call."""
         owed, unit = self._owed, self._owed.unit
         seat, stage = ask.user_seat or unit.seat, replace(self._stage, treated=False) if ask.user_seat else self._stage
         built = render_call(self._study, stage, replace(unit, seat=seat, prompt=ask.prompt, params=ask.params))
@@ -244,10 +247,12 @@ class EpisodeRun:
 
 
 def _route(call: Call) -> dict[str, str]:
+    """Return the upstream provider that served a call as a field, or nothing if none is known."""
     return {"route": call.last.detail["route"]} if call.last and "route" in call.last.detail else {}
 
 
 def _costs_usd(calls: Sequence[Call]) -> list[float | None]:
+    """Return each call's cost in dollars, or None where it is unknown."""
     return [usd(call.last.cost) if call.last else None for call in calls]
 
 

@@ -15,6 +15,8 @@ FIRST_WAIT_S, LONGEST_WAIT_S = 0.25, 15.0
 
 
 class Health:
+    """Tracks whether a seat is up, and when to probe or retry it."""
+
     def __init__(self, now: float) -> None:
         self.failures = 0
         """In a row, since the last answer."""
@@ -31,12 +33,15 @@ class Health:
 
     @property
     def down(self) -> bool:
+        """Whether so many calls in a row have failed that the seat counts as down."""
         return self.failures >= FAILURES_TO_BE_DOWN
 
     def may_send(self) -> bool:
+        """Return whether a first attempt may be sent: the seat is up, or is due one trial call."""
         return not self.down or self._on_trial
 
     def may_retry(self, unit: str, *, first_attempts_wait: bool) -> bool:
+        """Return whether a dead call may be retried: the seat has answered since, or no first attempt can test it."""
         if self._on_trial:
             return not first_attempts_wait
         return not self.failures and self._up_at > self._died_at.get(unit, -math.inf)
@@ -50,9 +55,11 @@ class Health:
         return self._up_at > moment
 
     def sent(self) -> None:
+        """Record that a call has left, which uses up the trial call."""
         self._on_trial = False
 
     def answered(self, now: float, sent_at: float, *, retry: bool) -> None:
+        """Record an answer. It ends an outage, unless its call left before the outage began."""
         self.retries_at_once += retry
         if not (self.down and sent_at < self._first_failure_left_at):
             self._up_at = max(self._up_at, sent_at)
@@ -60,6 +67,7 @@ class Health:
             self._wait_s, self.probe_at = FIRST_WAIT_S, now + FIRST_WAIT_S
 
     def failed(self, now: float, sent_at: float, unit: str, *, retry: bool) -> None:
+        """Record a failed call, which counts towards an outage unless it left before the last answered one."""
         self._died_at[unit] = now
         if sent_at >= self._up_at:
             self._count_failure(now, sent_at)
@@ -78,9 +86,11 @@ class Health:
             self.retries_at_once, self._retry_died_last, self._outage_seen_at = 1, False, now
 
     def probing(self) -> None:
+        """Record that a probe has left, which doubles the wait for the next."""
         self._wait_s = min(2 * self._wait_s, LONGEST_WAIT_S)
 
     def probe_answered(self, now: float, sent_at: float) -> None:
+        """Record an answered probe. A seat that is down then gets one real call as a trial."""
         if self.down and not self._retry_died_last:
             # A failing server may still answer a tiny request, so only a real call ends the outage.
             self._on_trial, self.probe_at = True, now + self._wait_s

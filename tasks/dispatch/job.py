@@ -35,6 +35,7 @@ class Job:
 
     @cached_property
     def _frozen_files(self) -> set[str]:
+        """The digests of the files that the run froze."""
         return set(self.run.lock["digests"]["materials"].values())
 
     def tell(self, progress: Progress) -> None:

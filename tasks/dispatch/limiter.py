@@ -18,6 +18,8 @@ def shares(total: int, limits: Mapping[str, int | None]) -> dict[str, int]:
 
 
 class Limiter:
+    """Adapts a seat's rate of calls to its throttling."""
+
     def __init__(self) -> None:
         self.rate: float | None = None
         """Calls a second. There is no limit until the seat has throttled."""
@@ -32,19 +34,23 @@ class Limiter:
         return max(self.paused_until, self._next_at)
 
     def pause(self, until: float) -> None:
+        """Hold back every call until this time."""
         self.paused_until = max(self.paused_until, until)
 
     def sent(self, now: float) -> None:
+        """Record that a call has left, which sets when the next may."""
         if self.rate:
             self._next_at = max(self._next_at, now - 0.5 / self.rate) + 1 / self.rate
 
     def answered(self, now: float) -> None:
+        """Record an answer, and raise the rate a little."""
         self._answers.append(now)
         self.throttled_since = None
         if self.rate:
             self.rate = min(self.rate + max(0.25, self.rate / 100), 1e6)
 
     def throttled(self, now: float, sent_at: float, places: int) -> None:
+        """Record a throttled call, and lower the rate."""
         if self.throttled_since is None:
             self.throttled_since = now
         # A call that left before the last slowing says nothing of the present rate.

@@ -39,6 +39,7 @@ class _Placed(NamedTuple):
 
     @classmethod
     def of(cls, study: Study, stage: Stage, unit: PlannedUnit) -> Self:
+        """Return a planned unit with its seeded ranks, and without its request's bytes."""
         block_rank = int(study.rank(stage.name, unit.item, unit.variant, unit.stratum, unit.draw)[:15], 16)
         labels = intern(unit.item), intern(unit.arm), intern(unit.variant), intern(unit.seat), intern(unit.stratum)
         request = unit.request, unit.prompt_bound, unit.output_cap, intern(unit.data)

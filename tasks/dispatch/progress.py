@@ -12,6 +12,8 @@ from equipoise.units.rows import Outcome
 
 
 class StageProgress:
+    """Keeps the counts of a stage's progress."""
+
     def __init__(self, run: Run, stage: str, cells: Sequence[Mapping[str, Any]], recorder: Recorder) -> None:
         self._stage, self._recorder = stage, recorder
         self._planned, self._pending, self._dropped = (
@@ -31,6 +33,7 @@ class StageProgress:
         self._dropped += end.outcome is Outcome.DROPPED
 
     def now(self) -> Progress:
+        """Return the stage's progress and spend at this moment."""
         reserved = self._recorder.flying + (self.waiting.reserved if self.waiting else 0)
         spend = usd(self._recorder.committed - reserved) if self._priced else None
         done = self._planned - self._pending

@@ -84,6 +84,8 @@ class Day:
 
 
 class Recorder:
+    """Writes attempts, replies and outcomes to the ledger in group commits, and keeps the total of the spend."""
+
     def __init__(self, run: Run, rules: Dispatch, signals: Signals) -> None:
         self._run, self._rules, self._signals = run, rules, signals
         self.ceiling = None if rules.ceiling_usd is None else pico(rules.ceiling_usd)
@@ -133,7 +135,7 @@ class Recorder:
 
     @property
     def under_ceiling(self) -> float:
-        """As `room`, for the ceiling alone."""
+        """What is left under the ceiling alone, in the form that `room` has."""
         return math.inf if self.ceiling is None else self.ceiling - self.committed + self.flying
 
     def reserve_for_batches(self, amount: int) -> bool:
@@ -159,7 +161,7 @@ class Recorder:
         self._next.entries.blobs[digest] = content
         return digest
 
-    def claim(self, attempt: Attempt) -> "asyncio.Future[bool]":
+    def commit_attempt(self, attempt: Attempt) -> "asyncio.Future[bool]":
         """Commit an attempt. The future says whether its request may leave."""
         self._next.entries.attempts.append(attempt)
         return self._promise(self._next.granted)
@@ -173,6 +175,7 @@ class Recorder:
         return self.store(reply)
 
     def correct(self, reply: ReplyRow) -> "asyncio.Future[bool]":
+        """Queue a new classification of a stored reply for the next commit."""
         self._next.entries.corrected.append(reply)
         return self.flush()
 
@@ -185,6 +188,7 @@ class Recorder:
         return self._promise(self._next.stored)
 
     def _promise(self, promises: "list[asyncio.Future[bool]]") -> "asyncio.Future[bool]":
+        """Return a future that the next commit settles, and start the writer if it is idle."""
         if self._writer is None or self._writer.done():
             self._writer = PaidWork(self._write_groups())
         promises.append(self._writer.get_loop().create_future())
@@ -231,6 +235,7 @@ class Recorder:
             return 0
 
     async def _commit(self, group: _Group, attempts: list[Attempt]) -> int:
+        """Write one group in a transaction, and return how many of its attempts fit under the limits."""
         replies = group.entries.replies
         for reply in replies:
             self.day.settle(reply.attempt, reply.charged)

@@ -118,6 +118,7 @@ def address_digest(seat: Seat) -> str:
 
 
 def _noted(run: Run, kind: type[events.Model | events.Address], seats: Sequence[str]) -> set[str]:
+    """Return the digests of the models or addresses that a run recorded for these seats."""
     noted: Sequence[Mapping[str, Any]] = run.events(kind)
     return {canonical(event["sha256"]) for event in noted if event["seat"] in seats}
 
@@ -131,7 +132,7 @@ def _endpoints(seats: Mapping[str, Seat], materials: Materials) -> dict[str, str
         return [seat.model_dump(mode="json", include=_ENDPOINT), code, *map(endpoint, seat.uses)]
 
     def is_reusable(seat: Seat) -> bool:
-        """A program that calls paid seats runs again, so that its own calls are reused and its cost is known.
+        """Return whether a seat's replies can be reused. A program that calls paid seats runs again, for its cost.
 
         A table is read again, since its rows may have changed.
         """

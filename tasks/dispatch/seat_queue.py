@@ -19,6 +19,8 @@ Probe = Callable[[], Awaitable[ParsedReply | None]]
 
 
 class SeatQueue:
+    """Lets one seat's calls leave as its concurrency, its rate limit and its health allow."""
+
     def __init__(self, job: Job, name: str, signals: Signals, source: Source, probe: Probe) -> None:
         self.source = source
         self.places = 1
@@ -36,7 +38,7 @@ class SeatQueue:
 
     @property
     def ahead(self) -> int:
-        """Calls are claimed ahead only for a seat that has every place, and that nothing slows."""
+        """How many calls to claim ahead: none, unless the seat has every place and nothing slows it."""
         seat = self._seat
         slowed = self._limiter.rate or self._health.failures or seat.requests_per_minute or seat.tokens_per_minute
         return 0 if slowed or self.places < self._job.study.spec.dispatch.concurrency else self.source.ahead
@@ -55,6 +57,7 @@ class SeatQueue:
         (self._retries if call.attempts else self._first_attempts).add(call.id)
 
     def free_place(self, call: Call) -> None:
+        """Give up a call's place, so that a waiting call can take it."""
         self._first_attempts.discard(call.id)
         self._retries.discard(call.id)
         self._in_flight.pop(call.id, None)
@@ -109,11 +112,13 @@ class SeatQueue:
         return len(self._first_attempts) + len(self._retries) < self.places + (0 if call.attempts else self.ahead)
 
     def _may_leave(self, call: Call) -> bool:
+        """Return whether the seat's health lets this call be sent now."""
         if call.attempts:
             return self._health.may_retry(call.id, first_attempts_wait=bool(self._first_attempts))
         return self._health.may_send()
 
     def _back_off(self, now: float, sent_at: float, reply: ParsedReply) -> None:
+        """Slow the seat after a throttled or failed call, and stop the run if that has lasted too long."""
         limiter, health = self._limiter, self._health
         limiter.pause(now + min(reply.wait_s or 0, self._patience.longest_s(reply.kind)))
         if reply.kind is Kind.THROTTLED:

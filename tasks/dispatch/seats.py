@@ -37,7 +37,7 @@ def used_seats(study: Study) -> list[str]:
 
 
 def read_keys(study: Study, secrets: Mapping[str, str] | None) -> dict[str, str]:
-    """Each seat's key. `secrets` holds those from Prefect's blocks; with None, such seats are passed over."""
+    """Return each seat's API key. `secrets` holds the keys of Prefect's blocks. With None, those seats are skipped."""
     keys: dict[str, str] = {}
     faults: list[str] = []
     for name in used_seats(study):
@@ -57,6 +57,7 @@ def read_keys(study: Study, secrets: Mapping[str, str] | None) -> dict[str, str]
 
 
 def client_maker(job: Job, name: str, api: str | None = None) -> partial[Client]:
+    """Return a function that builds a seat's HTTP client, given a transport."""
     seat, rules = job.study.spec.seats[name], job.study.spec.dispatch
     if name in job.addresses:
         seat = seat.model_copy(update={"base_url": job.addresses[name]})
@@ -165,6 +166,7 @@ async def _served_loras(name: str, client: Client) -> list[Any]:
 
 
 def _stems(files: Sequence[Any]) -> list[str]:
+    """Return the files' names, without their folders or ".gguf"."""
     return [PurePath(file).name.removesuffix(".gguf") for file in files]
 
 

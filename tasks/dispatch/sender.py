@@ -30,6 +30,8 @@ from equipoise.units.rows import Unit
 
 
 class Sender:
+    """Runs the episodes of one stage, and holds what they share: the budget, the recorder and the calls."""
+
     def __init__(self, job: Job, stage: Stage) -> None:
         self.job, self.stage = job, stage
         self.signals = Signals(job.control.stop)
@@ -168,6 +170,7 @@ class Sender:
             self.signals.notify()
 
     async def _follow_control(self) -> None:
+        """Report progress and watch for a stop. On an abort, cancel every episode."""
         while not self.job.control.abort.is_set():
             self.signals.heed_stop()
             self.job.tell(self.progress.now())

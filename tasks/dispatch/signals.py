@@ -20,13 +20,15 @@ class Halted(Stopped):
 
 
 class PaidWork(asyncio.Task[None]):
-    """Prefect's cancel breaks out of the event loop, and asyncio then cancels every task. This one goes on."""
+    """A task that goes on when Prefect's cancel makes asyncio cancel all tasks, so that no paid reply is lost."""
 
     def cancel(self, msg: object = None) -> bool:
         return self.get_loop().is_running() and super().cancel(msg)
 
 
 class Signals:
+    """Tells a stage's tasks that the run has halted, or that something they wait for has changed."""
+
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self.halted: Halted | None = None
@@ -40,6 +42,7 @@ class Signals:
         self.notify()
 
     def heed_stop(self) -> None:
+        """Halt the run if the user has asked to stop."""
         if self._stop.is_set():
             self.halt("Stopped on request.")
 

@@ -49,7 +49,7 @@ class Slice:
         return [unit for unit in owed if sender.may_start(unit, beside_batches=beside_batches)]
 
     async def send(self, on_dead: OnDead, guard: Guard = nullcontext) -> None:
-        """Do whatever is still owed. Raise if a unit's first call came back dead and has, or has used, its retry."""
+        """Send what the slice owes. Raise if a unit's first call came back dead and has, or has used, its retry."""
         sender, owed = self.lane.sender, self._load() if self._owed is None else self._owed
         self._owed, deaths = None, list[str]()
         while self._lost:
@@ -81,6 +81,7 @@ class Slice:
             raise DeadCalls(f"{len(deaths)} dead: {', '.join(sorted(set(deaths)))}")
 
     async def _hand_out(self, waiting: Waiting, on_dead: OnDead) -> Episodes:
+        """Start the episodes of each block that the budget admits, and return them."""
         sender, episodes = self.lane.sender, []
         for block, group in groupby(waiting, lambda pair: pair[0].block):
             members = list(group)
@@ -105,6 +106,7 @@ class Slice:
 
 
 async def _finish(episodes: Episodes) -> None:
+    """Wait for all of the episodes, and raise any error that one of them met."""
     # Unlike gather, wait leaves the episodes to end when this task is cancelled.
     for episode in (await asyncio.wait(episodes))[0] if episodes else ():
         if not episode.cancelled():
@@ -115,6 +117,8 @@ RunSlice = Callable[[Slice], Awaitable[None]]
 
 
 class Lane:
+    """The slices of a stage that use the same seats, which are sent in order."""
+
     def __init__(self, sender: Sender, seats: tuple[str, ...], numbers: list[int]) -> None:
         self.sender, self.seats = sender, seats
         self.closed = False
@@ -122,6 +126,7 @@ class Lane:
         self._numbers = numbers
 
     async def work(self, run_slice: RunSlice) -> None:
+        """Send the lane's slices until none is owed or the lane closes."""
         async with asyncio.TaskGroup() as tasks:
             while self._numbers and self._open:
                 self._numbers = await self._take_slices(run_slice, tasks)
@@ -162,6 +167,7 @@ class Lane:
 
 
 async def _holding(lock: ExitStack, piece: Slice, run_slice: RunSlice) -> None:
+    """Run a slice, and keep its lock until its calls have ended."""
     with lock:
         try:
             await run_slice(piece)

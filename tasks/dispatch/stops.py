@@ -34,11 +34,12 @@ REJECTION_CURES = {
 
 
 def excerpt(text: str) -> str:
-    """One printable line, safe for a terminal and a log."""
+    """Return a text as one printable line, safe for a terminal and a log."""
     return spelled_out(" ".join(text.split())[:300])
 
 
 def _duration(seconds: float) -> str:
+    """Return a time in seconds or minutes, as text."""
     return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.3g} s"
 
 
@@ -51,18 +52,21 @@ class Patience:
         self._said_at = -math.inf
 
     def longest_s(self, kind: Kind) -> float:
+        """Return how many seconds of throttling or outage the run waits through before it stops."""
         rules, proven = self._job.study.spec.dispatch, self._has_answered or self._answered_earlier
         if kind is Kind.THROTTLED:
             return rules.max_throttle_s or (HALF_AN_HOUR if proven else UNPROVEN_THROTTLE_S)
         return rules.max_outage_s or (HALF_AN_HOUR if proven else UNPROVEN_OUTAGE_S)
 
     def answered(self, *, up: bool) -> None:
+        """Record that the seat has answered, and tell a waiting user once it is up again."""
         self._has_answered = True
         if up and self._said_at >= 0:
             self._said_at = -math.inf
             self._job.control.on_message(f"The seat {self._seat} answers again.")
 
     def throttled(self, seconds: float, reply: ParsedReply) -> None:
+        """Tell the user of a long throttle, and halt the run if it passes max_throttle_s."""
         if seconds + (reply.wait_s or 0) > (longest := self.longest_s(Kind.THROTTLED)):
             self._signals.halt(f"The seat {self._seat} is throttled for longer than max_throttle_s ({longest:g} s).")
         elif seconds + (reply.wait_s or 0) >= 10:
@@ -118,6 +122,7 @@ class Rejections:
         self._bad_requests: Counter[tuple[str, str]] = Counter()
 
     def kind_of(self, call: Call, reply: ParsedReply) -> Kind:
+        """Return how to treat a reply, and halt the run if the seat seems to reject every request."""
         cell = call.arm, call.seat
         if reply.kind is Kind.ANSWERED:
             self._accepted.add(cell)
@@ -143,6 +148,7 @@ class Rejections:
 
 
 def rejection(seat: str, reply: ParsedReply) -> str:
+    """Return the message for a request that a seat rejected, with its cure."""
     said = f"{reply.cause}, HTTP {reply.status}: {excerpt(reply.message)}"
     return f"The seat {seat} rejected a request ({said}). {REJECTION_CURES[reply.cause]}"
 

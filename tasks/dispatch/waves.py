@@ -11,7 +11,7 @@ from equipoise.tasks.dispatch.job import Job
 
 
 def waves_ahead(job: Job) -> Iterator[Wave | None]:
-    """Each wave that no look has closed, as the looks so far leave it. A study with no looks has one wave: None."""
+    """Yield each wave that no look has closed, with its stopped arms. A study with no looks has one wave: None."""
     if job.study.waves is None:
         yield None
         return
@@ -23,12 +23,12 @@ def waves_ahead(job: Job) -> Iterator[Wave | None]:
 
 
 def look_is_due(job: Job, wave: Wave) -> bool:
-    """The last look has nothing left to stop, and is the analysis itself."""
+    """Return whether a look must follow this wave. The last wave needs none, since its look is the analysis itself."""
     return bool(job.study.waves and not wave.stopped and wave.number < len(job.study.waves.sizes))
 
 
 def look(job: Job) -> str:
-    """Decide on the waves so far, and seal their outcomes. What it gives back shows no score."""
+    """Take a look at the waves so far, and seal their outcomes. Return a message that shows no score."""
     study, run = job.study, job.run
     rows = graded(study.stages, {stage.name: run.rows(stage.name) for stage in study.stages})
     _, looks = follow(study, rows)

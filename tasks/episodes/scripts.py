@@ -32,6 +32,7 @@ class Script(NamedTuple):
     follow_ups: Sequence[str]
 
     def episode(self) -> Episode:
+        """Return the conversation that asks the opening prompt and then each follow-up."""
         return conversation(self.opening, self.follow_ups, self.unit.params)
 
     def whole(self) -> Unit:

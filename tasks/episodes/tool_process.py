@@ -113,6 +113,8 @@ def _describe_innermost(error: BaseException) -> str:
 
 
 class _Tools:
+    """The tools of one episode: the methods of the user's class, and those of an MCP server."""
+
     def __init__(self, kind: type | None) -> None:
         self._kind, self._stack = kind, ExitStack()
         self._instance: Any = None
@@ -128,9 +130,11 @@ class _Tools:
             self._mcp = _McpClient(mcp, self._stack)
 
     def definitions(self) -> list[Tool]:
+        """Return the name, description and schema of each tool."""
         return [*map(self._definition, self._method_names()), *(self._mcp.definitions() if self._mcp else ())]
 
     def use(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+        """Run a tool. Bad arguments or an exception become an error result, which the model sees."""
         if self._mcp and name not in self._method_names():
             return self._mcp.use(name, arguments)
         try:
@@ -143,6 +147,7 @@ class _Tools:
         return ToolResult(value if isinstance(value, str) else to_json(value, fallback=str).decode())
 
     def state(self) -> Any:
+        """Return the `state` of the user's class as JSON, or None if it has none."""
         state = getattr(self._instance, "state", None)
         state = self._awaited(state()) if callable(state) else state
         return to_jsonable_python(state, fallback=str, inf_nan_mode="null")
@@ -151,6 +156,7 @@ class _Tools:
         self._stack.close()
 
     def _awaited(self, value: Any) -> Any:
+        """Return a value, or its result if it is a coroutine."""
         return self._loop.run(value) if inspect.iscoroutine(value) else value
 
     def _method_names(self) -> list[str]:
@@ -160,6 +166,7 @@ class _Tools:
         return [name for name in public if inspect.isroutine(getattr(self._kind, name))]
 
     def _definition(self, name: str) -> Tool:
+        """Return a method as a tool, with its schema from its signature and its description from its docstring."""
         try:
             schema = _without_titles(self._caller(name).json_schema())
         except Exception as error:
@@ -198,6 +205,7 @@ class _McpClient:
         self._client = stack.enter_context(self._portal.wrap_async_context_manager(Client(server)))
 
     def definitions(self) -> list[Tool]:
+        """Return the tools that the MCP server offers."""
         tools, cursor = list[Tool](), None
         while True:
             page = self._portal.call(partial(self._client.list_tools, cursor=cursor))
@@ -207,6 +215,7 @@ class _McpClient:
                 return tools
 
     def use(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+        """Run a tool on the MCP server, and return the text of its result."""
         from mcp import MCPError
 
         try:

@@ -79,6 +79,7 @@ class ForkedToolboxes:
             folder.cleanup()
 
     def _connect(self, source: ToolSource) -> Connection:
+        """Return a connection to a fresh fork of the tools' process, and start that process if need be."""
         key = source.reference, bool(source.mcp)
         with self._starting:
             if key in self._parents and self._parents[key][0].has_ended:
@@ -95,6 +96,7 @@ class ForkedToolboxes:
 
 
 def _load(folder: Path, reference: str | None, digests: Mapping[str, str], mcp: bool) -> Callable[..., None]:
+    """In the child: load the tools, and return the function that forks for each episode."""
     from equipoise.tasks.episodes.tool_process import start_forking  # Only the child needs its libraries.
 
     return start_forking(folder, reference, digests, mcp=mcp)
@@ -112,10 +114,12 @@ class ForkedToolbox:
         self._answered: list[ToolCall] = []
 
     def definitions(self) -> list[Tool]:
+        """Return the name, description and schema of each tool."""
         tools: list[Tool] = self._required("listing the tools", "definitions")
         return tools
 
     def use(self, call: ToolCall) -> ToolResult:
+        """Run a tool call in the episode's process. A hang or a crash becomes an error result."""
         self._start()
         try:
             result, fault = self._ask(self._timeout_s, "use", call.name, call.arguments)
@@ -125,6 +129,7 @@ class ForkedToolbox:
         return ToolResult(fault, True) if fault else ToolResult(*result)
 
     def state(self) -> Any:
+        """Return the state of the user's class, or None if the tools have no class."""
         return self._required("state()", "state") if self._source.reference else None
 
     def close(self) -> None:
@@ -174,6 +179,7 @@ class ForkedToolbox:
         raise _NoAnswer(what)
 
     def _hang_up(self) -> None:
+        """Close the connection to the episode's process."""
         if self._line:
             self._line.close()
         self._line = None

@@ -56,6 +56,7 @@ def _frozen_design(study: Study, run: Run, frozen: bytes) -> dict[str, Any]:
 
 
 def changes_between(old: Any, new: Any, *start: str) -> Iterator[str]:
+    """Yield a line for each place at which two JSON values differ, with the old value and the new."""
     for path, *values in pairs(old, new, start):
         before, after = (None if value is ABSENT else value for value in values)
         if before != after:
@@ -64,6 +65,7 @@ def changes_between(old: Any, new: Any, *start: str) -> Iterator[str]:
 
 
 def _material_change(name: str, frozen: bytes, content: bytes) -> str | None:
+    """Return how a file differs from its frozen copy, or None if it means the same."""
     try:
         if name.endswith(".py"):
             return "the code has changed" if _code(frozen) != _code(content) else None
@@ -80,9 +82,11 @@ def _material_change(name: str, frozen: bytes, content: bytes) -> str | None:
 
 
 def _rows(name: str, content: bytes) -> list[dict[str, str]]:
+    """Return a table's rows as text, so that two savings of it can be compared."""
     rows = read_table(content, name, frozen=True).rows
     return [{fold(key): str(value) for key, value in row.items()} for row in rows]
 
 
 def _code(source: bytes) -> str:
+    """Return Python source as its syntax tree, so that comments and layout do not count."""
     return ast.dump(ast.parse(source))

@@ -118,6 +118,7 @@ def _as_printed(statement: str, texts: Sequence[str]) -> str | None:
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Yield every string in a JSON value."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):

@@ -38,6 +38,7 @@ def _design_digest(spec: Spec, design: Json) -> str:
 
 
 def _frozen_stage(study: Study, stage: Stage) -> FrozenStage:
+    """Return what the lock records of a stage."""
     frozen = FrozenStage(
         name=stage.name,
         score_range=stage.score_range,
@@ -149,6 +150,7 @@ def freeze_next(study: Study, ledger: Ledger, verdict: Verdict, reason: str | No
 
 
 def _seen(run: Run) -> dict[str, Any]:
+    """Return what had been seen of a run's results, for the record of an amendment."""
     results = stored_results(run)
     contrasts = (
         [

@@ -36,6 +36,7 @@ WEIGHTS = {
 
 
 def _json(path: Path) -> Any:
+    """Return a model's JSON file, and raise InputError if it is missing or damaged."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -45,6 +46,7 @@ def _json(path: Path) -> Any:
 
 
 def _tensors(folder: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Yield the name and the values of each tensor in a folder's safetensors files."""
     files = sorted(folder.glob("*.safetensors"))
     if not files:
         raise InputError(f"{folder}: there is no .safetensors file. Save the weights in that format.")
@@ -71,6 +73,7 @@ def _rotary_order(name: str, values: NDArray[np.float32], heads: tuple[int, int]
 
 
 def _write(writer: gguf.GGUFWriter) -> None:
+    """Write a GGUF file whole, and close it."""
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -140,6 +143,7 @@ def convert_model(folder: Path, target: Path, *, weights: str) -> None:
 
 
 def _gguf_name(names: gguf.TensorNameMap, name: str, folder: Path) -> str:
+    """Return llama.cpp's name for a tensor, and raise InputError if it has none."""
     gguf_name = names.get_name(name, try_suffixes=(".weight",))
     if gguf_name is None:
         raise InputError(

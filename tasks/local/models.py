@@ -25,6 +25,8 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True)
 class LocalFiles:
+    """The GGUF files that a local seat serves: a model and its LoRA adapters."""
+
     model: Path
     loras: Sequence[Path] = ()
     weights: str | None = None
@@ -68,6 +70,7 @@ def _weights_of(earlier: events.Model, source: Path) -> str:
 
 
 def _download(model: str, place: str, say: Say) -> Path:
+    """Download a model from Hugging Face, and return its path on the disk."""
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
@@ -108,6 +111,7 @@ def _download(model: str, place: str, say: Say) -> Path:
 
 
 def _converted(folder: Path, convert: Callable[[Path, Path], None], say: Say, suffix: str = "") -> Path:
+    """Return the cached GGUF file for a folder of weights, and convert the weights if there is none."""
     sources = [
         path
         for path in sorted(folder.iterdir())

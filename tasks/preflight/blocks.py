@@ -39,6 +39,7 @@ class _Path:
 
     @property
     def passed(self) -> bool | None:
+        """Whether the requests kept the contract, or None if there was none to check."""
         return not self.faults if self.faults or self.requests else None
 
 
@@ -86,6 +87,7 @@ class BlockAudit:
             self._check_treatment(rendered)
 
     def _capture(self, path: _Path, block: Mapping[str, Rendered]) -> list[str]:
+        """Send a block's requests through a capture, and return the faults in what arrived."""
         arrived = {}
         for arm, rendered in block.items():
             try:
@@ -123,6 +125,7 @@ class BlockAudit:
         return request, f"the stack changed the request: {change}" if change else None
 
     def _in_format(self, name: str, api: Api) -> Seat:
+        """Return a seat as it would be on another API."""
         if (name, api) not in self._recast:
             self._recast[name, api] = self._study.spec.seats[name].model_copy(update={"api": api, "route": []})
         return self._recast[name, api]
@@ -148,6 +151,7 @@ class BlockAudit:
                 self._untreated.append(f"in the arm {cell[0]}, {fault}")
 
     def checks(self) -> Iterator[Check]:
+        """Yield preflight's checks of the contract, and of whether the arms differ."""
         own, *others = self._paths
         terms = {
             "the arms differ only where registered": self._checker.registered,

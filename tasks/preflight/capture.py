@@ -75,6 +75,7 @@ class Capture(httpx.AsyncBaseTransport):
 
 @lru_cache(maxsize=64)
 def _compared(*headers: tuple[bytes, bytes]) -> Mapping[str, str]:
+    """Return the headers that count when two arms' requests are compared."""
     return {name: value for name, value in httpx.Headers(headers).items() if name not in _LEFT_OUT}
 
 

@@ -62,6 +62,7 @@ def list_price(seat: Seat, model: str) -> ListPrice | None:
 
 
 def _look_up(model: str, provider: dict[str, Any]) -> ListPrice | None:
+    """Return a model's list price from genai-prices, at its dearest hour of the day."""
     import genai_prices
 
     # Some providers are cheaper at night, and a run can go on at any hour.

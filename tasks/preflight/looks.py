@@ -51,6 +51,7 @@ def plan_looks(study: Study, first: list[Row], worst_usd: float | None) -> tuple
 
 
 def _faults(study: Study, waves: Waves, rows: Rows, looks: int) -> Iterator[str]:
+    """Yield each reason that the study cannot be sent in waves."""
     if (clusters := len(waves.of_cluster)) < looks:
         yield f"{looks} looks need {looks} or more clusters, and there are {clusters}. Add items, or take fewer looks."
         return
@@ -80,6 +81,7 @@ def _planned(study: Study, stage: Stage, rows: Rows, clusters: Collection[str]) 
 
 
 def _goes_in_waves(study: Study, stage: Stage, waves: Waves, rows: Rows) -> bool:
+    """Return whether a stage plans the same units wave by wave as it does all at once."""
     members = [{name for name, at in waves.of_cluster.items() if at == wave} for wave in set(waves.of_cluster.values())]
     try:
         in_waves = {unit for clusters in members for unit in _planned(study, stage, rows, clusters)}

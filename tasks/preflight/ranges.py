@@ -42,8 +42,10 @@ def built_in_ranges(study: Study, worst: WorstCase) -> dict[str, Range]:
 
 
 def _largest(*limits: int | None) -> int | None:
+    """Return the largest of the limits, or None if any is unknown."""
     return None if None in limits else max(filter(None, limits), default=0)
 
 
 def _sum(*limits: int | None) -> int | None:
+    """Return the sum of the limits, or None if any is unknown."""
     return None if None in limits else sum(limit or 0 for limit in limits)

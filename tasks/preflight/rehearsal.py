@@ -59,6 +59,7 @@ def _reported_fields(study: Study, stage: Stage) -> set[str]:
 
 
 def _made_up(measures: Sequence[Measure], random: Random) -> dict[str, float]:
+    """Return a synthetic value for each measure, at one end of its range."""
     return {measure.name: random.choice(measure.range or (0, 1)) for measure in measures}
 
 
@@ -98,6 +99,7 @@ def rehearse(study: Study, first: list[Row], *, pilot: bool) -> Iterator[Check]:
 
 
 def _coverage(study: Study, rows: Rows, tests: Sequence[Comparison]) -> Iterator[Check]:
+    """Yield a failed check for each contrast or ranking that lacks the items or the measure that it needs."""
     for test in tests:
         items = test.frame.select("item", "arm").filter(pl.col("arm").is_in(test.arms))
         for arm in test.arms:
@@ -132,6 +134,7 @@ def _measurable(study: Study, name: str, measure: str, rows: Sequence[Row]) -> I
 
 
 def _reach(tests: Sequence[Comparison]) -> Iterator[Check]:
+    """Yield the checks that each test could reach its threshold on the planned units."""
     best = [test.method.run(test.frame.with_columns(score=pl.lit(0.0)), with_interval=False) for test in tests]
     reachable = True
     for test, result, p in zip(tests, best, adjusted(tests, [result.least_p for result in best]), strict=True):

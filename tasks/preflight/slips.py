@@ -66,6 +66,7 @@ def _sees_a_reply(template: Template) -> bool:
 def _randomness_checks(
     study: Study, templates: Sequence[Template], fields: set[str], digests: Sequence[bytes]
 ) -> Iterator[Check]:
+    """Yield a failed check if a template or a request is not the same each time that it is rendered."""
     cure = "It could not be frozen. Make the choice in a column of the items, or in the arms."
     for template in templates:
         if "random" in template.filters or "lipsum" in template.names - fields:
@@ -82,6 +83,7 @@ def _randomness_checks(
 
 
 def _placeholder_checks(template: Template, fields: set[str], *, items_alike: bool) -> Iterator[Check]:
+    """Yield a failed check for each placeholder that would be sent literally, since it is not Jinja's."""
     for typed, name in {match[0]: "".join(match.groups("")) for match in _PLACEHOLDER.finditer(template.text)}.items():
         if fold(name) in fields and fold(name) not in map(fold, template.names):
             effect = ", so each item gets the same prompt" if items_alike else ""
@@ -90,6 +92,7 @@ def _placeholder_checks(template: Template, fields: set[str], *, items_alike: bo
 
 
 def _item_checks(study: Study, used: Sequence[str]) -> Iterator[Check]:
+    """Yield a failed check for items whose fields cannot be meant, such as a row that is empty."""
     items = study.items.values()
     if used and (empty := [item.id for item in items if all(_is_empty(item.fields.get(name)) for name in used)]):
         text = f"every field that the prompt uses ({', '.join(used)}) is empty in {_some(empty)}"
@@ -103,6 +106,7 @@ def _item_checks(study: Study, used: Sequence[str]) -> Iterator[Check]:
 
 
 def _target_checks(study: Study) -> Iterator[Check]:
+    """Yield a failed check for a target that is a missing value."""
     for target in dict.fromkeys(scorer.target for scorer in study.spec.scorers.values() if scorer.target):
         if lost := [item.id for item in study.items.values() if _is_nan(item.fields.get(target))]:
             text = f'the target "{target}" is NaN, a missing value, in {_some(lost)}.'
@@ -125,6 +129,7 @@ def _listed_target_checks(study: Study) -> Iterator[Check]:
 
 
 def _letter_checks(study: Study) -> Iterator[Check]:
+    """Yield a failed check for a target that could be one option's letter or another's text."""
     for scorer in study.spec.scorers.values():
         if ambiguous := scorer.ambiguous_items(study.items.values()):
             text = f"the target is one option's letter and another's words in {_some(ambiguous)}."
@@ -167,6 +172,7 @@ def _leak_checks(study: Study, asking: Sequence[Template], used: Sequence[str]) 
 
 
 def _unspaced(template: Template) -> str:
+    """Return a template's source without its white space."""
     return "".join(template.source.split())
 
 
@@ -189,6 +195,7 @@ def _items_that_leak(study: Study, scorer: Scorer, name: str) -> list[str]:
 
 
 def _lists_labels(items: Sequence[Item], scorer: Scorer, name: str) -> bool:
+    """Return whether a field of the first item names every possible target, as a list of options does."""
     labels = {str(item.fields.get(scorer.target or "")) for item in items}
     text = str(items[0].fields.get(name, ""))[:SEARCHED_CHARACTERS]
     return len(labels) > 1 and all(contains_words(text, label) for label in labels)
@@ -205,6 +212,7 @@ def _judge_checks(study: Study) -> Iterator[Check]:
 
 
 def _some(items: Sequence[str]) -> str:
+    """Return words such as 'the item "q1" and 3 more'."""
     return f'the item "{items[0]}"' + (f" and {len(items) - 1:,} more" if items[1:] else "")
 
 

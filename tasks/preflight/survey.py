@@ -97,6 +97,7 @@ class _Twins:
             self.items[request.unit.item] = other
 
     def checks(self) -> Iterator[Check]:
+        """Yield a warning if some items make the same request."""
         for item, other in list(self.items.items())[:1]:
             repeat = counted(len(self.items), "repeats", "repeat")
             text = f'{repeat} the request of another, as "{item}" does that of "{other}".'

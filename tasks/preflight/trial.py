@@ -48,6 +48,7 @@ def scorer_faults(study: "Study") -> Iterator[str]:
 
 
 def _load(folder: Path, files: Mapping[str, bytes], function: str) -> Callable[..., str | None]:
+    """In the child: load the user's scorer, and return the function that tries it."""
     return partial(_fault, Materials(folder, files).code(function))
 
 
@@ -78,6 +79,7 @@ def _fault(function: Callable[..., Any], items: Sequence[Fields], target: str, b
 
 
 def _signature_fault(function: Callable[..., Any]) -> str | None:
+    """Return why a user's scorer cannot be called with a reply and an item, or None if it can."""
     if inspect.iscoroutinefunction(function):
         return "is async, so it returns a coroutine. Wrap it in a plain function that calls asyncio.run."
     try:

@@ -23,10 +23,12 @@ def unchanged_reason(study: Study) -> str | None:
 
 
 def _files_of(arm: Arm) -> dict[str, FileText]:
+    """Return the arm's values that were read from files."""
     return {key: value for key, value in arm.values.items() if isinstance(value, FileText)}
 
 
 def _committed(arm: Arm) -> list[FileText]:
+    """Return the arm's files that were read from git."""
     return [text for text in _files_of(arm).values() if text.revision]
 
 

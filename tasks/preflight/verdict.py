@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 
 class Preflight(NamedTuple):
+    """Preflight's verdict, and the requests that it rendered if they were kept."""
+
     verdict: Verdict
     spool: Spool | None
 
@@ -162,6 +164,7 @@ def with_frozen_ranges(study: Study, verdict: Verdict) -> Study:
 
 
 def _adapter_checks(study: Study) -> list[Check]:
+    """Return the adapter's own checks. An unexpected error in them is a failed check."""
     try:
         return list(study.adapter.checks(study))
     except EquipoiseError:
@@ -171,6 +174,7 @@ def _adapter_checks(study: Study) -> list[Check]:
 
 
 def _application_checks(study: Study) -> Iterator[Check]:
+    """Y, for each function or command seat, whether it loads."""
     for name, seat in study.spec.seats.items():
         if seat.function or seat.command:
             child = start_application(study, name)
@@ -184,6 +188,7 @@ def _application_checks(study: Study) -> Iterator[Check]:
 
 
 def _key_checks(study: Study) -> Iterator[Check]:
+    """Yield a warning for each API key that is not set, and for each fault in a seat's environment."""
     for name, seat in study.spec.seats.items():
         if seat.api_key_env and not seat.api_key_secret and not os.environ.get(seat.api_key_env, "").strip():
             yield Check("keys", False, f"seats.{name}: {seat.api_key_env} is not set. A run needs it.", warning=True)

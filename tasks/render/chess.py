@@ -46,6 +46,7 @@ def mask_text(mask: Mask, seed: int, length: int) -> str:
 
 
 def board_panel(fen: str, mask: Mask | None, seed: int) -> str:
+    """Return the board as text for a prompt, with its squares masked if a mask is given."""
     placement = fen.partition(" ")[0].replace("/", "")
     squares = "".join("." * int(mark) if mark.isdigit() else mark for mark in placement)
     squares = mask_text(mask, seed, len(squares)) if mask else squares
@@ -54,6 +55,7 @@ def board_panel(fen: str, mask: Mask | None, seed: int) -> str:
 
 
 def moves_panel(moves: Sequence[str], mask: Mask | None, seed: int) -> str:
+    """Return the legal moves as text for a prompt, each masked to its own length if a mask is given."""
     moves = sorted(moves)
     if mask:
         marks = iter(mask_text(mask, seed, sum(map(len, moves))))

@@ -37,6 +37,8 @@ _WIRE_FIELDS = {
 
 
 class _Message(NamedTuple):
+    """One message of a request, with the ranges that the contract's spans cut out of it."""
+
     place: str
     role: str
     text: str
@@ -65,6 +67,7 @@ def prompt_texts(body: Mapping[str, Any]) -> Iterator[Text]:
 
 
 def _messages(field: str, value: Any) -> list[tuple[str, Any]]:
+    """Return each message in one field of a request, with its place."""
     if isinstance(value, list) and field != "system":
         return [(f"{field}[{at}]", message) for at, message in enumerate(value)]
     return [(field, {"content": value})]
@@ -142,6 +145,7 @@ class ContractChecker:
         return patterns
 
     def _cut_spans(self, texts: Sequence[Text], borders: Borders) -> _Prompt:
+        """Return a request's messages with its spans cut out, the spans' sizes, and any faults."""
         cuts: dict[str, list[Cut]] = {where: [] for where, _, _ in texts}
         sizes = {self.contract.spans[at].name: 0 for at, _, _ in borders}
         faults = [fault for where, _, text in texts for fault in self._banned_in(where, text)]
@@ -163,16 +167,19 @@ class ContractChecker:
         return _Prompt([_message(text, _disjoint(cuts[text[0]])) for text in kept], sizes, faults)
 
     def _banned_in(self, where: str, text: str) -> list[str]:
+        """Return a fault if a text holds a banned word."""
         match = self._banned.search(text) if self._banned else None
         return [f'{where}, character {match.start() + 1}, holds the banned word "{match[0]}"'] if match else []
 
     def _banned_in_tools(self, body: Mapping[str, Any]) -> list[str]:
+        """Return a fault for each name or description of a tool that holds a banned word."""
         described = _descriptions(body.get("tools"), ("tools",)) if self._banned else ()
         return [fault for path, text in described for fault in self._banned_in(place(path), text)]
 
     def _differences(
         self, block: Mapping[str, Request], bodies: Mapping[str, dict[str, Any]], prompts: Mapping[str, _Prompt]
     ) -> Iterator[str]:
+        """Yield a fault for each arm whose request differs from the first arm's outside the spans."""
         # Seats of different formats have nothing in common but the text.
         mixed = self.contract.seat and len({request.url.rpartition("/")[2] for request in block.values()}) > 1
         rest = {arm: {} if mixed else self._rest(request, bodies[arm]) for arm, request in block.items()}
@@ -214,6 +221,7 @@ def _without_text(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _remove(table: dict[str, Any], path: Sequence[str]) -> None:
+    """Delete the key at a path, and each table that this leaves empty."""
     if len(path) > 1 and isinstance(inner := table.get(path[0]), dict):
         _remove(inner, path[1:])
     if len(path) == 1 or table.get(path[0]) == {}:
@@ -221,6 +229,7 @@ def _remove(table: dict[str, Any], path: Sequence[str]) -> None:
 
 
 def _descriptions(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each name and description in the tools' definitions, with its path."""
     for step, inner in value.items() if isinstance(value, dict) else enumerate(value or ()):
         if isinstance(inner, dict | list):
             yield from _descriptions(inner, (*path, step))
@@ -229,6 +238,7 @@ def _descriptions(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _find(span: Span, after: str, before: str, text: str) -> Iterator[list[Cut]]:
+    """Yield the character ranges of each occurrence of a span in a text."""
     if span.pattern is not None:
         for match in re.finditer(span.pattern, text):
             yield [cut for cut in match.regs[1:] if cut[0] >= 0]
@@ -243,6 +253,7 @@ def _find(span: Span, after: str, before: str, text: str) -> Iterator[list[Cut]]
 
 
 def _disjoint(cuts: list[Cut]) -> list[Cut]:
+    """Return the ranges sorted, with those that touch or overlap merged."""
     merged: list[Cut] = []
     for start, end in sorted(cuts):
         if merged and start <= merged[-1][1]:
@@ -253,11 +264,13 @@ def _disjoint(cuts: list[Cut]) -> list[Cut]:
 
 
 def _message(text: Text, cuts: list[Cut]) -> _Message:
+    """Return a message with its cuts, and the pieces of text outside them."""
     starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), None]
     return _Message(*text, cuts, [text[2][start:end] for start, end in zip(starts, ends, strict=True)])
 
 
 def _field_difference(first: dict[str, Any], other: dict[str, Any]) -> str | None:
+    """Return where two requests' fields first differ, in value or in order, or None."""
     # Unlike ==, repr tells 1 from true, and sees the order of keys, which a model sees too in a tool's schema.
     if repr(first) == repr(other):
         return None
@@ -265,6 +278,7 @@ def _field_difference(first: dict[str, Any], other: dict[str, Any]) -> str | Non
 
 
 def _picture_difference(first: Request, other: Request) -> str | None:
+    """Return how two requests' pictures differ, or None if they do not."""
     ours, theirs = (", ".join(map(_named, pictures_in(request.body))) or "none" for request in (first, other))
     if pictures_in(first.body) == pictures_in(other.body):
         return None
@@ -272,10 +286,12 @@ def _picture_difference(first: Request, other: Request) -> str | None:
 
 
 def _named(picture: Picture) -> str:
+    """Return a picture's digest and size, for a message."""
     return f"{picture.digest[:12]} ({picture.width}×{picture.height})"
 
 
 def _text_difference(ours: Sequence[_Message], theirs: Sequence[_Message]) -> str | None:
+    """Return where two requests' messages first differ outside the spans, or None."""
     if len(ours) != len(theirs):
         return f"the number of messages: {len(ours)} against {len(theirs)}"
     ours, theirs = (sorted(side, key=lambda message: message.role != "system") for side in (ours, theirs))
@@ -291,6 +307,7 @@ def _text_difference(ours: Sequence[_Message], theirs: Sequence[_Message]) -> st
 
 
 def word_diff(control: Request, treatment: Request, context: int = 8) -> list[tuple[str, str]]:
+    """Return two requests' text in pieces, each marked as the same, removed or added."""
     return changed_words(readable(control.body), readable(treatment.body), context)
 
 

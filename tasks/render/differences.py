@@ -55,9 +55,11 @@ def changed_words(first: str, other: str, context: int) -> list[tuple[str, str]]
 
 
 def _words(text: str) -> list[str]:
+    """Split a text into its words and the spaces between them."""
     return re.findall(r"\s+|\S+", text)
 
 
 def _shortened(text: str, context: int) -> str:
+    """Return a long text with only `context` words kept at each end."""
     words = _words(text)
     return "".join([*words[: 2 * context], " … ", *words[-2 * context :]]) if len(words) > 6 * context else text

@@ -15,6 +15,8 @@ MOST_INCLUDES = 1000
 
 
 class Includes(NodeTransformer):
+    """Replaces each `{% include %}` of a template with its file, so that the file is frozen."""
+
     def __init__(self, jinja: Environment, materials: Materials | None) -> None:
         self.texts: list[str] = []
         """The text of the template, and of each file each time that it is included."""

@@ -14,6 +14,7 @@ FIRST = "v1"
 
 
 def reroll_names(count: int) -> list[str]:
+    """Return the names of a case's rerolls: "v2", "v3" and so on."""
     return [f"v{number}" for number in range(2, count + 2)]
 
 
@@ -45,4 +46,5 @@ def lost_terms(original: str, wording: str, terms: Iterable[str]) -> list[str]:
 
 
 def _level(text: str) -> str:
+    """Return a text in lower case, with straight apostrophes and single spaces."""
     return " ".join(text.replace("’", "'").casefold().split())

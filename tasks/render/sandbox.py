@@ -28,6 +28,7 @@ class LimitError(Exception):
 
 
 def _check(size: float = 0) -> None:
+    """Raise LimitError if a value is too large, or if the template has run for too long."""
     if size > MOST_CHARACTERS:
         raise LimitError(f"it makes over {MOST_CHARACTERS:,} characters")
     # The clock starts at the first check, since reading it takes longer than most templates do.
@@ -38,6 +39,7 @@ def _check(size: float = 0) -> None:
 
 
 def _checked(value: Any) -> Any:
+    """Return a value, once its size and the template's time have been checked."""
     _check(len(value) if isinstance(value, _SIZED) else 0)
     return value
 
@@ -65,6 +67,8 @@ def _check_call(name: str, arguments: Sequence[Any]) -> None:
 
 
 def _limited(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a filter that checks the size of its arguments and of its result."""
+
     @wraps(function)
     def limited(*arguments: Any, **named: Any) -> Any:
         arguments = tuple(for_filter(name, argument) for argument in arguments)
@@ -76,10 +80,12 @@ def _limited(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 @pass_context
 def _each(context: Context, values: Iterable[Any]) -> Iterator[Any]:
+    """Return a loop's values, with the limits checked at each."""
     return map(_checked, values)
 
 
 def _printed(value: Any) -> Any:
+    """Return a value as a template prints it. A null is refused, and the text counts against the limit."""
     if value is None:
         raise ValueError("a field is null")
     value = str(value) if isinstance(value, Nested) else value
@@ -103,6 +109,8 @@ class _Checkpoints(NodeTransformer):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox, with limits on the time and the memory that a template may use."""
+
     intercepted_binops = frozenset(["+", "*", "**", "%"])
 
     def __init__(self) -> None:
@@ -171,4 +179,5 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _begin() -> None:
+    """Reset the limits before a template is rendered."""
     _rendering.deadline, _rendering.printed = None, 0

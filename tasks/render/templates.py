@@ -101,6 +101,7 @@ class Templates:
 
     @property
     def arm_keys(self) -> list[str]:
+        """The keys that any arm gives a value for."""
         return sorted({key for arm in self._arms.values() for key in arm.values})
 
     def arm_values(

@@ -46,17 +46,22 @@ class Locus(Strict):
 
     @property
     def predictions(self) -> list[str]:
+        """The wrong answers that the design predicts for this locus."""
         return list(dict.fromkeys(listed(self.predicted_wrong or [])))
 
 
 class _Stretch(NamedTuple):
+    """A range of characters in a passage."""
+
     start: int
     end: int
 
     def crosses(self, other: "_Stretch") -> bool:
+        """Return whether two ranges overlap."""
         return self.start < other.end and other.start < self.end
 
     def holds(self, other: "_Stretch") -> bool:
+        """Return whether another range lies within this one."""
         return self.start <= other.start and other.end <= self.end
 
 
@@ -150,9 +155,11 @@ class Passage:
                 yield from ((at + 1, name) for name in changed if self._anchors[at].crosses(self._seams[name]))
 
     def _plain(self, start: int, end: int) -> str:
+        """Return a range of the passage, without markers."""
         return self._text[start:end]
 
     def _marked(self, start: int, end: int) -> str:
+        """Return a range of the passage, with the loci's markers put in."""
         inserts = [(mark.start, 1, self._signs[at][0]) for at, mark in self._marks.items() if start <= mark.start < end]
         inserts += [(mark.end, 0, self._signs[at][1]) for at, mark in self._marks.items() if start < mark.end <= end]
         pieces = []
@@ -162,9 +169,11 @@ class Passage:
         return "".join([*pieces, self._text[start:end]])
 
     def _fault(self, key: str, text: str) -> None:
+        """Record a fault in one of the passage's keys."""
         self._faults.append(f"{self._place}.{key}: {text}")
 
     def _once(self, key: str, words: str, within: _Stretch | None = None) -> _Stretch | None:
+        """Return the one place at which these words stand, or else record a fault and return None."""
         places = _find(words, self._text, within)
         where = "its anchor" if within else self._name
         if len(places) == 1:

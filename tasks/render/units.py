@@ -33,10 +33,12 @@ class Rendered(NamedTuple):
 
     @property
     def block(self) -> tuple[str, str, str, int]:
+        """The key that this unit shares with the units that differ from it in arm alone."""
         return self.unit.item, self.unit.variant, self.stratum, self.unit.draw
 
     @property
     def prompt_bound(self) -> int:
+        """An upper bound on the request's prompt tokens."""
         return prompt_bound(self.body, tools=bool(self.unit.prompt and self.unit.prompt.tools))
 
     def planned(self) -> "PlannedUnit":
@@ -70,6 +72,7 @@ class PlannedUnit(NamedTuple):
 
 
 def stage_digest(digests: Iterable[bytes]) -> str:
+    """Return one digest for a stage's units, whatever their order."""
     return sha256(b"".join(sorted(digests)))
 
 

@@ -69,6 +69,7 @@ def table_changes(run: "Run", folder: Path) -> Iterator[str]:
 
 
 def _changed_turns(then: Mapping[int, Entry], now: Mapping[int, Entry]) -> Iterator[str]:
+    """Yield a fault for each of a unit's replies that was taken out, added or changed."""
     for turn in sorted({*then, *now}):
         if turn not in now:
             yield f"{then[turn].place}: its reply was taken out after the table was frozen"

@@ -49,6 +49,7 @@ def turns_of(stage: Stage, row: Row, request: bytes) -> list[str]:
 
 
 def _shown(messages: Sequence[Message]) -> str:
+    """Return messages as one text for a reader, with the roles named only in a dialogue."""
     is_dialogue = any(message.role == "assistant" for message in messages)
     return "\n\n".join(f"{said.role.capitalize()}: " * is_dialogue + said.content for said in messages)
 
@@ -108,6 +109,7 @@ def sheet_files(path: str, rows: Sequence[SheetRow]) -> dict[str, bytes]:
 
 
 def _content(suffix: str, rows: Sequence[SheetRow]) -> bytes:
+    """Return a sheet's bytes, in the format that its file's suffix names."""
     if suffix == ".xlsx":
         return _workbook(rows)
     if suffix == ".json":
@@ -133,6 +135,7 @@ def _as_text(cell: str) -> str:
 
 
 def _legal(cell: str) -> str:
+    """Return a cell with each character that a workbook cannot hold replaced."""
     return _NOT_IN_XML.sub("\ufffd", cell)
 
 

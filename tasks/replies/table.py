@@ -114,6 +114,7 @@ class ReplyTable:
             yield Entry(place, Key(cells["id"]) if is_sheet else key, turn, cells["reply"], fields)
 
     def _number(self, place: str, column: str, cell: str) -> int | None:
+        """Return a cell's whole number of 1 or more, or None. Anything else but a blank is recorded as a fault."""
         with suppress(ValueError):
             if (number := float(cell.replace(",", "."))) >= 1 and number.is_integer():
                 return int(number)
@@ -127,6 +128,7 @@ class ReplyTable:
         return root_of(column) == "applied" or root_of(column) in names - set(COLUMNS)
 
     def _applied(self, place: str, table: Table, row: Fields) -> Json:
+        """Return the settings that a row records as applied."""
         columns = {name.removeprefix("applied."): row[name] for name in row if self._is_setting(name)}
         source = row.get("applied") if table.has("applied") else columns
         applied: Json = reduce(merge, (recorded_settings(arm, source) or {} for arm in self._settings.values()), {})
@@ -138,6 +140,7 @@ class ReplyTable:
 
 
 def _text(cell: Any) -> str:
+    """Return a cell as stripped text, or "" if it is missing."""
     if isinstance(cell, dict | list) and not isinstance(cell, str):
         return json.dumps(cell, ensure_ascii=False)
     return "" if cell is None or cell != cell else str(cell).strip()  # pandas writes a missing cell as NaN.

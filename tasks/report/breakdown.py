@@ -31,6 +31,7 @@ def breakdown_sections(results: Results) -> Iterator[Section]:
 
 
 def _change(part: CategoryContrast, contrast: ContrastResult) -> str:
+    """Return the words for how a category changed, such as "worse" or "no clear change"."""
     if part["estimate"] is None:
         return "unknown"
     sign = 1 if contrast["better"] == "higher" else -1
@@ -41,6 +42,7 @@ def _change(part: CategoryContrast, contrast: ContrastResult) -> str:
 
 
 def _row(category: str, part: CategoryContrast, contrast: ContrastResult) -> dict[str, object]:
+    """Return the table's row for one contrast in one category."""
     change = _change(part, contrast)
     row: dict[str, object] = {
         "category": category,
@@ -56,6 +58,7 @@ def _row(category: str, part: CategoryContrast, contrast: ContrastResult) -> dic
 
 
 def _plot(field: str, parts: Sequence[tuple[str, CategoryContrast]], contrast: ContrastResult) -> Plot:
+    """Return the plot of one contrast's difference and interval in each category."""
     labels = [category + f" ({WORSE})" * (_change(part, contrast) == WORSE) for category, part in parts]
     series = {"estimate": [part["estimate"] for _, part in parts]}
     series |= {end: [part["interval"][at] for _, part in parts] for at, end in enumerate(("low", "high"))}

@@ -36,6 +36,7 @@ def cell_of(summary: Results, folder: Path) -> str:
 
 
 def _charts(summary: Results) -> Iterator[str]:
+    """Yield the HTML for the chart of the arms' means, and for its caption."""
     for plot in with_plot_pointers(means_section(pointed(summary, summary.get("errata", ())))).plots:
         words = escape(printable("; ".join(map(str, plot.x))))
         yield f'<img src="{image_of(plot)}" alt="{words}" style="background: white; max-width: 100%">'
@@ -43,8 +44,10 @@ def _charts(summary: Results) -> Iterator[str]:
 
 
 def _lines(tag: str, section: Section) -> Iterator[str]:
+    """Return each line of a section's text as an HTML element."""
     return (_tag(tag, line) for line in section.text.split("\n") if line)
 
 
 def _tag(tag: str, text: str) -> str:
+    """Return an HTML element that holds the text, escaped."""
     return f"<{tag}>{escape(printable(text))}</{tag}>"

@@ -65,6 +65,7 @@ class Dossier:
 
 
 def _without_reply(row: Row) -> Row:
+    """Return a row with its reply, its fields and its transcript withheld."""
     return replace(row, text=WITHHELD, fields={}, transcript=None)
 
 

@@ -9,6 +9,8 @@ from equipoise.units.messages import Message, Transcript
 
 
 class Line(NamedTuple):
+    """One line of a transcript, as the report shows it."""
+
     kind: Literal["said", "call", "result", "error"]
     label: str
     text: str
@@ -19,7 +21,7 @@ PackedLines = list[tuple[str, int, int]]
 
 
 class PackedEpisode(NamedTuple):
-    """What episodes.js reads."""
+    """An episode in the form that episodes.js reads."""
 
     opening: PackedLines
     steps: list[PackedLines]
@@ -45,6 +47,7 @@ def pack_episode(transcript: Transcript, number_of: Callable[[str], int]) -> Pac
 
 
 def _lines(message: Message) -> Iterator[Line]:
+    """Yield a message's lines: what was said, each tool call, or a tool's result."""
     if message.role == "tool":
         name = next((call.name for call in message.tool_calls), "") or "a tool"
         yield Line(
@@ -61,6 +64,7 @@ def _lines(message: Message) -> Iterator[Line]:
 
 
 def _end(transcript: Transcript) -> list[Line]:
+    """Return the lines that close a transcript: a stop at max_steps, and the tools' final state."""
     stopped = [Line("error", "stopped", "It reached max_steps.")] if transcript.out_of_steps else []
     return stopped if transcript.state is None else [*stopped, Line("result", "end state", _json(transcript.state))]
 

@@ -63,6 +63,7 @@ def frozen_sections(lock: Lock, events: Sequence[Json]) -> Iterator[Section]:
 
 
 def _critics_replies(replies: Sequence[Json]) -> Iterator[Section]:
+    """Yield a section for each critic's reply."""
     for reply in replies:
         state = " (cut off by the output cap, so findings may be missing)" if reply["cut_off"] else ""
         yield Section(f"Critique {reply['critique']}, from {reply['seat']}{state}", reply["text"] or reply["outcome"])

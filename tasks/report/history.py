@@ -47,6 +47,8 @@ _KEPT = (
 
 
 class PastErratum(TypedDict):
+    """An erratum, as the history lists it."""
+
     number: int
     figures: list[CorrectedFigure]
     text: str
@@ -79,11 +81,15 @@ class PastRun(TypedDict):
 
 
 class History(TypedDict):
+    """A study's finished runs, and the path of the page that shows them."""
+
     runs: list[PastRun]
     report: str
 
 
 class _Point(NamedTuple):
+    """One run's value on a line of the history."""
+
     value: float | None
     interval: Sequence[float | None] = ()
     words: str = ""
@@ -116,6 +122,7 @@ def history_page(history: History, name: str) -> str:
 
 
 def _past_run(run: Run, results: Results, before: PastRun | None) -> PastRun:
+    """Return what the history keeps of one run."""
     served, rulebook, seal = _served(run, results), results.get("rulebook", 1), results["seal"]
     accepted = run.last(events.Accepted)
     return {
@@ -149,6 +156,7 @@ def _served(run: Run, results: Results) -> list[str]:
 
 
 def _past_erratum(erratum: Erratum, results: Results) -> PastErratum:
+    """Return what the history keeps of one erratum."""
     lines = [erratum["fault"], erratum["effect"], *(figure_line(results, figure) for figure in erratum["figures"])]
     return {"number": erratum["number"], "figures": erratum["figures"], "text": " ".join(lines)}
 
@@ -178,14 +186,17 @@ def history_sections(history: History) -> Iterator[Section]:
 
 
 def _scale(run: PastRun, measure: str) -> Scale:
+    """Return how a run's report words a measure's values."""
     return scale_of({"measure_words": run["measure_words"]}, measure)
 
 
 def _row(run: PastRun, cells: Mapping[str, object]) -> dict[str, object]:
+    """Return a table's row that starts with a link to the run."""
     return {"run": Link(str(run["run"]), _address(run)), **cells}
 
 
 def _address(run: PastRun) -> str:
+    """Return the address of a run's report, from the history's page."""
     return f"{run['run']}/report.html"
 
 
@@ -264,6 +275,7 @@ def _levels(runs: Sequence[PastRun]) -> Iterator[Section]:
 
 
 def _gaps(runs: Sequence[PastRun]) -> Iterator[Section]:
+    """Yield a section for each contrast, with its difference in each run."""
     for name in dict.fromkeys(contrast["name"] for run in runs for contrast in run["contrasts"]):
         table, points = [], {}
         for run, contrast in ((past, own) for past in runs for own in past["contrasts"] if own["name"] == name):
@@ -280,6 +292,7 @@ def _gaps(runs: Sequence[PastRun]) -> Iterator[Section]:
 
 
 def _decisions(run: PastRun) -> dict[str, object]:
+    """Return the cells that give a run's gate, its claims' decisions and its drift alarm."""
     cells: dict[str, object] = {"gate": run["gate"]}
     cells |= {f"claim {entry['name']}": entry["decision"] for entry in run["contrasts"] if entry["decision"]}
     if drift := run["drift"]:
@@ -297,11 +310,14 @@ def _decisions(run: PastRun) -> dict[str, object]:
 
 
 def _ranking(ranking: Sequence[Ranked]) -> dict[str, object]:
+    """Return the cells that give a run's order of arms, and the arms that could be the best."""
     contenders = [arm_label(ranked) for ranked in ranking if ranked["could_be_best"]]
     return {"order, best first": list(map(arm_label, ranking)), "could be best": contenders}
 
 
 def _runs_section(runs: Sequence[PastRun]) -> Section:
+    """Return the section on each run's cost and failures."""
+
     def line(of: Callable[[PastRun], _Point]) -> dict[int, _Point]:
         return {run["run"]: of(run) for run in runs}
 

@@ -44,6 +44,8 @@ class Interest(IntEnum):
 
 
 class Chunk(NamedTuple):
+    """Some of a report's items, compressed for the browser."""
+
     interest: Interest
     items: int
     characters: int
@@ -52,6 +54,8 @@ class Chunk(NamedTuple):
 
 
 class Items(NamedTuple):
+    """The chunks that a report holds, with the numbers of items held and in all."""
+
     chunks: list[bytes]
     held: int
     total: int
@@ -86,7 +90,7 @@ def ids_in(packed: bytes) -> list[str]:
 def chunks_of(dossier: Dossier, is_wanted: Callable[[str, Interest], bool]) -> Iterator[Chunk]:
     """Yield the wanted items in chunks. The first of each interest is one page, so that it can be shown at once."""
     browser, packers = _Browser(dossier), [_Packer(interest, FIRST_PAGE) for interest in Interest]
-    for rows in _batches(dossier.by_item()):
+    for rows in _groups_of_items(dossier.by_item()):
         units, verdicts = browser.sort_out(rows)
         won = {item: browser.who_won(own) for item, own in units.items()}
         interests = {item: browser.interest(item, own, won[item], verdicts) for item, own in units.items()}
@@ -101,16 +105,16 @@ def chunks_of(dossier: Dossier, is_wanted: Callable[[str, Interest], bool]) -> I
     yield from (packer.chunk() for packer in packers if packer.entries)
 
 
-def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    """Yield the rows in batches of whole items."""
-    batch: list[Row] = []
+def _groups_of_items(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Yield the rows in groups of whole items."""
+    group: list[Row] = []
     for row in rows:
-        if len(batch) >= UNITS_AT_ONCE and row.item != batch[-1].item:
-            yield batch
-            batch = []
-        batch.append(row)
-    if batch:
-        yield batch
+        if len(group) >= UNITS_AT_ONCE and row.item != group[-1].item:
+            yield group
+            group = []
+        group.append(row)
+    if group:
+        yield group
 
 
 class _Packer(dict[str, int]):
@@ -133,6 +137,7 @@ class _Packer(dict[str, int]):
         return self._characters >= CHUNK_CHARACTERS or len(self.entries) >= self._most_items
 
     def chunk(self) -> Chunk:
+        """Return the items gathered so far as one compressed chunk."""
         choices = {name: sorted(filter(None, own)) for name, own in self.choices.items()}
         rest = _compact({"interest": self.interest, "choices": choices, "texts": list(self)})
         text = f'{{"items":[{",".join(self.entries)}],{rest[1:]}'.encode()
@@ -162,11 +167,11 @@ class _Browser:
         self._stage, self._measure = _compared(dossier)
         self._is_accuracy = scale_of(results, "score").words == "accuracy"
 
-    def sort_out(self, batch: Sequence[Row]) -> tuple[dict[str, list[Row]], Verdicts]:
+    def sort_out(self, group: Sequence[Row]) -> tuple[dict[str, list[Row]], Verdicts]:
         """Return each item's graded units, and the judges' verdicts by the stage and place that they grade."""
         stages: dict[str, list[Row]] = {name: [] for name in self._order}
         units: dict[str, list[Row]] = {}
-        for row in batch:
+        for row in group:
             stages[row.stage].append(row)
             units.setdefault(row.item, [])
         verdicts = defaultdict(list)
@@ -180,6 +185,7 @@ class _Browser:
         return {item: rows for item, rows in units.items() if rows}, verdicts
 
     def who_won(self, rows: Sequence[Row]) -> list[str]:
+        """Return the filter labels that say which arms did best on an item, or that all tie."""
         values = defaultdict(list)
         for row in rows:
             if row.stage == self._stage and (value := self._measure.of(row)) is not None:
@@ -191,6 +197,7 @@ class _Browser:
         return ["arms disagree", *(f"best: {arm}" for arm in sorted(means) if means[arm] == best)]
 
     def interest(self, item: str, rows: Sequence[Row], won: Sequence[str], verdicts: Verdicts) -> Interest:
+        """Return how much an item deserves a look: for a failure or a fall, for a disagreement, or for neither."""
         judged = [own for row in rows for _, own in verdicts.get((row.stage, place(row)), ())] if verdicts else []
         if item in self._fell or any(row.outcome in FAILURES for row in (*rows, *judged)):
             return Interest.FAILURE
@@ -259,6 +266,7 @@ def _compared(dossier: Dossier) -> tuple[str, Measure]:
 
 
 def _facts(row: Row) -> Iterator[tuple[str, str]]:
+    """Yield the labelled facts shown beside a reply, such as its cause, its target and its score."""
     if row.reason:
         yield "cause", row.reason
     yield from _expected(row.data, "expected")
@@ -278,11 +286,13 @@ def _facts(row: Row) -> Iterator[tuple[str, str]]:
 
 
 def _expected(data: Any, label: str) -> Iterator[tuple[str, str]]:
+    """Yield a unit's target under a label, if it has one."""
     if isinstance(data, dict) and (targets := data.get("targets", data.get("target"))) is not None:
         yield label, " or ".join(map(_said, targets)) if "targets" in data else _said(targets)
 
 
 def _verdict(verdict: tuple[Stage, Row]) -> tuple[str, str]:
+    """Return the label and the text of a judge's reply."""
     judge, row = verdict
     label = "judge" + f" of {judge.supplies[0]}" * (judge.supplies[0] != "score")
     if order := judge.against and row.data.get("order"):
@@ -291,6 +301,7 @@ def _verdict(verdict: tuple[Stage, Row]) -> tuple[str, str]:
 
 
 def _said(value: Any) -> str:
+    """Return a value as the item browser shows it."""
     if isinstance(value, float):
         return f"{value:.12g}" if value.is_integer() or abs(value) >= 1 else f"{value:.6g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

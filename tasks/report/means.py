@@ -16,6 +16,7 @@ def arm_columns(entry: ArmEntry) -> dict[str, object]:
 
 
 def _scaled(scale: Scale, value: float | None) -> float | None:
+    """Return a value in the unit of its axis, such as percent."""
     return None if value is None else value * scale.factor
 
 

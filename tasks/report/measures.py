@@ -82,6 +82,7 @@ def reliability_section(results: Results) -> Section:
 
 
 def _pass_rate(rate: PassRate) -> str:
+    """Return a pass rate with its confidence interval, as a table's cell."""
     interval = f"{range_text(rate['interval'])}, {method_name(rate.get('interval_method'))}"
     return "–" if rate["mean"] is None else f"{number(rate['mean'])} ({interval})"
 

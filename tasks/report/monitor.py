@@ -31,5 +31,6 @@ def drift_section(results: Results) -> Section:
 
 
 def _items(fall: Fall) -> str:
+    """Return the number of items that got worse, with the first few named."""
     named = fall["items"][:NAMED_ITEMS]
     return f"{fall['worse']:,}" + f", such as {', '.join(named)}" * bool(named)

@@ -13,6 +13,8 @@ from equipoise.tasks.report.dossier import Dossier
 
 
 class Opening(NamedTuple):
+    """What a report's first screen says."""
+
     verdict: str
     """The gate's decision, or "" if there is none to show."""
     answer: str
@@ -44,6 +46,7 @@ def opening_of(dossier: Dossier, struck: Sequence[str]) -> Opening:
 
 
 def _facts(dossier: Dossier) -> Iterator[tuple[str, str]]:
+    """Yield the first screen's labelled facts: the models, the number of items and the cost."""
     results = dossier.results
     if models := list(_models(dossier)):
         yield "Models" if len(models) > 1 else "Model", "; ".join(models)
@@ -55,6 +58,7 @@ def _facts(dossier: Dossier) -> Iterator[tuple[str, str]]:
 
 
 def _items(results: Results) -> int:
+    """Return the largest number of items behind any arm's mean, or else behind any contrast."""
     counts = [arm["items"] for arm in results.get("arms", ())] or [entry["items"] for entry in results["contrasts"]]
     return max(counts, default=0)
 

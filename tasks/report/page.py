@@ -33,6 +33,7 @@ def page_of(title: str, sections: Sequence[Section], errata: Sequence[Erratum] =
 
 @cache
 def _template() -> Template:
+    """Return the page's compiled template, with its script and its style sheet."""
     *scripts, style, page = (
         files(__package__).joinpath(name).read_text("utf-8")
         for name in ("episodes.js", "search.js", "report.js", "report.css", "report.html.jinja")
@@ -53,6 +54,7 @@ def _template() -> Template:
 
 
 def _cell(value: object) -> Markup:
+    """Return a table's cell as HTML, with its highlights and its link."""
     shown = Markup(marked_cell(value, lambda text: Markup.escape(printable(text)), "<mark>{}</mark>"))
     return Markup('<a href="{}">{}</a>').format(value.address, shown) if isinstance(value, Link) else shown
 

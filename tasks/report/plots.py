@@ -51,6 +51,7 @@ def draw(plot: Plot) -> str:
 
 
 def _finite(values: Sequence[float | None], count: int) -> list[float | None]:
+    """Return exactly `count` values, with None for each that is missing or not finite."""
     padded = [*values, *[None] * count][:count]
     return [None if value is None or not math.isfinite(value) else float(value) for value in padded]
 
@@ -67,6 +68,7 @@ def _mark_dashes(at: int) -> str:
 
 
 def _grid(canvas: Canvas, plot: Plot, axis: Axis, top: float, bottom: float) -> None:
+    """Draw a plot's vertical grid lines and its marks."""
     for x, _ in axis.ticks():
         canvas.line(x, top, x, bottom, GRID)
     for at, value in enumerate(plot.marks.values()):
@@ -108,6 +110,7 @@ def _rows(canvas: Canvas, plot: Plot, axis: Axis, height: float) -> Iterator[tup
 
 
 def _intervals(canvas: Canvas, plot: Plot, series: Series) -> None:
+    """Draw a row for each label, with a dot for its estimate and a line for its interval."""
     canvas.legend(_mark_keys(plot))
     values = [*(value for own in series.values() for value in own), *plot.marks.values()]
     axis = Axis.over(values, _left_of_rows(plot), RIGHT)
@@ -123,6 +126,7 @@ def _intervals(canvas: Canvas, plot: Plot, series: Series) -> None:
 
 
 def _bars(canvas: Canvas, plot: Plot, series: Series) -> None:
+    """Draw horizontal bars, side by side or stacked."""
     is_stacked, fills = plot.kind == "stacked", [canvas.hatching(style) for style in range(len(series))]
     swatches = (tag("rect", x=-9, y=-6, width=18, height=12, fill=fill) for fill in fills)
     keys = zip(series, swatches, strict=True) if is_stacked or len(series) > 1 else ()
@@ -145,6 +149,7 @@ def _bars(canvas: Canvas, plot: Plot, series: Series) -> None:
 
 
 def _heatmap(canvas: Canvas, plot: Plot, series: Series) -> None:
+    """Draw a grid of cells that are shaded by their values."""
     labels = [wrapped(label, WIDEST_BESIDE) for label in plot.x[:MOST_LABELS]]
     left = max((width_of(line) for lines in labels for line in lines), default=0) + 10
     cell = min(max((WIDTH - left) / len(series), 40), 110)
@@ -207,6 +212,7 @@ def _points(canvas: Canvas, plot: Plot, series: Series) -> None:
 
 
 def _lines(canvas: Canvas, plot: Plot, series: Series) -> None:
+    """Draw a line for each series, with a marker at each point."""
     keys = [(name, _stroke("M-11 0h22", style) + marker(0, 0, style)) for style, name in enumerate(series)]
     canvas.legend([*(keys if len(series) > 1 else ()), *_mark_keys(plot)])
     trend = plot if isinstance(plot, Trend) else Trend("lines", "", (), {})
@@ -241,5 +247,6 @@ def _lines(canvas: Canvas, plot: Plot, series: Series) -> None:
 
 
 def _stroke(path: str, style: int) -> str:
+    """Return an SVG path in a series' colour and dashes."""
     dashes = DASHES[(style + style // 6) % 6]
     return tag("path", d=path, fill="none", stroke=COLOURS[style % 6], stroke_width=1.8, stroke_dasharray=dashes)

@@ -43,6 +43,8 @@ class Pointed:
 
 
 def _keeping_pointer(operation: str) -> Callable[..., Any]:
+    """Return an arithmetic method whose result keeps the figure's pointer to its erratum."""
+
     def compute(value: Pointed, *others: Any) -> Any:
         return _with_pointer(getattr(value.plain, operation)(*others), value.pointer)
 
@@ -55,6 +57,7 @@ _KINDS = {kind: type("Pointed", (Pointed, kind), {} if kind is str else _SUMS) f
 
 
 def _with_pointer(value: Any, pointer: str) -> Any:
+    """Return a value that prints with a pointer to an erratum, if its type can carry one."""
     if type(value) not in _KINDS:
         return value
     marked = _KINDS[type(value)](value)
@@ -118,6 +121,7 @@ def pointed(record: Figures, errata: Sequence[CorrectsFigures], words: str = "se
 
 
 def _in_prose(value: Any, spelled: Mapping[str, str]) -> Any:
+    """Return a JSON value with a pointer added wherever a corrected figure stands, as a number or in text."""
     if isinstance(value, dict):
         return {key: _in_prose(inner, spelled) for key, inner in value.items()}
     if isinstance(value, list):

@@ -60,10 +60,12 @@ def publication(dossier: Dossier) -> list[Section]:
 
 
 def _titled(tables: Iterable[Section], labels: str) -> Iterator[Section]:
+    """Return the tables with titles that say whether they use the right labels or the old ones."""
     return (replace(section, title=f"{section.title}, under the {labels} labels") for section in tables)
 
 
 def _tables(results: Results) -> Iterator[Section]:
+    """Yield the tables to publish: the means, the contrasts, the ranking, and the adapter's own."""
     yield replace(means_section(results), title="Results")
     score = scale_of(results, "score").words.removeprefix("the ")
     named = [row | {"measure": score} if row["measure"] == "score" else row for row in contrast_table(results)]
@@ -89,6 +91,7 @@ def latex_of(sections: Sequence[Section]) -> str:
 
 
 def _latex(text: str) -> str:
+    """Return a text escaped for LaTeX, on one line."""
     return re.sub(".", lambda found: _LATEX.get(found[0], found[0]), printable(text).replace("\n", " "))
 
 

@@ -49,6 +49,7 @@ def summary_sections(summary: Results, folder: Path | None) -> Iterator[Section]
 
 
 def _summary(summary: Results, corrections: Sequence[str], folder: Path | None) -> Iterator[Section]:
+    """Yield the sections that sum up a run: its finding, its cautions, its counts and its report's path."""
     notes = [*summary.get("reasons", ()), *summary.get("flags", ()), *corrections]
     label = {"registered": "run"}.get(summary.get("label", "run"), summary.get("label", "run"))
     title = f"{summary['study']}, {label}{' ' + str(summary['run']) if summary.get('run') else ''}: {summary['status']}"
@@ -143,6 +144,7 @@ def contrast_sections(results: Results, said: str) -> Iterator[Section]:
 
 
 def _margins(contrasts: Sequence[ContrastResult]) -> dict[str, float]:
+    """Return the edges of the claims' margins, as marks for a plot."""
     regions = [
         claimed_region(contrast["claim"], contrast["margin"], contrast["better"])
         for contrast in contrasts
@@ -205,6 +207,7 @@ def sensitivity_section(results: Results) -> Section:
 
 
 def _estimate_cells(entry: ContrastResult | SupportingAnalysis) -> dict[str, object]:
+    """Return the cells for an analysis's difference, its items and its units."""
     return {"difference": number(entry["estimate"], signed=True), "items": entry["items"], "units": entry["units"]}
 
 

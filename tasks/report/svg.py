@@ -35,6 +35,7 @@ def tag(name: str, inner: str = "", /, **attributes: object) -> str:
 
 
 def width_of(text: str) -> float:
+    """Return an estimate of a text's width in pixels."""
     return LETTER * sum(1.8 if east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1 for letter in text)
 
 
@@ -60,12 +61,14 @@ class Axis(NamedTuple):
 
     @classmethod
     def over(cls, values: Iterable[float | None], start: float, end: float, margin: float = 0.06) -> "Axis":
+        """Return an axis from `start` to `end` that covers these values, with a margin."""
         known = [value for value in values if value is not None] or [0, 1]
         low, high = min(known), max(known)
         spare = (high - low) * margin if high - low > 1e-9 * abs(high) else abs(high) / 10 or 1
         return cls(low - spare, high + spare, start, end)
 
     def at(self, value: float) -> float:
+        """Return a value's position along the axis."""
         return self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start)
 
     def ticks(self) -> list[tuple[float, str]]:
@@ -102,9 +105,11 @@ class Canvas:
         self.y += LINE * len(lines)
 
     def line(self, x1: float, y1: float, x2: float, y2: float, colour: str, **more: object) -> None:
+        """Draw a straight line."""
         self.parts.append(tag("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, **more))
 
     def box(self, x1: float, x2: float, y: float, height: float, fill: str) -> None:
+        """Draw a filled rectangle."""
         self.parts.append(tag("rect", x=min(x1, x2), y=y, width=abs(x2 - x1), height=height, fill=fill))
 
     def hatching(self, style: int) -> str:
@@ -128,6 +133,7 @@ class Canvas:
         self.y += (LINE + 8) * bool(keys)
 
     def svg(self) -> str:
+        """Return the whole drawing as SVG."""
         size = {"width": self.width, "height": self.y + 4, "viewBox": f"0 0 {self.width:.1f} {self.y + 4:.1f}"}
         font = {"font_family": "system-ui, sans-serif", "font_size": 13}
         return tag("svg", "".join(self.parts), xmlns="http://www.w3.org/2000/svg", **size, **font)

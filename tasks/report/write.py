@@ -125,6 +125,7 @@ class Report:
         return self._html(served=True)
 
     def _html(self, **items: object) -> bytes:
+        """Return the report's HTML. `items` tells the template where the item browser gets its items."""
         dossier = self._dossier
         return page_of(
             self._title,
@@ -148,6 +149,7 @@ class Report:
 
 
 def _details(results: Results, corrections: Section, said: str) -> Iterator[Section]:
+    """Yield the sections between the first screen and the items, in the order in which a reader asks for them."""
     yield corrections
     yield drift_section(results)
     yield ranking_section(results)
@@ -168,6 +170,7 @@ def _details(results: Results, corrections: Section, said: str) -> Iterator[Sect
 
 
 def _record(dossier: Dossier) -> Iterator[Section]:
+    """Yield the sections that record how the run was made, from its sensitivity to its verification."""
     results = dossier.results
     yield parts.sensitivity_section(results)
     yield guesses_section(results)
@@ -186,6 +189,7 @@ def _record(dossier: Dossier) -> Iterator[Section]:
 
 
 def _shortened(section: Section) -> Section:
+    """Return a section with a long table cut to its first rows, and a note that says so."""
     if len(section.table) <= MOST_ROWS:
         return section
     note = f"The first {MOST_ROWS} of {len(section.table):,} rows. results.json has them all."

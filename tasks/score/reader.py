@@ -58,6 +58,7 @@ class Reader:
             return self._after_fault(reply, error)
 
     async def aread(self, unit: Unit, reply: Reply) -> Reading:
+        """Score a reply without blocking the event loop on a thread or a child process."""
         if self._pool is None and self._threads:
             return await asyncio.wrap_future(self._threads.submit(self.read, unit, reply))
         if self._pool is None:
@@ -69,8 +70,10 @@ class Reader:
             return self._after_fault(reply, error)
 
     def _after_fault(self, reply: Reply, error: ChildError) -> Reading:
+        """Return the reading for a scorer's process that hung or crashed: a model failure or a harness error."""
         return scorer_failure(self._stage, reply, str(error)) if self._blames_reply else harness_error(str(error))
 
 
 def _load(folder: Path, files: Mapping[str, bytes], stage: str) -> Callable[[Unit, Reply], Reading]:
+    """In the child: load the study, and return the function that scores a stage's replies."""
     return partial(read_reply, load_study(folder, files).stage(stage))

@@ -72,6 +72,7 @@ def read_reply(stage: Stage, unit: Unit, reply: Reply) -> Reading:
 
 
 def _with_fields(record: Record, reply: Reply) -> Record:
+    """Return a record with the fields that an application returned beside its reply."""
     return replace(record, fields={**reply.fields, **record.fields}) if reply.fields else record
 
 
@@ -83,6 +84,7 @@ def compute(stage: Stage, unit: Unit) -> Reading:
 
 
 def _reading(stage: Stage, unit: Unit, make: Callable[[], Record], failure_cause: str) -> Reading:
+    """Return the outcome and score of the record that `make` gives. Any error in it is a harness error."""
     try:
         record = make()
         kept: dict[str, Any] = {"text": record.text[:LONGEST_TEXT]}

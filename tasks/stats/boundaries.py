@@ -21,6 +21,7 @@ NEARLY_ALL = 0.999
 
 @cache
 def _quadrature() -> tuple[Floats, Floats]:
+    """Return Gauss-Legendre nodes and weights on the range from 0 to 1."""
     nodes, weights = np.polynomial.legendre.leggauss(128)
     return (nodes + 1) / 2, weights / 2
 
@@ -44,6 +45,7 @@ class _Paths:
         return float(ndtr(-side * self._steps(share, np.array(z * math.sqrt(share)))) @ self._chances)
 
     def bound(self, share: float, chance: float, side: int) -> float:
+        """Return the z beyond which the paths end with this chance, at a look that has seen `share` of the data."""
         from scipy.optimize import brentq
 
         if self._chances.sum() <= chance:

@@ -48,7 +48,7 @@ def normal_tail(z: float) -> float:
 
 @dataclass(frozen=True)
 class Claim:
-    """What a treatment is to be shown to be, against its control."""
+    """A claim that a treatment is better than, no worse than, or equivalent to its control."""
 
     kind: Literal["better", "no-worse", "equivalent"]
     margin: float = 0.0
@@ -66,6 +66,7 @@ class Claim:
 
     @property
     def alternative(self) -> Alternative:
+        """The direction of the test that can show the claim."""
         return "two-sided" if self.kind == "equivalent" else "greater" if self.better == "higher" else "less"
 
     @property

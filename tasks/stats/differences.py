@@ -25,7 +25,7 @@ def arm_weights(treatment: Arms, control: Arms, minus: tuple[Arms, Arms] | None 
 
 
 class Pairs:
-    """Draws are averaged, then variants, then the arms of a side, then an item's seats.
+    """Each item's treatment less control. Draws are averaged, then variants, then a side's arms, then seats.
 
     Differences are whole numbers, in units of 1 / `scale`.
     """
@@ -76,6 +76,7 @@ class Pairs:
         self.sizes = np.bincount(self._cluster_of_item)
 
     def _by_item(self, weighted: Ints) -> tuple[Ints, int]:
+        """Return each item's mean over its pairs as a whole number, and the scale of those numbers."""
         return means(self._item_of_pair, sums(self._pair_of_cell, weighted))
 
     def share_of(self, arms: Sequence[str]) -> Ints:
@@ -84,6 +85,7 @@ class Pairs:
         return sums(self._cluster_of_item, self._by_item(self._weighted * chosen)[0])
 
     def estimate(self) -> Estimate:
+        """Return treatment less control, with each side's mean and the counts behind them."""
         total, whole = sum(self.totals.tolist()), self.scale * len(self.by_item)
         high = sum(self.share_of([arm for arm, sign, _ in self.weights if sign > 0]).tolist())
         treated, other = (None, None) if self.interaction else (high / whole, (high - total) / whole)

@@ -21,6 +21,8 @@ _NEGLIGIBLE = 1e-60
 
 
 class Evidence(NamedTuple):
+    """The running evidence that a model has got worse."""
+
     against_no_change: float
     """It starts at 1, and raises the alarm at 1/alpha."""
     began: int

@@ -52,4 +52,5 @@ def _share(looks: Looks, random: np.random.Generator, effect: bool) -> float:
 
 
 def _lead(heights: dict[str, float], leader: str, rival: str) -> float:
+    """Return how far one arm stands above another."""
     return heights[leader] - heights[rival]

@@ -41,6 +41,7 @@ def to_integers(scores: Floats) -> tuple[Ints, int]:
 
 
 def _rational(value: Fraction, step: Fraction) -> Fraction:
+    """Return a simple fraction that is very near a value, or else the nearest multiple of `step`."""
     simple = value.limit_denominator(1000)
     return simple if abs(simple - value) * 100 <= step else round(value / step) * step
 

@@ -11,6 +11,8 @@ from equipoise.tasks.stats.integers import Floats
 
 
 class Mean(NamedTuple):
+    """A mean over items, with its confidence interval."""
+
     mean: float | None
     interval: tuple[float | None, float | None]
     items: int

@@ -46,7 +46,7 @@ def log_binomials(n: int, k: Ints) -> Floats:
 
 @dataclass(frozen=True)
 class Part:
-    """Values of (D, K), with weights in proportion to the arrangements that give them."""
+    """A part of a null distribution: values of (D, K), weighted by the arrangements that give them."""
 
     d: Ints
     k: Ints
@@ -54,6 +54,7 @@ class Part:
 
     @classmethod
     def merged(cls, d: Ints, k: Ints, weight: Floats) -> Self:
+        """Return the distribution with equal (D, K) values merged, and their weights added."""
         base = int(k.max()) + 1
         d, k, weight = widened(d, 2 * base)[weight > 0], k[weight > 0], weight[weight > 0]
         _, first, where = np.unique(d * base + k.astype(d.dtype), return_index=True, return_inverse=True)
@@ -75,7 +76,7 @@ UNMOVED = Part(np.zeros(1, np.int64), np.zeros(1, np.int64), np.ones(1))
 
 @dataclass(frozen=True)
 class Null:
-    """Two independent halves, whose sum is searched and never built."""
+    """A permutation test's null distribution, as two independent halves whose sum is searched and never built."""
 
     large: Part
     small: Part = UNMOVED
@@ -96,6 +97,7 @@ class Null:
         return cls(Part(np.append(d, 0), np.append(k, 0), np.ones(len(d) + 1)))
 
     def _at_most_zero(self, large: Ints, small: Ints) -> float:
+        """Return the chance that a value of the large half and one of the small half add up to 0 or less."""
         order = np.argsort(small)
         below = np.concatenate([[0], np.cumsum(self.small.weight[order])])
         reached = below[np.searchsorted(small[order], -large, side="right")]

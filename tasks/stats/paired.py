@@ -123,10 +123,12 @@ class _Flips:
         self.tails = exact or self._sample().tails()
 
     def _sample(self) -> Null:
+        """Return the Monte Carlo null distribution, which is drawn once."""
         self._sampled = self._sampled or _sampled(self.kinds, self._samples, self._seed)
         return self._sampled
 
     def inverted(self, level: float) -> Interval:
+        """Return the confidence interval that comes from inverting the sign-flip test."""
         scale, null = self._pairs.scale, None
         if self.exact and len(self.totals) < FEW_CLUSTERS:
             null = Null.enumerated([_flips(total, size, count) for (total, size), count in self.kinds])
@@ -134,6 +136,7 @@ class _Flips:
         return (null or self._sample()).interval(level, scale, reach)
 
     def standard_error(self, estimate: float) -> float | None:
+        """Return the cluster-robust standard error, or None with under two clusters."""
         clusters, sizes = len(self.totals), self._pairs.sizes
         if clusters < 2:
             return None
@@ -148,6 +151,7 @@ def paired_z(totals: Floats) -> float:
 
 
 def _evidence(pairs: Pairs, tails: tuple[float, float], score_range: tuple[float, float] | None) -> Evidence:
+    """Return what a sign-flip test saw, for the intervals and the power that are built on it."""
     distinct = np.unique(pairs.scores)
     low, high = known_range(distinct.tolist(), score_range)
     totals = (pairs.totals / pairs.scale).astype(float)
@@ -173,6 +177,7 @@ def _evidence(pairs: Pairs, tails: tuple[float, float], score_range: tuple[float
 def _default_interval(
     pairs: Pairs, flips: _Flips, evidence: Evidence, level: float, inverted: Interval | None
 ) -> tuple[Interval, str]:
+    """Return the default confidence interval, and the name of its method."""
     if evidence.right_or_wrong_pairs and len(flips.totals) > 1:
         return reconciled(evidence.changes.interval(level), evidence.tails, level), "Tango"
     (low, high), method = inverted or flips.inverted(level), "inverted sign-flip"
@@ -189,11 +194,13 @@ Kinds = Sequence[tuple[tuple[int, int], int]]
 
 
 def _flips(total: int, size: int, count: int) -> Part:
+    """Return the null distribution of flipping `count` clusters that have the same total and size."""
     flipped = np.arange(count + 1)
     return Part(widened(flipped, abs(total) + 1) * total, flipped * size, binomials(count))
 
 
 def _exact(kinds: Kinds, exact_up_to: int) -> tuple[float, float] | None:
+    """Return the exact p-value of each tail, or None if there are too many arrangements."""
     differing: Counter[int] = Counter()
     for (total, _), count in kinds:
         if total:
@@ -206,6 +213,7 @@ def _exact(kinds: Kinds, exact_up_to: int) -> tuple[float, float] | None:
 
 
 def _sampled(kinds: Kinds, samples: int, seed: int) -> Null:
+    """Return the null distribution from random sign flips."""
     random = stream(seed, "sign_flip")
     reach = sum(abs(total) * count for (total, _), count in kinds)
     d, k = widened(np.zeros(samples, np.int64), reach), np.zeros(samples, np.int64)
@@ -217,12 +225,13 @@ def _sampled(kinds: Kinds, samples: int, seed: int) -> Null:
 
 
 def _bootstrap(kinds: Kinds, scale: int, level: float, replicates: int, seed: int) -> Interval:
+    """Return the percentile interval of a bootstrap over clusters."""
     totals, sizes, counts = np.array([(total / scale, size, count) for (total, size), count in kinds]).T
     random, clusters = stream(seed, "bootstrap"), int(counts.sum())
-    batch = max(1, 4_000_000 // len(kinds))
+    at_once = max(1, 4_000_000 // len(kinds))
     estimates = []
-    for start in range(0, replicates, batch):
-        drawn = random.multinomial(clusters, counts / clusters, min(batch, replicates - start))
+    for start in range(0, replicates, at_once):
+        drawn = random.multinomial(clusters, counts / clusters, min(at_once, replicates - start))
         estimates.append(drawn @ totals / (drawn @ sizes))
     ends = np.quantile(np.concatenate(estimates), [(1 - level) / 2, (1 + level) / 2])
     digits = 12 - math.ceil(math.log10(np.abs(totals / sizes).max() or 1))

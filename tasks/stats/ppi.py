@@ -19,6 +19,8 @@ import numpy as np
 
 
 class Corrected(NamedTuple):
+    """A difference in a judge's grades, corrected by people's labels."""
+
     estimate: float
     standard_error: float
     interval: tuple[float, float]

@@ -23,12 +23,15 @@ class _Bounded(ABC):
 
     @cached_property
     @abstractmethod
-    def mirrored(self) -> "_Bounded": ...
+    def mirrored(self) -> "_Bounded":
+        """The same figure for the negated values."""
 
     @abstractmethod
-    def lower_bound(self, risk: float) -> float: ...
+    def lower_bound(self, risk: float) -> float:
+        """Return a bound that the true figure lies below with a chance of at most `risk`."""
 
     def interval(self, level: float) -> Interval:
+        """Return the two-sided confidence interval. An end that the data cannot bound is None."""
         low, high = self.lower_bound((1 - level) / 2), -self.mirrored.lower_bound((1 - level) / 2)
         return low if math.isfinite(low) else None, high + 0.0 if math.isfinite(high) else None
 

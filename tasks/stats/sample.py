@@ -66,6 +66,7 @@ class Sample:
 
     @classmethod
     def of_pairs(cls, pairs: Pairs, score_range: tuple[float, float]) -> Self:
+        """Return the sample of a paired test."""
         totals = (pairs.totals / pairs.scale).astype(float)
         reach = (score_range[1] - score_range[0]) * (1 + pairs.interaction)
         whole_moves = pairs.sizes.max() == 1 and np.allclose(np.abs(totals[totals != 0]), reach, rtol=1e-9, atol=0)
@@ -78,6 +79,7 @@ class Sample:
     def of_strata(
         cls, found: Estimate, strata: Sequence[Stratum], scale: int, score_range: tuple[float, float]
     ) -> Self:
+        """Return the sample of a stratified test, with a group for each side of each stratum."""
         groups = [
             Group(np.array([value / scale for value in side]), np.ones(len(side)), sign / len(strata))
             for stratum in strata
@@ -89,6 +91,7 @@ class Sample:
 
     @property
     def estimate(self) -> float:
+        """Treatment less control, or 0 without data."""
         return self.found.estimate or 0.0
 
     @cached_property
@@ -121,8 +124,8 @@ class BootstrapT:
         self._error = max(sample.standard_error or 0.0, self._step / 2)
         shift, variance = np.zeros(replicates), np.zeros(replicates)
         for number, group in enumerate(sample.groups):
-            moments, batches = group.moments(), _resamples(len(group.totals), replicates, seed, number)
-            own_shift, own_variance = group.shift_and_variance(np.concatenate([batch @ moments for batch in batches]))
+            moments, chunks = group.moments(), _resamples(len(group.totals), replicates, seed, number)
+            own_shift, own_variance = group.shift_and_variance(np.concatenate([chunk @ moments for chunk in chunks]))
             shift, variance = shift + own_shift, variance + own_variance
         self._t = np.sort(shift / np.maximum(np.sqrt(variance), self._step / 2))
 
@@ -139,7 +142,7 @@ class BootstrapT:
 
 
 def _resamples(clusters: int, replicates: int, seed: int, group: int) -> Iterable[Floats]:
-    """Return batches of resamples. Each row says how often one resample draws each cluster."""
+    """Return chunks of resamples. Each row says how often one resample draws each cluster."""
     if clusters * replicates <= MOST_DRAWS_AT_ONCE:
         return _kept_resamples(clusters, replicates, seed, group)
     return _drawn_resamples(clusters, replicates, seed, group)
@@ -147,12 +150,14 @@ def _resamples(clusters: int, replicates: int, seed: int, group: int) -> Iterabl
 
 @lru_cache(8)  # Looks, rankings and simulations ask for the same sizes again and again.
 def _kept_resamples(clusters: int, replicates: int, seed: int, group: int) -> list[Floats]:
+    """Return the resamples from a cache."""
     return list(_drawn_resamples(clusters, replicates, seed, group))
 
 
 def _drawn_resamples(clusters: int, replicates: int, seed: int, group: int) -> Iterable[Floats]:
-    random, batch = stream(seed, f"bootstrap_t:{group}"), max(1, MOST_DRAWS_AT_ONCE // clusters)
-    for start in range(0, replicates, batch):
-        rows = min(batch, replicates - start)
+    """Yield seeded resamples, a limited number of rows at a time."""
+    random, at_once = stream(seed, f"bootstrap_t:{group}"), max(1, MOST_DRAWS_AT_ONCE // clusters)
+    for start in range(0, replicates, at_once):
+        rows = min(at_once, replicates - start)
         drawn = random.randint(0, clusters, (rows, clusters), dtype=np.int64) + clusters * np.arange(rows)[:, None]
         yield np.bincount(drawn.ravel(), minlength=rows * clusters).reshape(rows, clusters).astype(float)

@@ -44,7 +44,7 @@ def level_at(shares: Shares, look: int, level: float) -> float:
 
 @dataclass(eq=False)
 class Course:
-    """One test's way through the looks."""
+    """One test's results at each look so far."""
 
     arms: Collection[str]
     alpha: float = 0.05
@@ -96,6 +96,7 @@ class Looks:
 
     @property
     def survivors(self) -> list[str]:
+        """The arms that no look has dropped."""
         return [arm for arm in self.arms if arm not in self.dropped]
 
     @property

@@ -17,7 +17,7 @@ from equipoise.tasks.stats.differences import Pairs
 
 @dataclass(frozen=True)
 class World:
-    """Each unit has a latent normal ease, and its score is that quantile of the control's scores."""
+    """A model of the scores for simulation: each unit has a latent normal ease, which picks its score's quantile."""
 
     scores: Sequence[float]
     """The control's scores, in ascending order. With two distinct values, an effect moves their rate."""

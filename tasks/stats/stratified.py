@@ -49,6 +49,8 @@ MOST_STEPS = 3 * 10**9
 
 @dataclass(frozen=True)
 class Stratum:
+    """The treatment's scores and the control's in one stratum, as whole numbers."""
+
     treatment: list[int]
     control: list[int]
 
@@ -147,6 +149,7 @@ def stratified_permutation(
 
 
 def _warnings(cells: Sequence[Stratum]) -> tuple[str, ...]:
+    """Return a warning if so few scores differ from the usual one that the interval may be too narrow."""
     counts = [Counter(cell.treatment + cell.control) for cell in cells]
     unusual, calls = (
         sum(count.total() - max(count.values()) for count in counts),
@@ -195,6 +198,7 @@ def _variance_of_mean(values: Sequence[int]) -> Fraction:
 
 
 def _weighted(parts: Sequence[Part | None], weights: Sequence[int]) -> list[Part] | None:
+    """Return each stratum's null distribution times its weight, or None if any is missing."""
     whole = [
         Part(widened(part.d, weight) * weight, widened(part.k, weight) * weight, part.weight)
         for part, weight in zip(parts, weights, strict=True)
@@ -259,6 +263,7 @@ def shifts(cell: Stratum) -> Part | None:
 
 
 def _sampled(cells: Sequence[Stratum], weights: Sequence[int], samples: int, seed: int) -> Null:
+    """Return the null distribution from random permutations within each stratum."""
     random = stream(seed, "stratified_permutation")
     bound = sum(
         weight * sum(abs(value) + 1 for value in cell.treatment + cell.control)

@@ -61,6 +61,7 @@ class Changes:
         return excess / math.sqrt(variance) if variance > 0 and abs(delta) < 1 else math.copysign(math.inf, excess)
 
     def interval(self, level: float, correction: float = 0.5) -> tuple[float, float]:
+        """Return Tango's score interval for the mean change."""
         limit = -NormalDist().inv_cdf((1 - level) / 2)
 
         def end(rejected: float) -> float:

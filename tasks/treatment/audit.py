@@ -102,6 +102,7 @@ def recorded_settings(expected: Mapping[str, Any], source: Any) -> dict[str, Any
 
 
 def _picked(expected: Mapping[str, Any], fields: Fields, prefix: str) -> dict[str, Any]:
+    """Return a row's values for the settings that an arm defines."""
     picked: dict[str, Any] = {}
     for name, wanted in expected.items():
         value = fields.get(prefix + name, ...)
@@ -115,6 +116,7 @@ def _picked(expected: Mapping[str, Any], fields: Fields, prefix: str) -> dict[st
 
 
 def _parsed(cell: str) -> Any:
+    """Return a cell as the JSON value that it spells, or else as text."""
     try:
         return json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)
     except (ValueError, RecursionError):

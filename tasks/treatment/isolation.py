@@ -12,6 +12,8 @@ from equipoise.processes.user_code import Child
 
 
 class Returned(NamedTuple):
+    """What a user's function returned in its child process."""
+
     value: Any
     env: Mapping[str, str | None]
     """The arm's variables as the child had them during the call, for `Record.applied`."""
@@ -35,6 +37,7 @@ class Isolated:
 
 
 def _load(folder: Path, source: Mapping[str, bytes], reference: str, watched: Sequence[str]) -> Callable[..., Any]:
+    """In the child: load the user's function, and return the wrapper that calls it with JSON."""
     materials = Materials(folder, source)
     function = materials.code(reference)
 

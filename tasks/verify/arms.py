@@ -20,6 +20,8 @@ UPPER = (1 + LEVEL) / 2
 
 
 class Mean(TypedDict):
+    """A mean with its confidence interval, as the results store it."""
+
     mean: float | None
     interval: Ends
     interval_method: str | None

@@ -32,10 +32,12 @@ Json = Mapping[str, Any]
 
 
 def _object(value: Any) -> Json:
+    """Return a value if it is a JSON object, and else an empty one."""
     return value if type(value) is dict else {}
 
 
 def _tokens(value: Any, otherwise: int = 0) -> int:
+    """Return a value if it is a plausible count of tokens, and else `otherwise`."""
     return value if type(value) is int and 0 <= value < 10**9 else otherwise
 
 
@@ -122,6 +124,8 @@ def cost_of(usage: Json, tokens: list[int] | None, rates: list[int] | None) -> i
 
 @dataclass(slots=True)
 class _Usage:
+    """The running totals of one stage, seat and arm."""
+
     attempts: int = 0
     with_usage: int = 0
     input_tokens: int = 0
@@ -158,6 +162,7 @@ class Bills:
             self._served[seat, served["model"], served.get("route", ""), served.get("fingerprint", "")] += 1
 
     def figures(self) -> dict[str, Any]:
+        """Return the recomputed spend, retries, usage and serving models, under their keys in the results."""
         costs = [*(usage.cost for usage in self._usage.values()), *self.probes]
         return {
             "retried": self.retried,

@@ -39,6 +39,8 @@ class Settled(NamedTuple):
 
 
 class CallChecks:
+    """Checks each stored call's digests, attempts and bill, and adds up the bills."""
+
     def __init__(self, tally: Tally, stored: Stored) -> None:
         self.bills, self.reused = bills.Bills(), Reused(tally)
         self.tables = TableReplies(tally, stored)
@@ -68,6 +70,7 @@ class CallChecks:
         return all(sending.cause is not None for sending in call.sendings)
 
     def probe(self, call: StoredCall) -> None:
+        """Check a probe of a seat, and add its cost to the bills."""
         place = f"the probe {call.id}"
         self.whole(place, call)
         for sending in () if self._stored.is_older else call.sendings:
@@ -88,6 +91,7 @@ class CallChecks:
         return settled
 
     def _digest(self, place: Row | str, call: StoredCall, sending: Sending) -> None:
+        """Check that a stored reply and its attempt still have the digest that sealed them."""
         number, attempt, request, reserved, _, cause, counts, dead, status, charged, detail, content, sealed = sending
         self.seen["replies"] += 1
         facts = (
@@ -166,10 +170,12 @@ def _is_excused(sending: Sending) -> bool:
 
 
 def _request(call: StoredCall) -> str:
+    """Return the words by which a mismatch names a call's request."""
     return "its request" if call.step == 1 else f"its request at step {call.step}"
 
 
 def _attempt(call: StoredCall, sending: Sending) -> str:
+    """Return the words by which a mismatch names an attempt."""
     return f"its attempt {sending.number}" + f" at step {call.step}" * (call.step > 1)
 
 

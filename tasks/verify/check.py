@@ -59,6 +59,7 @@ def read_by_score(stored: Stored, row: Row, reply: Reply) -> Expected | None:
 
 
 def _with_measures(found: Expected, stored: Stored, row: Row, reply: Reply) -> Expected:
+    """Return the expected record with the values of the further measures added."""
     fields, unreadable = dict(found.fields or {}), ["score"] if found.failed else []
     for name, data in sorted(row.data.get("measures", {}).items()):
         scorer = stored.scorers[name]

@@ -69,10 +69,12 @@ class ClaimCheck:
         return self.data.figures["estimate"] if self.data else None
 
     def _range_test(self) -> RangeTest | None:
+        """Return the test of the margin on the measure's range, or None without enough data."""
         replicates, seed = self._method.contrast["replicates"], self._method.seed
         return RangeTest(self._margin, self.data, self.table, replicates, seed) if self.data and self.table else None
 
     def _observed(self, exact: bool | None) -> Look:
+        """Return the claim's p-values and z on the scores as they are."""
         if self._is_exact:
             result = self._method.test(
                 self._calls, {"interval_method": SAMPLED, "exact": exact}, self.ends, replicates=0
@@ -97,6 +99,7 @@ class ClaimCheck:
         return type(self)(self._margin, self._method, self._method.filled(calls, *self.ends[::side]), self.ends)
 
     def _worst_cases(self) -> list["ClaimCheck"]:
+        """R, for each edge of the claim, the check with the missing scores set against it."""
         return [case for case in map(self._filled, self._margin.edges) if case]
 
     def look(self, exact: bool | None = None) -> Look:

@@ -101,6 +101,7 @@ def _settled(found: Any, reported: Any) -> Any:
 
 
 def _significant(p: float | None, alpha: float, reported: Json) -> bool:
+    """Return whether an adjusted p-value reaches alpha."""
     return p is not None and bool(_settled(p, reported.get("p_adjusted")) <= alpha * (1 + 1e-12))
 
 
@@ -139,12 +140,14 @@ class Registered:
         """Why the test took no further look."""
 
     def _arms(self, names: str | list[str]) -> list[str]:
+        """Return the arms on one side of the contrast, which may name a factor's levels."""
         names, factor = [names] if isinstance(names, str) else names, self._contrast["factor"]
         return (
             [arm for arm, levels in self._stored.lock["levels"].items() if levels[factor] in names] if factor else names
         )
 
     def _calls_of(self, rows: Sequence[Row]) -> list[Call]:
+        """Return the scores of these rows, as the contrast's test takes them."""
         if self._over_draws:
             return passes_of(rows, self._scored_by)
         if self.margin:
@@ -194,10 +197,12 @@ class Registered:
         )
 
     def _look_level(self) -> About:
+        """Return the confidence level that the last look's threshold gives."""
         threshold = limits(self._stored.look_times, (1 - self._contrast["level"]) / 2)[len(self.looks) - 1]
         return About(1 - 2 * threshold, 1e-6 * threshold)
 
     def _course(self) -> Json:
+        """Return the sequential p-value and each look's record, under their keys in the results."""
         times = self._stored.look_times
         looks = [
             {"p": look.p, "exact": look.exact, "z": About(look.z, 1e-7), "threshold": About(self.sides * at, 1e-6 * at)}
@@ -247,11 +252,13 @@ class Registered:
         }
 
     def _test(self, calls: Sequence[Call], reported: Json) -> Json:
+        """Return the figures of the contrast's claim or test on these calls."""
         if self.margin:
             return self.claim_check(self.margin, calls).figures(reported, self._level)
         return self._method.test(calls, reported, self.measure.range, level=self._level)
 
     def _bounds(self, estimate: float | None) -> list[float | None] | None:
+        """Return the estimate with the missing scores at either end of the range, or None if there is no range."""
         if self.measure.range is None:
             return None
         if all(call.score is not None for call in self._calls):
@@ -265,6 +272,7 @@ class Registered:
         return {"kind": kind, "label": label} | {name: found[name] for name in ("estimate", "items", "units")}
 
     def _supporting(self, reported: Sequence[Json], items: Items) -> Iterator[Json]:
+        """Yield the supporting analyses, such as those of the subsets and of each half of the run."""
         rows, calls = self._rows, self._calls
         if any(failed := [has_failed(row, self.measure) for row in rows]):
             kept = [call._replace(score=None) if gone else call for gone, call in zip(failed, calls, strict=True)]
@@ -291,6 +299,7 @@ class Registered:
             yield self._split("given-up seat", seat, self._calls_of(own))
 
     def _subset(self, name: str, reported: Json, items: Mapping[str, Item] | None) -> Json:
+        """Return the supporting analysis of one registered subset of the items."""
         if items is None:
             return {"kind": "subset", "label": name}
         members = set(items)

@@ -51,6 +51,7 @@ def recompute_drift(stored: Stored, results: Json, served: Sequence[Json], queri
 
 
 def _read(stored: Stored, name: str) -> Any:
+    """Return the JSON that is stored under a digest, and raise ValueError if it was altered."""
     content = stored.blob(name)
     if digest(content) != name:
         raise ValueError(f"the stored scores or results {name[:12]} were altered")
@@ -74,6 +75,8 @@ def _previous(stored: Stored, results: Json, queries: Queries) -> str | None:
 
 
 def _served(before: Sequence[Json], now: Sequence[Json]) -> Iterator[Json]:
+    """Y, for each seat, the models and fingerprints that the provider reported before and now."""
+
     def names(calls: Sequence[Json], seat: str) -> list[str]:
         own = {f"{call['model'] or ''} {call['fingerprint'] or ''}".strip() for call in calls if call["seat"] == seat}
         return sorted(filter(None, own))
@@ -130,6 +133,7 @@ def _arm(
 
 
 def _p(rows: Sequence[Row], runs: Sequence[Scores], sign: int) -> float:
+    """Return the p-value of a fall in the last of these runs."""
     several_items = any(row.item != rows[0].item for row in rows)
     clusters = defaultdict(list)
     for row in rows:
@@ -139,6 +143,7 @@ def _p(rows: Sequence[Row], runs: Sequence[Scores], sign: int) -> float:
 
 
 def _moved(rows: Sequence[Row], usual: Scores, now: Scores, sign: int) -> Json:
+    """Return how many items got worse and better, and the worse ones, largest fall first."""
     gains = defaultdict(list)
     for row in rows:
         if row.unit in usual:

@@ -140,17 +140,20 @@ def _nothing_scored(stored: Stored) -> bool:
 
 
 def _items(stored: Stored, checks: IndependentCheck | None) -> Mapping[str, Item] | None:
+    """Return the study's items as the verifier can know them, or None if it cannot."""
     if checks and checks.items:
         return checks.items(stored)
     return stored.items if checks and stored.design["items"] else None
 
 
 def _mean(rows: Iterable[Row], measure: str = "score", cap: Sequence[float] | None = None) -> float | None:
+    """Return the rows' mean of a measure, with its rounding tolerance, or None if they have no value."""
     values = [value for row in rows if (value := capped(row.measure(measure), cap)) is not None]
     return About(math.fsum(values) / len(values), slack_of(values)) if values else None
 
 
 def _cells(stage: str, rows: Iterable[Row]) -> Iterator[Json]:
+    """Yield the counts of outcomes and the mean score of each arm and seat in a stage."""
     cells = defaultdict(list)
     for row in rows:
         cells[row.arm, row.seat].append(row)
@@ -165,6 +168,7 @@ def _cells(stage: str, rows: Iterable[Row]) -> Iterator[Json]:
 
 
 def _rules(stored: Stored, dropped: int) -> Iterator[Json]:
+    """Yield the recomputed result of each rule that the study registers."""
     rules = stored.design["rules"]
     for floor in rules["void_under"]:
         rows = stored.rows[floor["stage"] or stored.main_stage]

@@ -37,6 +37,7 @@ IMPLY_A_RANKING = ("adapter", "arms", "factors")
 
 
 def _file(tally: Tally, path: Path) -> Any:
+    """Return a file's JSON. A file that is missing or unreadable is a mismatch, and gives ABSENT."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
@@ -73,7 +74,7 @@ def check_lock(tally: Tally, queries: Queries, stored: Stored, folder: Path) -> 
 
 
 def read_results(tally: Tally, queries: Queries, folder: Path) -> Any:
-    """The results to recompute: the ledger's copy, once the file has been compared with it."""
+    """Return the results to recompute: the ledger's copy, once the file has been compared with it."""
     file = _file(tally, folder / "results.json")
     finished = queries.events("finished")
     if tally.expect(len(finished) == 1, "the ledger", f"it records the run's end {len(finished)} times, and not once"):
@@ -124,6 +125,7 @@ def check_plan(tally: Tally, queries: Queries, stored: Stored, walk: Walk) -> No
 
 
 def _out_of_order(stored: Stored, rows: list[Row]) -> Row | None:
+    """Return the first row that is not where the seeded order puts it, or None."""
     seed, before = stored.seed, (0, "", "")
     for position, row in enumerate(rows):
         block = f"{quoted(row.stage)},{quoted(row.item)},{quoted(row.variant)},{quoted(row.stratum)},{row.draw}"

@@ -56,6 +56,7 @@ def fill_measures(stored: Stored) -> list[PairCounts]:
 
 
 def _give(row: Row, measure: str, value: float | None) -> None:
+    """Set a row's value of a measure."""
     if measure == "score":
         row.score = value
     else:
@@ -63,6 +64,7 @@ def _give(row: Row, measure: str, value: float | None) -> None:
 
 
 def _compare(stored: Stored, judge: FrozenStage, source: list[Row]) -> Iterator[PairCounts]:
+    """Give each row its score from a pairwise judge, and yield each arm's wins, ties and losses."""
     measure, against = judge["supplies"][0], judge["against"]
     answered = {place(row): row for row in source if row.outcome in ("scored", "failed")}
     orders: dict[Place, dict[str, float | None]] = defaultdict(dict)
@@ -95,6 +97,7 @@ def _compare(stored: Stored, judge: FrozenStage, source: list[Row]) -> Iterator[
 
 
 def _score(row: Row, baseline: Row | None, given: Mapping[str, float | None]) -> float | None:
+    """Return a reply's pairwise score: 1 or 0 if both orders agree, 0.5 if not, and None if one is missing."""
     baseline_stands = baseline is None or baseline.has_reply
     if not (row.has_reply and baseline_stands):
         return 0.5 + (row.has_reply - baseline_stands) / 2

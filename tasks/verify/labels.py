@@ -23,6 +23,8 @@ FEWEST = 30
 
 
 class _Graded(NamedTuple):
+    """One unit's grade from the judge and label from a person."""
+
     asked: bool
     """Whether the unit needs a label."""
     grade: float
@@ -44,6 +46,7 @@ def check_labels(tally: Tally, stored: Stored, results: Json, events: Sequence[J
 
 
 def _recompute(stored: Stored, results: Json, event: Json) -> Json:
+    """Return the agreement and the corrected contrasts that one set of labels gives."""
     judge, measure = stored.stages[event["stage"]], event["measure"]
     labels: dict[grades.Place, float | None] = {}
     for row in stored.rows[judge["name"]]:
@@ -150,6 +153,7 @@ def _joined(units: Sequence[_Graded], stored: Stored, contrast: Json) -> list[_G
 
 
 def _corrected(stored: Stored, contrast: Json, labels: dict[grades.Place, float | None]) -> Json:
+    """Return a contrast's estimate, interval and p-value as people's labels correct them."""
     from scipy.special import stdtr, stdtrit
 
     low, high = stored.measure(contrast["stage"], contrast["measure"]).range or (0, 1)

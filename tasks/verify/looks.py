@@ -29,7 +29,7 @@ def waves_of(stored: Stored) -> dict[str, int]:
 
 
 class Replay:
-    """`stored` holds the rows that were sent. Afterwards each of `tests` is cut to the look that closed it."""
+    """Takes the looks again on the rows that were sent. Afterwards each test is cut to the look that closed it."""
 
     def __init__(self, stored: Stored, reported: Sequence[Json]) -> None:
         self._stored, self._times = stored, stored.look_times
@@ -60,6 +60,7 @@ class Replay:
         self.going.append(needed)
 
     def _verdict(self, test: Registered) -> str | None:
+        """Return why this look closes a test, such as "efficacy" or "futility", or None if the test goes on."""
         now, family = test.looks[-1], test.family_among(self.tests)
         joint = [member for member in family if member.is_joint]
         together = test in joint and all(self._rejected([member], member.alpha, "worst") for member in joint)
@@ -111,6 +112,7 @@ class Replay:
         tally.checked += len(rows)
 
     def figures(self, rows: Iterable[Row]) -> Json:
+        """Return where and why the run stopped and what that saved, under their keys in the results."""
         reasons = {test.closed for test in self.tests}
         early = "futility" if reasons == {"futility"} else "efficacy"
         saved = list(self._saved(rows))
@@ -125,6 +127,7 @@ class Replay:
         }
 
     def _saved(self, rows: Iterable[Row]) -> Iterator[tuple[int, float | None]]:
+        """Y, for each stage, arm and seat, the number of unsent units and their cost at that cell's mean."""
         counts: Counter[Any] = Counter()
         paid = defaultdict(list)
         for row in rows:

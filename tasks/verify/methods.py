@@ -34,12 +34,15 @@ class Paired:
         )
 
     def estimate(self, calls: Sequence[Call]) -> Json:
+        """Return treatment less control, with the counts behind it."""
         return statistics.estimate(calls, self.treatment, self.control, minus=self.minus)
 
     def estimate_of_part(self, calls: Sequence[Call]) -> Json:
+        """Return the estimate from a part of the calls, comparing arms within each item."""
         return within_items(calls, self.treatment, self.control, self.minus)
 
     def ranged(self, calls: Sequence[Call], ends: Sequence[float]) -> Ranged | None:
+        """Return the data as a claim's test takes them, on the range `ends`."""
         return ranged_pairs(calls, self.treatment, self.control, self.minus, ends)
 
     def filled(self, calls: Sequence[Call], raising: float, lowering: float) -> list[Call]:
@@ -51,6 +54,7 @@ class Paired:
         ]
 
     def _options(self, changes: Json, *own: str) -> Json:
+        """Return the keyword arguments of the test, from the contrast with these changes."""
         keys = self.contrast | changes
         return {name: keys[name] for name in ("alternative", "level", "samples", *own) if name in keys} | {
             "seed": self.seed
@@ -105,6 +109,7 @@ class OverDraws(Paired):
         return found
 
     def _joined(self, calls: Sequence[Call]) -> list[Call]:
+        """Return one call for each item's draws, scored by whether all of them, or any, passed."""
         draws = self.contrast["draws"]
         needed = draws if self.contrast["over_draws"] == "all" else 1
         return [

@@ -14,6 +14,8 @@ from equipoise.tasks.verify.stored import Row, Stored, compact, digest
 
 
 class _Span(NamedTuple):
+    """The text of one span in a program's input."""
+
     name: str
     stretch: str
     words: tuple[str, ...]
@@ -61,6 +63,7 @@ def proxied_rule(stored: Stored, queries: Queries) -> Iterator[Json]:
 
 
 def _block(row: Row) -> tuple[str, str, str, int]:
+    """Return the key that a row shares with the rows that differ from it in arm alone."""
     return row.item, row.variant, row.stratum, row.draw
 
 
@@ -71,6 +74,7 @@ def _sent(calls: Sequence[StoredCall], purpose: str) -> list[StoredCall]:
 
 
 def _spans(row: Row, messages: Sequence[Json]) -> Iterator[_Span]:
+    """Yield the text of each of a unit's spans in these messages."""
     of_user = [message for message in messages if message["role"] == "user"]
     for name, role, turn, pattern in row.data[SPANS_OF_UNIT]:
         for message in of_user[turn - 1 : turn] if turn else messages:
@@ -116,11 +120,13 @@ def _signs(wanted: Sequence[str], words: Sequence[str]) -> Iterator[str]:
 
 
 def _words(text: str) -> tuple[str, ...]:
+    """Return a text's words and lone marks, in lower case."""
     pieces = text.replace("\\n", " ").casefold().split()
     return tuple(word for piece in pieces for word in ([piece] if len(piece) == 1 else re.findall(r"\w+", piece)))
 
 
 def _strings(value: Any) -> Iterator[str]:
+    """Yield every string in a JSON value."""
     if isinstance(value, str):
         yield value
     for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():

@@ -41,6 +41,7 @@ class _Side:
         return float(fdtrc(2 * under + 2, 2 * (self._size - under), ratio))
 
     def bound(self, risk: float) -> float:
+        """Return the lower confidence bound on the quantile, which is wrong with a chance of at most `risk`."""
         safe, unsafe = -1, len(self.scores)
         while unsafe - safe > 1:
             middle = (safe + unsafe) // 2
@@ -107,6 +108,7 @@ class Quantiles(Paired):
         """Return nothing, since the tests of a mean do not apply."""
 
     def _sides(self, calls: Sequence[Call]) -> list[list[Call]]:
+        """Return the treatment's scored calls and the control's, on the items that both have."""
         sides = [
             [call for call in calls if call.arm in arms and call.score is not None]
             for arms in (self.treatment, self.control)

@@ -45,6 +45,8 @@ WHERE c.run = :run AND NOT c.shared AND a.source <> 'reused' AND r.body IS NOT N
 
 
 class UnitRow(NamedTuple):
+    """A unit and its outcome, as the verifier's query returns them."""
+
     unit: str
     stage: str
     item: str
@@ -87,6 +89,8 @@ class Sending(NamedTuple):
 
 
 class StoredCall(NamedTuple):
+    """A call with its attempts, as the verifier reads it from the ledger."""
+
     id: str
     step: int
     purpose: str
@@ -122,33 +126,40 @@ def _calls(rows: Sequence[Any], start: int, unit: UnitRow | None = None) -> list
 
 @dataclass(frozen=True)
 class Queries:
+    """The verifier's own SQL for reading one run."""
+
     ledger: Ledger
     run: int
 
     def _all(self, sql: str, **values: Any) -> list[Any]:
+        """Return all rows of a query about this run."""
         with self.ledger.begin() as connection:
             return list(connection.execute(sa.text(sql), {"run": self.run, **values}))
 
     def stored(self) -> Stored:
+        """Return the run's lock with access to its files and requests. Its rows are not yet read."""
         for (lock,) in self._all("SELECT lock FROM runs WHERE id = :run"):
             return Stored(json.loads(lock), lru_cache(32)(self.ledger.blob), self._request)
         raise LookupError(f"there is no run with the id {self.run}")
 
     def _request(self, row: Row) -> Any:
+        """Return a unit's first request as JSON, or None if it has none."""
         sql = "SELECT content FROM blobs JOIN units ON digest = request WHERE run = :run AND unit = :unit"
         return next((json.loads(content) for (content,) in self._all(sql, unit=row.unit)), None)
 
     def heading(self) -> dict[str, Any]:
-        """The parts of results.json that say which run this is."""
+        """Return the parts of results.json that say which run this is."""
         [(kind, number)] = self._all("SELECT kind, number FROM runs WHERE id = :run")
         label = "registered" if kind == "run" else kind
         return {"run": number, "label": label, "seal": next(reversed(self.events("sealed")), None)}
 
     def events(self, kind: str) -> list[dict[str, Any]]:
+        """Return the run's events of one kind, oldest first."""
         found = self._all("SELECT at, detail FROM events WHERE run = :run AND kind = :kind ORDER BY id", kind=kind)
         return [{"event": kind, "at": at, **json.loads(detail)} for at, detail in found]
 
     def arms(self) -> dict[str, str]:
+        """Return the arm of each condition code."""
         return dict(map(tuple, self._all("SELECT condition, arm FROM conditions WHERE run = :run")))
 
     def reused_units(self) -> set[str]:
@@ -168,7 +179,7 @@ class Queries:
         return [(json.loads(rows[0][1]), {row[2]: json.loads(row[3]) for row in rows if row[2]}) for rows in runs]
 
     def blob_facts(self, name: str) -> tuple[str | None, int]:
-        """A blob's true digest and its size. A large one in SQLite is read in pieces."""
+        """Return a blob's true digest and its size. A large blob in SQLite is read in pieces."""
         if self.ledger.path is None:
             found = self._all("SELECT content FROM blobs WHERE digest = :name", name=name)
             return next(((digest(content), len(content)) for (content,) in found), (None, 0))
@@ -193,6 +204,7 @@ class Queries:
                 yield unit, _calls(rows, split, unit)
 
     def probes(self) -> list[StoredCall]:
+        """Return the calls that only tested whether a seat was up."""
         return _calls(self._all(_PROBES), 0)
 
     def digest_of_attempts(self) -> str:
@@ -204,7 +216,7 @@ class Queries:
         return hashed.hexdigest()
 
     def paid_replies(self, run: int) -> Iterator[Any]:
-        """Another run's replies, but for those that it reused."""
+        """Return the replies that another run paid for, without those that it reused."""
         return self.ledger.rows(sa.text(_PAID).bindparams(run=run))
 
     @contextmanager

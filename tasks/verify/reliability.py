@@ -32,6 +32,7 @@ def recompute_reliability(stored: Stored) -> Iterator[Reliability]:
 
 
 def _of_seat(calls: Sequence[Call], seat: str | None, measure: str) -> Iterator[Reliability]:
+    """Yield pass^k and pass@k for each arm on one seat."""
     by_arm: dict[str, list[tuple[Call, list[float | None]]]] = defaultdict(list)
     for task, scores in draws_of(calls).items():
         by_arm[task.arm].append((task, scores))
@@ -58,5 +59,6 @@ def _run_of(score: float, scores: Sequence[float | None], k: int) -> float:
 
 
 def _rate(calls: Sequence[Call]) -> PassRate:
+    """Return the calls' mean and its confidence interval, as a pass rate."""
     found = mean_and_interval(calls, (0, 1))
     return {"mean": found["mean"], "interval": found["interval"], "interval_method": found["interval_method"]}

@@ -15,6 +15,8 @@ _AS_TYPED = ("id", "item", "arm", "draw", "stage", "variant", "turn", "reader", 
 
 
 class _Copy(NamedTuple):
+    """A reply that the run says it took from a table."""
+
     row: Row
     turn: int
     text: str | None
@@ -22,6 +24,8 @@ class _Copy(NamedTuple):
 
 
 class TableReplies:
+    """Checks that each reply of a file seat stands in the frozen table."""
+
     def __init__(self, tally: Tally, stored: Stored) -> None:
         self._tally, self._stored = tally, stored
         self._copies: list[_Copy] = []
@@ -65,6 +69,7 @@ class TableReplies:
             self._tally.mismatch(self._copies[at].row, "no frozen table covers its reply")
 
     def _replies(self, table: Json) -> Iterator[tuple[tuple[Any, ...], str]]:
+        """Yield each reply in a frozen table, with the key of the unit and turn that it answers."""
         for name, frozen in table["files"].items():
             content = self._stored.blob(frozen)
             self._tally.expect(digest(content) == frozen, f"the ledger's copy of {name}", "it was altered")
@@ -92,16 +97,19 @@ class TableReplies:
 
 
 def _holds(recorded: Any, wanted: Any) -> bool:
+    """Return whether the recorded settings include all of the wanted ones."""
     if isinstance(wanted, dict) and isinstance(recorded, dict):
         return all(name in recorded and _holds(recorded[name], value) for name, value in wanted.items())
     return bool(recorded == wanted)
 
 
 def _cell(value: Any) -> str:
+    """Return a cell as stripped text, or "" if it is missing."""
     if value is None or value != value:
         return ""
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value).strip()
 
 
 def _count(cell: str) -> int:
+    """Return a cell's draw or turn, which is 1 if the cell is empty."""
     return int(float(cell.replace(",", ".") or 1))

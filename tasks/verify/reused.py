@@ -9,6 +9,8 @@ from equipoise.tasks.verify.tally import Tally
 
 
 class Reused:
+    """Checks that each reused reply is a true copy of a reply that another run paid for."""
+
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         self._copies: dict[tuple[int, str], tuple[Row, tuple[Any, ...]]] = {}

@@ -60,6 +60,7 @@ class Row:
 
     @property
     def usable(self) -> bool:
+        """Whether the unit was scored."""
         return self.outcome == "scored"
 
     @property
@@ -73,6 +74,7 @@ class Row:
         return self.usable or (self.outcome == "failed" and UNREADABLE in self.fields)
 
     def failed(self, measure: str) -> bool:
+        """Return whether the unit is a model failure on a measure."""
         return measure in self.fields.get(UNREADABLE, ()) if self.has_reply else self.outcome == "failed"
 
     @property
@@ -91,12 +93,16 @@ class Row:
 
 
 class Item(NamedTuple):
+    """An item's cluster and fields, as the verifier reads them."""
+
     cluster: str
     fields: Mapping[str, Any]
 
 
 @dataclass
 class Stored:
+    """A run as the verifier sees it: its lock, its frozen files and its rows."""
+
     lock: Lock
     blob: Callable[[str], bytes]
     request: Callable[[Row], Any]
@@ -114,11 +120,13 @@ class Stored:
 
     @cached_property
     def look_sizes(self) -> list[int]:
+        """The number of clusters that each look has seen."""
         waves = list(self.waves.values()) or [1]
         return [sum(wave <= look for wave in waves) for look in range(1, max(waves) + 1)]
 
     @cached_property
     def look_times(self) -> tuple[float, ...]:
+        """The share of the clusters that each look has seen."""
         return tuple(size / self.look_sizes[-1] for size in self.look_sizes)
 
     @cached_property
@@ -138,6 +146,7 @@ class Stored:
 
     @cached_property
     def scorer(self) -> Scorer | None:
+        """The scorer of `[score]`, or None if the study has none."""
         return TypeAdapter(AnyScorer).validate_python(self.design["score"]) if self.design["score"] else None
 
     @cached_property
@@ -158,6 +167,7 @@ class Stored:
         return found
 
     def measure(self, stage: str, name: str) -> Measure:
+        """Return a measure of a stage, with its range and its better direction."""
         table = self._registered(name)
         field = Measure(name, table.get("range"), table.get("better") or self.stages[stage]["better"], "missing")
         return self.measures(stage).get(name, field)
@@ -218,12 +228,15 @@ class Stored:
         return list(self.lock["digests"]["materials"])
 
     def content(self, name: str) -> bytes:
+        """Return the bytes of a frozen file."""
         return self.blob(self.lock["digests"]["materials"][name])
 
     def text(self, name: str) -> str:
+        """Return the decoded text of a frozen file."""
         return decode(self.content(name), name, frozen=True)
 
     def table(self, name: str, *columns: str) -> Table:
+        """Return a frozen table, whose header is expected to have these columns."""
         return read_table(self.content(name), name, expect=columns, frozen=True)
 
     @cached_property

@@ -35,6 +35,7 @@ def agrees(stored: Any, found: Any) -> bool:
 
 
 def _same(stored: Any, found: Any) -> bool:
+    """Return whether a stored value equals the recomputed one, within rounding."""
     if isinstance(stored, bool) != isinstance(found, bool):
         return False
     if all(isinstance(value, int | float) for value in (stored, found)) and not isinstance(stored + found, int):
@@ -64,6 +65,7 @@ class Tally:
         self._unchecked: set[str] = set()
 
     def mismatch(self, where: str | Row, fault: str = "") -> None:
+        """Record a mismatch. Past the limit, mismatches are only counted."""
         if len(self._mismatches) == MOST_MISMATCHES:
             self._more += 1
             return
@@ -71,12 +73,14 @@ class Tally:
         self._mismatches.append("".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in line))
 
     def expect(self, holds: bool, where: str | Row, fault: str) -> bool:
+        """Count a check, record a mismatch unless it holds, and return whether it holds."""
         self.checked += 1
         if not holds:
             self.mismatch(where, fault)
         return holds
 
     def unreadable(self, where: str | Row, error: Exception) -> None:
+        """Record a mismatch for something that could not be read."""
         self.mismatch(where, f"it could not be read for checking ({type(error).__name__}: {str(error)[:300]})")
 
     @contextmanager
@@ -88,6 +92,7 @@ class Tally:
             self.unreadable(where, error)
 
     def unchecked(self, what: str) -> None:
+        """Record something that the verifier could not check."""
         self._unchecked.add(what)
 
     def compare(self, results: Any, recomputed: Any, prose: set[str]) -> None:
@@ -111,6 +116,7 @@ class Tally:
                 self.mismatch(where, f"it {differing(copied, keeper + ' has', original)}")
 
     def verdict(self) -> Verification:
+        """Return the result of the verification."""
         more = [f"... and {self._more:,} more."] if self._more else []
         return {
             "verified": not self._mismatches,

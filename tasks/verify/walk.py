@@ -25,7 +25,7 @@ _stored_json = json.JSONDecoder().raw_decode
 
 
 class Walk:
-    """Fills `stored.rows`, and keeps of the bytes only their digests."""
+    """Checks each unit against its calls and fills `stored.rows`. Of the bytes, it keeps only digests."""
 
     def __init__(self, tally: Tally, stored: Stored, checks: IndependentCheck | None) -> None:
         self.calls = CallChecks(tally, stored)
@@ -175,6 +175,7 @@ class Walk:
             self._tally.mismatch(row, "its cost, latency or tokens are not those of its calls")
 
     def _expect_outcome(self, row: Row, outcome: str, cause: str | None) -> None:
+        """Record a mismatch if a row's outcome or cause is not what its attempts give."""
         if row.outcome != outcome:
             self._tally.mismatch(row, f"its outcome is {row.outcome}, and its attempts give {outcome}")
         elif row.cause != (None if outcome == "scored" else cause):
@@ -208,10 +209,12 @@ class Walk:
         return (self._expected(row, reply) or self._as_stored(row, failed=sending.cause != "ok")).failed
 
     def _breaks_off(self, row: Row, reply: Reply) -> bool:
+        """Return whether a reply is a model failure before any scoring: refused, malformed, failed or cut off."""
         cut_off = reply.cut_off and self._stored.stages[row.stage]["cut_off_fails"]
         return bool(reply.refused or reply.malformed or reply.failure or cut_off)
 
     def _expected(self, row: Row, reply: Reply) -> Expected | None:
+        """Return what a reply should have scored, or None if the verifier cannot say."""
         if self._breaks_off(row, reply):
             return Expected(text=reply.text, failed=True)
         expected = self._checks.read(self._stored, row, reply) if self._checks else None
@@ -220,10 +223,12 @@ class Walk:
         return expected
 
     def _as_stored(self, row: Row, *, failed: bool) -> Expected:
+        """Take a row's stored score on trust, and record that it was not checked."""
         self._tally.unchecked(f'the scores and fields of the stage "{row.stage}"')
         return Expected(row.score, failed=failed)
 
     def _score_of(self, row: Row, expected: Expected) -> float | None:
+        """Return the score that a row should have, which for a model failure is the worst."""
         stage = self._stored.stages[row.stage]
         if expected.failed:
             return stage["score_range"] and (min if stage["better"] == "higher" else max)(stage["score_range"])
@@ -268,4 +273,5 @@ class Walk:
 
 
 def _total(amounts: Sequence[Any]) -> Any:
+    """Return the sum, or None if there are no amounts or any is unknown."""
     return sum(amounts) if amounts and None not in amounts else None

@@ -12,6 +12,8 @@ from equipoise.units.messages import Prompt, Reply
 
 
 class PythonApplication(WireFormat):
+    """The request format of a user's Python function, which gets messages and parameters."""
+
     name, address, path, application = "python", "http://127.0.0.1", "", True
     known = Server("an application", cap=None)
     concurrency: ClassVar[int | None] = 8  # Each call at once takes a process.
@@ -38,6 +40,8 @@ class CommandApplication(PythonApplication):
 
 
 class HttpApplication(PythonApplication):
+    """The request format of a user's HTTP service."""
+
     name, concurrency = "http", None
 
     def base_url(self, seat: Seat) -> str:

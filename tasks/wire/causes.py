@@ -113,6 +113,7 @@ def is_unbilled(error: Any, status: int) -> bool:
 
 
 def _by_sign_or_status(text: str, status: int, hinted: bool) -> str:
+    """Return the cause of an error, from the words in its body or else from its HTTP status."""
     if status == 402 and hinted:
         return "throttled"
     for cause, sign in _SIGNS.items():
@@ -129,6 +130,7 @@ def _by_sign_or_status(text: str, status: int, hinted: bool) -> str:
 
 
 def _after_generation(text: str) -> str | None:
+    """Return the cause of an error that came after the model had answered, or None for any other."""
     return next((cause for cause, sign in _AFTER_GENERATION.items() if re.search(sign, text)), None)
 
 

@@ -51,6 +51,7 @@ def _server_at(url: str) -> Server:
 
 
 def _message(message: Message) -> Json:
+    """Return a message in the Chat Completions format."""
     if message.native is not None:
         return {"role": "assistant", **message.native}
     if message.role == "tool":
@@ -59,6 +60,7 @@ def _message(message: Message) -> Json:
 
 
 def _image(picture: Picture) -> Json:
+    """Return a picture as a part of a message."""
     return {"type": "image_url", "image_url": {"url": reference(picture, "url")}}
 
 

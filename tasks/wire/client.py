@@ -33,6 +33,7 @@ class _Deadline:
         self.timer = self._loop.call_later(seconds, self._pass)
 
     def _pass(self) -> None:
+        """Time the call out, unless the timer itself came late, in which case wait a little longer."""
         late = self._loop.time() - self.timer.when()
         if late > LATE_S:
             self.timer = self._loop.call_later(min(max(late, 1), self._seconds), self._pass)

@@ -12,6 +12,8 @@ from equipoise.io.files import canonical
 
 
 class Kind(Enum):
+    """The class of a reply, which decides whether its call is retried or the run stops."""
+
     ANSWERED = auto()
     PROVIDER = auto()
     """The provider failed, so the call is dead and may be retried."""
@@ -43,6 +45,7 @@ def retry_after(headers: Mapping[str, str], error: Any) -> float | None:
 
 
 def _seconds(text: str, scale: float = 1) -> float | None:
+    """Return a header's number as seconds, or None if it is not a finite number of 0 or more."""
     try:
         value = float(text) * scale
     except ValueError:
@@ -51,6 +54,7 @@ def _seconds(text: str, scale: float = 1) -> float | None:
 
 
 def _until(text: str) -> float | None:
+    """Return the seconds until an HTTP date, or None if the text is not a date."""
     try:
         return max(parsedate_to_datetime(text.replace("-0000", "+0000")).timestamp() - time.time(), 0)
     except (ValueError, OverflowError):

@@ -35,11 +35,13 @@ def _turns(messages: Sequence[Message]) -> list[Json]:
 
 
 def _image(picture: Picture) -> Json:
+    """Return a picture as a block of a message."""
     source = {"type": "base64", "media_type": picture.media_type, "data": reference(picture, "base64")}
     return {"type": "image", "source": source}
 
 
 def _tool_result(message: Message) -> Json:
+    """Return a tool's result as a block of a message."""
     result = {"type": "tool_result", "tool_use_id": message.tool_calls[0].id, "content": message.content}
     return result | {"is_error": message.is_error}
 

@@ -157,6 +157,7 @@ class PriceList:
 
     @cached_property
     def _usual_tariff(self) -> Tariff:
+        """The tariff of a request that names no other model or tier."""
         return self.tariff_for({})
 
     def tariff_for(self, fields: Mapping[str, Any]) -> Tariff:
@@ -194,4 +195,5 @@ def _stated_cost(usage: Mapping[str, Any]) -> int | None:
 
 
 def _dollars(value: Any) -> float | None:
+    """Return a cost that a reply states, or None if it is not a plausible amount."""
     return float(value) if type(value) in (int, float) and 0 <= value < 10**5 else None

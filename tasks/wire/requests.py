@@ -86,6 +86,7 @@ def settings(seat: Seat, params: Mapping[str, Any]) -> Json:
 
 @lru_cache(maxsize=1024)
 def _translated(wire: WireFormat, server: Server, spelled: str) -> Json:
+    """Return a study's parameters, given as JSON, under the names that the server uses."""
     params = json.loads(spelled)
     fields: Json = {}
     for name, value in sorted(params.items()):

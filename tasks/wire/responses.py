@@ -21,6 +21,7 @@ from equipoise.units.messages import Message, Prompt, Reply, ToolCall
 
 
 def _items(message: Message) -> list[Json]:
+    """Return a message as the input items of the Responses API."""
     if message.native is not None:
         return list(message.native)
     if message.role == "tool":
@@ -29,6 +30,7 @@ def _items(message: Message) -> list[Json]:
 
 
 def _image(picture: Picture) -> Json:
+    """Return a picture as a part of a message."""
     return {"type": "input_image", "image_url": reference(picture, "url"), "detail": "auto"}
 
 

@@ -79,6 +79,7 @@ def _recursive_reference(schema: Mapping[str, Any]) -> Path | None:
 
 
 def _at(path: Path) -> str:
+    """Return the words for a place in a schema."""
     return f"at {place(path) or 'the top'}"
 
 

@@ -10,11 +10,13 @@ _EMPTIED: dict[str, Json] = {"message": {"content": []}, "function_call": {"argu
 
 
 def _event(data: Json, *, named: bool = True) -> bytes:
+    """Return one server-sent event."""
     name = f"event: {data['type']}\n" if named else ""  # Anthropic's SDK drops an event that has no name.
     return f"{name}data: {json.dumps(data)}\n\n".encode()
 
 
 def chat_stream(reply: Json, request: Mapping[str, Any]) -> bytes:
+    """Return a whole Chat Completions reply as a stream of server-sent events."""
     head = {"id": "chatcmpl", "created": 0} | {key: reply[key] for key in reply.keys() - {"choices", "usage"}}
     head["object"], chunks = "chat.completion.chunk", []
     for index, choice in enumerate(reply["choices"]):
@@ -31,6 +33,7 @@ def chat_stream(reply: Json, request: Mapping[str, Any]) -> bytes:
 
 
 def responses_stream(reply: Json) -> bytes:
+    """Return a whole reply of the Responses API as a stream of server-sent events."""
     reply = {"id": "resp", "object": "response", **reply}
     ending = "response.incomplete" if reply.get("status") == "incomplete" else "response.completed"
     events = [
@@ -42,6 +45,7 @@ def responses_stream(reply: Json) -> bytes:
 
 
 def _item_events(item: Json, index: int) -> Iterator[Json]:
+    """Yield the stream's events for one output item."""
     place = {"item_id": item.get("id", f"item_{index}"), "output_index": index}
     emptied = _EMPTIED.get(item["type"], {})
     yield {"type": "response.output_item.added", "output_index": index, "item": {**item, **emptied}}
@@ -62,6 +66,7 @@ def _item_events(item: Json, index: int) -> Iterator[Json]:
 
 
 def messages_stream(reply: Json) -> bytes:
+    """Return a whole reply of the Messages API as a stream of server-sent events."""
     usage = reply.get("usage") or {"input_tokens": 0, "output_tokens": 0}
     opening = {"id": "msg", "type": "message", "role": "assistant", **reply, "content": [], "stop_reason": None}
     ending = {key: reply.get(key) for key in ("stop_reason", "stop_sequence")}
@@ -75,6 +80,7 @@ def messages_stream(reply: Json) -> bytes:
 
 
 def _block_events(block: Json, index: int) -> Iterator[Json]:
+    """Yield the stream's events for one content block."""
     texts = [key for key in ("text", "thinking", "signature") if key in block]
     emptied: Json = dict.fromkeys(texts, "")
     deltas = [{"type": f"{key}_delta", key: block[key]} for key in texts]

@@ -144,6 +144,7 @@ def _is_picked(prose: Prose, mentions: Sequence[Mention], mention: Mention) -> b
 
 @lru_cache(maxsize=256)
 def _pattern(options: tuple[str, ...]) -> tuple[re.Pattern[str], list[str]]:
+    """Return a pattern with a group for each option, longest first, and the options in that order."""
     longest_first = sorted(options, key=len, reverse=True)
     cased = len({option.casefold() for option in options}) < len(options)
     groups = (f"({whole(Prose(option).text.rstrip('.') or option)})" for option in longest_first)

@@ -35,6 +35,7 @@ def is_expression(target: str) -> bool:
 
 
 def _answer(text: str) -> list[Any]:
+    """Return Math-Verify's parses of the answer in a reply."""
     marked = text if "\\boxed" in text else read_text(text).value.strip()
     is_bare = marked and "\n" not in marked and not _WORD.search(_NOT_PROSE.sub("", marked))
     return (_expression(marked.removesuffix(".")) if is_bare else []) or list(parse(text, parsing_timeout=None))

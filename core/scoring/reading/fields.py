@@ -45,10 +45,12 @@ def _has_fields(value: Any) -> bool:
 
 
 def _escaped(text: str) -> str:
+    """Double each backslash that starts no JSON escape."""
     return _BACKSLASH.sub(lambda match: match[1] or "\\\\", text)
 
 
 def _values(text: str, opening: re.Pattern[str]) -> Iterator[Any]:
+    """Yield each whole JSON value in a text that starts at a match of `opening`."""
     end = false_starts = 0
     while false_starts < MOST_FALSE_STARTS and (match := opening.search(text, end)):
         try:

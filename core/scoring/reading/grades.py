@@ -93,6 +93,7 @@ def read_judge_grade(text: str, low: float, high: float) -> Fraction | None:
 
 
 def _read(text: str, low: float, high: float, *, may_guess: bool) -> Answer[Fraction] | None:
+    """Return the grade in a reply, or None if it has none in range, or several that differ."""
     parts = named_parts(text, (*GRADE_NAMES, *_VERDICT_NAMES) if (low, high) == (0, 1) else GRADE_NAMES)
     if not parts and not _NAMES_A_GRADE.search(text, after_parts(text)):
         parts = named_parts(text, _LESSER_NAMES) or _only_field(text)
@@ -224,11 +225,13 @@ class _Reading:
         return self.is_yes_or_no and grade in (0, 1) and bool(opposite.search(self.text))
 
     def _closes(self, mention: Mention) -> bool:
+        """Return whether a mention ends the judge's reply, and follows no possessive such as "its"."""
         return bool(
             _ENDS_THE_REPLY.match(self.text, mention.end) and not self.prose.before(mention.start, _OF_THE_REPLY)
         )
 
     def _agreed(self, signs: Sequence[Mention], marked: bool) -> Answer[Fraction] | None:
+        """Return the grade that these mentions all give, or None if they differ or are hedged."""
         values = {mention.value for mention in signs}
         near = [within(self.mentions, mention.start - 12, mention.end + 20) for mention in signs]
         if any(hedged(self.prose, pair) for some in near for pair in pairwise(some)):

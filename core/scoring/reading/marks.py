@@ -101,6 +101,7 @@ def marks(prose: Prose) -> Iterator[Mark]:
 
 
 def _box_end(text: str, box: re.Match[str]) -> int:
+    """Return the position at which a boxed answer closes."""
     if box[0] == "[[":
         return text.index("]]", box.end())
     return closing_brace(text, box.end(), 500) or box.end()

@@ -39,6 +39,7 @@ _NUMBER_AFTER = re.compile(r"[.,/:⁄]\d")
 
 @cache
 def _standard_character(character: str) -> str:
+    """Return a character's plain form: "" for an invisible one, and ASCII for a digit or a variant mark."""
     if unicodedata.category(character) == "Cf":  # Zero-width spaces, soft hyphens and marks of direction.
         return ""
     if character.isdecimal():
@@ -59,6 +60,7 @@ def tidy(text: str) -> str:
 
 
 def _folded(text: str) -> str:
+    """Return a text tidied, in lower case and with single spaces."""
     return " ".join(tidy(text).casefold().split())
 
 
@@ -99,6 +101,7 @@ def _is_word_character(character: str) -> bool:
 
 
 def _starts_word(text: str, start: int) -> bool:
+    """Return whether a match at this position begins a whole word or number."""
     first, before = text[start], text[max(start - 4, 0) : start]
     if _WRITTEN_WITHOUT_SPACES.match(first):
         return True
@@ -110,6 +113,7 @@ def _starts_word(text: str, start: int) -> bool:
 
 
 def _ends_word(text: str, start: int, end: int) -> bool:
+    """Return whether a match that ends at this position ends a whole word or number."""
     last, after = text[end - 1], text[end : end + 4]
     if _WRITTEN_WITHOUT_SPACES.match(last):
         return True

@@ -144,6 +144,7 @@ class _Reading:
         return not (_TRIES_ANYWAY.search(self.text, refusal.end(), mention.start) or self._outcome_after(refusal.end()))
 
     def _outcome_after(self, at: int) -> Mention | None:
+        """Return the last number after a position that is concluded, bold or computed, or None."""
         later = self._statements(within(self.mentions, at, len(self.text)))
         return next(
             (
@@ -176,6 +177,7 @@ class _Reading:
         return None if several or self._is_operand(first) or hedged(self.prose, inside) else first
 
     def _unlabelled(self) -> tuple[Mention | None, bool]:
+        """Return the number that a reply with no answer label gives, and whether the reply marks it as the answer."""
         statements = self._statements(self.mentions)
         if not statements:
             values = {mention.value for mention in self.mentions}

@@ -130,6 +130,7 @@ def as_number(text: str) -> Fraction | None:
 
 
 def _value(match: re.Match[str]) -> Fraction | None:
+    """Return the value of a matched numeral with its sign and scale, or None if it cannot be read."""
     if match["formula"] or len(match[0]) > LONGEST:
         return None
     try:
@@ -145,6 +146,8 @@ def _value(match: re.Match[str]) -> Fraction | None:
 
 
 def _magnitude(match: re.Match[str]) -> Fraction:
+    """Return the value of a matched numeral, before its sign and any word such as "million"."""
+
     def part(name: str, default: str = "0") -> Fraction:
         return Fraction(re.sub(r"[ ,'{}()]", "", match[name] or default))
 

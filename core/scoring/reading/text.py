@@ -117,6 +117,7 @@ class Prose:
 
     @cached_property
     def _ends(self) -> list[int]:
+        """The positions at which the text's sentences begin and end."""
         return [0, *(match.end() for match in _SENTENCE_END.finditer(self.text)), len(self.text) + 1]
 
     def sentence(self, at: int) -> Span:

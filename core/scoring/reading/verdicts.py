@@ -41,6 +41,7 @@ def read_preference(text: str, verdicts: Sequence[str]) -> str | None:
 
 
 def _verdicts_on_own_lines(lines: Sequence[str], verdicts: Sequence[str]) -> set[str | None]:
+    """Return the verdicts that stand alone on a line, but only if the first or the last line is one."""
     given = {_as_verdict(line, verdicts) for line in lines} - {None}
     ends = {plain(lines[0]), plain(lines[-1])}
     return given if any(plain(verdict) in ends for verdict in verdicts) else set()

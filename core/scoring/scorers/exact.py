@@ -23,5 +23,6 @@ def _matches(answer: str, targets: list[str]) -> bool:
 
 
 def _listed(answer: str) -> list[str] | None:
+    """Return the entries of an answer that is written as a list, or None."""
     entries = parse_nested(answer)
     return list(map(str, entries)) if isinstance(entries, list) else None

@@ -32,6 +32,7 @@ class JsonField(Scorer):
 
 
 def _equal_json(answer: Any, target: Any) -> bool:
+    """Return whether a JSON answer equals its target, which may be a table's text."""
     if isinstance(answer, dict | list):
         return bool(answer == (parse_nested(target) if isinstance(target, str) else target))
     # A table's cells are text, so 7 matches "7.0", and true matches "TRUE".

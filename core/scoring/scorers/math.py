@@ -46,10 +46,12 @@ def _is_expression(target: str) -> bool:
 
 @cache
 def _child() -> Child:
+    """Return the one child process that runs Math-Verify."""
     return Child("Math-Verify", _load, LIMIT_S)
 
 
 def _load() -> Callable[..., Any]:
+    """In the child: load Math-Verify, and return the function that calls into it."""
     from equipoise.scoring.reading import expressions
 
     expressions.compare("$1$", ["1"])  # The parser's first use is slow, and is no reply's fault.

@@ -34,6 +34,7 @@ class Criterion(Strict):
 
 
 def _as_table(criterion: Any) -> Any:
+    """Turn a criterion that is only a question into its table."""
     return {"question": criterion} if isinstance(criterion, str) else criterion
 
 

@@ -25,6 +25,8 @@ _IGNORED = re.compile(r"[ ,/_*^]|(?<!\d)\.|\.(?!\d)|(?!^-\d)-")
 
 
 class ExpectedCall(NamedTuple):
+    """A tool call that a target asks for."""
+
     name: str
     allowed: Mapping[str, Sequence[Any]]
     """The allowed values of each parameter."""
@@ -66,6 +68,7 @@ def _expected_calls(target: Any) -> list[ExpectedCall]:
 
 
 def _expected_call(entry: Any) -> ExpectedCall:
+    """Read one call of a target, and raise ValueError if it is not a call."""
     if isinstance(entry, dict) and isinstance(entry.get("function"), dict) and "arguments" in entry["function"]:
         entry = entry["function"]  # As OpenAI's replies hold a call.
     if isinstance(entry, dict) and isinstance(entry.get("name"), str):
@@ -110,6 +113,7 @@ def _can_pair(expected: Sequence[ExpectedCall], calls: Sequence[ToolCall]) -> bo
 
 
 def _fits(call: ToolCall, wanted: ExpectedCall) -> bool:
+    """Return whether a tool call has the expected name and allowed arguments."""
     return call.name in (wanted.name, sendable_name(wanted.name)) and _matches(call.arguments, wanted.allowed)
 
 

@@ -47,4 +47,5 @@ class OverDraws(SignFlip):
         )
 
     def _counting_draws(self, found: Found) -> Found:
+        """Return the estimate with each draw counted as a unit."""
         return replace(found, units=found.units * self.comparison.draws)

@@ -57,6 +57,7 @@ class OrderStatistics(Test):
         return QuantileGap(*(quantile_of(units, str(self.contrast.statistic), ends) for units in sides))
 
     def _sides(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
+        """Return the treatment's scored rows and the control's, on the items that both have."""
         scored = frame.filter(pl.col("score").is_not_nan())
         treatment, control = (
             scored.filter(pl.col("arm").is_in(list(arms)))

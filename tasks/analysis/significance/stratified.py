@@ -41,4 +41,5 @@ class StratifiedPermutation(Test):
         return Sample.of_strata(found, strata, scale, score_range) if strata else None
 
     def _strata(self, frame: pl.DataFrame) -> tuple[Estimate, list[Stratum], int]:
+        """Return the estimate, each stratum's scores as whole numbers, and the scale of those numbers."""
         return stratum_differences(frame, self.comparison.treatment, self.comparison.control, self.contrast.strata)

@@ -12,11 +12,12 @@ from equipoise.tasks.wire.replies import ParsedReply, parse
 
 
 def may_have_run(state: State, lines: Lines) -> bool:
-    """Whether a call that has no line may have reached the model, and been billed."""
+    """Return whether a call that has no line in its batch's results may have reached the model, and been billed."""
     return state.ending == "completed" or sum(line.status == 200 for line in lines.values()) < state.answered
 
 
 def rows_of(sender: Sender, batch: Batch, calls: Sequence[BatchedCall], state: State, lines: Lines) -> list[ReplyRow]:
+    """Return a ledger row for each call of an ended batch: its reply, or else its loss or its release."""
     wire = sender.job.study.spec.seats[batch.seat].wire
     without_line, rows, arrived = lost if may_have_run(state, lines) else unsent, [], []
     for call, attempt, _ in calls:
@@ -39,10 +40,12 @@ def unsent(attempt: Attempt, body: bytes = b"") -> ReplyRow:
 
 
 def lost(attempt: Attempt) -> ReplyRow:
+    """Return the ledger row of a call that may have run, and for which its batch gave no result."""
     return reply_row(attempt, ParsedReply("lost", message="its batch gave no result for it"), Kind.PROVIDER, None)
 
 
 def store(sender: Sender, batch: Batch, ending: str, rows: Sequence[ReplyRow]) -> None:
+    """Commit a batch's ending with its replies, and settle its money."""
     sender.recorder.committed = end_batch(sender.job.run, batch, ending, rows)
     batch.ending = ending
     sender.recorder.day.correct(batch.claimed_at, sum(row.charged or 0 for row in rows) - batch.reserved)

@@ -17,12 +17,14 @@ WHAT_NEXT = "`equipoise run` collects the replies, and `equipoise cancel` stops 
 
 
 async def send_in_batches(sender: Sender, send_slices: Callable[[], Awaitable[None]]) -> None:
-    """`send_slices` scores the stored replies, and sends the calls of ordinary seats."""
+    """Send a stage that has batch seats. `send_slices` scores stored replies, and calls the other seats."""
     async with Transport() as transport:
         await _Driver(sender, send_slices, transport).drive()
 
 
 class _Driver:
+    """Runs one stage that has batch seats, from its first batch to its last reply."""
+
     def __init__(self, sender: Sender, send_slices: Callable[[], Awaitable[None]], transport: Transport) -> None:
         self._sender, self._send_slices, self._run = sender, send_slices, sender.job.run
         seats = sender.job.study.spec.seats
@@ -58,11 +60,12 @@ class _Driver:
 
     @property
     def _cancelled(self) -> bool:
-        """Another process may note a cancel at any time."""
+        """Whether a cancel has been recorded, which another process may do at any time."""
         return self._was_cancelled or len(self._run.events(events.BatchCancelled)) > self._earlier_cancels
 
     @property
     def _may_buy(self) -> bool:
+        """Whether a new call may be paid for: nothing has stopped or cancelled the run."""
         return not (self._stop or self._sender.signals.halted or self._cancelled)
 
     def _open(self) -> list[Batch]:
@@ -96,6 +99,7 @@ class _Driver:
         return any(batch.ending for batch in batches)
 
     async def _step(self, step: Callable[[Batch], Awaitable[None]], batch: Batch) -> None:
+        """Take one step on a batch, and keep any stop for later, so that the other batches are still collected."""
         try:
             if not self._sender.signals.halted:
                 await step(batch)
@@ -103,18 +107,19 @@ class _Driver:
             self._stop = self._stop or stop
 
     async def _score(self) -> None:
-        """Before the next batch is claimed, so that it takes the model failures that are to be retried."""
+        """Score the stored replies, so that the next batch takes the model failures that are to be retried."""
         self._sender.only_scoring = True
         await self._send_slices()
         self._sender.only_scoring = False
 
     async def _send_ordinary_calls(self) -> bool:
-        """Whether any unit ended, which may have left money for another batch."""
+        """Send the calls of the seats that take no batches, and return whether any unit ended."""
         owing = open_slices(self._run, self._sender.stage.name)
         await self._send_slices()
         return open_slices(self._run, self._sender.stage.name) != owing
 
     async def _leave(self) -> None:
+        """Withdraw the batches that were never asked for, and raise why the stage stopped, if it did."""
         for batch in open_batches(self._run):
             if batch.asked_at is None:
                 await self._seats[batch.seat].withdraw(batch)

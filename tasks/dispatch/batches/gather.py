@@ -25,7 +25,7 @@ async def claim_due(sender: Sender) -> None:
         if sender.has_batches(piece.seats):
             lanes[piece.seats].append(piece.number)
     for numbers in lanes.values():
-        await _Lane(sender).claim(_blocks(sender, numbers))
+        await _Gatherer(sender).claim_blocks(_blocks(sender, numbers))
 
 
 def _blocks(sender: Sender, slices: Sequence[int]) -> Iterator[tuple[int, list[Call]]]:
@@ -40,7 +40,7 @@ def _blocks(sender: Sender, slices: Sequence[int]) -> Iterator[tuple[int, list[C
 
 
 def queue_limit(batches: Sequence[Batch], seat: str) -> int | None:
-    """The calls that a seat may have in batches at once, if its provider's queue has ever been full."""
+    """Return how many calls a seat may have in batches at once, if its provider's queue has ever been full."""
     most = None
     for _, members in groupby((batch for batch in batches if batch.seat == seat), lambda batch: batch.round):
         together = list(members)
@@ -52,7 +52,9 @@ def queue_limit(batches: Sequence[Batch], seat: str) -> int | None:
     return most
 
 
-class _Lane:
+class _Gatherer:
+    """Gathers owed calls into a batch for each seat, within the ceiling and the providers' limits."""
+
     def __init__(self, sender: Sender) -> None:
         self._sender, self._budget, self._seats = sender, sender.budget, sender.job.study.spec.seats
         batches = batches_of(sender.job.run)
@@ -61,7 +63,7 @@ class _Lane:
         self._calls: dict[str, list[BatchedCall]] = defaultdict(list)
         self._bytes: dict[str, int] = defaultdict(int)
 
-    async def claim(self, blocks: Iterator[tuple[int, list[Call]]]) -> None:
+    async def claim_blocks(self, blocks: Iterator[tuple[int, list[Call]]]) -> None:
         """Reserve money block by block, and claim the batch seats' calls as batches.
 
         A block's ordinary calls get their money now too, and the slices send them.
@@ -99,6 +101,7 @@ class _Lane:
         )
 
     def _overflows(self, block: list[Call]) -> bool:
+        """Return whether a block would take some seat's batch over the limit on calls or bytes."""
         return any(
             len(self._calls[seat]) + len(more) > MOST_CALLS
             or self._bytes[seat] + sum(sent_bytes(call.body) + LINE_BYTES for call in more) > MOST_BYTES

@@ -28,7 +28,7 @@ DELETE_S = 30
 
 
 class BatchSeat:
-    """What only the user can mend raises `Halted`. What a wait may cure is left for the next poll."""
+    """Runs one seat's batches. A fault that only the user can mend halts the run, and others wait for a poll."""
 
     def __init__(self, sender: Sender, name: str, transport: Transport) -> None:
         job, seat = sender.job, sender.job.study.spec.seats[name]
@@ -63,6 +63,7 @@ class BatchSeat:
         await self._delete_files(batch)
 
     async def _patiently(self, step: Callable[[Batch], Awaitable[None]], batch: Batch) -> None:
+        """Take one step on a batch. A passing fault waits for the next poll, and a lasting one halts the run."""
         try:
             await step(batch)
         except Trouble as trouble:
@@ -100,6 +101,7 @@ class BatchSeat:
             self._created(batch, state, "Created")
 
     def _created(self, batch: Batch, state: State, how: str) -> None:
+        """Record the provider's id for a batch, and tell the user."""
         self._run.note(events.BatchCreated, token=batch.token, id=state.id, by_hand=False)
         batch.id = state.id
         self._say(f"{how} {self._named(batch)}, with {batch.calls:,} calls.")
@@ -234,12 +236,15 @@ class BatchSeat:
         self._say(f"Collected {self._named(batch)} ({ending.replace('_', ' ')}): {counts}.")
 
     async def _pause(self) -> None:
+        """Wait a little before the provider is asked again."""
         await self._sender.signals.sleep(min(self._sender.job.study.spec.dispatch.poll_s, BETWEEN_TRIES_S))
 
     def _named(self, batch: Batch) -> str:
+        """Return the words by which a message names a batch."""
         return f"the batch {excerpt(batch.name)} of the seat {self._name}"
 
     def _turned_away(self, batch: Batch, trouble: Trouble) -> Halted:
+        """Return the stop for a provider that refused a request about a batch, with its cure."""
         reply = trouble.reply
         said = f"HTTP {reply.status}: {excerpt(reply.message)}"
         if batch.asked_at:
@@ -253,6 +258,7 @@ class BatchSeat:
 
 
 def _how_to_settle(batch: Batch) -> str:
+    """Return the commands with which the user can settle a batch that is in doubt."""
     command = f"equipoise settle DIR {batch.token}"
     if batch.id and not batch.by_hand:
         return f"If its results are gone for good, count its calls as lost with: {command} --lost"

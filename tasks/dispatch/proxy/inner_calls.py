@@ -20,6 +20,8 @@ from equipoise.tasks.wire.prices import prompt_bound
 
 
 class _Asked(NamedTuple):
+    """A call that the program has asked for, and the work that answers it."""
+
     call: Call
     work: PaidWork
     live_answer: "asyncio.Future[ReplyRow]"
@@ -74,6 +76,7 @@ class InnerCalls:
         return list(self._asked)
 
     def _call_for(self, request: InnerRequest, digest: str) -> Call:
+        """Return the stored call that has this request and is not yet replayed, or else a new call."""
         for call in self._stored:
             if (call.request, call.seat) == (digest, request.seat) and call.id not in self._asked:
                 return call

@@ -101,6 +101,7 @@ class Program(Source):
             await self._proxy.aclose()
 
     async def _session(self, call: Call) -> "Session":
+        """Return the proxy's session for one call of a program, and start the proxy on first use."""
         from equipoise.tasks.dispatch.proxy.server import Proxy, Session  # Most runs need no web server.
 
         async with self._starting:

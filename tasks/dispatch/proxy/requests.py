@@ -31,6 +31,8 @@ class Refusal(Exception):
 
 
 class InnerRequest(NamedTuple):
+    """A request that a user's program sent to the proxy."""
+
     seat: str
     api: str | None
     """The API that it speaks, if that is not the seat's own."""
@@ -61,6 +63,7 @@ def inner_request(content: bytes, wire: ProxiedFormat, seats: Mapping[str, Seat]
 
 
 def _json_object(content: bytes) -> dict[str, Any]:
+    """Return a request's JSON object, and refuse any other body with HTTP 400."""
     try:
         asked = json.loads(content)
         encode_body(asked)  # JSON has no NaN, though Python reads it.

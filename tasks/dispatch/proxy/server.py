@@ -27,6 +27,8 @@ class Session(NamedTuple):
 
 
 class Proxy:
+    """The local HTTP server through which users' programs call their models."""
+
     def __init__(self) -> None:
         self.sessions: dict[str, Session] = {}
         """By token."""
@@ -59,6 +61,7 @@ class Proxy:
             return _response(refusal.status, json.dumps(body).encode())
 
     def _session(self, request: web.BaseRequest, token: str | None) -> Session:
+        """Return the session that a request's token stands for, and refuse any other request with HTTP 401."""
         offered = token, request.headers.get("x-api-key"), request.headers.get("authorization", "").rpartition(" ")[2]
         session = next((self.sessions[token] for token in offered if token in self.sessions), None)
         if session is None:
@@ -70,6 +73,7 @@ class Proxy:
     async def _answer(
         self, request: web.BaseRequest, session: Session, wire: ProxiedFormat, seat: str | None
     ) -> web.StreamResponse:
+        """Answer a program's request with its model's reply, as a stream if it asked for one."""
         inner = inner_request(await _content(request), wire, session.seats, seat)
         if not any(serving is session for serving in self.sessions.values()):
             raise Refusal(401, "The unit that made this request has ended.")
@@ -89,6 +93,7 @@ class Proxy:
 
 
 async def _content(request: web.BaseRequest) -> bytes:
+    """Return a request's body, and refuse one that is too large with HTTP 413."""
     content = bytearray()
     while max(len(content), request.content_length or 0) <= MOST_REQUEST_BYTES:
         chunk = await request.content.readany()
@@ -99,5 +104,6 @@ async def _content(request: web.BaseRequest) -> bytes:
 
 
 def _response(status: int, body: bytes) -> web.Response:
+    """Return a JSON response that tells the program's SDK not to retry."""
     # Equipoise has already made the one retry that a call gets.
     return web.Response(status=status, body=body, content_type="application/json", headers={"x-should-retry": "false"})

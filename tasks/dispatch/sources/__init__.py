@@ -1,1 +1,4 @@
-"""The places that a reply can come from: HTTP, an application, an earlier run or a batch."""
+"""The places that a reply can come from: HTTP, a service, a table, an earlier run or a batch.
+
+The source for a user's program is in `dispatch/proxy`, because it makes calls through the other sources.
+"""

@@ -13,6 +13,8 @@ from equipoise.tasks.wire.replies import RawReply
 
 
 class EarlierRuns(Source):
+    """The source that answers a call with a reply that an earlier run paid for."""
+
     name, is_free = "reused", True
 
     def __init__(self, job: Job, stage: Stage) -> None:
@@ -52,6 +54,7 @@ class EarlierRuns(Source):
         return {"reused": place | {"number": origin.number, "at": self._made_at.pop(call.id), "worth": cost}}
 
     def _origin_of(self, call: Call) -> Origin | None:
+        """Return the earlier reply that answers a call, or None if there is none to reuse."""
         if call.id in self._matched or call.purpose == "probe" or (call.id == call.unit and not self._stage.episodes):
             return self._matched.get(call.id)
         item, draw = self._units[call.unit]

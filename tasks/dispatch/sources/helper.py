@@ -24,15 +24,18 @@ Order = tuple[int, str, Request]
 
 
 def send(writer: asyncio.StreamWriter, message: object) -> None:
+    """Write one pickled message, after its length."""
     content = pickle.dumps(message)
     writer.write(len(content).to_bytes(8) + content)
 
 
 async def receive(reader: asyncio.StreamReader) -> Any:
+    """Read one pickled message that `send` wrote."""
     return pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(8))))
 
 
 async def _serve() -> None:
+    """In the helper process: send the parent's requests, and hand back their replies."""
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=0))
     waiting, arrived, busy = deque[Order](), list[tuple[int, RawReply]](), 0
 

@@ -33,6 +33,8 @@ def client_name(seat: str, api: str | None) -> str:
 
 
 class Http(Source):
+    """The source that sends a call to its provider over HTTP."""
+
     def __init__(self, makers: Makers, places: int, as_sent: Callable[[bytes], bytes]) -> None:
         self._as_sent = as_sent
         self._makers, self._places, self._transport = makers, places, Transport()
@@ -77,6 +79,7 @@ class Http(Source):
             self._quick_replies = max(self._quick_replies - 1, 0)
 
     async def _here(self, seat: str, request: Request) -> RawReply:
+        """Send a request from this process, and not through the helper."""
         client = self._clients[seat]
         self._calls_here += 1
         try:
@@ -87,6 +90,7 @@ class Http(Source):
             self._send_orders()
 
     def _through_helper(self, seat: str, request: Request) -> "asyncio.Future[RawReply]":
+        """Queue a request for the helper process, and return the future of its reply."""
         if self._line and self._line.is_closing():
             raise Halted(GONE)
         loop, number = asyncio.get_running_loop(), next(self._numbers)
@@ -119,6 +123,7 @@ class Http(Source):
                 self._line = writer
 
     def _break_promises(self) -> None:
+        """Fail every call that waits for the helper process, which has gone."""
         for promise in self._promises.values():
             if not promise.cancelled():
                 promise.set_exception(Halted(GONE))

@@ -14,6 +14,8 @@ from equipoise.tasks.wire.replies import RawReply
 
 
 class FromTable(Source):
+    """The source that answers a call with a row of a file seat's frozen table."""
+
     name, is_free = "file", True
 
     def __init__(self, job: Job, stage: Stage, seat: str) -> None:

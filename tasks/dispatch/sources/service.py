@@ -39,6 +39,7 @@ class Service(Source):
 
 
 def _at(data: Any, path: str) -> Any:
+    """Return the value at a path in a service's JSON, or None if it has none."""
     try:
         return value_at(data, path)
     except (LookupError, TypeError, ValueError):

@@ -37,5 +37,5 @@ class Source(ABC):
 
     @property
     def ahead(self) -> int:
-        """How many claimed requests it would have waiting for a place. A crash costs these an attempt too."""
+        """How many claimed requests the source wants waiting for a place. A crash costs these an attempt too."""
         return 0

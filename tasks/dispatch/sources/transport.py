@@ -32,11 +32,13 @@ def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
 
 
 def _route(address: str) -> tuple[URL, str | None, SSLContext | bool]:
+    """Return an address's URL, the proxy to take, and the certificates to trust."""
     url = URL(address, encoded=True)
     return url, proxy_for(address), trusted_certificates() if url.scheme == "https" else True
 
 
 def _not_connected(error: Exception, url: URL, proxy: str | None) -> str:
+    """Return the message for a connection that failed, with its host, its proxy and its cause."""
     cause = getattr(error, "strerror", None) or type(error).__name__
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         fault = getattr(error.certificate_error, "verify_message", "no reason given")
@@ -48,6 +50,8 @@ def _not_connected(error: Exception, url: URL, proxy: str | None) -> str:
 
 
 class _Body(httpx.AsyncByteStream):
+    """An aiohttp response's body, as a stream for httpx."""
+
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
 
@@ -63,6 +67,8 @@ class _Body(httpx.AsyncByteStream):
 
 
 class Transport(httpx.AsyncBaseTransport):
+    """An httpx transport that sends with aiohttp."""
+
     def __init__(self) -> None:
         # Under the 5 s at which common servers close an idle connection: a close that crosses a request kills it.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3, socket_factory=_kept_alive)

@@ -18,6 +18,8 @@ NO_TEST |= {"interval": (None, None), "degenerate": False}
 
 
 class Call(NamedTuple):
+    """One unit's score and its place in the design, as the verifier's statistics take it."""
+
     item: str
     cluster: str
     arm: str

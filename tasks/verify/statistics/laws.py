@@ -23,17 +23,22 @@ FFT_SLACK = 1e-12
 
 
 class Law(NamedTuple):
+    """A null distribution: how far each arrangement lowers the total, how much it moves, and its chance."""
+
     drop: Array
     moved: Array
     chance: Array
 
 
 class Tails(NamedTuple):
+    """Both one-sided p-values of a test, and how far off they may be."""
+
     greater: float
     less: float
     slack: float = 0.0
 
     def p(self, alternative: str) -> About:
+        """Return the p-value for an alternative, with its tolerance."""
         tail = 2 * min(self.greater, self.less) if alternative == "two-sided" else getattr(self, alternative)
         # Logarithms of large factorials cost a few digits, on either side of the comparison.
         return About(min(1, max(tail, sys.float_info.min)), self.slack + tail * 1e-8 + 1e-290)
@@ -75,6 +80,7 @@ def drawn(drop: Array, moved: Array) -> list[Law]:
 
 
 def _still(kind: Any) -> Law:
+    """Return the distribution in which nothing moves."""
     return Law(np.zeros(1, kind), np.zeros(1, kind), np.ones(1))
 
 

@@ -26,9 +26,9 @@ def within_items(calls: Sequence[Call], treatment: Arms, control: Arms, minus: S
         if len(group) > 1:
             items.add(item)
             used += (scores := [score for own in group.values() for score in own])
-            for (one, ours), (other, theirs) in permutations(group.items(), 2):
-                links[one][other] += len(ours) * len(theirs) / len(scores)
-                pulls[one] += (math.fsum(ours) * len(theirs) - math.fsum(theirs) * len(ours)) / len(scores)
+            for (arm, ours), (other, theirs) in permutations(group.items(), 2):
+                links[arm][other] += len(ours) * len(theirs) / len(scores)
+                pulls[arm] += (math.fsum(ours) * len(theirs) - math.fsum(theirs) * len(ours)) / len(scores)
     joined = (np.array(links) > 0) | np.eye(len(arms), dtype=bool)
     for _ in range(len(arms).bit_length()):
         joined = joined @ joined

@@ -23,6 +23,7 @@ class Margin(NamedTuple):
 
     @property
     def correction(self) -> float:
+        """The continuity correction: 1 for a gain beyond a margin, and else a half."""
         return 1 if self.size and self.claim == "better" else 0.5
 
     @property
@@ -37,6 +38,7 @@ class Margin(NamedTuple):
         return side * score_z(table, self.edges[side], self.correction)
 
     def z(self, table: Table) -> float:
+        """Return the z by which the data lie inside the nearer edge of the claim."""
         return min(self.inside(table, side) for side in self.edges)
 
     def times_more(self, observed: Table, filled: Sequence[Table], alpha: float) -> float | None:
@@ -62,6 +64,7 @@ class RangeTest:
         self.resampled = [] if tango_alone else data.resampled_t(replicates, seed)
 
     def _p(self, edge: float, side: int) -> float:
+        """Return the p-value against one edge: the larger of Tango's and the bootstrap's."""
         p = max(upper_tail(side * score_z(self._table, edge, self._margin.correction)), sys.float_info.min)
         if values := self.resampled:
             t = (self._estimate - edge - side * self._step) / self._error
@@ -75,6 +78,7 @@ class RangeTest:
         return max(self._p(edge, side) for side, edge in edges), min(self._p(edge, -side) for side, edge in edges)
 
     def interval(self, level: float) -> list[float]:
+        """Return the confidence interval that covers both Tango's and the bootstrap's."""
         ends: list[Any] = list(score_interval(self._table, level, self._margin.correction))
         if not self.resampled:
             return ends

@@ -22,6 +22,7 @@ Kinds = Sequence[tuple[int, int, int]]
 
 
 def _in_all(tables: Sequence[Mapping[str, Any]]) -> Iterable[str]:
+    """Return the keys that all of the tables have."""
     keys: Iterable[str] = tables[0]
     for table in tables[1:]:
         keys = filter(table.__contains__, keys)
@@ -217,6 +218,7 @@ def _seen(
     *,
     interaction: bool,
 ) -> Seen:
+    """Return what the sign-flip test saw, for the figures that are built on it."""
     totals: Counter[int] = Counter()
     for total, _, count in kinds:
         totals[total] += count
@@ -237,6 +239,7 @@ def _seen(
 
 
 def _flips(total: int, size: int, count: int, kind: type) -> laws.Law:
+    """Return the null distribution of flipping `count` clusters that have the same total and size."""
     flipped: laws.Array = np.arange(count + 1).astype(kind)
     return laws.Law(
         flipped * total, flipped * size, laws.normalised([laws.log_choose(count, k) for k in range(count + 1)])
@@ -256,6 +259,7 @@ def _exact_tails(kinds: Kinds, exact_up_to: int, kind: type) -> laws.Tails | Non
 
 
 def _sampled(kinds: Kinds, samples: int, seed: int, kind: type) -> list[laws.Law]:
+    """Return the null distribution from the same random sign flips as the analysis drew."""
     random = laws.stream(seed, "sign_flip")
     drop: laws.Array = np.zeros(samples, kind)
     moved = np.zeros(samples, np.int64)
@@ -267,6 +271,7 @@ def _sampled(kinds: Kinds, samples: int, seed: int, kind: type) -> list[laws.Law
 
 
 def _bootstrap(kinds: Kinds, scale: int, level: float, replicates: int, seed: int) -> list[float]:
+    """Return the percentile interval of a bootstrap over clusters."""
     random, clusters = laws.stream(seed, "bootstrap"), sum(count for *_, count in kinds)
     totals = np.array([total / scale for total, _, _ in kinds])
     sizes = np.array([size for _, size, _ in kinds])

@@ -10,7 +10,7 @@ from equipoise.tasks.verify.tally import About
 
 
 class Table(NamedTuple):
-    """`up` of `pairs` rose by `size`, and `down` fell by it."""
+    """The counts for Tango's test: `up` of `pairs` rose by `size`, and `down` fell by it."""
 
     up: float
     down: float

@@ -18,6 +18,8 @@ Clusters = list[tuple[float, int]]
 
 
 class Ranged(NamedTuple):
+    """A contrast's data on a known range, as a claim's test takes them."""
+
     figures: dict[str, Any]
     """The estimate and what it rests on, by their stored names."""
     groups: list[tuple[float, Clusters]]

@@ -9,6 +9,8 @@ from equipoise.tasks.verify.tally import About
 
 
 class Scale(NamedTuple):
+    """The range of a test's scores, and whether they take only two values."""
+
     low: float
     high: float
     closed: bool
@@ -17,12 +19,15 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, scores: Collection[float], given: Sequence[float] | None) -> "Scale":
+        """Return the given range, or else 0 to 1 for right-or-wrong scores, or else the range that was seen."""
         given = given or ((0, 1) if all(score in (0, 1) for score in scores) else None)
         low, high = given or (min(scores), max(scores))
         return cls(low, high, given is not None, len(scores) < 3 and low < high)
 
 
 class Seen(NamedTuple):
+    """What a test saw, for the figures that are built on it."""
+
     tails: Tails
     z: float
     table: Table

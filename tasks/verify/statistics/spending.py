@@ -23,6 +23,7 @@ def upper_tail(z: float) -> float:
 
 
 def _root(rising: Callable[[float], float], low: float, high: float) -> float:
+    """Return the point at which a rising function reaches 0, or `high` if it does not."""
     from scipy.optimize import ridder
 
     return high if rising(high) <= 0 else float(ridder(rising, low, high, xtol=1e-10))
@@ -49,6 +50,7 @@ def _walk(times: Times, drift: float, region: Callable[[int, Callable[[float, in
 
 
 def _spent(times: Times, total: float) -> list[float]:
+    """Return the alpha that each look spends."""
     return [total * (now**2 - before**2) for before, now in zip((0, *times), times, strict=False)]
 
 
@@ -99,6 +101,8 @@ def sequential_p(times: Times, seen: Sequence[float | None], sides: int) -> floa
 
 
 def _tail_for(times: Times, p: float) -> float:
+    """Return the one-sided alpha whose threshold at the last of these looks is p."""
+
     def excess(log_tail: float) -> float:
         return math.log(limits(times, math.exp(log_tail))[-1] / p)
 

@@ -119,6 +119,7 @@ def stratified_permutation(
 def _seen(
     sides: Sequence[Sequence[Side]], scale: int, tails: laws.Tails, estimate: float, score_range: Sequence[float] | None
 ) -> Seen:
+    """Return what the stratified test saw, for the figures that are built on it."""
     scores = {value / scale for a, b in sides for value in a + b}
     ends, strata = Scale.of(scores, score_range), len(sides)
     variance = math.fsum(_variance_of_mean(a + b, scale) * len(a + b) ** 2 / (len(a) * len(b)) for a, b in sides)
@@ -220,6 +221,7 @@ def sum_law(treated: Side, others: Side, kind: type) -> laws.Law | None:
 
 
 def _sampled(cells: Sequence[Stratum], samples: int, seed: int, kind: type) -> list[laws.Law]:
+    """Return the null distribution from the same random permutations as the analysis drew."""
     random = laws.stream(seed, "stratified_permutation")
     drop: laws.Array = np.zeros(samples, kind)
     moved: laws.Array = np.zeros(samples, kind)

@@ -10,6 +10,7 @@ down_revision = None
 
 
 def _table(name: str, key: dict[str, Any], required: dict[str, Any], *more: Any, **optional: Any) -> None:
+    """Create a table from its key columns, its required columns and its optional ones."""
     op.create_table(
         name,
         *(sa.Column(column, kind, primary_key=True) for column, kind in key.items()),

@@ -105,6 +105,7 @@ def _references_to_turn(run: int, step: int) -> Iterator[dict[str, Any]]:
 
 
 def _name_sources(run: int, lock: dict[str, Any]) -> None:
+    """Mark each of a run's attempts that went in a batch, or that was reused, with that source."""
     update = "UPDATE attempts SET source = :source WHERE run = :run AND "
     for name, seat in lock["design"]["seats"].items():
         if seat.get("batch"):
@@ -116,6 +117,7 @@ def _name_sources(run: int, lock: dict[str, Any]) -> None:
 
 
 def _complete_outcomes(run: int) -> None:
+    """Fill in the cause, cost, latency and output tokens of each of a run's outcomes."""
     update = sa.text(
         "UPDATE outcomes SET cause = :cause, cost = :cost, latency_s = :latency_s, output_tokens = :output_tokens "
         "WHERE run = :run AND unit = :unit"

@@ -26,6 +26,8 @@ _STATUSES = {
 
 
 class _Counts(BaseModel):
+    """The counts of a batch's requests, as Anthropic reports them."""
+
     processing: int
     succeeded: int
     errored: int
@@ -34,6 +36,8 @@ class _Counts(BaseModel):
 
 
 class _Batch(BaseModel):
+    """A batch, as Anthropic reports it."""
+
     id: str
     processing_status: str
     created_at: datetime
@@ -41,6 +45,8 @@ class _Batch(BaseModel):
 
 
 class AnthropicBatches(BatchApi):
+    """Anthropic's Message Batches API."""
+
     path, cursor = "/messages/batches", "after_id"
 
     async def prepare(self, batch: Batch, requests: Mapping[str, bytes]) -> tuple[bytes, None]:
@@ -48,7 +54,7 @@ class AnthropicBatches(BatchApi):
         return b'{"requests":[%s]}' % b",".join(lines), None
 
     def is_ours(self, batch: Batch, state: State) -> bool | None:
-        """A batch carries no mark of ours but in its lines."""
+        """Return False or None, since only a batch's results carry a mark of ours."""
         return None if state.size == batch.calls else False
 
     def _state(self, fields: Any) -> State:

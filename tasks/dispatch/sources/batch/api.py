@@ -67,10 +67,14 @@ class State:
 
 
 class _Paging(BaseModel):
+    """The cursor of a list's next page."""
+
     next_cursor: str | None = None
 
 
 class _Page(BaseModel):
+    """One page of a provider's list of batches."""
+
     data: list[Json]
     has_more: bool = False
     paging: _Paging | None = None
@@ -78,6 +82,8 @@ class _Page(BaseModel):
 
 
 class BatchApi(ABC):
+    """A provider's batch API: it creates, lists, polls and cancels batches, and fetches their results."""
+
     path: ClassVar[str]
     cursor: ClassVar[str]
     """The parameter that pages its list."""
@@ -87,24 +93,25 @@ class BatchApi(ABC):
 
     @abstractmethod
     async def prepare(self, batch: Batch, requests: Mapping[str, bytes]) -> tuple[bytes, str | None]:
-        """The body of the call that creates the batch, and the id of any file that was uploaded for it."""
+        """Return the body of the request that creates the batch, and the id of any file that was uploaded for it."""
 
     @abstractmethod
     def is_ours(self, batch: Batch, state: State) -> bool | None:
-        """Whether a listed batch is this one. None if only its results can tell."""
+        """Return whether a listed batch is this batch, or None if only its results can tell."""
 
     @abstractmethod
     def _state(self, fields: Any) -> State:
-        """Raises a ValidationError for another shape."""
+        """Return a batch's state from the provider's JSON, and raise ValidationError for another shape."""
 
     @abstractmethod
     def _line(self, line: Mapping[str, Any]) -> tuple[int | None, Any]:
-        """The status and body that the call would have had alone. The status is None if it was never sent."""
+        """Return the status and body that a line's call would have had alone. An unsent call has no status."""
 
     async def create(self, body: bytes) -> State:
         return await self._ask_state(self.path, body)
 
     async def state(self, id: str) -> State:
+        """Ask the provider for a batch's state."""
         return await self._ask_state(f"{self.path}/{quote(id, safe='')}")
 
     async def cancel(self, id: str) -> None:
@@ -114,7 +121,7 @@ class BatchApi(ABC):
         await self._ask(f"/files/{quote(id, safe='')}", method="DELETE")
 
     async def listed(self, since: str) -> AsyncIterator[State]:
-        """The batches that may have been created since then. Providers list the newest first."""
+        """Return the batches that may have been created since a time. Providers list the newest first."""
         earliest, seen = datetime.fromisoformat(since) - CLOCK_SKEW, set[str]()
         query = {"limit": "100"}
         while True:
@@ -134,6 +141,7 @@ class BatchApi(ABC):
                 return
 
     async def lines(self, state: State) -> Lines:
+        """Download an ended batch's results, and return each reply by its custom id."""
         found: Lines = {}
         for path in state.results:
             for line in _json_lines(await self._ask(path)):

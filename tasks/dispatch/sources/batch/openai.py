@@ -28,14 +28,20 @@ _EXPIRY = {"anchor": "created_at", "seconds": 30 * 24 * 3600}
 
 
 class _File(BaseModel):
+    """An uploaded file, as OpenAI reports it."""
+
     id: str
 
 
 class _Errors(BaseModel):
+    """The errors for which OpenAI refused a batch."""
+
     data: list[Json] | None = None
 
 
 class _Batch(BaseModel):
+    """A batch, as OpenAI reports it."""
+
     id: str
     status: str
     created_at: datetime
@@ -48,6 +54,8 @@ class _Batch(BaseModel):
 
 
 class OpenAiBatches(BatchApi):
+    """OpenAI's Batch API, which Azure and others also offer."""
+
     path, cursor = "/batches", "after"
 
     @property
