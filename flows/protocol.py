@@ -27,9 +27,10 @@ from equipoise.tasks.analysis.rescoring import restate_outcomes
 from equipoise.tasks.analysis.stored import finish
 from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.dispatch.job import Job
+from equipoise.tasks.dispatch.keys import read_keys
 from equipoise.tasks.dispatch.plan import plan_stage
 from equipoise.tasks.dispatch.reuse import Earlier
-from equipoise.tasks.dispatch.seats import read_keys, ready_seats
+from equipoise.tasks.dispatch.seats import ready_seats
 from equipoise.tasks.dispatch.slices import compute_stage, send_stage
 from equipoise.tasks.dispatch.waves import look, look_is_due, waves_ahead
 from equipoise.tasks.freeze.changes import changes

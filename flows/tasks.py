@@ -33,8 +33,8 @@ from equipoise.results.preflight import Verdict
 from equipoise.results.records import Json
 from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.dispatch.job import Job
+from equipoise.tasks.dispatch.keys import used_seats
 from equipoise.tasks.dispatch.reuse import Earlier
-from equipoise.tasks.dispatch.seats import used_seats
 from equipoise.tasks.dispatch.slices import DeadCalls, Slice, send_stage
 from equipoise.tasks.freeze.resume import RunChoice, require_unchanged
 from equipoise.tasks.preflight.verdict import Preflight

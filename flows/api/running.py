@@ -4,7 +4,7 @@ Imports stand inside the functions so that no step pays for another's: Prefect a
 """
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
@@ -19,6 +19,7 @@ from equipoise.results.records import Json
 if TYPE_CHECKING:
     from equipoise.design.study import Study
     from equipoise.flows.drive import Work
+    from equipoise.flows.protocol import Steps
     from equipoise.tasks.dispatch.control import Control
     from equipoise.tasks.freeze.resume import RunChoice
 
@@ -209,11 +210,9 @@ def run(
 
 def _run(study: "Study", choice: "RunChoice", control: "Control") -> Json:
     """Run or resume a study, and return its results or how far it got."""
-    from equipoise.flows.protocol import run_study
     from equipoise.flows.runs import require_writable, stored_runs, summary_of
-    from equipoise.flows.verifying import reissue
     from equipoise.ledger import events
-    from equipoise.tasks.dispatch.seats import read_keys
+    from equipoise.tasks.dispatch.keys import read_keys
     from equipoise.tasks.freeze.latest import link_latest
     from equipoise.tasks.freeze.resume import open_run
 
@@ -223,13 +222,20 @@ def _run(study: "Study", choice: "RunChoice", control: "Control") -> Json:
         if current:
             link_latest(current.folder(study.folder))  # An earlier release made no link.
         if current and current.last(events.Finished):
+            from equipoise.flows.verifying import reissue
+
             control.on_message(f"Run {current.number} had already finished, so nothing was sent. --new starts another.")
             reissue(current, study.folder, only_if_missing=True)
             return Result(summary_of(current, study.folder), study.folder)
     require_writable(study.folder)
     if not study.spec.dispatch.work_pool:
         read_keys(study, None)
-    work = partial(run_study, study, **asdict(choice))
+
+    def work(steps: "Steps") -> Awaitable[Mapping[str, Any]]:
+        from equipoise.flows.protocol import run_study  # Only now, so that a temporary server starts meanwhile.
+
+        return run_study(study, steps, **asdict(choice))
+
     return until_stopped("run", study, work, control, **asdict(choice))
 
 

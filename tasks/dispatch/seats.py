@@ -1,7 +1,5 @@
 """Readies a run's seats: keys, local servers, LoRA adapters, and the usage of an OpenRouter key."""
 
-import os
-import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -9,13 +7,12 @@ from pathlib import PurePath
 from typing import Any
 
 from equipoise.design.adapter import Stage
-from equipoise.design.study import Study
-from equipoise.errors import CheckFailed, InputError, Stopped
-from equipoise.io.study_file import STUDY_FILE
+from equipoise.errors import CheckFailed, Stopped
 from equipoise.ledger import events
 from equipoise.ledger.database import LedgerFault
 from equipoise.spec.seats import Seat
 from equipoise.tasks.dispatch.job import Job
+from equipoise.tasks.dispatch.keys import read_keys, used_seats
 from equipoise.tasks.dispatch.reuse import address_digest
 from equipoise.tasks.dispatch.sources.batch import InBatches
 from equipoise.tasks.dispatch.sources.earlier_runs import EarlierRuns
@@ -26,34 +23,6 @@ from equipoise.tasks.dispatch.sources.source import Source
 from equipoise.tasks.dispatch.sources.transport import Transport
 from equipoise.tasks.wire import PROXIED
 from equipoise.tasks.wire.client import Client
-from equipoise.tasks.wire.environment import environment_faults, network_faults
-
-
-def used_seats(study: Study) -> list[str]:
-    used = {seat for stage in study.stages for seat in (*stage.seats, *(need.seat for need in stage.needs))}
-    used |= {seat for stage in study.stages if stage.episodes for seat in stage.episodes.other_seats}
-    used |= {inner for seat in used for inner in study.spec.seats[seat].uses}
-    return [seat for seat in study.spec.seats if seat in used]
-
-
-def read_keys(study: Study, secrets: Mapping[str, str] | None) -> dict[str, str]:
-    """Return each seat's API key. `secrets` holds the keys of Prefect's blocks. With None, those seats are skipped."""
-    keys: dict[str, str] = {}
-    faults: list[str] = []
-    for name in used_seats(study):
-        seat = study.spec.seats[name]
-        faults += [f"{STUDY_FILE}: seats.{name}: {fault}" for fault in environment_faults(seat)]
-        faults += network_faults(seat)
-        if seat.api_key_secret and secrets is None:
-            continue
-        if source := seat.api_key_secret or seat.api_key_env:
-            keys[name] = ((secrets or {})[source] if seat.api_key_secret else os.environ.get(source, "")).strip()
-            if not re.fullmatch(r"[!-~]+", keys[name]):
-                fault = "holds a space or a character that no key has" if keys[name] else "is not set"
-                faults.append(f"{STUDY_FILE}: seats.{name}: {source} {fault}. Set it to the seat's key.")
-    if faults:
-        raise InputError(*faults)
-    return keys
 
 
 def client_maker(job: Job, name: str, api: str | None = None) -> partial[Client]:

@@ -4,6 +4,7 @@ It stores nothing and decides nothing. It gets only requests whose claims are du
 """
 
 import asyncio
+import gc
 import os
 import pickle
 import signal
@@ -73,4 +74,5 @@ async def _serve() -> None:
 if __name__ == "__main__":
     # A service's stop signals every process, and the replies in flight must still be stored.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    gc.freeze()  # A collection that walked the imports would hold up every call in flight.
     asyncio.run(_serve())
