@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.contrasts import ContrastResult
@@ -23,12 +23,18 @@ _FATES = {
 }
 
 
-def methods_paragraph(results: Results, lock: Lock, verification: Verification, items: int, clusters: int) -> str:
-    """Return the methods paragraph. `items` and `clusters` count the items and clusters of the first stage."""
+def methods_paragraph(
+    results: Results, lock: Lock, verification: Verification, items: int, clusters: int, with_sheets: Collection[str]
+) -> str:
+    """Return the methods paragraph.
+
+    `items` and `clusters` count those of the first stage. `with_sheets` are the seats that were answered on a sheet.
+    """
     sentences = [
         *_registration(results, lock),
         _design(results, lock, items, clusters),
         _seats(results, lock["design"]),
+        *_tables(results, lock["design"], with_sheets),
         results["adapter"].get("methods", ""),
         *_scoring(lock["design"]),
         *_contract(results, lock),
@@ -85,6 +91,15 @@ def _seat(name: str, seat: Json) -> str:
         "a stand-in for " if seat["simulated"] else "the application " * (seat["api"] in ("python", "command", "http"))
     )
     return f"{kind}{seat['model']} ({name}{': ' * bool(settings)}{', '.join(settings)})"
+
+
+def _tables(results: Results, design: Json, with_sheets: Collection[str]) -> Iterator[str]:
+    """Yield, for each file seat, whether its replies were collected after the freeze or may be older than it."""
+    for name in sorted({cell["seat"] for cell in results["cells"]} & design["seats"].keys()):
+        if name in with_sheets:
+            yield f"The replies of {name} were filled in on a blind sheet, after the design was frozen."
+        elif design["seats"][name]["api"] == "file":
+            yield f"The replies of {name} were collected outside this run, and may be older than the design."
 
 
 def _scoring(design: Json) -> Iterator[str]:

@@ -94,7 +94,8 @@ def restated(erratum: int, labels: Mapping[str, str]) -> str:
     """Return the note that opens results which an erratum has restated."""
     return (
         f"Erratum {erratum} restated these results: {relabelling(labels)}. They are the registered analysis of the "
-        "same scores, without the adapter's own figures. The run's own report keeps the original."
+        "same scores, without the adapter's own figures or any correction of a judge by people's labels. "
+        "The run's own report keeps the original."
     )
 
 

@@ -22,7 +22,7 @@ def _answered_by_seat(study: Study, rows: Rows) -> dict[str, list[Row]]:
 
 
 def table_flags(study: Study, rows: Rows, with_sheets: set[str]) -> Iterator[str]:
-    """Yield where each file seat's replies came from. `with_sheets` are the seats for which this run wrote a sheet."""
+    """Yield where each file seat's replies came from. `with_sheets` are the seats that were answered on a sheet."""
     for name, answered in _answered_by_seat(study, rows).items():
         seat = study.spec.seats[name]
         if answered:

@@ -17,6 +17,7 @@ from equipoise.tasks.analysis.from_tables import table_flags
 from equipoise.tasks.analysis.proxied import proxied_rule
 from equipoise.tasks.analysis.results import analyse
 from equipoise.tasks.analysis.status import finished_results
+from equipoise.tasks.replies.frozen import seats_with_sheets
 from equipoise.units.rows import Rows
 
 _OF_CONTRASTS = ("treatment_mean", "control_mean", "estimate", "interval", "p", "p_adjusted", "significant", "decision")
@@ -71,7 +72,7 @@ def restated_results(study: Study, run: Run, labels: Mapping[str, str], number: 
     results = analyse(study, rows, of_calls=list(proxied_rule(study, run)), own_figures=False)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
     flags = [run_notes.restated(number, labels), *[run_notes.simulated(simulated)] * bool(simulated)]
-    flags += table_flags(study, rows, {sheet["seat"] for sheet in run.events(events.SheetWritten)})
+    flags += table_flags(study, rows, seats_with_sheets(run))
     return {
         **stored,
         **results,

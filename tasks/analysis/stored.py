@@ -19,6 +19,7 @@ from equipoise.tasks.analysis.proxied import proxied_rule
 from equipoise.tasks.analysis.results import analyse
 from equipoise.tasks.analysis.reused import reuse_flags
 from equipoise.tasks.analysis.status import restore_results
+from equipoise.tasks.replies.frozen import seats_with_sheets
 from equipoise.tasks.wire.values import Usage
 from equipoise.units.measure import Measure
 from equipoise.units.rows import Rows
@@ -30,7 +31,7 @@ def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
     usage, served = _usage(run)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
     flags = [*_run_flags(run, label, simulated, served), *reuse_flags(run, served, results["contrasts"])]
-    flags += table_flags(study, rows, {sheet["seat"] for sheet in run.events(events.SheetWritten)})
+    flags += table_flags(study, rows, seats_with_sheets(run))
     return results | {
         "run": run.number,
         "label": label,

@@ -109,7 +109,8 @@ class Templates:
     ) -> Callable[[str, Item], Fields]:
         """Return the function that gives an arm's values for an item.
 
-        Each arm must have just what `users` use, `besides` the keys that the adapter reads itself.
+        A fault is recorded for each key that the templates in `users` need and an arm lacks, and for each that they do
+        not use. `besides` names the keys that the adapter reads itself.
         """
         used = {fold(name) for template in users for name in template.names}
         compiled: dict[str, dict[str, Any]] = {

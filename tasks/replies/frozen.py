@@ -50,6 +50,13 @@ def frozen_table(run: "Run", taken: events.TableTaken) -> ReplyTable:
     return ReplyTable(files, taken["first_stage"], taken["settings"], frozen=True)
 
 
+def seats_with_sheets(run: "Run") -> set[str]:
+    """Return the seats whose replies all came on this run's blind sheets, and none from a table of older records."""
+    sent = {sheet["seat"] for sheet in run.events(events.SheetWritten)}
+    tables = (taken for taken in run.events(events.TableTaken) if taken["seat"] in sent)
+    return sent - {taken["seat"] for taken in tables if frozen_table(run, taken).has_records}
+
+
 def table_changes(run: "Run", folder: Path) -> Iterator[str]:
     """Yield each reply that differs from the one that the run froze. Saving again, or sorting, is no change."""
     for taken in run.events(events.TableTaken):

@@ -18,6 +18,7 @@ from equipoise.tasks.analysis.relabelling import stored_restatement
 from equipoise.tasks.analysis.status import attrition_log
 from equipoise.tasks.analysis.stored import frozen_stages
 from equipoise.tasks.render.contracts import request_parts
+from equipoise.tasks.replies.frozen import seats_with_sheets
 from equipoise.tasks.report.pointers import pointed
 from equipoise.tasks.verify.queries import Queries
 from equipoise.tasks.wire.images import pictures_in
@@ -53,6 +54,8 @@ class Dossier:
     """Reads the table of items."""
     history: str | None = None
     """The address of the study's history, from the report."""
+    with_sheets: Callable[[], Collection[str]] = tuple
+    """Finds the file seats that were answered on this run's blind sheets."""
 
     def by_item(self) -> Iterator[Row]:
         """Yield the rows of all stages with each item's together, and without the replies that are withheld."""
@@ -126,7 +129,7 @@ def run_dossier(
     restated = next((stored_restatement(run, erratum) for erratum in reversed(errata) if "restated" in erratum), None)
     record = run.history(), errata, label_sets, verification, attrition_log(run), restated
     history = None if run.kind != "run" else "../history.html" if is_registered else "../../history.html"
-    return Dossier(results, rows, prompts_of, lock, stages, *record, fields, history)
+    return Dossier(results, rows, prompts_of, lock, stages, *record, fields, history, lambda: seats_with_sheets(run))
 
 
 def _shown_lock(run: Run) -> Lock:

@@ -48,10 +48,11 @@ def publication(dossier: Dossier) -> list[Section]:
             " ".join([f"Under the right labels, its status is {restated['status']}.", *restated["reasons"]])
         )
         tables = [*_titled(_tables(restated), "right"), *_titled(tables, "old")]
+    methods = methods_paragraph(results, dossier.lock, dossier.verification, *counts, dossier.with_sheets())
     sections = [
         Section("", "\n".join(warnings)),
         *tables,
-        Section("Methods", methods_paragraph(results, dossier.lock, dossier.verification, *counts)),
+        Section("Methods", methods),
         Section(CAUTIONS, "\n".join([*label_notes(dossier.label_sets, results["contrasts"]), *results["flags"]])),
         Section("Limits", " ".join(results["limits"])),
         errata_section(dossier.errata, dossier.results),

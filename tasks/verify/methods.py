@@ -79,6 +79,7 @@ class Stratified(Paired):
         return statistics.estimate(calls, self.treatment, self.control, strata=self.contrast["strata"])
 
     def estimate_of_part(self, calls: Sequence[Call]) -> Json:
+        """Return the estimate from a part of the calls, which this method computes as it does the whole."""
         return self.estimate(calls)
 
     def ranged(self, calls: Sequence[Call], ends: Sequence[float]) -> Ranged | None:
@@ -100,6 +101,7 @@ class OverDraws(Paired):
         return found | {"units": found["units"] * self.contrast["draws"]}
 
     def estimate_of_part(self, calls: Sequence[Call]) -> Json:
+        """Return the estimate from a part of the calls, which this method computes as it does the whole."""
         return self.estimate(calls)
 
     def ranged(self, calls: Sequence[Call], ends: Sequence[float]) -> Ranged | None:

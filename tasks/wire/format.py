@@ -111,7 +111,7 @@ class WireFormat(ABC):
         return fields
 
     def implied_fields(self, seat: Seat, params: Mapping[str, Any]) -> Json:
-        """Return the fields that end a request with these parameters, unless the study sets them itself."""
+        """Return the fields to add to a request that has these parameters, unless the study sets them itself."""
         return {}
 
     def refusals(self, seat: Seat, params: Mapping[str, Any]) -> Iterator[str]:

@@ -11,8 +11,8 @@ from openpyxl import load_workbook
 import equipoise
 from equipoise.cli.output import exit_code
 from equipoise.errors import DesignChanged, InputError
-from tests.support import edit, exported, run_plain
-from tests.tasks.replies.studies import AWKWARD, fill, rows_of, write_csv, write_study
+from tests.support import edit, exported, published, run_plain
+from tests.tasks.replies.studies import AWKWARD, fill, records, rows_of, write_csv, write_study
 
 SAVED = Path(__file__).with_name("saved_by_libreoffice")
 """LibreOffice Calc 7.4 opened each sheet, had replies typed into its cells by a script, and saved it."""
@@ -67,6 +67,15 @@ def test_a_sheet_that_a_spreadsheet_program_saved_keeps_every_text(tmp_path, sav
     # CSV cannot tell a spreadsheet to take what is typed as text, so there the replies are words.
     wanted = AWKWARD if saved.endswith("xlsx") else ["zwölf, or so"]
     assert typed == {*(("hinted", text) for text in wanted), ("plain", "no idea")}
+    assert "The replies of readers were filled in on a blind sheet" in published(folder)
+
+
+def test_records_put_in_a_sheet_s_place_are_not_called_blind(tmp_path):
+    folder = write_study(tmp_path / "study")
+    assert run_plain(folder)["status"] == "stopped"
+    write_csv(folder / "replies.csv", records())
+    assert "This run did not collect them" in " ".join(run_plain(folder)["flags"])
+    assert "blind sheet" not in published(folder)
 
 
 def test_a_folder_gets_a_workbook_for_each_reader_in_which_a_long_passage_is_whole(tmp_path):

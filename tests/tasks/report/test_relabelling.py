@@ -75,6 +75,7 @@ def test_a_swap_restates_the_result_keeps_the_original_and_is_pointed_to_everywh
         assert {row["correction"][:35] for row in exported(swapped, table)} == {"See erratum 1 in runs/1/report.html"}
     assert {(unit["arm"], unit["corrected_arm"]) for unit in exported(swapped)} == set(SWAP.items())
     paper = published(swapped)
+    assert "The replies of readers were collected outside this run, and may be older than the design." in paper
     assert paper.index("Erratum 1 corrects") < paper.index("under the right labels") < paper.index("−0.750")
 
     equipoise.export(swapped, format="folder", output=tmp_path / "copy")
