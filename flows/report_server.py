@@ -22,7 +22,7 @@ from equipoise.io.home import home
 Pages = Callable[[str], bytes | None]
 """A function that returns the HTML at a path, or None."""
 
-_PAGES = ("runs/*/report.html", "runs/history.html")
+_PAGES = ("runs/*/report.html", "runs/*/erratum-*/report.html", "runs/history.html")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 
 

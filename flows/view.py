@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from equipoise.errors import InputError, describe
-from equipoise.flows.report_server import listing, serving_pages
+from equipoise.flows.report_server import listing, serving_pages, stored_pages
 from equipoise.flows.runs import stored_run, stored_runs
 from equipoise.flows.verifying import verify_stored
 from equipoise.io.study_file import study_folder
@@ -46,6 +46,12 @@ def _by_path(runs: list[Run]) -> dict[str, Run]:
     return {f"/runs/{run.label}/report.html": run for run in ordered if run.last(events.Finished)}
 
 
+def _restatements(runs: list[Run]) -> list[str]:
+    """Return the path of each report that an erratum has restated under corrected labels."""
+    errata = (erratum for run in runs for erratum in run.events(events.Erratum))
+    return [f"/{erratum['restated']['report']}" for erratum in errata if "restated" in erratum]
+
+
 class _Pages:
     """Serves the pages of one study. The items of the runs last looked at are kept, packed."""
 
@@ -60,7 +66,9 @@ class _Pages:
                 return history_page(history_of([run for run in runs if run.kind == "run"]), self._folder.name).encode()
             finished = _by_path(runs)
             if (run := finished.get(f"{chunk[1]}/report.html" if chunk else path)) is None:
-                return listing([HISTORY, *finished]) if path == "/" else None
+                if path == "/":
+                    return listing([HISTORY, *finished, *_restatements(runs)])
+                return stored_pages({"": self._folder}, f"/{path}") if path in _restatements(runs) else None
             if not chunk:
                 return Report(run_dossier(run, finished_results(run), self._verification(run))).served_page()
             items = self._items(run.label, len(run.events(events.Erratum)))

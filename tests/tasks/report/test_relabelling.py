@@ -3,12 +3,14 @@
 import json
 import shutil
 
+import httpx
 import pytest
 from click.testing import CliRunner
 
 import equipoise
 from equipoise.cli.main import equipoise as group
 from equipoise.errors import InputError
+from equipoise.flows.view import viewing
 from equipoise.tasks.analysis import relabelling
 from tests.support import exported, published, run_plain
 from tests.tasks.replies.studies import records, write_csv, write_study
@@ -121,3 +123,11 @@ def test_labels_that_cannot_be_meant_are_refused_and_leave_no_erratum(swapped, t
     audited(tmp_path / "looks", lambda arm: True, more="[stopping]\nlooks = 2")
     with pytest.raises(InputError, match="looks chose what to send by the old labels"):
         equipoise.erratum(tmp_path / "looks", relabel=SWAP)
+
+
+def test_view_serves_the_restated_report(swapped):
+    equipoise.erratum(swapped, relabel=SWAP)
+    with viewing(swapped) as link, httpx.Client(trust_env=False) as web:
+        site, path = link.partition("/runs")[0], "/runs/1/erratum-1/report.html"
+        assert path in web.get(site).text
+        assert web.get(site + path).content == (swapped / path[1:]).read_bytes()
