@@ -8,8 +8,10 @@ from random import Random
 import equipoise
 from tests.adapters.chess import simulated as chess
 from tests.adapters.text_arms.studies import planted
+from tests.kills import with_tally
 from tests.provider import Raw, Say, error
 from tests.support import ROOT, edit, point_at, run_plain
+from tests.test_features_together import CODE
 
 EXACT, NUMBER = 'kind = "exact"\ntarget = "answer"', 'kind = "number"\ntarget = "answer"'
 JUDGE = 'kind = "judge"\nseat = "judge"\nrange = [0, 10]\nprompt = "Grade this. {{ question }} Reply: {{ reply }}"'
@@ -353,9 +355,51 @@ def halfway_looks(fixture):
     fixture.interrupt(after=16)
 
 
+def agent_loop(fixture):
+    """Each episode calls a tool once or twice, and is scored on its end state."""
+
+    def answer(call):
+        results = sum(message["role"] == "tool" for message in call.body["messages"])
+        return Say(None, ("add", {"amount": 1})) if results < 1 + ("HINT" in call.raw.decode()) else "Done."
+
+    fixture.write(EXACT, [("yes", "yes", "yes")] * 6)
+    with_tally(fixture.folder)
+    fixture.provider.answer = answer
+    fixture.finish()
+
+
+def program_behind_the_proxy(fixture):
+    fixture.write(EXACT, [("yes", "yes", "no" if n % 2 else "yes") for n in range(6)], files={"desk.py": CODE.encode()})
+    program = 'api = "python"\nfunction = "desk.py:relay"\nparams = { asks = "simulated-small" }\nuses = ["small"]'
+    edit(fixture.folder, "[score]", f"[dispatch]\nceiling_usd = 1\nconcurrency = 1\n[seats.app]\n{program}\n[score]")
+    fixture.finish()
+
+
+def file_seat_with_relabelled_arms(fixture):
+    replies = "item,arm,reply\n" + "".join(f"q{n},plain,yes\nq{n},hinted,no\n" for n in range(7))
+    fixture.write(EXACT, [("yes", "yes", "yes")] * 8, files={"replies.csv": replies.encode()})
+    study = fixture.folder / "study.toml"
+    seat = '[seats.readers]\napi = "file"\npath = "replies.csv"\nsimulated = true\n'
+    study.write_text(study.read_text().partition("[seats.")[0] + seat)
+    run_plain(fixture.folder)
+    equipoise.erratum(fixture.folder, relabel={"plain": "hinted", "hinted": "plain"})
+    fixture.record("1")
+
+
+def monitored(fixture):
+    """Two baseline runs, and then one in which both arms have fallen."""
+    fixture.write(EXACT, [("yes", "yes", "yes")] * 20, more="[monitor]\nbaseline = 2")
+    for _ in range(2):
+        run_plain(fixture.folder, new=True)
+    fixture.provider.answer = lambda call: "no"
+    assert run_plain(fixture.folder, new=True)["drift"]["alarm"]
+    fixture.record("1", "2", "3")
+
+
 MAKERS = [template_prompt, template_text_arms, template_chess, template_rerolls, template_lora_gate, template_pipeline]
 MAKERS += [own_adapter_with_field_contrast, contains_with_unequal_sides, choice, number, regex, json_field, value]
 MAKERS += [judge, python_scorer, wire_formats, all_cut_off, semicolons, windows_1251, compare]
 MAKERS += [halfway, halfway_windows_1251, exact_with_erratum]
 MAKERS += [looks_with_claim_and_ranking, reuse_in_batches, rubric_and_pairs, conversation, application]
 MAKERS += [number_on_postgresql, halfway_on_postgresql, halfway_misread, halfway_conversation, halfway_looks]
+MAKERS += [agent_loop, program_behind_the_proxy, file_seat_with_relabelled_arms, monitored]

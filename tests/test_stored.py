@@ -19,19 +19,22 @@ import psycopg
 import pytest
 
 import equipoise
+from equipoise.results.records import RULEBOOK
 from tests.provider import Raw
 from tests.releases import alter_ledger, changes, json_keys, lost_keys, tables_and_status, unpack
 from tests.support import ROOT, exported, run_plain, write_study
 
 ARCHIVES = sorted((ROOT / "tests/stored").glob("*/*.tar.xz"))
 FINISHED = r"(?!halfway|compare).*"
+WITH_LEDGER_1 = r"release-0\.[12]\.0|commit-96cd07f"
 WORDING = ("headline", "sentence", "flags", "notes", "sections", "detail")
 ADDRESS = r'(?<=base_url = ")[^"]+'
 
 
-def each(names):
-    """Run a test on each archive whose name matches."""
+def each(names, folders=".*"):
+    """Run a test on each archive whose name and folder match."""
     chosen = [archive for archive in ARCHIVES if re.fullmatch(names, archive.name.removesuffix(".tar.xz"))]
+    chosen = [archive for archive in chosen if re.fullmatch(folders, archive.parent.name)]
     assert chosen
     return pytest.mark.parametrize("archive", chosen, ids=lambda one: f"{one.parent.name}/{one.name.split('.')[0]}")
 
@@ -115,8 +118,8 @@ def test_a_finished_run_verifies_exports_and_reports_with_the_same_figures(store
         del old["verify"]
         verification = equipoise.verify(folder, run=run)
         assert (verification["verified"], verification["mismatches"]) == (True, [])
-        [unchecked] = verification["unchecked"]
-        assert "the scores and statistics" in unchecked and "equipoise analyze" in unchecked
+        is_older = old["status"].get("rulebook") != RULEBOOK
+        assert any("equipoise analyze" in unchecked for unchecked in verification["unchecked"]) == is_older
         assert changes(in_order(old), in_order(tables_and_status(folder, run))) == []
 
         page = folder / "runs" / run / "report.md"
@@ -151,7 +154,8 @@ def test_a_stopped_run_continues_by_today_s_rules_and_sends_nothing_twice(stored
     replay(provider, old["attempts"])
     result = run_plain(folder)
     assert (result["verification"]["mismatches"], result["rulebook"], result["units"]["pending"]) == ([], 3, 0)
-    assert any("scored by today's rules" in flag for flag in result["flags"])
+    is_older = old["status"].get("rulebook") != RULEBOOK
+    assert any("scored by today's rules" in flag for flag in result["flags"]) == is_older
 
     before, after = logged(given["calls"]), received(provider)
     assert before and after and {*before}.isdisjoint(after)
@@ -277,7 +281,7 @@ equipoise.status(sys.argv[1])
 """
 
 
-@each("number(-on-postgresql)?|conversation")
+@each("number(-on-postgresql)?|conversation", WITH_LEDGER_1)
 def test_a_migration_that_is_killed_midway_loses_no_reply_and_no_bill(stored):
     folder, given = stored
     for statement in ("RENAME COLUMN", "UPDATE outcomes"):
