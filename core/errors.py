@@ -96,8 +96,12 @@ def spelled_out(line: str) -> str:
 
 def describe(error: BaseException) -> str:
     """Return an exception as one line, with its place if a study's own code raised it."""
-    frames = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals.get(STUDY_CODE)]
-    place = f" ({PurePath(frames[-1][0].f_code.co_filename).name}, line {frames[-1][1]})" if frames else ""
+    place, folder = "", None
+    for frame, line in walk_tb(error.__traceback__):
+        file = PurePath(frame.f_code.co_filename)
+        # The modules that stand beside a study's file are the user's too.
+        if frame.f_globals.get(STUDY_CODE) or file.parent == folder:
+            place, folder = f" ({file.name}, line {line})", file.parent if file.is_absolute() else None
     return f"{type(error).__name__}: {error}{place}"
 
 

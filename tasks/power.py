@@ -59,7 +59,7 @@ def power_table(
     if test.contrast.quantile:
         raise InputError(f"{test.name}: power is simulated for means alone. Name a contrast of means.")
     piloted = _chosen(list(comparisons(study, graded(study.stages, pilot))), test.name) if pilot else None
-    world = _world(study, test, assumed, piloted)
+    world, measured = _world(study, test, assumed, piloted)
     planned = test.frame.filter(pl.col("arm").is_in(test.arms))
     sizes = list(Counter(planned.unique("item").sort("item")["cluster"]).values())
     shape = {"seats": planned["seat"].n_unique(), "variants": planned["variant"].n_unique()}
@@ -104,6 +104,7 @@ def power_table(
         "simulated": True,
     }
     result |= {"from_pilot": bool(pilot), "assumptions": assumptions, "table": table, "report": "runs/power.html"}
+    result["measured"] = [name for name in assumptions if name in measured]
     write_page(f"Power of {test.name}", [power_section(result)], study.folder / "runs" / "power.html")
     return result
 
@@ -155,8 +156,8 @@ def _chosen(tests: Sequence[Comparison], name: str | None) -> Comparison:
     raise InputError(f'There is no contrast "{name}". {suggest(name or "", [test.name for test in tests])}')
 
 
-def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparison | None) -> World:
-    """Return the model of the scores that a power simulation draws from."""
+def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparison | None) -> tuple[World, set[str]]:
+    """Return the model of the scores that a power simulation draws from, and which of its values the pilot gave."""
     shares = (assumed.rate, assumed.correlation, assumed.attrition)
     if not all(share is None or 0 <= share < 1 for share in shares) or assumed.rate == 0:
         raise InputError("The rate, the correlation and the attrition must lie between 0 and 1.")
@@ -172,6 +173,7 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
     clustered = test.frame["cluster"].n_unique() < test.frame["item"].n_unique()
     scores = [float(low)] * (1000 - right) + [float(high)] * right
     world = World(scores, repeatability=1 if greedy else 0.7, cluster_correlation=0.5 * clustered)
+    measured: set[str] = set()
     if pilot:
         frame = pilot.frame.filter(pl.col("arm").is_in(pilot.arms))
         scored = frame.drop_nulls("score")
@@ -187,6 +189,9 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
         )
         paired = Pairs.of(frame, pilot.treatment, pilot.control, pilot.minus)
         together = within_clusters(paired) if paired else None
+        estimates = {"correlation": between, "repeatability": within, "cluster_correlation": together}
+        measured = {"attrition", *(name for name, value in estimates.items() if value is not None)}
+        measured |= set() if assumed.rate else {"control_mean"}
         world = World(
             world.scores if assumed.rate else sorted(control["score"]),
             world.correlation if between is None else between,
@@ -195,7 +200,7 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
             world.cluster_correlation if together is None else together,
         )
     given = {name: value for name, value in vars(assumed).items() if name != "rate" and value is not None}
-    return replace(world, **given)
+    return replace(world, **given), measured - given.keys()
 
 
 def power_section(result: dict[str, Any]) -> Section:
@@ -205,11 +210,12 @@ def power_section(result: dict[str, Any]) -> Section:
     for row in table:
         series.setdefault(f"{row['items']} items × {row['draws']}", []).append(row["power"])
     effects = [row["effect"] for row in table[: len(table) // len(series)]]
-    assumed = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in result["assumptions"].items())
-    text = (
-        f"From {result['simulations']} simulated studies a row, at a threshold of {result['alpha']:.3g}. "
-        f"{'From the pilot' if result['from_pilot'] else 'Assumed'}: {assumed}."
-    )
+    sources: dict[str, list[str]] = {"From the pilot": [], "Assumed": []}
+    for name, value in result["assumptions"].items():
+        source = "From the pilot" if name in result["measured"] else "Assumed"
+        sources[source].append(f"{name.replace('_', ' ')} {value:.2f}")
+    text = f"From {result['simulations']} simulated studies a row, at a threshold of {result['alpha']:.3g}."
+    text += "".join(f" {source}: {', '.join(values)}." for source, values in sources.items() if values)
     if result["claim"]:
         margin = f", with a margin of {result['margin']:g}," if result["margin"] else ""
         text += f' The power is the chance that the claim "{result["claim"]}"{margin} passes.'

@@ -82,7 +82,7 @@ def _why_inconclusive(entry: ContrastResult, status: str, *, counts_items: bool,
     if counts_items and entry["clusters"] < entry["items"]:
         clusters = _two_digits(math.ceil(more * entry["clusters"] / entry["items"]))
         wanted = f"{counted(clusters, 'more cluster')} of this size"
-    return f"and about {wanted} would settle it{' in a run with no looks' if has_looks else ''}"
+    return f"and about {wanted} would probably settle it{' in a run with no looks' if has_looks else ''}"
 
 
 def _two_digits(count: int) -> int:

@@ -18,7 +18,7 @@ def alarm_lines(drift: Drift, scale: Scale, run: int | None) -> Iterator[str]:
         if others:
             moves = (f"{arm_label(arm)} ({_levels(fall, scale)}, since run {arm['since']})" for arm, fall in others)
             yield f"The alarm is raised too for {listed_in_words(moves)}."
-        accept = 'The alarm stands until you accept the change: equipoise history --accept --reason "..."'
+        accept = 'The alarm stands until you accept the change: equipoise history DIR --accept --reason "..."'
         yield f"{_served_sentences(drift)} {accept}"
 
 

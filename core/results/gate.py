@@ -37,9 +37,11 @@ def gate_sentence(results: Results) -> str:
     opening = {"pass": "The gate passes", "fail": "The gate fails"}.get(
         gate_of(results) or "", "The gate is inconclusive"
     )
-    if len(names["pass"]) == total:
-        return f"{opening}: {'its claim holds' if total == 1 else f'all {total} claims hold'}."
     verbs = {"fail": ("fails", "fail"), "inconclusive": ("is undecided", "are undecided"), "pass": ("holds", "hold")}
+    if total == 1:
+        return f"{opening}: its claim {next(verb[0] for decision, verb in verbs.items() if names[decision])}."
+    if len(names["pass"]) == total:
+        return f"{opening}: all {total} claims hold."
     parts = [
         f"{listed_in_words(own) if len(own) <= MOST_NAMED else len(own)} {verb[len(own) > 1]}"
         for decision, verb in verbs.items()

@@ -46,7 +46,7 @@ def looks_so_far(taken: int, planned: int) -> str:
 
 def simulated(seats: Sequence[str]) -> str:
     """Return the warning that these seats' replies were simulated."""
-    return f"Simulated replies, from the seats {', '.join(seats)}. This says nothing about any real model."
+    return f"Simulated replies, from the {_named('seat', seats)}. This says nothing about any real model."
 
 
 def from_table(seat: str, path: str, author: str, count: int, had_sheet: bool) -> str:

@@ -45,13 +45,15 @@ def restore_results(run: Run, folder: Path) -> None:
 
 
 def status_of(run: Run) -> Results:
-    """Return a finished run's results, with judged claims decided by its labels, or else its progress and no score."""
+    """Return a finished run's results, with what its labels say of its judges, or else its progress and no score."""
     log: Results = {"attrition": attrition_log(run, 1000)}
     if results := stored_results(run):
         if label_sets := run.events(events.Agreement):
+            from equipoise.results.claims import label_notes
             from equipoise.tasks.analysis.labelled import decided_by_labels
 
             results = decided_by_labels(results, label_sets)
+            results["flags"] = [*label_notes(label_sets, results["contrasts"]), *results["flags"]]
         return results | log
     cells, stop = run.cells(), run.last(events.Stopped)
     reasons = [stop["reason"]] if stop else []

@@ -157,7 +157,9 @@ class Worksheet:
     def scale(self) -> str:
         """What a label may be, in words."""
         low, high = self.range
-        return f"one of {', '.join(self.verdicts)}" if self.verdicts else f"a number from {low:g} to {high:g}"
+        if self.verdicts:
+            return f"one of {', '.join(self.verdicts)}"
+        return "yes or no, or " * ((low, high) == (0, 1)) + f"a number from {low:g} to {high:g}"
 
     def _label(self, text: str, row: Row) -> float | None:
         """Return the value of a person's label, or None if it is not on the scale."""

@@ -81,7 +81,7 @@ class Patience:
             self._say(seconds, reply)
 
     def _say(self, seconds: float, reply: ParsedReply) -> None:
-        if seconds >= self._said_at + 60:
+        if seconds >= self._said_at + 60 and not self._signals.halted:  # A halted run waits for nothing.
             self._said_at = seconds
             left = _duration(self.longest_s(reply.kind) - seconds)
             self._job.control.on_message(

@@ -42,4 +42,5 @@ def look(job: Job) -> str:
         stopped_conditions=sorted(code for code, arm in run.key.items() if arm in stopped),
         outcomes=sha256(canonical(outcomes)),
     )
-    return f"Look {looks.taken} of {len(looks.shares)}: {'go on' if looks.going else 'stop'}."
+    without = f", without {len(stopped)} of the {len(looks.arms)} arms" if stopped else ""
+    return f"Look {looks.taken} of {len(looks.shares)}: {f'go on{without}' if looks.going else 'stop'}."

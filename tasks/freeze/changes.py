@@ -59,7 +59,11 @@ def changes_between(old: Any, new: Any, *start: str) -> Iterator[str]:
     """Yield a line for each place at which two JSON values differ, with the old value and the new."""
     for path, *values in pairs(old, new, start):
         before, after = (None if value is ABSENT else value for value in values)
-        if before != after:
+        if before is None and isinstance(after, dict):
+            yield f"{place(path)}: it is new"
+        elif after is None and isinstance(before, dict):
+            yield f"{place(path)}: it was removed"
+        elif before != after:
             was, is_now = around_difference(*(json.dumps(value, ensure_ascii=False) for value in (before, after)))
             yield f"{place(path)}: was {was}, is now {is_now}"
 

@@ -12,6 +12,10 @@ from equipoise.io.materials import Materials
 from equipoise.io.template_files import FileText
 
 MOST_INCLUDES = 1000
+SYNTAX_CURE = (
+    "Check its braces. In a column's name, write an underscore for each space, as in {{ my_column }}. "
+    "Put braces that are only text between {% raw %} and {% endraw %}."
+)
 
 
 class Includes(NodeTransformer):
@@ -33,7 +37,7 @@ class Includes(NodeTransformer):
             tree = self._jinja.parse(source)
         except TemplateSyntaxError as error:
             where = f"{within[-1]}, line {error.lineno}: " if within else ""
-            raise InputError(f"{where}the template is broken ({error.message}). Fix it.") from None
+            raise InputError(f"{where}the template is broken ({error.message}). {SYNTAX_CURE}") from None
         if any(map(tree.find, (nodes.Extends, nodes.Import, nodes.FromImport))):
             raise InputError('"extends" and "import" are not supported. Write {% include "..." %}.')
         self.visit(tree, within)

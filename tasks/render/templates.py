@@ -12,7 +12,7 @@ from equipoise.io.materials import Materials
 from equipoise.io.study_file import STUDY_FILE
 from equipoise.scoring.options import lettered
 from equipoise.tasks.render.cells import for_template
-from equipoise.tasks.render.includes import Includes
+from equipoise.tasks.render.includes import SYNTAX_CURE, Includes
 from equipoise.tasks.render.sandbox import Sandbox
 from equipoise.units.rows import Item
 
@@ -33,7 +33,7 @@ class Template:
             self._template = _JINJA.build(tree)
             self.names = frozenset(meta.find_undeclared_variables(tree))
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
-            raise InputError(f"{self.place}: the template is broken ({error}). Fix it.") from None
+            raise InputError(f"{self.place}: the template is broken ({error}). {SYNTAX_CURE}") from None
         except InputError as error:
             raise InputError(f"{self.place}: {error}") from None
         self.source = "".join(includes.texts)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
+from equipoise.errors import listed_in_words
 from equipoise.results.arms import ArmMean, PassRate
-from equipoise.results.intervals import ORDER_STATISTICS, interval_cell, method_name
+from equipoise.results.intervals import CLUSTER_ROBUST, KORN_GRAUBARD, ORDER_STATISTICS, interval_cell, method_name
 from equipoise.results.records import Results
 from equipoise.results.scales import scale_of
 from equipoise.results.sections import Section
@@ -47,9 +48,25 @@ def arms_section(results: Results) -> Section:
     stage = f" in the stage {results['arms'][0]['stage']}" if has_stages(results) else ""
     text = (
         f"Each arm's mean{stage}. Two intervals can overlap where the paired contrast is clear, so compare arms by "
-        "the contrasts. Cost, latency and tokens are skewed, which makes their intervals too narrow with few items."
+        f"the contrasts. {call_intervals_note(results)}"
     )
-    return Section("Arms", text, table)
+    return Section("Arms", text.rstrip(), table)
+
+
+def call_intervals_note(results: Results) -> str:
+    """Return why the arms' intervals of cost, latency and tokens may be very wide, or too narrow."""
+    arms = [arm for arm in results.get("arms", ()) if arm["measure"] in OF_THE_CALL and arm["mean"]]
+    wide = {arm["measure"] for arm in arms if arm.get("interval_method") == KORN_GRAUBARD}
+    narrow = {arm["measure"] for arm in arms if arm.get("interval_method") in (None, CLUSTER_ROBUST)}
+    notes = []
+    if wide:
+        notes.append(
+            f"The intervals of {listed_in_words(sorted(wide))} can be very wide, because they allow for a rare call "
+            "at the limit, such as a timeout. A tighter range under [measures] narrows them."
+        )
+    if narrow:
+        notes.append(f"Skew makes the intervals of {listed_in_words(sorted(narrow))} too narrow with few items.")
+    return " ".join(notes)
 
 
 def category_means_sections(results: Results) -> Iterator[Section]:

@@ -38,9 +38,11 @@ def opening_of(dossier: Dossier, struck: Sequence[str]) -> Opening:
     is_brief = len(contrasts) < 2 and not is_alarm
     of_contrasts = {line for entry in contrasts for line in (entry["sentence"], seats_sentence(entry))}
     own = tuple(line for line in results["headline"].split("\n") if line not in of_contrasts)
-    first = [line for line in lines if is_brief or line.endswith(own)]
+    claims = tuple(entry["sentence"] for entry in contrasts if entry.get("decision"))
+    only_claim = claims if len(claims) == 1 and not is_alarm else ()  # Its finding says more than the gate's sentence.
+    first = [line for line in lines if is_brief or line.endswith(own) or line.startswith(only_claim)]
     rest = "\n".join(line for line in lines if line not in first)
-    said_already = not sentence or (is_brief and len(first) == 1)
+    said_already = not sentence or (len(first) == 1 and (is_brief or first[0].startswith(only_claim)))
     verdict = gate_of(results) if is_alarm or results["status"] == "complete" else None
     return Opening(verdict or "", "\n".join(first if said_already else [sentence, *first]), rest, facts)
 

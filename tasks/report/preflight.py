@@ -49,7 +49,7 @@ def preflight_sections(verdict: Verdict) -> Iterator[Section]:
         yield Section("Captures of client stacks, earlier ones included", table=table)
     seats = [
         {"seat": seat["seat"], "host": seat.get("host"), "calls at most": seat["units"], "blocks": seat["blocks"]}
-        | {"prompt tokens": f"{seat['prompt_tokens']:,} ({seat['prompt_tokens_basis']})"}
+        | {"prompt tokens a call": f"{seat['prompt_tokens']:,} ({seat['prompt_tokens_basis']})"}
         | {
             "worst case": money(seat["worst_case_usd"]),
             "with retries": money(seat["worst_case_with_retries_usd"]),

@@ -29,6 +29,7 @@ from equipoise.tasks.report.errata import difference_line, errata_section, struc
 from equipoise.tasks.report.means import means_section
 from equipoise.tasks.report.measures import (
     arms_section,
+    call_intervals_note,
     pairwise_section,
     quantiles_section,
     reliability_section,
@@ -67,7 +68,7 @@ def _summary(summary: Results, corrections: Sequence[str], folder: Path | None) 
     if summary.get("pairwise"):
         yield pairwise_section(summary)
     if any(arm["measure"] not in ("score", *OF_THE_CALL) for arm in summary.get("arms", ())):
-        yield replace(arms_section(summary), text="")
+        yield replace(arms_section(summary), text=call_intervals_note(summary))
     if any("quantile" in arm for arm in summary.get("arms", ())):
         yield quantiles_section(summary)
     if log := summary.get("attrition"):

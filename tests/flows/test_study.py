@@ -114,7 +114,9 @@ def test_a_pilot_is_kept_apart_and_feeds_power(tmp_path, provider, prefect_api):
     folder = write_study(tmp_path, provider.url, 50)
     result = equipoise.pilot(folder, blocks=4)
     assert (result["label"], result["units"]["planned"], result["report"]) == ("pilot", 8, "runs/pilot-1/report.html")
-    assert equipoise.power(folder, pilot=True, simulations=5, rate=0.4)["from_pilot"]
+    power = equipoise.power(folder, pilot=True, simulations=5, rate=0.4, correlation=0.3)
+    # The rate and the correlation were given, and one draw cannot show how alike draws are.
+    assert (power["from_pilot"], power["measured"]) == (True, ["attrition"])
     edit(folder, "HINT", "GUESS")
     assert equipoise.freeze(folder)["run"] == 1
 

@@ -51,6 +51,7 @@ def test_freezing_again_is_free_until_the_first_call(tmp_path):
         ("study.toml", "HINT", "GUESS", 'arms.hinted.hint: was " HINT", is now " GUESS"'),
         ("study.toml", 'name = "hint"', 'name = "hint"\nalpha = 0.1', "contrasts[0].alpha: was 0.05, is now 0.1"),
         ("study.toml", "{{ hint }}", "{{ hint }}!", "prompt.user"),
+        ("study.toml", "[score]", '[arms.more]\nhint = " More."\n[score]', "arms.more: it is new"),
         ("items.csv", "Question 4?,yes", "Question 4?,no", "items.csv: row 5 of the data.answer"),
         ("mine.py", "==", "!=", "mine.py: the code has changed"),
         ("words.py", "yes", "no", "words.py: the code has changed"),

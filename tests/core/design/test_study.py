@@ -49,6 +49,7 @@ def test_faults_of_the_items_come_with_those_of_the_file(tmp_path):
         ('hint = ""', 'hnt = ""', 'arms.plain.hnt: unknown key, which no template uses. Did you mean "hint"?'),
         ("{{ question }}", "{{ question.__class__.__mro__ }}", "SecurityError"),
         ("{{ question }}", "{{ question }", "prompt.user: the template is broken"),
+        ("{{ question }}", "{{ my question }}", "write an underscore for each space"),
         ('name = "trial"', 'adapter = "promt"', 'Did you mean "prompt"?'),
         ("simulated = true", 'api_key = "sk-secret-123"', "a key is never in the file"),
         ("simulated = true", 'api_key_env = "sk-secret-123"', "never the key"),

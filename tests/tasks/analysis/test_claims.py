@@ -45,7 +45,7 @@ def test_each_claim_gets_its_decision_its_sentence_and_its_check(tmp_path, provi
         failed.startswith("Fail: hinted is worse than plain in score;") and "one-sided p = 0.0012 after" in failed
     )  # 5 / 2^12
     assert [contrast_table(result)[1][column] for column in ("p", "p, Holm")] == ["–", p_text(5 / 2**12)]
-    assert "more items would settle it" in undecided and 300 < result["contrasts"][2]["more_items"] < 600
+    assert "more items would probably settle it" in undecided and 300 < result["contrasts"][2]["more_items"] < 600
     assert faults_of(tmp_path) == []
     assert invoke("run", tmp_path, "--gate").exit_code == 3
 

@@ -90,7 +90,7 @@ def test_a_claim_that_is_stopped_for_futility_says_so(tmp_path, provider):
     more = 'claim = "no-worse"\nmargin = 0.15\n[stopping]\nlooks = 2'
     sentence = run_plain(write_study(tmp_path, provider.url, 40, more=more))["headline"]
     assert sentence.startswith("Inconclusive at look 1, where it was stopped as unlikely to pass:")
-    assert sentence.endswith("more items would settle it in a run with no looks.")
+    assert sentence.endswith("more items would probably settle it in a run with no looks.")
 
 
 def test_under_holm_an_arm_stops_when_its_contrast_closes(tmp_path, provider):

@@ -96,3 +96,13 @@ def test_a_study_of_one_item_takes_its_calls_for_the_sample(tmp_path, provider):
 @pytest.mark.parametrize(("usd", "shown"), [(0.0005, "0.0005"), (0.000052, "5.2e-05"), (-0.00031, "−0.00031")])
 def test_a_small_amount_keeps_its_digits(usd, shown):
     assert number(usd) == shown
+
+
+def test_the_only_claim_is_the_answer_beside_other_contrasts_and_a_wide_latency_is_explained(tmp_path, provider):
+    speed = '[[contrasts]]\nname = "speed"\ntreatment = "hinted"\ncontrol = "plain"\nmeasure = "latency_s"'
+    write_study(tmp_path, provider.url, more=f'claim = "no-worse"\nmargin = 0.1\n{speed}')
+    provider.answer = lambda call: "yes"
+    run_plain(tmp_path)
+    report = (tmp_path / "runs/1/report.md").read_text().replace("\\", "")
+    assert report.split("\n\n")[1].startswith("Inconclusive: it is neither shown nor ruled out that hinted is no worse")
+    assert "latency_s and output_tokens can be very wide" in report and "too narrow with few items" not in report

@@ -77,6 +77,8 @@ def test_labels_overturn_a_biased_judge_on_the_first_screen(tmp_path, provider, 
     assert found["interval"][1] < 0
     page = (folder / results["report"]).read_text()
     assert max(page.index("The judge alone gives +1.000"), page.index("agrees poorly")) < page.index(">Contrasts<")
+    printed = CliRunner().invoke(command, ["status", str(folder)]).output
+    assert "The judge alone gives +1.000" in " ".join(printed.split())
     assert (folder / "runs/1/results.json").read_bytes() == before
     assert equipoise.verify(folder)["mismatches"] == []
 

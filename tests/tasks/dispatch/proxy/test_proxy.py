@@ -12,6 +12,7 @@ import equipoise
 from equipoise.errors import InputError
 from equipoise.ledger import journal
 from equipoise.ledger.database import LedgerFault
+from equipoise.tasks.dispatch.control import Control
 from tests.provider import Say, error
 from tests.support import edit, exported, run_plain
 from tests.tasks.episodes.test_agent import means, results_in
@@ -150,7 +151,9 @@ def answer(messages, params):
     edit(own_agent(tmp_path, provider.url, code), "ceiling_usd = 1", "ceiling_usd = 0.001")
     (tmp_path / "steps.txt").write_text("-1")
     provider.answer = lambda call: "yes"
-    stopped = run_plain(tmp_path)
+    said = []
+    stopped = run_plain(tmp_path, control=Control(on_message=said.append))
+    assert not [line for line in said if "is not answering" in line]
     assert (stopped["status"], stopped["units"]["pending"]) == ("stopped", 4)
     assert 0 < stopped["spend_usd"] == pytest.approx(bill(provider)) and stopped["spend_usd"] <= 0.001
     assert "ceiling_usd" in stopped["reasons"][0]
