@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import TypeVar
 
@@ -13,9 +13,9 @@ from equipoise.design.waves import Wave
 from equipoise.errors import InputError, Stopped
 from equipoise.flows.approval import is_approved, is_within, quote_of
 from equipoise.flows.baseline import baseline_folder, take_baseline
+from equipoise.flows.parallel_verifier import ParallelVerifier
 from equipoise.flows.preparing import earlier_runs, freeze_checks, unchanged_summary
 from equipoise.flows.runs import require_writable, study_ledger, summary_of
-from equipoise.flows.verifying import verify_stored
 from equipoise.ledger import events
 from equipoise.ledger.batches import cancel_batches, open_batches
 from equipoise.ledger.database import Ledger, LedgerFault
@@ -39,7 +39,7 @@ from equipoise.tasks.freeze.resume import RunChoice, continuation_notice, note_r
 from equipoise.tasks.preflight.verdict import Preflight, preflight_study
 from equipoise.tasks.render.spool import Spool
 from equipoise.tasks.replies.intake import take_tables
-from equipoise.tasks.report.write import write_run_report
+from equipoise.tasks.report.write import pack_run_items, write_run_report
 
 R = TypeVar("R")
 
@@ -120,12 +120,15 @@ async def carry_out(job: Job, steps: Steps) -> Results:
     study, run = job.study, job.run
     study.materials.let_go(run.lock["digests"]["materials"], run.ledger.blob)
     try:
-        if run.last(events.Sealed) is None:
-            await send_all(job, steps)
-        restate_outcomes(study, run)
-        steps.do("analyse", lambda: finish(study, run))
-        verification = steps.do("verify", lambda: verify_stored(run, study.folder, run_code=True))
-        steps.do("report", lambda: write_run_report(run, study.folder, verification, study.items))
+        with closing(ParallelVerifier(study, run)) as verifier:
+            if run.last(events.Sealed) is None:
+                await send_all(job, steps)
+            restate_outcomes(study, run)
+            verifier.begin()
+            steps.do("analyse", lambda: finish(study, run))
+            items = steps.do("report", lambda: pack_run_items(run, study.items), "items")
+            verification = steps.do("verify", verifier.result)
+        steps.do("report", lambda: write_run_report(run, study.folder, verification, items))
     except Stopped as stop:
         if not isinstance(stop, LedgerFault):
             run.note(events.Stopped, reason=str(stop))

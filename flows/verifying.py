@@ -1,5 +1,6 @@
 """Verifies a stored run, and writes its report again."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from equipoise.results.records import Verification
 from equipoise.tasks.analysis.status import restore_results
 
 
-def verify_stored(run: Run, folder: Path, *, run_code: bool = False) -> Verification:
+def verify_stored(
+    run: Run, folder: Path, *, run_code: bool = False, wait_for_results: Callable[[], None] = lambda: None
+) -> Verification:
     """Verify a run, with its adapter's independent check. A study's own adapter is loaded only with `run_code`."""
     from equipoise.tasks.verify.run import verify_run
 
@@ -23,7 +26,7 @@ def verify_stored(run: Run, folder: Path, *, run_code: bool = False) -> Verifica
         with suppress(InputError):  # The verifier then names the adapter's figures as unchecked.
             kind = adapter_class(name, Materials(folder, run.materials() if own else {}))
             check = vars(kind).get("independent_check")
-    verification = verify_run(run.ledger, run.id, run.folder(folder), check)
+    verification = verify_run(run.ledger, run.id, run.folder(folder), check, wait_for_results)
     if own and check and verification["mismatches"] and not run.last(events.OwnCheckFailed):
         others = verify_run(run.ledger, run.id, run.folder(folder), None)["mismatches"]
         if not others:

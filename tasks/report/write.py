@@ -21,7 +21,7 @@ from equipoise.tasks.report.dossier import Dossier, run_dossier
 from equipoise.tasks.report.errata import errata_section, markdown_striker, struck_patterns
 from equipoise.tasks.report.frozen import frozen_sections
 from equipoise.tasks.report.history import write_history
-from equipoise.tasks.report.items import BUDGET_BYTES, CHUNK_FORMAT, pack_items
+from equipoise.tasks.report.items import CHUNK_FORMAT, Items, pack_items
 from equipoise.tasks.report.markdown import markdown_of
 from equipoise.tasks.report.means import adapter_sections, means_section, tradeoff_section
 from equipoise.tasks.report.measures import (
@@ -44,9 +44,12 @@ MOST_ROWS = 300
 _CHUNK_START, _CHUNK_END = b'<script type="application/gzip">', b"</script>\n"
 
 
-def write_run_report(
-    run: Run, study_folder: Path, verification: Verification, items: Mapping[str, Item] | None = None
-) -> Path:
+def pack_run_items(run: Run, items: Mapping[str, Item]) -> Items:
+    """Return the items of a finished run as its report holds them. They do not depend on the verification."""
+    return pack_items(run_dossier(run, stored_results(run) or {}, None, items=items))
+
+
+def write_run_report(run: Run, study_folder: Path, verification: Verification, items: Items | None = None) -> Path:
     """Write a finished run's verification and report, and the history that it links to. Return the report's path."""
     folder = run.folder(study_folder)
     write_json(folder / "verification.json", verification)
@@ -60,14 +63,14 @@ def write_run_report(
         )
     if run.kind == "run":
         write_history(list_runs(run.ledger, run.study), study_folder)
-    return write_report(run_dossier(run, stored_results(run) or {}, verification, items=items), folder / "report.html")
+    return write_report(run_dossier(run, stored_results(run) or {}, verification), folder / "report.html", items)
 
 
-def write_report(dossier: Dossier, path: Path) -> Path:
-    """Write the report at `path`, and its Markdown twin beside it."""
+def write_report(dossier: Dossier, path: Path, items: Items | None = None) -> Path:
+    """Write the report at `path`, and its Markdown twin beside it. `items` may be packed already."""
     report = Report(dossier)
     write_whole(path.with_suffix(".md"), report.markdown())
-    write_whole(path, report.page())
+    write_whole(path, report.page(items))
     return path
 
 
@@ -113,9 +116,9 @@ class Report:
             (section for section in sections if section.text or section.table), shown
         )
 
-    def page(self, budget: float = BUDGET_BYTES) -> bytes:
-        """Return the report as one HTML file. `budget` is the most bytes that its items may take."""
-        items = pack_items(self._dossier, budget)
+    def page(self, items: Items | None = None) -> bytes:
+        """Return the report as one HTML file, with these items or else with all that fit."""
+        items = items or pack_items(self._dossier)
         start, end, rest = self._html(packed=items).rpartition(b"</body>")
         chunks = (part for chunk in items.chunks for part in (_CHUNK_START, chunk, _CHUNK_END))
         return b"".join([start, *chunks, end, rest])

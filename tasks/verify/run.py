@@ -1,5 +1,6 @@
 """Recomputes a run's results from its stored bytes, sharing only the readers of replies with what made them."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from equipoise.ledger.database import Ledger
@@ -16,16 +17,26 @@ from equipoise.tasks.verify.tally import Tally
 from equipoise.tasks.verify.walk import Walk
 
 
-def verify_run(ledger: Ledger, run_id: int, folder: Path, checks: IndependentCheck | None) -> Verification:
-    """Check a finished run, whose `folder` holds results.json and lock.json. A damaged store is a mismatch."""
+def verify_run(
+    ledger: Ledger,
+    run_id: int,
+    folder: Path,
+    checks: IndependentCheck | None,
+    wait_for_results: Callable[[], None] = lambda: None,
+) -> Verification:
+    """Check a finished run, whose `folder` holds results.json and lock.json. A damaged store is a mismatch.
+
+    The units and calls are checked first. They need no results, so `wait_for_results` is called only after them.
+    """
     tally, queries = Tally(), Queries(ledger, run_id)
     with tally.reading("the ledger"):
         stored = queries.stored()
         with tally.reading("lock.json"):
             check_lock(tally, queries, stored, folder)
-        results = read_results(tally, queries, folder)
         walk = Walk(tally, stored, checks)
         walk.through(queries)
+        wait_for_results()
+        results = read_results(tally, queries, folder)
         if "stopping" in stored.design and queries.heading()["label"] == "registered":
             stored.waves = waves_of(stored)
         tables = queries.events("table_taken")

@@ -281,7 +281,8 @@ def test_past_its_budget_the_file_keeps_failures_and_disagreements_and_view_has_
     assert "This file holds" not in report.read_text()
     monkeypatch.setattr(items, "CHUNK_CHARACTERS", 1)
     with stored_run(folder) as (run, _):
-        report.write_bytes(Report(run_dossier(run, stored_results(run), None)).page(12_000))
+        dossier = run_dossier(run, stored_results(run), None)
+        report.write_bytes(Report(dossier).page(items.pack_items(dossier, 12_000)))
     with viewing(folder) as link, closing(lab.browser.new_page()) as page:
         page.goto(report.as_uri())
         expect(page.locator("#items")).to_contain_text("This file holds 4 of the 40 items")
