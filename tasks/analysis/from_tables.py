@@ -66,6 +66,6 @@ def treatment_rule(study: Study, rows: Rows) -> Iterator[RuleResult]:
             sentences.append(run_notes.treatment_unproven(arm, wrong[arm], sizes[arm], row.item, fault, fitting))
             if len(fitting) == 1 and wrong[arm] == sizes[arm]:
                 labels[arm] = fitting[0]
-        sentences += [run_notes.relabel_advice(labels)] * bool(labels)
+        sentences += [run_notes.relabel_advice(labels)] if labels else []
         detail = " ".join(["Proof of treatment failed.", *sentences])
     yield {"rule": "treatment", "breaks": "unreliable", "value": len(faults), "passed": not faults, "detail": detail}

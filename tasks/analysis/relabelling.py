@@ -71,7 +71,7 @@ def restated_results(study: Study, run: Run, labels: Mapping[str, str], number: 
     stored.pop("drift", None)  # The monitor compared the arms under their old labels.
     results = analyse(study, rows, of_calls=list(proxied_rule(study, run)), own_figures=False)
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
-    flags = [run_notes.restated(number, labels), *[run_notes.simulated(simulated)] * bool(simulated)]
+    flags = [run_notes.restated(number, labels), *([run_notes.simulated(simulated)] if simulated else [])]
     flags += table_flags(study, rows, seats_with_sheets(run))
     return {
         **stored,
