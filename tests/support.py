@@ -192,11 +192,14 @@ def sending_helper(process):
 
 
 def until(condition, seconds=120, every=0.05):
+    """Wait for a condition, and return its value. One that is slow to ask, as of a server, is asked less often."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(every)
-    return value
+        time.sleep(max(every, min(4 * (time.monotonic() - began), 0.5)))
 
 
 def flow_run(api, folder):

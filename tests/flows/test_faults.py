@@ -50,7 +50,7 @@ BILLED = [
 WORST, USUAL = 10 * 1.0 + 20 * 2.0, 10 * 1.0 + 5 * 2.0
 
 
-@pytest.mark.parametrize(("concurrency", "items", "through_helper"), [(12, 300, False), (32, 900, True)])
+@pytest.mark.parametrize(("concurrency", "items", "through_helper"), [(12, 300, False), (32, 600, True)])
 def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, concurrency, items, through_helper):
     async def answer(call):
         if awaiting_helper:

@@ -49,14 +49,14 @@ def test_a_dead_call_shows_in_prefect_with_its_retry_and_its_cause(tmp_path, pro
             sum(
                 task["state_name"] != "Running" and bool(task["end_time"]) for task in of(prefect_api, "task_runs", run)
             )
-            == 17
+            == 18
         )
     )
     until(lambda: any("Finished in state Unreliable" in log["message"] for log in of(prefect_api, "logs", run)))
     tasks = {task["name"]: task for task in of(prefect_api, "task_runs", run)}
-    assert len(tasks) == 12 + 5
+    assert len(tasks) == 12 + 6
     dead = tasks["answer · q3 · hinted · small · draw 1"]
-    assert Counter(task["run_count"] for task in tasks.values()) == {1: 16, 2: 1}
+    assert Counter(task["run_count"] for task in tasks.values()) == {1: 17, 2: 1}
     assert dead["run_count"] == 2
     assert {"study:trial", "stage:answer", "seat:small"} < set(dead["tags"])
     logged = [log["message"] for log in of(prefect_api, "logs", run) if log["task_run_id"] == dead["id"]]
@@ -90,7 +90,7 @@ def test_with_no_server_a_temporary_one_records_every_task_run(tmp_path, provide
         tasks = history.execute(
             "SELECT t.state_name FROM task_run t JOIN flow_run f ON f.id = t.flow_run_id"
         ).fetchall()
-        assert tasks == [("Completed",)] * 25
+        assert tasks == [("Completed",)] * 26
     assert {one.is_running() for one in family} == {False}
 
 

@@ -34,7 +34,7 @@ def test_a_busy_server_gets_the_whole_history_in_the_end(tmp_path, provider, pre
     assert (result["status"], "incomplete" in said, front.refused > 3) == ("complete", False, True)
     run = flow_run(prefect_api, folder)
     assert (run["state_name"], run["name"]) == ("Completed", "run 1 of trial")
-    until(lambda: [task["state_name"] for task in of(prefect_api, "task_runs", run)] == ["Completed"] * 17)
+    until(lambda: [task["state_name"] for task in of(prefect_api, "task_runs", run)] == ["Completed"] * 18)
     assert len(of(prefect_api, "artifacts", run)) == 4
     assert len([path for path in front.asked if run["id"] not in path]) - front.refused < 25  # Not one for each task.
 
@@ -100,7 +100,7 @@ def test_a_run_inside_the_user_s_own_flow_leaves_its_tasks_to_it(tmp_path, provi
         assert state.result() == "complete"
     outer = {"id": str(state.state_details.flow_run_id)}
     until(lambda: [one["state_name"] for one in of(prefect_api, "task_runs", outer)] == ["Completed"])
-    until(lambda: len(of(prefect_api, "task_runs", flow_run(prefect_api, tmp_path))) == 17)
+    until(lambda: len(of(prefect_api, "task_runs", flow_run(prefect_api, tmp_path))) == 18)
 
 
 def sent_logs(front, lines, *, meanwhile=lambda: None):
