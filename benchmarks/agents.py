@@ -76,7 +76,8 @@ def main() -> None:
     parts = {part.__name__: part for part in (speed, memory, proxy, kills)}
     with laboratory() as (scratch, _):
         for name in sys.argv[1:] or parts:
-            parts[name](scratch)
+            (folder := scratch / name).mkdir()
+            parts[name](folder)
             print(f"| Load average after it | {os.getloadavg()[0]:.1f} | | |", flush=True)
 
 

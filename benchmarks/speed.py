@@ -1,6 +1,6 @@
 """The whole command against lm-eval's and Inspect AI's, and against the limit that the provider's latency sets.
 
-Usage: python -m benchmarks.speed [CALLS ...]
+Usage: python -m benchmarks.speed [CALLS ...] [--no-inspect]
 """
 
 import math
@@ -53,10 +53,11 @@ def main() -> None:
             (_, own_times), (_, other_times) = map(middle, zip(*rounds, strict=True))
             least, *_, most = ratios = sorted(own / other for own, other in rounds)
             ratio, limit_s = ratios[ROUNDS // 2], math.ceil(work.calls / AT_ONCE) * LATENCY_S
-            inspect_s = theirs("inspect", work.calls)  # Once, since it takes minutes.
+            # Inspect runs once, since it takes minutes.
+            inspect = "" if "--no-inspect" in sys.argv else f"{theirs('inspect', work.calls):.1f} s"
             ratios_text = f"{ratio:.2f} ({least:.2f} to {most:.2f})"
             verdict = f"{work.target}: {'met' if ratio <= work.target else 'MISSED'}"
-            cells = work.name, own_times, other_times, ratios_text, verdict, f"{inspect_s:.1f} s", f"{limit_s:.1f} s"
+            cells = work.name, own_times, other_times, ratios_text, verdict, inspect, f"{limit_s:.1f} s"
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
