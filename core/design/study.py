@@ -43,9 +43,17 @@ class Study:
     """The built-in measures' ranges, which preflight derives and the lock freezes."""
 
     def with_ranges(self, ranges: Ranges) -> "Study":
-        """Return the study with these ranges. It keeps the items and stages that it has already built."""
+        """Return the study with these ranges."""
+        return self._with("ranges", ranges)
+
+    def with_money(self, spec: Spec) -> "Study":
+        """Return the study with a spec that differs from its own only in prices and the ceiling."""
+        return self._with("spec", spec)
+
+    def _with(self, name: str, value: object) -> "Study":
+        """Return a copy with one field changed. It keeps the items and stages, which are slow to build and large."""
         study = copy(self)
-        object.__setattr__(study, "ranges", ranges)
+        object.__setattr__(study, name, value)
         return study
 
     @property

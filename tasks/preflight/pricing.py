@@ -213,7 +213,7 @@ def as_quoted(study: Study, verdict: Verdict) -> Study:
         )
         seats[entry["seat"]] = seat if "prices" in entry else _with_arms_priced(study, seat)
     dispatch = study.spec.dispatch.model_copy(update={"ceiling_usd": _ceiling(study, verdict["worst_case_usd"])})
-    return replace(study, spec=study.spec.model_copy(update={"seats": seats, "dispatch": dispatch}))
+    return study.with_money(study.spec.model_copy(update={"seats": seats, "dispatch": dispatch}))
 
 
 def _with_arms_priced(study: Study, seat: Seat) -> Seat:

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import equipoise
+from equipoise.design.study import Study
 from equipoise.errors import CheckFailed, InputError
 from equipoise.flows.approval import approval_question
 from equipoise.tasks.dispatch.control import Control
@@ -104,3 +105,10 @@ def test_a_new_run_in_a_read_only_folder_names_that_cause(folder, provider):
         subprocess.run(["chmod", "-R", "u+w", folder], check=True)
     assert (done.returncode, done.stdout, len(provider.calls)) == (2, "", 12)
     assert done.stderr.startswith(f"{folder}/runs: it is read-only")
+
+
+def test_a_run_reads_its_items_once(tmp_path, provider, monkeypatch):
+    readings, read_items = [], Study.read_items
+    monkeypatch.setattr(Study, "read_items", lambda study: readings.append(study) or read_items(study))
+    assert run_plain(write_study(tmp_path, provider.url))["status"] == "complete"
+    assert len(readings) == 1
