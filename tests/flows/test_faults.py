@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 import equipoise
+from equipoise.units.rows import ANSWERED_CAUSES
 from tests.provider import HANG_UP, TRICKLE, Raw, Say, error
 from tests.support import (
     COMMAND,
@@ -81,8 +82,9 @@ def test_nothing_is_lost_doubled_or_overspent(tmp_path, provider, prefect_api, c
 
     def check_stored():
         calls = exported(folder, "attempts", unblind=True)
+        # A reply that a kill left unscored is "ok", and gets its final cause when the resume scores it.
         landed = {
-            (call["unit"], call["sent_at"]): (call["cause"], call["reply"])
+            (call["unit"], call["sent_at"]): (call["cause"] in ANSWERED_CAUSES or call["cause"], call["reply"])
             for call in calls
             if call["cause"] != "in_flight"
         }
