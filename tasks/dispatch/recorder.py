@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,7 @@ from equipoise.tasks.dispatch.signals import PaidWork, Signals
 from equipoise.tasks.wire.prices import pico
 
 SPARE_BYTES = 8 * 1024**2
+CLAIMS_IN_A_SMALL_GROUP, LEAST_CLAIMS_A_SECOND = 3, 1000
 
 
 @dataclass
@@ -32,6 +33,12 @@ class _Group:
     """Attempts that are stored together with their replies, and that no limit on money can refuse."""
     granted: "list[asyncio.Future[bool]]" = field(default_factory=list)
     stored: "list[asyncio.Future[bool]]" = field(default_factory=list)
+
+    def split_off(self, kept: int) -> "_Group":
+        """Keep so many attempts, and return a new group that holds the rest."""
+        rest = _Group(Entries(attempts=self.entries.attempts[kept:]), granted=self.granted[kept:])
+        del self.entries.attempts[kept:], self.granted[kept:]
+        return rest
 
 
 class Day:
@@ -86,8 +93,11 @@ class Day:
 class Recorder:
     """Writes attempts, replies and outcomes to the ledger in group commits, and keeps the total of the spend."""
 
-    def __init__(self, run: Run, rules: Dispatch, signals: Signals) -> None:
+    def __init__(self, run: Run, rules: Dispatch, signals: Signals, *, programs_wait: bool) -> None:
+        """`programs_wait` says that users' programs make calls through the proxy, and so wait for their claims."""
         self._run, self._rules, self._signals = run, rules, signals
+        self._programs_wait = programs_wait
+        self._commits_s: deque[float] = deque(maxlen=50)
         self.ceiling = None if rules.ceiling_usd is None else pico(rules.ceiling_usd)
         self.committed = spent(run)
         self.flying = 0
@@ -199,8 +209,21 @@ class Recorder:
             # Two turns of the loop let a reply and the claim that takes its place share one commit.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            group, self._next = self._next, _Group()
+            group, self._next = self._next, self._next.split_off(self._most_claims())
+            began = time.monotonic()
             await self._flush(group)
+            if group.granted:
+                self._commits_s.append(time.monotonic() - began)
+
+    def _most_claims(self) -> int:
+        """Return how many attempts the next commit may claim.
+
+        Calls that share a commit leave together and come back together, and each then waits for the work on all the
+        others. That costs no throughput, but a user's program would feel it. A slow disk still needs large groups.
+        """
+        if not self._programs_wait:
+            return len(self._next.granted)
+        return max(CLAIMS_IN_A_SMALL_GROUP, int(min(self._commits_s, default=0) * LEAST_CLAIMS_A_SECOND))
 
     async def _flush(self, group: _Group) -> None:
         """Commit a group of entries, and tell each waiter whether its entry was granted or stored."""

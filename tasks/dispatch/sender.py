@@ -48,7 +48,9 @@ class Sender:
         self.first_replies = FirstReplies(job, stage.name, cells, signals)
         self.rejections = Rejections(job, stage.name, cells, signals)
         async with AsyncExitStack() as stack:
-            self.recorder = await stack.enter_async_context(Recorder(job.run, self._rules, signals))
+            has_proxy = any(job.study.spec.seats[seat].uses for seat in stage.seats)
+            recorder = Recorder(job.run, self._rules, signals, programs_wait=has_proxy)
+            self.recorder = await stack.enter_async_context(recorder)
             self.progress = StageProgress(job.run, stage.name, cells, self.recorder)
             self.budget = Budget(job, stage.name, self.recorder, signals)
             self.reader = stack.enter_context(Reader(job.study, stage))
