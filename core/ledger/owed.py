@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -55,6 +55,12 @@ _CALLS_OF_SLICE = (
 _REPLY_BODY = sa.select(replies.c.body).where(
     *(replies.c[name] == sa.bindparam(name) for name in ("run", "call", "number"))
 )
+_EXCHANGES = (
+    sa.select(attempts.c.call, attempts.c.number, blobs.c.content, replies.c.body)
+    .select_from(attempts.join(replies, ATTEMPT_REPLY).join(blobs, blobs.c.digest == attempts.c.request))
+    .where(attempts.c.run == _RUN, attempts.c.call.in_(sa.bindparam("calls", expanding=True)))
+)
+EXCHANGES_AT_ONCE = 25
 
 
 def open_slices(run: Run, stage: str) -> list[OpenSlice]:
@@ -87,6 +93,15 @@ def rest_of_block(run: Run, stage: str, block: int, after_slice: int) -> list[Ca
 def reply_body(run: Run, attempt: Attempt) -> bytes:
     [(body,)] = run.ledger.rows(_REPLY_BODY, run=run.id, call=attempt.call, number=attempt.number)
     return bytes(body)
+
+
+def exchanges(run: Run, answered: Sequence[Attempt]) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the request and the reply of each attempt. Few are held at once, since an agent's requests grow long."""
+    for start in range(0, len(answered), EXCHANGES_AT_ONCE):
+        some = answered[start : start + EXCHANGES_AT_ONCE]
+        rows = run.ledger.rows(_EXCHANGES, run=run.id, calls=[attempt.call for attempt in some])
+        found = {(call, number): (bytes(request), bytes(reply)) for call, number, request, reply in rows}
+        yield from (found[attempt.call, attempt.number] for attempt in some)
 
 
 def owed_units(run: Run, stage: str, number: int, on_lost: OnDead = lambda owed, call, reply: None) -> list[OwedUnit]:

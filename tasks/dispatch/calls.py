@@ -123,7 +123,7 @@ class Calls:
         assert call.last is not None
         if call.last.dead:
             raise CallDropped(call.last.cause, call.last.detail["excerpt"])
-        return reply or self.stored_reply(call, call.last)
+        return reply or self.stored_reply(call, reply_body(self._job.run, call.last.attempt))
 
     def release(self, caller: Caller) -> None:
         """Give back the money that is set aside for a unit's next call."""
@@ -248,10 +248,10 @@ class Calls:
             return (row, None) if await self._recorder.correct(row) else None
         return filed, parsed.reply
 
-    def stored_reply(self, call: Call, row: ReplyRow) -> Reply:
-        """Return a call's reply, parsed from the bytes that the ledger holds."""
-        raw = RawReply(row.http_status, {}, reply_body(self._job.run, row.attempt))
-        parsed = parse(self.wire_of(call), raw)
+    def stored_reply(self, call: Call, body: bytes) -> Reply:
+        """Return an answered call's reply, parsed from the bytes that the ledger holds."""
+        assert call.last is not None
+        parsed = parse(self.wire_of(call), RawReply(call.last.http_status, {}, body))
         if parsed.reply:
             return parsed.reply
         if self._job.run.is_older:  # Its release took a provider's failure for an answer.

@@ -11,6 +11,7 @@ from equipoise.io.files import canonical, sha256
 from equipoise.ledger import events
 from equipoise.ledger.calls import Call, CallOfUnit, ReplyRow, UnitEnd
 from equipoise.ledger.database import usd
+from equipoise.ledger.owed import exchanges
 from equipoise.tasks.dispatch.calls import CallDropped, Caller, SeatGivenUp
 from equipoise.tasks.dispatch.sources.source import Suspended
 from equipoise.tasks.dispatch.stops import excerpt
@@ -202,12 +203,13 @@ class EpisodeRun:
 
     def _exchanges(self, calls: Sequence[Call]) -> Iterator[tuple[list[Message], Reply]]:
         """Yield the messages of each of a program's requests, with its reply."""
-        for call in calls:
+        stored = exchanges(self._run, [call.last.attempt for call in calls if call.last])
+        for call, (request, reply) in zip(calls, stored, strict=True):
             wire, asked = self._sender.calls.wire_of(call), []
-            assert isinstance(wire, ProxiedFormat) and call.last
+            assert isinstance(wire, ProxiedFormat)
             with suppress(AttributeError, LookupError, TypeError):  # A provider may take a shape that we do not know.
-                asked = list(wire.messages_in(json.loads(call.body or self._run.ledger.blob(call.request))))
-            yield asked, self._sender.calls.stored_reply(call, call.last)
+                asked = list(wire.messages_in(json.loads(request)))
+            yield asked, self._sender.calls.stored_reply(call, reply)
 
     def _note_divergence(self) -> None:
         """Say so if a resumed episode left behind calls that it had paid for."""

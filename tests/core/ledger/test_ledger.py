@@ -16,7 +16,7 @@ from equipoise.ledger import schema
 from equipoise.ledger.calls import Attempt, Call, CallOfUnit, ReplyRow, UnitEnd
 from equipoise.ledger.database import Ledger, LedgerFault
 from equipoise.ledger.journal import Entries, commit, in_flight, spent
-from equipoise.ledger.owed import owed_units
+from equipoise.ledger.owed import exchanges, owed_units
 from equipoise.ledger.run import add_run
 from equipoise.units.rows import Outcome
 
@@ -158,6 +158,15 @@ def test_a_lock_is_held_by_one_at_a_time(ledger, location):
             assert later
 
 
+def test_each_attempt_asked_for_gives_its_own_request_and_reply_in_order(ledger):
+    run = planned(ledger, 60)
+    sent = [Attempt(f"u{n}", number, number, f"request {n}", 1) for n in range(60) for number in (1, 2)]
+    replies = [ReplyRow(attempt, "ok", True, False, 1, body=repr(attempt[:2]).encode()) for attempt in sent]
+    commit(run, Entries({attempt.request: attempt.request.encode() for attempt in sent}, [], sent, replies))
+    asked = sent[::-3]
+    assert list(exchanges(run, asked)) == [(attempt.request.encode(), repr(attempt[:2]).encode()) for attempt in asked]
+
+
 def test_the_timetable_is_shared(ledger, location):
     with Ledger(location) as other:
         assert ledger.book("pace", 1000) == 0
@@ -181,6 +190,7 @@ def test_postgresql_looks_up_the_rows_of_a_run_that_its_statistics_do_not_know(p
         sa.event.listen(ledger.engine, "before_cursor_execute", lambda *given: asked.append(given[2:4]))
         assert (run.cells()[0]["scored"], run.totals()["retried"], len(list(run.bills()))) == (400, 0, 400)
         assert (owed_units(run, "answer", 1), in_flight(run, 60), len(list(run.attempts(dead=True)))) == ([], 0, 400)
+        assert len(list(exchanges(run, [Attempt(f"u{n}", 1, 1, "r", 1) for n in range(25)]))) == 25
         with ledger.begin() as connection:
             for query, values in list(asked):
                 plan = " ".join(connection.exec_driver_sql(f"EXPLAIN ANALYZE {query}", values).scalars())
