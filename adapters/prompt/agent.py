@@ -1,7 +1,7 @@
 """Fills in `[agent]` for each unit, and says what its episodes can cost."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -88,10 +88,11 @@ class AgentPlan:
 
     def __init__(self, study: Study, agent: Agent, templates: AgentTemplates, values_for: Values) -> None:
         self._study, self._agent, self._templates, self._values_for = study, agent, templates, values_for
-        every = [self.settings(arm, item) for item in study.items for arm in study.arms]
-        self._most_steps = max(settings.max_steps for settings in every)
+        every = (self.settings(arm, item) for item in study.items for arm in study.arms)
+        kinds = {(settings.source, settings.max_steps) for settings in every}
+        self._most_steps = max(steps for _, steps in kinds)
         files: set[str] = set()
-        for source in {settings.source for settings in every}:
+        for source in {source for source, _ in kinds}:
             files |= freeze_program("agent", source.reference, source.mcp, agent.files, study.materials)
         digests = {file: sha256(study.materials.content(file)) for file in files}
         self.toolboxes = ForkedToolboxes(study.folder, digests, agent.tool_timeout_s, self._tools_of)
@@ -158,6 +159,17 @@ class AgentPlan:
         return self.settings(unit.arm, unit.item).source, self._study.items[unit.item].fields
 
 
+class _Sizes(NamedTuple):
+    """What bounds the cost of a study's episodes."""
+
+    openings: Mapping[str, int]
+    """The bound on the tokens of each seat's longest opening prompt."""
+    step_limits: Mapping[str, Counter[int]]
+    """For each seat, how many episodes have each `max_steps`."""
+    brief: int
+    """The bound on the tokens of the simulated user's opening, which repeats the user's part of the agent's."""
+
+
 class AgentCosts:
     """Bounds and estimates the calls of a study's agents. It starts their tools, so it is asked only when needed."""
 
@@ -166,25 +178,25 @@ class AgentCosts:
 
     def worst(self) -> list[Need]:
         """Return the calls of the worst case, in which every episode takes every step at the greatest length."""
-        seats = [*self._openings, *([self._agent.user.seat] if self._agent.user else [])]
+        seats = [*self._sizes.openings, *([self._agent.user.seat] if self._agent.user else [])]
         reply = reply_bound(self._study, seats) + MESSAGE_TOKENS
         results = self._agent.max_tool_bytes + MESSAGE_TOKENS if self._agent.tools or self._agent.mcp else 0
         needs = []
-        for seat, opening in self._openings.items():
+        for seat, opening in self._sizes.openings.items():
             for step, count in enumerate(self._reaching(seat)):
                 needs.append(Need(seat, count, opening + reply + step * (reply + max(reply, results))))
-                needs += self._user_needs(count * (1 + (step == 0)), self._brief + 2 * (step + 1) * reply)
+                needs += self._user_needs(count * (1 + (step == 0)), self._sizes.brief + 2 * (step + 1) * reply)
         return needs
 
     def estimate(self) -> Estimate:
         """Return the calls that the episodes are likely to make, and what the likely and worst cases assume."""
         needs = []
-        for seat, opening in self._openings.items():
+        for seat, opening in self._sizes.openings.items():
             reply = min(output_cap(self._study.spec.seats[seat].params) or LIKELY_REPLY_TOKENS, LIKELY_REPLY_TOKENS)
             each_step, cap = reply + LIKELY_RESULT_BYTES // BYTES_A_TOKEN, {"max_tokens": reply}
             for step, count in enumerate(self._reaching(seat)[:LIKELY_STEPS]):
                 needs.append(Need(seat, count, opening // BYTES_A_TOKEN + step * each_step, cap))
-                needs += self._user_needs(count * (step % 2), self._brief // BYTES_A_TOKEN + step * reply, cap)
+                needs += self._user_needs(count * (step % 2), self._sizes.brief // BYTES_A_TOKEN + step * reply, cap)
         likely = (
             f"up to {LIKELY_STEPS} steps, {BYTES_A_TOKEN} bytes a token, replies of {LIKELY_REPLY_TOKENS} tokens and "
             f"tool results of {LIKELY_RESULT_BYTES} bytes"
@@ -199,27 +211,16 @@ class AgentCosts:
 
     def _reaching(self, seat: str) -> list[int]:
         """Return how many of a seat's episodes may reach each step."""
-        limits = Counter(settings.max_steps for own, _, settings in self._episodes if own == seat)
+        limits = self._sizes.step_limits[seat]
         return [sum(count for limit, count in limits.items() if limit > step) for step in range(max(limits))]
 
     @cached_property
-    def _episodes(self) -> list[tuple[str, int, Settings]]:
-        """Each episode's seat, the bound on its opening's tokens, and its settings."""
-        return [
-            (unit.seat, known_tokens(self._study, unit), self._plan.settings(unit.arm, unit.item))
-            for unit in self._units()
-        ]
-
-    @cached_property
-    def _openings(self) -> dict[str, int]:
-        """The bound on the tokens of each seat's longest opening prompt."""
-        longest: Counter[str] = Counter()
-        for seat, tokens, _ in self._episodes:
-            longest[seat] = max(longest[seat], tokens)
-        return longest
-
-    @cached_property
-    def _brief(self) -> int:
-        """The bound on the tokens of the simulated user's opening, which repeats the user's part of the agent's."""
-        briefs = [len(json.dumps(settings.user.brief)) for _, _, settings in self._episodes if settings.user]
-        return max(briefs, default=0) + len(GREETING) + max(self._openings.values())
+    def _sizes(self) -> _Sizes:
+        openings, brief = Counter[str](), 0
+        step_limits: dict[str, Counter[int]] = defaultdict(Counter)
+        for unit in self._units():
+            settings = self._plan.settings(unit.arm, unit.item)
+            openings[unit.seat] = max(openings[unit.seat], known_tokens(self._study, unit))
+            step_limits[unit.seat][settings.max_steps] += 1
+            brief = max(brief, len(json.dumps(settings.user.brief)) if settings.user else 0)
+        return _Sizes(openings, step_limits, brief + len(GREETING) + max(openings.values(), default=0))

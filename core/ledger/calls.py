@@ -112,7 +112,7 @@ class Call:
         self.sendings = max(self.sendings, row.attempt.number)
         self.excused += row.excused
         if row.counts:
-            # Without its body, since a slice keeps every call until its last unit has ended.
+            # Without its body, since a long episode keeps every call until it has ended.
             self.attempts, self.last = row.attempt.attempt, row._replace(body=b"")
 
 

@@ -287,7 +287,6 @@ def _sqlite(path: Path) -> sa.Engine:
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA fullfsync=ON")
         connection.execute("PRAGMA wal_autocheckpoint=24000")  # Index pages change many times between checkpoints.
-        connection.execute("PRAGMA cache_size=-32000")
 
     return engine
 

@@ -75,10 +75,15 @@ class EpisodeRun:
                 await self._in_thread(self._toolbox.close)
         if self._inner or not self._study.spec.seats[self._owed.unit.seat].uses:  # A dead program names no calls.
             self._note_divergence()
-        for step in self._owed.steps:  # Its slice holds on to the calls until every unit has ended.
+        self._let_go_of_calls()
+        return end if await self._sender.recorder.end(end) else None
+
+    def _let_go_of_calls(self) -> None:
+        """Free the ended unit's calls, since its slice holds the unit, and any shared call, until all have ended."""
+        for step in self._owed.steps:
             if step.call in self._calls or step.call.unit == self._owed.id:
                 step.call.body = b""
-        return end if await self._sender.recorder.end(end) else None
+        self._owed.steps.clear()
 
     async def _play_and_read(self) -> UnitEnd | None:
         """Return None after a model failure that gets another attempt, for which the episode is played again."""
@@ -150,7 +155,7 @@ class EpisodeRun:
             if stored_step == step and self._run.is_older:  # Its release may have built the request with other bytes.
                 call.body = self._run.ledger.blob(call.request)
                 return call
-        call = owed.calls_of_slice.setdefault(wanted.id, wanted)
+        call = owed.calls_of_slice.setdefault(wanted.id, wanted) if ask.shared else wanted
         call.body = wanted.body
         owed.steps.append(CallOfUnit(owed.id, step, call))
         self._sender.calls.record(owed.steps[-1], is_frozen=call.request == owed.opening.request)

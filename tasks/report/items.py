@@ -98,7 +98,7 @@ def chunks_of(dossier: Dossier, is_wanted: Callable[[str, Interest], bool]) -> I
         prompts = dossier.prompts_of([row for item in wanted for row in units[item]])
         for item in wanted:
             packer = packers[interests[item]]
-            packer.entries.append(_compact(browser.item(units[item], won[item], verdicts, prompts, packer)))
+            packer.add(_compact(browser.item(units[item], won[item], verdicts, prompts, packer)))
             if packer.is_full:
                 packers[packer.interest] = _Packer(packer.interest)
                 yield packer.chunk()
@@ -131,6 +131,10 @@ class _Packer(dict[str, int]):
         self._characters += len(text)
         number = self[text] = len(self)
         return number
+
+    def add(self, entry: str) -> None:
+        self.entries.append(entry)
+        self._characters += len(entry)
 
     @property
     def is_full(self) -> bool:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, groupby
@@ -195,7 +194,7 @@ class Queries:
 
     def units(self) -> Iterator[tuple[UnitRow, list[StoredCall]]]:
         """Yield each unit with its calls, in the order in which the seal takes them."""
-        with self.ledger.begin() as connection, self._small_cache(connection):
+        with self.ledger.begin() as connection:
             found = connection.execute(sa.text(_UNITS), {"run": self.run}, execution_options={"stream_results": True})
             split = len(UnitRow._fields)
             for _, group in groupby(chain.from_iterable(found.partitions(100)), itemgetter(0)):
@@ -218,21 +217,6 @@ class Queries:
     def paid_replies(self, run: int) -> Iterator[Any]:
         """Return the replies that another run paid for, without those that it reused."""
         return self.ledger.rows(sa.text(_PAID).bindparams(run=run))
-
-    @contextmanager
-    def _small_cache(self, connection: sa.Connection) -> Iterator[None]:
-        """Shrink SQLite's page cache within the block, and restore it afterwards.
-
-        Requests are read once each, and would only fill SQLite's cache.
-        """
-        usual = self.ledger.path and connection.exec_driver_sql("PRAGMA cache_size").scalar()
-        try:
-            if usual:
-                connection.exec_driver_sql("PRAGMA cache_size = -8000")
-            yield
-        finally:
-            if usual:
-                connection.exec_driver_sql(f"PRAGMA cache_size = {usual}")
 
     def strays(self, table: str, seen: int) -> list[str]:
         """Name each unit or call that has a row with no owner, where the table has more rows than were `seen`."""
