@@ -53,15 +53,15 @@ class EpisodeFault(Exception):
 
 
 class Toolbox(Protocol):
-    """The tools of one episode. Each method may block."""
+    """The tools of one episode."""
 
-    def use(self, call: ToolCall) -> ToolResult:
+    async def use(self, call: ToolCall) -> ToolResult:
         """Run a tool call, and return its result."""
 
-    def state(self) -> Any:
+    async def state(self) -> Any:
         """Return the tools' state, for the scorer."""
 
-    def close(self) -> None: ...
+    async def close(self) -> None: ...
 
 
 class Toolboxes(Protocol):

@@ -1,11 +1,10 @@
 """Drives one unit's episode: it gets each reply from the ledger or from a call, and stores the unit's outcome."""
 
-import asyncio
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from equipoise.io.files import canonical, sha256
 from equipoise.ledger import events
@@ -27,8 +26,6 @@ from equipoise.units.rows import SKIP_REASONS, Cause, Outcome
 
 if TYPE_CHECKING:
     from equipoise.tasks.dispatch.sender import Sender
-
-R = TypeVar("R")
 
 
 class _Turn(NamedTuple):
@@ -72,7 +69,7 @@ class EpisodeRun:
             end = self._end_as_read(harness_error(str(fault)), None)
         finally:
             if self._toolbox:
-                await self._in_thread(self._toolbox.close)
+                await self._toolbox.close()
         if self._inner or not self._study.spec.seats[self._owed.unit.seat].uses:  # A dead program names no calls.
             self._note_divergence()
         self._let_go_of_calls()
@@ -119,7 +116,7 @@ class EpisodeRun:
                 ending: Ending = stop.value
                 return ending
             if isinstance(wanted, ToolCall):
-                answer = await self._in_thread(self._tools().use, wanted)
+                answer = await self._tools().use(wanted)
                 continue
             ask = wanted if isinstance(wanted, Ask) else Ask(wanted)
             call = self._call_for(ask)
@@ -136,13 +133,9 @@ class EpisodeRun:
         episodes = self._stage.episodes
         if not (episodes and episodes.toolboxes):
             raise EpisodeFault("the episode called a tool, and its stage has none")
+        self._sender.calls.release(self._caller)  # No other unit is to wait for money while a tool runs.
         self._toolbox = self._toolbox or episodes.toolboxes.open(self._owed.unit)
         return self._toolbox
-
-    async def _in_thread(self, work: Callable[..., R], *arguments: Any) -> R:
-        """Run a tool's work in a thread, and free the unit's held money meanwhile."""
-        self._sender.calls.release(self._caller)  # No other unit is to wait for money while a tool runs.
-        return await asyncio.get_running_loop().run_in_executor(self._sender.tool_threads, work, *arguments)
 
     def _call_for(self, ask: Ask) -> Call:
         """Return the call that the ledger has for this step of the episode, or else record a new one."""
@@ -202,7 +195,7 @@ class EpisodeRun:
         if first.prompt is None or last.prompt is None:
             return None
         is_agent = bool(self._stage.episodes and self._stage.episodes.toolboxes)
-        state = await self._in_thread(self._tools().state) if is_agent else None
+        state = await self._tools().state() if is_agent else None
         messages, costs = ending.messages or last.prompt.after(last.reply).messages, _costs_usd(self._own_calls)
         return Transcript(messages, len(first.prompt.messages), state, ending.out_of_steps, is_agent, costs)
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Self
 
@@ -58,8 +57,6 @@ class Sender:
             sources = open_sources(job, stage, program, stack)
             if stage.episodes and stage.episodes.toolboxes:
                 stack.callback(stage.episodes.toolboxes.close)
-            self.tool_threads = ThreadPoolExecutor(4 * self._rules.concurrency)
-            stack.callback(self.tool_threads.shutdown, wait=False)
             self.calls = Calls(job, sources, self.budget, self.recorder, signals, self.rejections, self.progress)
             self.queues = self.calls.queues
             stack.callback(asyncio.create_task(self._follow_control()).cancel)

@@ -9,15 +9,16 @@ import gc
 import inspect
 import os
 import signal
+import socket
 import socketserver
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache, partial
-from multiprocessing.connection import Connection
+from functools import cache, partial, wraps
 from pathlib import Path
 from queue import SimpleQueue
+from types import MethodType
 from typing import Any
 
 import docstring_parser
@@ -25,6 +26,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
 from equipoise.errors import EquipoiseError, InputError, describe
+from equipoise.processes.messages import packed, read
 from equipoise.processes.user_modules import import_callable, require_unchanged
 from equipoise.units.episode import ToolResult
 from equipoise.units.messages import Tool
@@ -44,11 +46,11 @@ def start_forking(folder: Path, reference: str | None, digests: Mapping[str, str
             import mcp as _  # noqa: F401  Once here, and not in each fork.
         except ImportError:
             raise InputError(MCP_CURE) from None
-    _warm_up()
+    _warm_up(kind)
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            _serve(Connection(self.request.detach()), kind)
+            _serve(self.request, kind)
 
     class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         max_children = request_queue_size = 4096
@@ -65,8 +67,11 @@ def start_forking(folder: Path, reference: str | None, digests: Mapping[str, str
     return listen
 
 
-def _warm_up() -> None:
-    """Call a made-up tool, so that what pydantic loads on first use is loaded once and not in each fork."""
+def _warm_up(kind: type | None) -> None:
+    """Do once what each fork would otherwise do: build the tools' validators, and load what pydantic loads late."""
+    for name in _method_names(kind):
+        with suppress(Exception):  # Listing the tools reports it.
+            _validator(kind, name)
 
     class Example:
         def echo(self, text: str) -> list[str]:
@@ -79,21 +84,22 @@ def _warm_up() -> None:
     gc.freeze()  # A collection in a fork would copy every page that it looks at.
 
 
-def _serve(line: Connection, kind: type | None) -> None:
+def _serve(line: socket.socket, kind: type | None) -> None:
     """Answer one episode's requests, each the name of a method of `_Tools` with its arguments."""
     os.setpgid(0, 0)
     asked: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
 
     def listen() -> None:
         try:
+            requests = line.makefile("rb")
             while True:
-                asked.put(line.recv())
+                asked.put(read(requests))
         finally:
             os.killpg(0, signal.SIGKILL)  # The episode has ended, or has given up on a tool that hangs.
 
     threading.Thread(target=listen, daemon=True).start()
     own_process, tools = os.getpid(), _Tools(kind)
-    line.send(own_process)
+    line.sendall(packed(own_process))
     while True:
         method, *arguments = asked.get()
         answer: tuple[Any, str | None]
@@ -103,7 +109,7 @@ def _serve(line: Connection, kind: type | None) -> None:
             answer = None, str(error) if isinstance(error, EquipoiseError) else _describe_innermost(error)
         if os.getpid() != own_process:  # A tool has forked, and only one process may answer.
             os._exit(0)
-        line.send(answer)
+        line.sendall(packed(answer))
 
 
 def _describe_innermost(error: BaseException) -> str:
@@ -120,7 +126,6 @@ class _Tools:
         self._instance: Any = None
         self._mcp: _McpClient | None = None
         self._loop = asyncio.Runner()
-        self._caller = cache(lambda name: TypeAdapter(getattr(self._instance, name)))
 
     def start(self, fields: Mapping[str, Any], mcp: Sequence[str]) -> None:
         if self._kind:
@@ -131,14 +136,15 @@ class _Tools:
 
     def definitions(self) -> list[Tool]:
         """Return the name, description and schema of each tool."""
-        return [*map(self._definition, self._method_names()), *(self._mcp.definitions() if self._mcp else ())]
+        return [*map(self._definition, _method_names(self._kind)), *(self._mcp.definitions() if self._mcp else ())]
 
     def use(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
         """Run a tool. Bad arguments or an exception become an error result, which the model sees."""
-        if self._mcp and name not in self._method_names():
+        if self._mcp and name not in _method_names(self._kind):
             return self._mcp.use(name, arguments)
         try:
-            value = self._awaited(self._caller(name).validate_python(dict(arguments)))
+            positional, named = _validator(self._kind, name).validate_python(dict(arguments))
+            value = self._awaited(getattr(self._instance, name)(*positional, **named))
         except ValidationError as error:
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
             return ToolResult("; ".join(faults), True)
@@ -159,16 +165,10 @@ class _Tools:
         """Return a value, or its result if it is a coroutine."""
         return self._loop.run(value) if inspect.iscoroutine(value) else value
 
-    def _method_names(self) -> list[str]:
-        """Return the public methods in the order in which they are written, those of base classes first."""
-        names = [name for kind in reversed(self._kind.__mro__) for name in vars(kind)] if self._kind else []
-        public = [name for name in dict.fromkeys(names) if not name.startswith("_") and name != "state"]
-        return [name for name in public if inspect.isroutine(getattr(self._kind, name))]
-
     def _definition(self, name: str) -> Tool:
         """Return a method as a tool, with its schema from its signature and its description from its docstring."""
         try:
-            schema = _without_titles(self._caller(name).json_schema())
+            schema = _without_titles(_validator(self._kind, name).json_schema())
         except Exception as error:
             cure = "Give its parameters types that JSON can hold, or start its name with _"
             raise InputError(f'the tool "{name}" has no schema ({type(error).__name__}). {cure}') from None
@@ -177,6 +177,24 @@ class _Tools:
             if parameter.arg_name in schema.get("properties", {}) and parameter.description:
                 schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
         return Tool(name, (docs.description or "").strip(), schema)
+
+
+def _method_names(kind: type | None) -> list[str]:
+    """Return the public methods in the order in which they are written, those of base classes first."""
+    names = [name for base in reversed(kind.__mro__) for name in vars(base)] if kind else []
+    public = [name for name in dict.fromkeys(names) if not name.startswith("_") and name != "state"]
+    return [name for name in public if inspect.isroutine(method := getattr(kind, name)) and callable(method)]
+
+
+@cache
+def _validator(kind: type, name: str) -> TypeAdapter[Any]:
+    """Return what turns a model's arguments into a method's. It needs no instance, so all episodes share it."""
+    method = getattr(kind, name)
+    if not isinstance(inspect.getattr_static(kind, name), staticmethod | classmethod):
+        method = MethodType(method, kind)  # Binding it to anything takes `self` out of its signature.
+    stand_in: Any = wraps(method)(lambda *positional, **named: (positional, named))
+    stand_in.__signature__ = inspect.signature(method)
+    return TypeAdapter(stand_in)
 
 
 def _without_titles(schema: Any) -> Any:

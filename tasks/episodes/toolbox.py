@@ -1,17 +1,20 @@
 """Gives each episode of an agent its tools, in a process that can be timed out and killed."""
 
+import asyncio
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from equipoise.errors import InputError
+from equipoise.io.event_loop import Deadline, call_outside_event_loop
+from equipoise.processes.messages import packed, receive
 from equipoise.processes.user_code import LOADING_S, Child, ChildError
 from equipoise.units.episode import EpisodeFault, ToolResult
 from equipoise.units.messages import Tool, ToolCall
@@ -33,6 +36,14 @@ class ToolSource(NamedTuple):
 
 class _NoAnswer(Exception):
     """The tools' process hung, or ended."""
+
+
+class _Process(NamedTuple):
+    """An episode's process, and the connection to it."""
+
+    id: int
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
 
 
 class ForkedToolboxes:
@@ -59,11 +70,12 @@ class ForkedToolboxes:
 
     def definitions(self, source: ToolSource, fields: Mapping[str, Any]) -> list[Tool]:
         """Return the tools that a source offers. The first item that needs them stands for all."""
+        if not any(source):
+            return []
         if source not in self._definitions:
             toolbox = ForkedToolbox(partial(self._connect, source), source, fields, self._timeout_s)
             try:
-                with closing(toolbox):
-                    self._definitions[source] = toolbox.definitions() if any(source) else []
+                self._definitions[source] = call_outside_event_loop(asyncio.run, toolbox.describe())
             except EpisodeFault as fault:
                 raise InputError(f"study.toml: agent: {fault}.") from None
             finally:
@@ -78,7 +90,7 @@ class ForkedToolboxes:
             parent.end()
             folder.cleanup()
 
-    def _connect(self, source: ToolSource) -> Connection:
+    def _connect(self, source: ToolSource) -> socket.socket:
         """Return a connection to a fresh fork of the tools' process, and start that process if need be."""
         key = source.reference, bool(source.mcp)
         with self._starting:
@@ -92,7 +104,9 @@ class ForkedToolboxes:
                 except ChildError as error:
                     raise InputError(f"study.toml: agent: {error}.") from None
                 self._parents[key] = parent, folder
-        return Client(f"{self._parents[key][1].name}/tools")
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(f"{self._parents[key][1].name}/tools")
+        return connection
 
 
 def _load(folder: Path, reference: str | None, digests: Mapping[str, str], mcp: bool) -> Callable[..., None]:
@@ -106,80 +120,90 @@ class ForkedToolbox:
     """One episode's tools. After a hang or a crash it starts again, and repeats the calls that had succeeded."""
 
     def __init__(
-        self, connect: Callable[[], Connection], source: ToolSource, fields: Mapping[str, Any], timeout_s: float
+        self, connect: Callable[[], socket.socket], source: ToolSource, fields: Mapping[str, Any], timeout_s: float
     ) -> None:
         self._connect, self._source, self._fields, self._timeout_s = connect, source, fields, timeout_s
-        self._line: Connection | None = None
-        self._process: int | None = None
+        self._process: _Process | None = None
         self._answered: list[ToolCall] = []
 
-    def definitions(self) -> list[Tool]:
-        """Return the name, description and schema of each tool."""
-        tools: list[Tool] = self._required("listing the tools", "definitions")
-        return tools
-
-    def use(self, call: ToolCall) -> ToolResult:
-        """Run a tool call in the episode's process. A hang or a crash becomes an error result."""
-        self._start()
+    async def describe(self) -> list[Tool]:
+        """Return the name, description and schema of each tool, and close the toolbox."""
         try:
-            result, fault = self._ask(self._timeout_s, "use", call.name, call.arguments)
+            tools: list[Tool] = await self._required("listing the tools", "definitions")
+            return tools
+        finally:
+            await self.close()
+
+    async def use(self, call: ToolCall) -> ToolResult:
+        """Run a tool call in the episode's process. A hang or a crash becomes an error result."""
+        await self._start()
+        try:
+            result, fault = await self._ask(self._timeout_s, "use", call.name, call.arguments)
         except _NoAnswer as silence:
             return ToolResult(f"The tool {silence}.", True)
         self._answered.append(call)
         return ToolResult(fault, True) if fault else ToolResult(*result)
 
-    def state(self) -> Any:
+    async def state(self) -> Any:
         """Return the state of the user's class, or None if the tools have no class."""
-        return self._required("state()", "state") if self._source.reference else None
+        return await self._required("state()", "state") if self._source.reference else None
 
-    def close(self) -> None:
-        if self._line and self._source.mcp:
+    async def close(self) -> None:
+        if self._process and self._source.mcp:
             with suppress(_NoAnswer):
-                self._ask(CLOSING_S, "close")
+                await self._ask(CLOSING_S, "close")
         self._hang_up()
 
-    def _required(self, what: str, method: str, *arguments: Any) -> Any:
+    async def _required(self, what: str, method: str, *arguments: Any) -> Any:
         """Ask for something without which the episode cannot be scored."""
-        self._start()
+        await self._start()
         try:
-            value, fault = self._ask(max(self._timeout_s, 60), method, *arguments)
+            value, fault = await self._ask(max(self._timeout_s, 60), method, *arguments)
         except _NoAnswer as silence:
             raise EpisodeFault(f"{self._source}: {what} {silence}") from None
         if fault:
             raise EpisodeFault(f"{self._source}: {what} failed: {fault}")
         return value
 
-    def _start(self) -> None:
-        if self._line is None:
+    async def _start(self) -> None:
+        if self._process is None:
             try:
-                self._line = self._connect()
-                if not self._line.poll(LOADING_S):
-                    raise TimeoutError
-                self._process = self._line.recv()
+                reader, writer = await asyncio.open_connection(sock=await asyncio.to_thread(self._connect))
+                async with Deadline(LOADING_S):
+                    self._process = _Process(await receive(reader), reader, writer)
             except (OSError, EOFError):
                 raise InputError(f"No process could be started for {self._source}. Run again to go on.") from None
-            self._required("starting the tools", "start", self._fields, self._source.mcp)
+            await self._required("starting the tools", "start", self._fields, self._source.mcp)
             for call in self._answered:
-                self._required(f"repeating {call.name}", "use", call.name, call.arguments)
+                await self._required(f"repeating {call.name}", "use", call.name, call.arguments)
 
-    def _ask(self, timeout_s: float, *request: Any) -> tuple[Any, str | None]:
-        assert self._line and self._process
+    async def _ask(self, timeout_s: float, *request: Any) -> tuple[Any, str | None]:
+        """Call a method in the episode's process, and return its value or else its fault."""
+        assert self._process
         try:
-            self._line.send(request)
-            if self._line.poll(timeout_s):
-                answer: tuple[Any, str | None] = self._line.recv()
+            async with Deadline(timeout_s):
+                self._process.writer.write(packed(request))
+                answer: tuple[Any, str | None] = await receive(self._process.reader)
                 return answer
+        except TimeoutError:
             what = f"gave no answer in {timeout_s:g} s, and was stopped"
-            # Compiled code may hang without letting it see the line close.
-            with suppress(ProcessLookupError):
-                os.killpg(self._process, signal.SIGKILL)
+            self._kill()
         except (OSError, EOFError):
             what = "ended its process"
+        except asyncio.CancelledError:
+            self._kill()
+            raise
         self._hang_up()
         raise _NoAnswer(what)
 
+    def _kill(self) -> None:
+        """End a process that is busy. Compiled code may hang without letting it see the connection close."""
+        assert self._process
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.id, signal.SIGKILL)
+
     def _hang_up(self) -> None:
-        """Close the connection to the episode's process."""
-        if self._line:
-            self._line.close()
-        self._line = None
+        """Close the connection, on which the episode's process ends."""
+        if self._process:
+            self._process.writer.transport.abort()
+        self._process = None

@@ -5,7 +5,6 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Coroutine, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, cast
 import httpx
 
 from equipoise import __version__
+from equipoise.io.event_loop import call_outside_event_loop
 from equipoise.io.files import canonical, now
 from equipoise.results.preflight import CaptureResult, StoredCapture
 from equipoise.spec.seats import Seat
@@ -103,8 +103,7 @@ class Wire:
             capture.api, capture.body = seat.api, json.loads(request.body)
             work = self._stack(capture)
             if inspect.iscoroutine(work):
-                with ThreadPoolExecutor(1) as pool:  # The caller may be inside an event loop of its own.
-                    pool.submit(asyncio.run, work).result()
+                call_outside_event_loop(asyncio.run, work)
         if len(capture.arrived) != 1:
             raise ValueError(
                 f"the stack made {len(capture.arrived)} requests through its transport, but must make exactly one"

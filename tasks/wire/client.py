@@ -1,6 +1,5 @@
 """Sends one built request over an httpx transport, within a deadline and a size. It never retries."""
 
-import asyncio
 import json
 import re
 import time
@@ -10,6 +9,7 @@ from typing import Any
 import httpx
 
 from equipoise import __version__
+from equipoise.io.event_loop import Deadline
 from equipoise.spec.seats import Seat
 from equipoise.tasks.wire.environment import secret_headers
 from equipoise.tasks.wire.replies import RawReply
@@ -17,28 +17,11 @@ from equipoise.tasks.wire.requests import Request, with_query
 
 # A shorter key is a placeholder such as "EMPTY", and striking it out would damage real replies.
 SHORTEST_SECRET = 8
-LATE_S, LAST_READ_S = 0.25, 0.02
 
 
 def body_of(request: httpx.Request) -> bytes:
     """Return the bytes of an httpx request."""
     return b"".join(request.stream) if type(request.stream) is httpx.ByteStream else request.content
-
-
-class _Deadline:
-    """A time limit that allows for the time when no reply could be read, as when the machine slept."""
-
-    def __init__(self, seconds: float) -> None:
-        self.timeout, self._seconds, self._loop = asyncio.timeout(None), seconds, asyncio.get_running_loop()
-        self.timer = self._loop.call_later(seconds, self._pass)
-
-    def _pass(self) -> None:
-        """Time the call out, unless the timer itself came late, in which case wait a little longer."""
-        late = self._loop.time() - self.timer.when()
-        if late > LATE_S:
-            self.timer = self._loop.call_later(min(max(late, 1), self._seconds), self._pass)
-        else:
-            self.timeout.reschedule(self._loop.time() + LAST_READ_S)
 
 
 def _spellings(secrets: Iterable[str]) -> re.Pattern[bytes] | None:
@@ -105,10 +88,9 @@ class Client:
         """Send a request, and return as much of its reply as arrives, with the secrets struck out."""
         status, fault, body, began = None, None, bytearray(), time.perf_counter()
         headers: Mapping[str, str] = {}
-        deadline = _Deadline(self._timeout_s)
         try:
             # httpx's own read timeout starts again with each chunk, so a trickle would never end.
-            async with deadline.timeout:
+            async with Deadline(self._timeout_s):
                 response = await self.deliver(request)
                 response.headers.encoding = "latin-1"  # Or httpx tries one after another on them all.
                 status, headers = response.status_code, response.headers
@@ -127,8 +109,6 @@ class Client:
             fault = "not_connected", str(error)
         except httpx.TransportError as error:
             fault = "broken_connection", ascii(str(error))[1:-1]
-        finally:
-            deadline.timer.cancel()
         kept = self.redact(bytes(body))
         if fault is None:
             return RawReply(status, headers, kept, latency_s=round(time.perf_counter() - began, 6))

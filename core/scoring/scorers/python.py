@@ -1,13 +1,12 @@
 """The scorer that calls the user's own function."""
 
-import asyncio
 import inspect
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Literal
 
 from equipoise.errors import describe
+from equipoise.io.event_loop import call_outside_event_loop
 from equipoise.scoring.options import as_shown
 from equipoise.scoring.scorers.base import NO_ANSWER, SCORER_FAILED, Scorer
 from equipoise.units.messages import Prompt, Reply, Transcript
@@ -62,15 +61,3 @@ def takes_episode(function: Callable[..., Any]) -> bool:
         return False
     positional = third.kind in (third.POSITIONAL_ONLY, third.POSITIONAL_OR_KEYWORD)
     return positional and (third.name == "episode" or third.default is third.empty)
-
-
-def call_outside_event_loop(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function where it can use `asyncio.run`, which it cannot in the flow's own event loop."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(function, *arguments).result()
-    return function(*arguments)

@@ -6,13 +6,12 @@ It stores nothing and decides nothing. It gets only requests whose claims are du
 import asyncio
 import gc
 import os
-import pickle
 import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any
 
+from equipoise.processes.messages import packed, receive
 from equipoise.tasks.dispatch.sources.transport import Transport
 from equipoise.tasks.wire.client import Client
 from equipoise.tasks.wire.replies import RawReply
@@ -24,24 +23,13 @@ Makers = Mapping[str, Callable[[Transport], Client]]
 Order = tuple[int, str, Request]
 
 
-def send(writer: asyncio.StreamWriter, message: object) -> None:
-    """Write one pickled message, after its length."""
-    content = pickle.dumps(message)
-    writer.write(len(content).to_bytes(8) + content)
-
-
-async def receive(reader: asyncio.StreamReader) -> Any:
-    """Read one pickled message that `send` wrote."""
-    return pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(8))))
-
-
 async def _serve() -> None:
     """In the helper process: send the parent's requests, and hand back their replies."""
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=0))
     waiting, arrived, busy = deque[Order](), list[tuple[int, RawReply]](), 0
 
     def hand_over() -> None:
-        send(writer, arrived)
+        writer.write(packed(arrived))
         arrived.clear()
 
     async def make_calls(number: int, seat: str, request: Request) -> None:

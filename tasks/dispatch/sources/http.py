@@ -14,8 +14,9 @@ from itertools import count
 from time import monotonic
 
 from equipoise.ledger.calls import Call
+from equipoise.processes.messages import packed, receive
 from equipoise.tasks.dispatch.signals import Halted, PaidWork
-from equipoise.tasks.dispatch.sources.helper import Makers, Order, receive, send
+from equipoise.tasks.dispatch.sources.helper import Makers, Order
 from equipoise.tasks.dispatch.sources.source import Source
 from equipoise.tasks.dispatch.sources.transport import Transport
 from equipoise.tasks.wire.replies import RawReply
@@ -102,7 +103,7 @@ class Http(Source):
     def _send_orders(self) -> None:
         if self._line and not self._line.is_closing():
             # The helper has the places that calls made here no longer need.
-            send(self._line, (self._places - self._calls_here, self._orders))
+            self._line.write(packed((self._places - self._calls_here, self._orders)))
         self._orders = []
 
     async def _keep_helper(self) -> None:
@@ -115,7 +116,7 @@ class Http(Source):
                 process = stack.enter_context(subprocess.Popen(HELPER, stdin=theirs.fileno(), start_new_session=True))
             stack.callback(process.kill)
             stack.callback(self._break_promises)
-            send(writer, self._makers)
+            writer.write(packed(self._makers))
             while True:
                 for number, reply in await receive(reader):
                     if not (promise := self._promises.pop(number)).cancelled():

@@ -1,5 +1,6 @@
 """Equipoise's own agent loop, with real tool processes. All replies are simulated."""
 
+import gc
 import json
 import sqlite3
 from contextlib import closing
@@ -8,8 +9,8 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
+from equipoise.ledger.calls import Call
 from equipoise.tasks.episodes.agent import User, agent_loop
-from equipoise.tasks.episodes.toolbox import ForkedToolboxes, ToolSource
 from equipoise.units.episode import EpisodeFault, ToolResult
 from equipoise.units.messages import Prompt, Reply, Tool, ToolCall
 from tests.provider import Say, error
@@ -175,14 +176,21 @@ def test_the_contract_covers_the_limit_on_steps(tmp_path, allowed, go):
     assert equipoise.preflight(folder)["go"] == go
 
 
-def test_listing_tools_leaves_the_process_that_episodes_fork_from(tmp_path):
-    (tmp_path / "tools.py").write_text("import os\nclass Tools:\n    def state(self): return os.getppid()")
-    source = ToolSource("tools.py:Tools", ())
-    toolboxes = ForkedToolboxes(tmp_path, {}, 60, lambda unit: (source, {}))
-    with closing(toolboxes), closing(toolboxes.open(None)) as first, closing(toolboxes.open(None)) as second:
-        parent = first.state()
-        toolboxes.definitions(source, {})
-        assert second.state() == parent
+def test_the_calls_of_an_ended_episode_are_not_kept_in_memory(tmp_path, provider):
+    def calls_in_memory():
+        return sum(type(found) is Call for found in gc.get_objects())
+
+    def answer(call):
+        if len(provider.calls) % 41 == 0:
+            held.append(calls_in_memory() - before)
+        return script(call)
+
+    gc.collect()
+    held, before, script = [], calls_in_memory(), scripted(*[[TEA]] * 9)
+    provider.answer = answer
+    assert means(run_plain(shop_study(tmp_path, provider.url, items=10, dispatch="concurrency = 1")))["steps"] == 10
+    # Each of the 20 units has its opening call, and two episodes of ten calls are under way at once.
+    assert held and max(held) <= 20 + 2 * 10
 
 
 def test_a_mistake_or_a_broken_tool_goes_back_to_the_model_and_the_state_is_kept(tmp_path, provider):
