@@ -122,7 +122,8 @@ def chromium():
     quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     path = program("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=quiet)
+        # Chromium would otherwise spend much CPU on emulating a GPU.
+        browser = playwright.chromium.launch(executable_path=path, args=[*quiet, "--disable-gpu"])
         yield browser
         browser.close()
 

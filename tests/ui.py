@@ -13,7 +13,7 @@ cancelAnimationFrame = clearTimeout.bind(window);
 
 def sign_in(browser, link):
     """Follow the link that `serve` prints, and return the browser's context, which is then signed in."""
-    context = browser.new_context(viewport={"width": 1280, "height": 720})
+    context = browser.new_context(viewport={"width": 1280, "height": 720}, reduced_motion="reduce")
     context.set_default_timeout(90_000)
     context.add_init_script(SLOW_FRAMES)
     page = context.new_page()
