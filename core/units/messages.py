@@ -59,6 +59,8 @@ class Transcript:
     is_agent: bool = False
     costs_usd: Sequence[float | None] = ()
     """What each of the model's replies cost."""
+    broke_off: bool = False
+    """Whether a dead call or a harness error ended the episode early. No scorer is given such an episode."""
 
     @property
     def steps(self) -> int:

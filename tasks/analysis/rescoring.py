@@ -99,9 +99,9 @@ class _Rereading:
     def row(self, stored: Row, calls: Sequence[PastCall]) -> Row:
         """Return a unit's row with its stored replies scored again, unless its stored outcome stands."""
         turns = [call for call in calls if call.purpose in ("turn", "judge")]
-        if not turns or self._stands(stored, turns):
-            return stored
         transcript, replies, failure = stored.transcript() if stored.transcript else None, list[Reply](), None
+        if not turns or (transcript and transcript.broke_off) or self._stands(stored, turns):
+            return stored
         retried = self.study.on_model_failure(self.stage) == "retry"
         for call in turns:
             for parsed in self._parsed(call):
@@ -125,8 +125,6 @@ class _Rereading:
         if stored.outcome is Outcome.HARNESS_ERROR:
             request = self.run.ledger.blob(turns[0].request)
             return treatment_fault(self.study, self.stage, self.unit, request) is not None
-        if stored.outcome is Outcome.DROPPED and stored.transcript:  # A call inside an application was dropped.
-            return True
         if self.stage.episodes is None or stored.cause == Cause.FAILED_EARLIER:
             return False
         # An episode that did not reach its end lacks the later replies that another reading would need.

@@ -22,7 +22,7 @@ from equipoise.tasks.wire.format import ProxiedFormat
 from equipoise.tasks.wire.requests import output_cap
 from equipoise.units.episode import Ask, Ending, Episode, EpisodeFault, Toolbox, single_call
 from equipoise.units.messages import Message, Prompt, Reply, ToolCall, Transcript
-from equipoise.units.rows import SKIP_REASONS, Cause, Outcome
+from equipoise.units.rows import ANSWERED_CAUSES, SKIP_REASONS, Cause, Outcome
 
 if TYPE_CHECKING:
     from equipoise.tasks.dispatch.sender import Sender
@@ -47,6 +47,9 @@ class EpisodeRun:
         self._inner: list[Call] = []
         """The calls that a user's program made while it answered."""
         self._turns: list[_Turn] = []
+        self._unanswered: Prompt | None = None
+        """What the model under test is being asked."""
+        self._is_agent = bool(self._stage.episodes and self._stage.episodes.toolboxes)
         self._treatment_fault: str | None = None
         self._toolbox: Toolbox | None = None
 
@@ -64,9 +67,11 @@ class EpisodeRun:
         except CallDropped as dropped:
             record = {"reason": f"{dropped.cause}: {dropped.excerpt}", **_route(self._calls[-1])}
             self._sender.first_replies.count_drop(self._calls[-1].seat, dropped.cause, record["reason"])
-            end = self._end(Outcome.DROPPED, dropped.cause, record)
+            # Model failures that used up the retries did not break the episode off: another scorer may accept one.
+            transcript = None if dropped.cause in ANSWERED_CAUSES else self._transcript_so_far()
+            end = self._end(Outcome.DROPPED, dropped.cause, record, transcript)
         except EpisodeFault as fault:
-            end = self._end_as_read(harness_error(str(fault)), None)
+            end = self._end_as_read(harness_error(str(fault)), self._transcript_so_far())
         finally:
             if self._toolbox:
                 await self._toolbox.close()
@@ -91,8 +96,8 @@ class EpisodeRun:
         if self._study.spec.seats[unit.seat].uses:
             self._take_inner_calls(replies)
         if self._treatment_fault:
-            return self._end_as_read(harness_error(f"not made as its arm says: {self._treatment_fault}"), None)
-        transcript = await self._transcript(ending)
+            raise EpisodeFault(f"not made as its arm says: {self._treatment_fault}")
+        transcript = self._transcript(ending, await self._tools().state() if self._is_agent else None)
         readings = [await sender.reader.aread(unit, reply) for reply in replies_to_read(stage, replies, transcript)]
         reading = reading_of_episode(replies, readings, transcript)
         if reading.outcome is Outcome.FAILED:
@@ -122,7 +127,9 @@ class EpisodeRun:
             call = self._call_for(ask)
             self._calls.append(call)
             self._treatment_fault = self._treatment_fault or self._fault_in(call)
+            self._unanswered = None if ask.user_seat else ask.prompt
             answer = await self._sender.calls.reply_to(self._caller, call)
+            self._unanswered = None
             if ask.user_seat is None:
                 self._turns.append(_Turn(call, call.last, ask.prompt, answer))
                 if breaks_off(self._stage, answer):
@@ -186,7 +193,7 @@ class EpisodeRun:
             if call.last and call.is_dropped and not call.is_unservable:
                 raise CallDropped(call.last.cause, call.last.detail["excerpt"])
 
-    async def _transcript(self, ending: Ending) -> Transcript | None:
+    def _transcript(self, ending: Ending, state: Any = None) -> Transcript | None:
         """Return the transcript of an episode or of a program's calls, or None for a single call."""
         first, last = self._turns[0], self._turns[-1]
         if self._inner:
@@ -194,10 +201,15 @@ class EpisodeRun:
             return replace(transcript_of_calls(self._exchanges(answered)), costs_usd=_costs_usd(answered))
         if first.prompt is None or last.prompt is None:
             return None
-        is_agent = bool(self._stage.episodes and self._stage.episodes.toolboxes)
-        state = await self._tools().state() if is_agent else None
-        messages, costs = ending.messages or last.prompt.after(last.reply).messages, _costs_usd(self._own_calls)
-        return Transcript(messages, len(first.prompt.messages), state, ending.out_of_steps, is_agent, costs)
+        messages = ending.messages or last.prompt.after(last.reply).messages
+        costs = _costs_usd([turn.call for turn in self._turns])
+        return Transcript(messages, len(first.prompt.messages), state, ending.out_of_steps, self._is_agent, costs)
+
+    def _transcript_so_far(self) -> Transcript | None:
+        """Return the transcript of an episode that broke off, or None if the model had not yet replied."""
+        said = Ending(self._unanswered.messages if self._unanswered else ())
+        transcript = self._transcript(said) if self._turns else None
+        return transcript and replace(transcript, broke_off=True)
 
     def _exchanges(self, calls: Sequence[Call]) -> Iterator[tuple[list[Message], Reply]]:
         """Yield the messages of each of a program's requests, with its reply."""
@@ -221,24 +233,21 @@ class EpisodeRun:
                 f"on with new calls from step {min(left)}."
             )
 
-    @property
-    def _own_calls(self) -> list[Call]:
-        """The calls to the model under test, without a simulated user's."""
-        return [call for call in self._calls if call.purpose != "user"]
-
     def _end_as_read(self, reading: Reading, transcript: Transcript | None) -> UnitEnd:
         self._sender.first_replies.count_reading(self._owed.unit.seat, reading)
         record = reading.record | (_route(self._turns[-1].call) if self._turns else {})
-        if transcript:
-            record["transcript"] = self._sender.recorder.add_blob(transcript.to_json())
-        return self._end(reading.outcome, cause_of(reading), record)._replace(score=reading.score)
+        return self._end(reading.outcome, cause_of(reading), record, transcript)._replace(score=reading.score)
 
-    def _end(self, outcome: Outcome, cause: str | None, record: Mapping[str, Any]) -> UnitEnd:
+    def _end(
+        self, outcome: Outcome, cause: str | None, record: Mapping[str, Any], transcript: Transcript | None = None
+    ) -> UnitEnd:
         """Return the unit's outcome with the total cost, latency and output tokens of its calls."""
         owed, ids = self._owed, [call.id for call in (*self._calls, *self._inner)]
         record = record if ids == [owed.id] else {**record, "calls": ids}
+        if transcript:
+            record = {**record, "transcript": self._sender.recorder.add_blob(transcript.to_json())}
         sendings = sum(step.call.sendings for step in owed.steps if step.call.unit == owed.id)
-        turns = [call.last for call in self._own_calls if call.last]
+        turns = [call.last for call in self._calls if call.last and call.purpose != "user"]
         inner = [call.last for call in self._inner if call.last and call.is_answered]
         cost = _total([reply.cost for reply in (*turns, *inner)])
         latency = _total([reply.detail.get("latency_s") for reply in turns])

@@ -64,7 +64,9 @@ def _lines(message: Message) -> Iterator[Line]:
 
 
 def _end(transcript: Transcript) -> list[Line]:
-    """Return the lines that close a transcript: a stop at max_steps, and the tools' final state."""
+    """Return the lines that close a transcript: why it stopped early, and the tools' final state."""
+    if transcript.broke_off:
+        return [Line("error", "stopped", "The episode broke off here, and was not scored.")]
     stopped = [Line("error", "stopped", "It reached max_steps.")] if transcript.out_of_steps else []
     return stopped if transcript.state is None else [*stopped, Line("result", "end state", _json(transcript.state))]
 

@@ -9,6 +9,7 @@ import pytest
 
 import equipoise
 from equipoise.errors import InputError
+from equipoise.flows.runs import stored_run
 from equipoise.ledger.calls import Call
 from equipoise.tasks.episodes.agent import User, agent_loop
 from equipoise.units.episode import EpisodeFault, ToolResult
@@ -300,6 +301,37 @@ def test_a_simulated_user_opens_and_ends_the_episode_and_is_billed_apart(tmp_pat
         ("assistant", "Two teas."),
         ("user", "Done."),
     ]
+
+
+@pytest.mark.parametrize(
+    ("model", "fault", "outcome", "steps"),
+    [
+        ("simulated", error(400, code="context_length_exceeded"), "dropped", 1),
+        ("customer", error(400, code="context_length_exceeded"), "dropped", 2),
+        ("customer", Say("I would also like", finish="length"), "harness_error", 2),
+    ],
+    ids=["the agent's call dies", "the user's call dies", "the user is cut off"],
+)
+def test_an_episode_that_breaks_off_keeps_its_transcript_and_no_later_analysis_scores_it(
+    tmp_path, provider, model, fault, outcome, steps
+):
+    def answer(call):
+        if call.body["model"] == "customer":
+            return fault if model == "customer" and "q0" in call.raw.decode() else "###STOP###"
+        return fault if model != "customer" and results_in(call) and "Question 0" in call.raw.decode() else agent(call)
+
+    user = 'user = { seat = "customer", system = "You want {{ id }}." }'
+    folder = shop_study(tmp_path, provider.url, user, items=12, more=CUSTOMER.format(url=provider.url))
+    edit(folder, 'kind = "python"\nfunction = "shop.py:solved"', 'kind = "exact"\ntarget = "answer"')
+    provider.answer, agent = answer, scripted([TEA])
+    results = run_plain(folder)
+    assert (results["units"][outcome], results["verification"]["mismatches"]) == (2, [])
+    assert equipoise.analyze(folder)["differences"] == []
+    with stored_run(folder) as (run, _):
+        transcripts = [row.transcript() for row in run.rows("answer") if row.item == "q0"]
+    assert [(one.steps, len(one.costs_usd), len(one.tool_calls), one.broke_off) for one in transcripts] == [
+        (steps, steps, 1, True)
+    ] * 2
 
 
 @pytest.mark.parametrize(

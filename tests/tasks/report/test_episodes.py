@@ -5,9 +5,10 @@ import json
 from playwright.sync_api import expect
 
 from equipoise.flows.view import viewing
-from tests.support import edit, run_plain
+from tests.provider import Say, error
+from tests.support import edit, page_text, run_plain
 from tests.tasks.dispatch.proxy.test_proxy import KEY, own_agent
-from tests.tasks.episodes.test_agent import TEA, scripted, shop_study
+from tests.tasks.episodes.test_agent import TEA, results_in, scripted, shop_study
 from tests.tasks.report.test_report import HOSTILE
 
 ASKS_TWICE = 'def answer(messages, params):\n    return ask("Check: " + ask("Think. " + str(params["stream"])))\n'
@@ -41,6 +42,14 @@ def test_two_arms_stand_side_by_side_from_the_step_where_they_part(tmp_path, pro
     expect(page.locator(".episodes summary").first).to_have_text("Episode of hinted, 4 steps")
     page.locator("[name=arm]").select_option("plain")
     expect(page.locator("#count")).to_have_text("0 units in 0 items.")
+
+
+def test_the_transcript_of_a_dropped_episode_ends_with_what_the_model_never_answered(tmp_path, provider):
+    too_long = error(400, code="context_length_exceeded")
+    provider.answer = lambda call: too_long if results_in(call) else Say(None, TEA)
+    run_plain(folder := shop_study(tmp_path, provider.url))
+    shown = page_text(folder / "runs/1/report.html")
+    assert '{"calls":1}' in shown and "The episode broke off here" in shown
 
 
 def test_view_shows_the_calls_of_a_program_behind_the_proxy(tmp_path, provider, request, monkeypatch):

@@ -205,6 +205,7 @@ def test_a_program_that_fails_for_want_of_a_provider_is_missing_and_not_wrong(tm
     provider.answer = lambda call: error(500) if "Question 0" in call.text else "yes"
     results = run_plain(tmp_path)
     assert (results["units"]["dropped"], means(results)["score"], len(provider.calls)) == (2, 1, 26)
+    assert equipoise.analyze(tmp_path)["differences"] == []
 
 
 def test_a_new_run_reuses_the_calls_that_a_program_made(tmp_path, provider):
