@@ -16,7 +16,6 @@ from equipoise.tasks.dispatch.calls import CallDropped, Caller, Calls, SeatGiven
 from equipoise.tasks.dispatch.proxy.requests import InnerRequest, Refusal
 from equipoise.tasks.dispatch.signals import Halted, PaidWork
 from equipoise.tasks.dispatch.sources.source import Suspended
-from equipoise.tasks.wire.prices import prompt_bound
 
 
 class _Asked(NamedTuple):
@@ -83,7 +82,7 @@ class InnerCalls:
         owed = self._caller.owed
         step = len(owed.steps) + 1
         id = sha256(canonical([owed.id, step, request.seat, digest]))[:20]
-        size = prompt_bound(request.body, tools="tools" in request.asked), request.output_cap
+        size = request.prompt_bound, request.output_cap
         call = Call(
             id, owed.id, step, "inner", request.seat, digest, *size, request.body, owed.unit.arm, api=request.api
         )

@@ -1,25 +1,15 @@
 """Checks a request from a user's program, and makes of it the request that goes to a seat."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from equipoise.spec.seats import Seat
+from equipoise.tasks.dispatch.proxy.bounds import Unbounded, request_bound
 from equipoise.tasks.wire.format import ProxiedFormat
 from equipoise.tasks.wire.requests import CAP_NAMES, encode_body, merge, output_cap, settings
 
 MOST_REQUEST_BYTES = 32_000_000
-# With these the provider adds input, or bills work, that the request's size does not show.
-_UNBOUNDED_FIELDS = (
-    "previous_response_id",
-    "conversation",
-    "prompt",
-    "background",
-    "web_search_options",
-    "mcp_servers",
-)
-_OWN_TOOLS = ("function", "custom", "bash", "text_editor", "computer", "memory", "apply_patch", "local_shell")
-_REMOTE_PARTS = ("file_id", "file_url", "image_url", "url")
 
 
 class Refusal(Exception):
@@ -37,6 +27,7 @@ class InnerRequest(NamedTuple):
     api: str | None
     """The API that it speaks, if that is not the seat's own."""
     body: bytes
+    prompt_bound: int
     output_cap: int | None
     asked: Mapping[str, Any]
     """The request as the program sent it."""
@@ -50,8 +41,6 @@ def inner_request(content: bytes, wire: ProxiedFormat, seats: Mapping[str, Seat]
     seat = seats[name].speaking(api)
     if not isinstance(asked.get(wire.prompt_field), list | str):
         raise Refusal(400, f'The request needs "{wire.prompt_field}".')
-    if not seat.wire.local and (unbounded := next(_unbounded(asked, wire), None)):
-        raise Refusal(400, f"Equipoise cannot bound the cost of {unbounded}. Send the content itself in the request.")
     given = {key: value for key, value in asked.items() if key not in ("model", "stream", "stream_options")}
     given = {key: value for key, value in given.items() if value is not None or key not in CAP_NAMES}
     has_cap = any(key in given for key in CAP_NAMES)
@@ -59,7 +48,14 @@ def inner_request(content: bytes, wire: ProxiedFormat, seats: Mapping[str, Seat]
     fields = {"model": seat.model, **merge(settings(seat, defaults), given)}
     if has_cap and output_cap(fields) is None:
         raise Refusal(400, 'The cap on output tokens, and "n", must be whole numbers above 0.')
-    return InnerRequest(name, api, encode_body(fields), output_cap(fields), asked)
+    body = encode_body(fields)
+    try:
+        bound = request_bound(asked, wire, seat.model, body)
+    except Unbounded as unbounded:
+        if not seat.wire.local:
+            raise Refusal(400, str(unbounded)) from None
+        bound = len(body)  # A local model costs nothing.
+    return InnerRequest(name, api, body, bound, output_cap(fields), asked)
 
 
 def _json_object(content: bytes) -> dict[str, Any]:
@@ -83,28 +79,3 @@ def _seat_for(model: object, wire: ProxiedFormat, seats: Mapping[str, Seat], nam
         models = ", ".join(sorted({seat.model for seat in seats.values()}))
         raise Refusal(404, f'The model "{str(model)[:100]}" is not among the seats that this program uses: {models}.')
     return min(fitting, key=lambda name: (name != model, seats[name].wire.path != wire.path))
-
-
-def _unbounded(asked: Mapping[str, Any], wire: ProxiedFormat) -> Iterator[str]:
-    """Yield a phrase for each part of a request whose cost cannot be bounded from its size."""
-    yield from (f'"{key}"' for key in _UNBOUNDED_FIELDS if asked.get(key))
-    for tool in asked["tools"] if isinstance(asked.get("tools"), list) else ():
-        kind = str(tool.get("type") or "custom") if isinstance(tool, dict) else "custom"
-        if not kind.startswith(_OWN_TOOLS):
-            yield f'the provider\'s own tool "{kind[:50]}"'
-    yield from _remote_content(asked[wire.prompt_field])
-
-
-def _remote_content(value: Any) -> Iterator[str]:
-    """Yield a phrase for each file or image that a prompt only refers to. A tool's arguments are not content."""
-    if isinstance(value, list):
-        for part in value:
-            yield from _remote_content(part)
-    elif isinstance(value, dict):
-        if value.get("type") == "item_reference":
-            yield "a reference to a stored item"
-        for key in _REMOTE_PARTS:
-            if isinstance(value.get(key), str) and not value[key].startswith("data:"):
-                yield f'a file that is given by "{key}"'
-        for key in ("content", "output", "source", "image_url", "file"):
-            yield from _remote_content(value.get(key))
