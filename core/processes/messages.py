@@ -17,6 +17,6 @@ async def receive(reader: asyncio.StreamReader) -> Any:
     return pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(LENGTH_BYTES))))
 
 
-def read(file: BinaryIO) -> Any:
+def receive_blocking(file: BinaryIO) -> Any:
     """Do what `receive` does, without an event loop."""
     return pickle.loads(file.read(int.from_bytes(file.read(LENGTH_BYTES))))

@@ -7,6 +7,7 @@ with another, and can be killed alone.
 import asyncio
 import gc
 import inspect
+import json
 import os
 import signal
 import socket
@@ -15,7 +16,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from pathlib import Path
 from queue import SimpleQueue
 from types import MethodType
@@ -26,7 +27,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
 from equipoise.errors import EquipoiseError, InputError, describe
-from equipoise.processes.messages import packed, read
+from equipoise.processes.messages import packed, receive_blocking
 from equipoise.processes.user_modules import import_callable, require_unchanged
 from equipoise.units.episode import ToolResult
 from equipoise.units.messages import Tool
@@ -46,11 +47,12 @@ def start_forking(folder: Path, reference: str | None, digests: Mapping[str, str
             import mcp as _  # noqa: F401  Once here, and not in each fork.
         except ImportError:
             raise InputError(MCP_CURE) from None
-    _warm_up(kind)
+    tools = _Tools(kind)  # Each fork has its own copy.
+    _warm_up()
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            _serve(self.request, kind)
+            _serve(self.request, tools)
 
     class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         max_children = request_queue_size = 4096
@@ -67,11 +69,8 @@ def start_forking(folder: Path, reference: str | None, digests: Mapping[str, str
     return listen
 
 
-def _warm_up(kind: type | None) -> None:
-    """Do once what each fork would otherwise do: build the tools' validators, and load what pydantic loads late."""
-    for name in _method_names(kind):
-        with suppress(Exception):  # Listing the tools reports it.
-            _validator(kind, name)
+def _warm_up() -> None:
+    """Call a made-up tool, so that what pydantic loads on first use is loaded once and not in each fork."""
 
     class Example:
         def echo(self, text: str) -> list[str]:
@@ -84,21 +83,22 @@ def _warm_up(kind: type | None) -> None:
     gc.freeze()  # A collection in a fork would copy every page that it looks at.
 
 
-def _serve(line: socket.socket, kind: type | None) -> None:
+def _serve(line: socket.socket, tools: "_Tools") -> None:
     """Answer one episode's requests, each the name of a method of `_Tools` with its arguments."""
     os.setpgid(0, 0)
+    line.setblocking(True)  # The user's code may have set a default timeout for sockets.
     asked: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
 
     def listen() -> None:
         try:
             requests = line.makefile("rb")
             while True:
-                asked.put(read(requests))
+                asked.put(receive_blocking(requests))
         finally:
             os.killpg(0, signal.SIGKILL)  # The episode has ended, or has given up on a tool that hangs.
 
     threading.Thread(target=listen, daemon=True).start()
-    own_process, tools = os.getpid(), _Tools(kind)
+    own_process = os.getpid()
     line.sendall(packed(own_process))
     while True:
         method, *arguments = asked.get()
@@ -126,6 +126,12 @@ class _Tools:
         self._instance: Any = None
         self._mcp: _McpClient | None = None
         self._loop = asyncio.Runner()
+        self._callers: dict[str, TypeAdapter[Any]] = {}
+        # These are slow to build, and a plain method's needs no instance. So it is built once, before any fork.
+        for name in _method_names(kind):
+            if inspect.isfunction(function := inspect.getattr_static(kind, name)):
+                with suppress(Exception):  # Listing the tools reports it.
+                    self._callers[name] = TypeAdapter(self._bound_later(name, function))
 
     def start(self, fields: Mapping[str, Any], mcp: Sequence[str]) -> None:
         if self._kind:
@@ -143,14 +149,15 @@ class _Tools:
         if self._mcp and name not in _method_names(self._kind):
             return self._mcp.use(name, arguments)
         try:
-            positional, named = _validator(self._kind, name).validate_python(dict(arguments))
-            value = self._awaited(getattr(self._instance, name)(*positional, **named))
+            json.dumps(arguments, ensure_ascii=False).encode()  # Half of a surrogate pair would spoil the state.
+            value = self._awaited(self._caller(name).validate_python(dict(arguments)))
         except ValidationError as error:
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
             return ToolResult("; ".join(faults), True)
         except (Exception, SystemExit) as error:
             return ToolResult(f"{type(error).__name__}: {error}", True)
-        return ToolResult(value if isinstance(value, str) else to_json(value, fallback=str).decode())
+        # The parent could not unpickle a subclass of str from the user's code, such as an enum.
+        return ToolResult(str.__str__(value) if isinstance(value, str) else to_json(value, fallback=str).decode())
 
     def state(self) -> Any:
         """Return the `state` of the user's class as JSON, or None if it has none."""
@@ -161,6 +168,18 @@ class _Tools:
     def close(self) -> None:
         self._stack.close()
 
+    def _caller(self, name: str) -> TypeAdapter[Any]:
+        """Return what validates a model's arguments, and calls the tool with them."""
+        if name not in self._callers:
+            self._callers[name] = TypeAdapter(getattr(self._instance, name))
+        return self._callers[name]
+
+    def _bound_later(self, name: str, function: Callable[..., Any]) -> Any:
+        """Return a function with a method's signature, which calls that method of the instance that is yet to come."""
+        method: Any = wraps(function)(lambda *positional, **named: getattr(self._instance, name)(*positional, **named))
+        method.__signature__ = inspect.signature(MethodType(function, self))  # Without `self`.
+        return method
+
     def _awaited(self, value: Any) -> Any:
         """Return a value, or its result if it is a coroutine."""
         return self._loop.run(value) if inspect.iscoroutine(value) else value
@@ -168,7 +187,7 @@ class _Tools:
     def _definition(self, name: str) -> Tool:
         """Return a method as a tool, with its schema from its signature and its description from its docstring."""
         try:
-            schema = _without_titles(_validator(self._kind, name).json_schema())
+            schema = _without_titles(self._caller(name).json_schema())
         except Exception as error:
             cure = "Give its parameters types that JSON can hold, or start its name with _"
             raise InputError(f'the tool "{name}" has no schema ({type(error).__name__}). {cure}') from None
@@ -184,17 +203,6 @@ def _method_names(kind: type | None) -> list[str]:
     names = [name for base in reversed(kind.__mro__) for name in vars(base)] if kind else []
     public = [name for name in dict.fromkeys(names) if not name.startswith("_") and name != "state"]
     return [name for name in public if inspect.isroutine(method := getattr(kind, name)) and callable(method)]
-
-
-@cache
-def _validator(kind: type, name: str) -> TypeAdapter[Any]:
-    """Return what turns a model's arguments into a method's. It needs no instance, so all episodes share it."""
-    method = getattr(kind, name)
-    if not isinstance(inspect.getattr_static(kind, name), staticmethod | classmethod):
-        method = MethodType(method, kind)  # Binding it to anything takes `self` out of its signature.
-    stand_in: Any = wraps(method)(lambda *positional, **named: (positional, named))
-    stand_in.__signature__ = inspect.signature(method)
-    return TypeAdapter(stand_in)
 
 
 def _without_titles(schema: Any) -> Any:

@@ -4,8 +4,8 @@ import asyncio
 import os
 import signal
 import socket
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -60,7 +60,8 @@ class ForkedToolboxes:
         self._folder, self._digests, self._timeout_s, self._tools_of = folder, digests, timeout_s, tools_of
         self._parents: dict[tuple[str | None, bool], tuple[Child, TemporaryDirectory[str]]] = {}
         self._definitions: dict[ToolSource, list[Tool]] = {}
-        self._starting = threading.Lock()
+        self._starter = ThreadPoolExecutor(1)
+        """A slow import must not fill the loop's own threads, which look up the providers' addresses."""
         self._serves_episodes = False
 
     def open(self, unit: Unit) -> "ForkedToolbox":
@@ -75,7 +76,7 @@ class ForkedToolboxes:
         if source not in self._definitions:
             toolbox = ForkedToolbox(partial(self._connect, source), source, fields, self._timeout_s)
             try:
-                self._definitions[source] = call_outside_event_loop(asyncio.run, toolbox.describe())
+                self._definitions[source] = call_outside_event_loop(asyncio.run, toolbox.list_and_close())
             except EpisodeFault as fault:
                 raise InputError(f"study.toml: agent: {fault}.") from None
             finally:
@@ -90,20 +91,22 @@ class ForkedToolboxes:
             parent.end()
             folder.cleanup()
 
-    def _connect(self, source: ToolSource) -> socket.socket:
+    async def _connect(self, source: ToolSource) -> socket.socket:
+        return await asyncio.get_running_loop().run_in_executor(self._starter, self._fork, source)
+
+    def _fork(self, source: ToolSource) -> socket.socket:
         """Return a connection to a fresh fork of the tools' process, and start that process if need be."""
         key = source.reference, bool(source.mcp)
-        with self._starting:
-            if key in self._parents and self._parents[key][0].has_ended:
-                self._parents.pop(key)[1].cleanup()
-            if key not in self._parents:
-                load = partial(_load, self._folder, source.reference, self._digests, bool(source.mcp))
-                parent, folder = Child(str(source), load, LOADING_S), TemporaryDirectory(prefix="equipoise-")
-                try:
-                    parent(f"{folder.name}/tools")
-                except ChildError as error:
-                    raise InputError(f"study.toml: agent: {error}.") from None
-                self._parents[key] = parent, folder
+        if key in self._parents and self._parents[key][0].has_ended:
+            self._parents.pop(key)[1].cleanup()
+        if key not in self._parents:
+            load = partial(_load, self._folder, source.reference, self._digests, bool(source.mcp))
+            parent, folder = Child(str(source), load, LOADING_S), TemporaryDirectory(prefix="equipoise-")
+            try:
+                parent(f"{folder.name}/tools")
+            except ChildError as error:
+                raise InputError(f"study.toml: agent: {error}.") from None
+            self._parents[key] = parent, folder
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(f"{self._parents[key][1].name}/tools")
         return connection
@@ -120,13 +123,17 @@ class ForkedToolbox:
     """One episode's tools. After a hang or a crash it starts again, and repeats the calls that had succeeded."""
 
     def __init__(
-        self, connect: Callable[[], socket.socket], source: ToolSource, fields: Mapping[str, Any], timeout_s: float
+        self,
+        connect: Callable[[], Awaitable[socket.socket]],
+        source: ToolSource,
+        fields: Mapping[str, Any],
+        timeout_s: float,
     ) -> None:
         self._connect, self._source, self._fields, self._timeout_s = connect, source, fields, timeout_s
         self._process: _Process | None = None
         self._answered: list[ToolCall] = []
 
-    async def describe(self) -> list[Tool]:
+    async def list_and_close(self) -> list[Tool]:
         """Return the name, description and schema of each tool, and close the toolbox."""
         try:
             tools: list[Tool] = await self._required("listing the tools", "definitions")
@@ -168,7 +175,7 @@ class ForkedToolbox:
     async def _start(self) -> None:
         if self._process is None:
             try:
-                reader, writer = await asyncio.open_connection(sock=await asyncio.to_thread(self._connect))
+                reader, writer = await asyncio.open_connection(sock=await self._connect())
                 async with Deadline(LOADING_S):
                     self._process = _Process(await receive(reader), reader, writer)
             except (OSError, EOFError):
@@ -187,19 +194,19 @@ class ForkedToolbox:
                 return answer
         except TimeoutError:
             what = f"gave no answer in {timeout_s:g} s, and was stopped"
-            self._kill()
         except (OSError, EOFError):
             what = "ended its process"
         except asyncio.CancelledError:
             self._kill()
             raise
+        self._kill()
         self._hang_up()
         raise _NoAnswer(what)
 
     def _kill(self) -> None:
-        """End a process that is busy. Compiled code may hang without letting it see the connection close."""
+        """End the process and all that it started. After a hang or a crash, it may not see the connection close."""
         assert self._process
-        with suppress(ProcessLookupError):
+        with suppress(OSError):
             os.killpg(self._process.id, signal.SIGKILL)
 
     def _hang_up(self) -> None:

@@ -16,8 +16,19 @@ SOURCE = ToolSource("tools.py:Tools", ())
 TOOLS = b"""
 from __future__ import annotations
 
-import functools, os, re, time
+import enum, functools, os, re, socket, subprocess, time
 from pydantic import BaseModel, Field
+
+socket.setdefaulttimeout(0.1)
+
+
+class Status(enum.StrEnum):
+    SHIPPED = "shipped"
+
+
+class Database:
+    def find(self, number: int) -> str:
+        return f"found {number}"
 
 
 class Address(BaseModel):
@@ -67,6 +78,22 @@ class Tools:
     def cached(self, number: int) -> str:
         return f"{self.name} {number}"
 
+    def _labelled(self, label: str, number: int) -> str:
+        return f"{label} {number}"
+
+    partial = functools.partialmethod(_labelled, "part")
+    borrowed = Database().find
+
+    def status(self, note: str = "") -> Status:
+        self.state = {Status.SHIPPED: [Status.SHIPPED, note]}
+        return Status.SHIPPED
+
+    def start_a_child(self) -> int:
+        return subprocess.Popen(["sleep", "60"]).pid
+
+    def crash(self) -> None:
+        os._exit(1)
+
     def nested(self, *, to: Address, count: int = Field(2, gt=0)) -> str:
         return f"{to.town} {count}"
 
@@ -102,15 +129,22 @@ def texts_of(toolboxes, *calls):
 
 
 def test_every_kind_of_method_gets_checked_arguments_and_the_episode_s_own_instance(toolboxes):
-    names = "static", "of_class", "decorated", "cached"
-    assert texts_of(toolboxes, *((name, {"number": "3"}) for name in names)) == ["4", "Tools 3", "OWN 3", "own 3"]
+    names = "static", "of_class", "decorated", "cached", "partial", "borrowed"
+    assert texts_of(toolboxes, *((name, {"number": "3"}) for name in names)) == [
+        "4",
+        "Tools 3",
+        "OWN 3",
+        "own 3",
+        "part 3",
+        "found 3",
+    ]
     to = {"to": {"town": "Leeds"}}
     assert texts_of(toolboxes, ("nested", to), ("nested", to | {"count": 0})) == [
         "Leeds 2",
         "count: Input should be greater than 0",
     ]
     parameters = {tool.name: list(tool.parameters["properties"]) for tool in toolboxes.definitions(SOURCE, {})}
-    assert [parameters[name] for name in names] == [["number"]] * 4
+    assert [parameters[name] for name in names] == [["number"]] * len(names)
     assert "no_tool" not in parameters
 
 
@@ -145,3 +179,26 @@ def test_a_cancelled_episode_leaves_no_tool_running(toolboxes):
 
     process = in_one_episode(toolboxes, work)
     until(lambda: not psutil.pid_exists(process), seconds=10)
+
+
+def test_only_plain_values_come_back_and_only_whole_characters_go_in(toolboxes):
+    async def work(tools):
+        results = [await tools.use(ToolCall("status", {"note": note})) for note in ("tea", "\ud83d")]
+        return results[0], results[1].is_error, await tools.state()
+
+    assert in_one_episode(toolboxes, work) == (("shipped", False), True, {"shipped": ["shipped", "tea"]})
+
+
+def test_an_episode_s_process_outwaits_the_user_s_default_timeout_for_sockets(toolboxes):
+    async def work(tools):
+        first = await tools.use(ToolCall("process", {}))
+        await asyncio.sleep(0.3)
+        return first == await tools.use(ToolCall("process", {}))
+
+    assert in_one_episode(toolboxes, work)
+
+
+def test_a_tool_s_children_end_when_it_crashes(toolboxes):
+    child, crashed = texts_of(toolboxes, ("start_a_child", {}), ("crash", {}))
+    assert crashed == "The tool ended its process."
+    until(lambda: not psutil.pid_exists(int(child)), seconds=10)
