@@ -93,10 +93,10 @@ class Day:
 class Recorder:
     """Writes attempts, replies and outcomes to the ledger in group commits, and keeps the total of the spend."""
 
-    def __init__(self, run: Run, rules: Dispatch, signals: Signals, *, programs_wait: bool) -> None:
-        """`programs_wait` says that users' programs make calls through the proxy, and so wait for their claims."""
+    def __init__(self, run: Run, rules: Dispatch, signals: Signals, *, has_proxy: bool) -> None:
+        """`has_proxy` says that users' programs make calls through the proxy, and so wait for their claims."""
         self._run, self._rules, self._signals = run, rules, signals
-        self._programs_wait = programs_wait
+        self._has_proxy = has_proxy
         self._commits_s: deque[float] = deque(maxlen=50)
         self.ceiling = None if rules.ceiling_usd is None else pico(rules.ceiling_usd)
         self.committed = spent(run)
@@ -219,9 +219,10 @@ class Recorder:
         """Return how many attempts the next commit may claim.
 
         Calls that share a commit leave together and come back together, and each then waits for the work on all the
-        others. That costs no throughput, but a user's program would feel it. A slow disk still needs large groups.
+        others. That adds to the latency of a program's calls, so those go in small groups. On a slow disk the
+        groups are larger, so that LEAST_CLAIMS_A_SECOND can still be made.
         """
-        if not self._programs_wait:
+        if not self._has_proxy:
             return len(self._next.granted)
         return max(CLAIMS_IN_A_SMALL_GROUP, int(min(self._commits_s, default=0) * LEAST_CLAIMS_A_SECOND))
 

@@ -48,7 +48,7 @@ class Sender:
         self.rejections = Rejections(job, stage.name, cells, signals)
         async with AsyncExitStack() as stack:
             has_proxy = any(job.study.spec.seats[seat].uses for seat in stage.seats)
-            recorder = Recorder(job.run, self._rules, signals, programs_wait=has_proxy)
+            recorder = Recorder(job.run, self._rules, signals, has_proxy=has_proxy)
             self.recorder = await stack.enter_async_context(recorder)
             self.progress = StageProgress(job.run, stage.name, cells, self.recorder)
             self.budget = Budget(job, stage.name, self.recorder, signals)

@@ -99,12 +99,12 @@ def test_a_slice_s_retry_does_not_take_a_reply_that_awaits_its_commit_for_lost(t
 
 
 @pytest.mark.parametrize(
-    ("programs_wait", "commit_s", "sizes"),
+    ("has_proxy", "commit_s", "sizes"),
     [(False, 0, [20]), (True, 0, [3, 3, 3, 3, 3, 3, 2]), (True, 0.01, [3, 10, 7])],
     ids=["our own calls", "programs on a quick disk", "programs on a slow disk"],
 )
 def test_the_calls_of_programs_are_claimed_in_small_groups_if_the_disk_is_quick(
-    tmp_path, monkeypatch, programs_wait, commit_s, sizes
+    tmp_path, monkeypatch, has_proxy, commit_s, sizes
 ):
     clock, groups = SimpleNamespace(now=0), []
 
@@ -115,7 +115,7 @@ def test_the_calls_of_programs_are_claimed_in_small_groups_if_the_disk_is_quick(
 
     async def claim_all(run):
         rules = Dispatch(ceiling_usd=16)
-        async with recorder.Recorder(run, rules, Signals(threading.Event()), programs_wait=programs_wait) as writer:
+        async with recorder.Recorder(run, rules, Signals(threading.Event()), has_proxy=has_proxy) as writer:
             return await asyncio.gather(*(writer.commit_attempt(Attempt(call, 1, 1, "r", PICO)) for call in calls))
 
     monkeypatch.setattr(recorder, "write", write)
