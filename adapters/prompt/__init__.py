@@ -108,8 +108,8 @@ class PromptAdapter(Adapter):
             raise InputError(*faults)
         if agent:
             return [agent.stage(first, lambda unit: script_of(unit).unit), *judges]
-        if any(study.spec.seats[seat].uses for seat in first.seats):
-            first = with_episode_measures(study, first)
+        if used := [study.spec.seats[name] for seat in first.seats for name in study.spec.seats[seat].uses]:
+            first = with_episode_measures(study, first, errors=any(seat.wire.marks_tool_errors for seat in used))
         stage = self._reading_tools(first)
         if self.follow_ups:
             episodes = Episodes(

@@ -40,10 +40,13 @@ class Settings(NamedTuple):
     user: User | None
 
 
-def with_episode_measures(study: Study, stage: Stage, most_steps: int | None = None) -> Stage:
-    """Return the stage with the counts of an agent's episode among its measures. A program's steps have no limit."""
+def with_episode_measures(study: Study, stage: Stage, most_steps: int | None = None, *, errors: bool = True) -> Stage:
+    """Return the stage with the counts of an agent's episode among its measures.
+
+    A program's steps have no limit, and `errors` says whether its tools' errors can be counted.
+    """
     measures = {measure.name: measure for measure in stage.measures}
-    for name in ("steps", "tool_calls", "tool_errors"):
+    for name in ("steps", "tool_calls", *["tool_errors"] * errors):
         ends: Range | None = (0, most_steps) if name == "steps" and most_steps else None
         registered = study.spec.registered_ranges.get(name)
         ends, better = (registered.range or ends, registered.better) if registered else (ends, None)
@@ -89,10 +92,10 @@ class AgentPlan:
     def __init__(self, study: Study, agent: Agent, templates: AgentTemplates, values_for: Values) -> None:
         self._study, self._agent, self._templates, self._values_for = study, agent, templates, values_for
         every = (self.settings(arm, item) for item in study.items for arm in study.arms)
-        kinds = {(settings.source, settings.max_steps) for settings in every}
-        self._most_steps = max(steps for _, steps in kinds)
+        sources_and_limits = {(settings.source, settings.max_steps) for settings in every}
+        self._most_steps = max(steps for _, steps in sources_and_limits)
         files: set[str] = set()
-        for source in {source for source, _ in kinds}:
+        for source in {source for source, _ in sources_and_limits}:
             files |= freeze_program("agent", source.reference, source.mcp, agent.files, study.materials)
         digests = {file: sha256(study.materials.content(file)) for file in files}
         self.toolboxes = ForkedToolboxes(study.folder, digests, agent.tool_timeout_s, self._tools_of)

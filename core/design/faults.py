@@ -64,12 +64,12 @@ def name_faults(study: Study, raw: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _agent_faults(spec: Spec, seats: Sequence[str]) -> Iterator[str]:
+    if spec.rules.on_model_failure == "retry" and (spec.agent or any(seat.uses for seat in spec.seats.values())):
+        yield 'rules.on_model_failure: a failed episode cannot be redrawn. Take "retry" out, and use draws.'
     if spec.agent is None:
         return
     if spec.adapter != "prompt":
         yield f'agent: only the adapter "prompt" runs an agent\'s loop, and this study has "{spec.adapter}".'
-    if spec.rules.on_model_failure == "retry":
-        yield 'rules.on_model_failure: a failed episode cannot be redrawn. Take "retry" out, and use draws.'
     yield from unknown("agent.user.seat", "seat", [spec.agent.user.seat] if spec.agent.user else [], seats)
 
 

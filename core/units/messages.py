@@ -59,6 +59,8 @@ class Transcript:
     is_agent: bool = False
     costs_usd: Sequence[float | None] = ()
     """What each of the model's replies cost."""
+    errors_are_marked: bool = True
+    """False for a program whose API has no mark for a tool's error, so that `tool_errors` cannot count them."""
     broke_off: bool = False
     """Whether a dead call or a harness error ended the episode early. No scorer is given such an episode."""
 

@@ -7,7 +7,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -58,6 +58,8 @@ class Caller:
     on_dead: OnDead
     on_answer: Callable[[ReplyRow], None] = lambda row: None
     """Is given a live answer as soon as that is queued for the ledger, so before any later call can be claimed."""
+    inner: dict[str, Call] = field(default_factory=dict)
+    """By id, the calls that a user's program made in the unit's earlier turns. No later turn replays them."""
 
 
 class Calls:

@@ -44,8 +44,7 @@ class EpisodeRun:
         self._sender, self._caller, self._owed = sender, caller, caller.owed
         self._study, self._stage, self._run = sender.job.study, sender.stage, sender.job.run
         self._calls: list[Call] = []
-        self._inner: list[Call] = []
-        """The calls that a user's program made while it answered."""
+        self._seat = self._study.spec.seats[self._owed.unit.seat]
         self._turns: list[_Turn] = []
         self._unanswered: Prompt | None = None
         """What the model under test is being asked."""
@@ -75,7 +74,7 @@ class EpisodeRun:
         finally:
             if self._toolbox:
                 await self._toolbox.close()
-        if self._inner or not self._study.spec.seats[self._owed.unit.seat].uses:  # A dead program names no calls.
+        if self._inner or not self._seat.uses:  # A dead program names no calls.
             self._note_divergence()
         self._let_go_of_calls()
         return end if await self._sender.recorder.end(end) else None
@@ -90,11 +89,9 @@ class EpisodeRun:
     async def _play_and_read(self) -> UnitEnd | None:
         """Return None after a model failure that gets another attempt, for which the episode is played again."""
         sender, stage, unit = self._sender, self._stage, self._owed.unit
-        self._calls, self._inner, self._turns = [], [], []
+        self._calls, self._turns, self._caller.inner = [], [], {}
         ending = await self._play(stage.episodes.start(unit) if stage.episodes else single_call())
         last, replies = self._turns[-1], [turn.reply for turn in self._turns]
-        if self._study.spec.seats[unit.seat].uses:
-            self._take_inner_calls(replies)
         if self._treatment_fault:
             raise EpisodeFault(f"not made as its arm says: {self._treatment_fault}")
         transcript = self._transcript(ending, await self._tools().state() if self._is_agent else None)
@@ -132,6 +129,8 @@ class EpisodeRun:
             self._unanswered = None
             if ask.user_seat is None:
                 self._turns.append(_Turn(call, call.last, ask.prompt, answer))
+                if self._seat.uses:
+                    self._take_inner_calls(answer)
                 if breaks_off(self._stage, answer):
                     return Ending()
 
@@ -184,26 +183,32 @@ class EpisodeRun:
             return None
         return treatment_fault(self._study, self._stage, self._owed.unit, call.body)
 
-    def _take_inner_calls(self, replies: Sequence[Reply]) -> None:
-        """Find the calls that a program's replies name. If it failed for want of a provider, its unit is dropped."""
+    def _take_inner_calls(self, reply: Reply) -> None:
+        """Find the calls that a program's reply names. If it failed for want of a provider, its unit is dropped."""
         made = {step.call.id: step.call for step in self._owed.steps}
-        named = dict.fromkeys(id for reply in replies for id in reply.native.get("calls", ()))
-        self._inner = [made[id] for id in named if id in made]
-        for call in self._inner if replies[-1].failure else ():
+        self._caller.inner |= {id: made[id] for id in reply.native.get("calls", ()) if id in made}
+        for call in self._inner if reply.failure else ():
             if call.last and call.is_dropped and not call.is_unservable:
                 raise CallDropped(call.last.cause, call.last.detail["excerpt"])
 
     def _transcript(self, ending: Ending, state: Any = None) -> Transcript | None:
         """Return the transcript of an episode or of a program's calls, or None for a single call."""
         first, last = self._turns[0], self._turns[-1]
-        if self._inner:
-            answered = [call for call in self._inner if call.is_answered]
-            return replace(transcript_of_calls(self._exchanges(answered)), costs_usd=_costs_usd(answered))
+        if self._seat.uses:
+            return self._transcript_of_program()
         if first.prompt is None or last.prompt is None:
             return None
         messages = ending.messages or last.prompt.after(last.reply).messages
         costs = _costs_usd([turn.call for turn in self._turns])
         return Transcript(messages, len(first.prompt.messages), state, ending.out_of_steps, self._is_agent, costs)
+
+    def _transcript_of_program(self) -> Transcript:
+        answered = [call for call in self._inner if call.is_answered]
+        seats = self._study.spec.seats
+        wires = [*map(self._sender.calls.wire_of, answered)] or [seats[used].wire for used in self._seat.uses]
+        marked = all(wire.marks_tool_errors for wire in wires)
+        transcript = transcript_of_calls(self._exchanges(answered))
+        return replace(transcript, costs_usd=_costs_usd(answered), errors_are_marked=marked)
 
     def _transcript_so_far(self) -> Transcript | None:
         """Return the transcript of an episode that broke off, or None if the model had not yet replied."""
@@ -233,9 +238,15 @@ class EpisodeRun:
                 f"on with new calls from step {min(left)}."
             )
 
+    @property
+    def _inner(self) -> list[Call]:
+        """The calls that a user's program made while it answered."""
+        return list(self._caller.inner.values())
+
     def _end_as_read(self, reading: Reading, transcript: Transcript | None) -> UnitEnd:
         self._sender.first_replies.count_reading(self._owed.unit.seat, reading)
-        record = reading.record | (_route(self._turns[-1].call) if self._turns else {})
+        calls = [turn.call for turn in self._turns] or self._calls
+        record = reading.record | (_route(calls[-1]) if calls else {})
         return self._end(reading.outcome, cause_of(reading), record, transcript)._replace(score=reading.score)
 
     def _end(

@@ -27,11 +27,9 @@ def reading_of_episode(replies: Sequence[Reply], readings: Sequence[Reading], tr
     if any(reply.cut_off for reply in replies):
         reading.record["cut_off"] = True
     if transcript and transcript.is_agent:
-        counts = {
-            "steps": transcript.steps,
-            "tool_calls": len(transcript.tool_calls),
-            "tool_errors": transcript.tool_errors,
-        }
+        counts = {"steps": transcript.steps, "tool_calls": len(transcript.tool_calls)}
+        if transcript.errors_are_marked:
+            counts["tool_errors"] = transcript.tool_errors
         reading.record["fields"] = counts | reading.record.get("fields", {})
     if earlier:
         reading.record["earlier_scores"] = [turn.score for turn in earlier]

@@ -48,7 +48,7 @@ def judge_stage(
         replies = {field: reply.text for field, reply in zip(score.sees, shown, strict=True)}
         for field, judged in zip(transcripts, shown, strict=True):
             if field in template.names and field not in study.items[row.item].fields:
-                replies[field] = str(judged.transcript()) if judged.transcript else judged.text
+                replies[field] = (judged.transcript and str(judged.transcript())) or judged.text
         item = as_shown(study.items[row.item], row.data)
         return score.request(template.render(replies, item.fields, item=row.item))
 

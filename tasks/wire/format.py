@@ -55,6 +55,8 @@ class WireFormat(ABC):
     """The names, in a reply's usage, of the prompt's and the output's token counts."""
     routes: ClassVar[bool] = False
     """Whether a seat can pin its upstream provider, and ask what its key has spent."""
+    marks_tool_errors: ClassVar[bool] = False
+    """Whether a request can say that a tool's result is an error."""
     local: ClassVar[bool] = False
     """Whether Equipoise starts the server, whose calls are then free."""
     application: ClassVar[bool] = False

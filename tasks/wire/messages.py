@@ -50,7 +50,7 @@ class Messages(ProxiedFormat):
     """Anthropic's Messages API, at Anthropic or at a gateway."""
 
     name, address, path = "anthropic", "https://api.anthropic.com/v1", "/messages"
-    vendor = vendors.ANTHROPIC
+    vendor, marks_tool_errors = vendors.ANTHROPIC, True
     # The later version of the API refuses temperature, top_p and top_k.
     headers: ClassVar = {"anthropic-version": "2023-06-01"}
     known = Server(

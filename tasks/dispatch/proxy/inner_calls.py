@@ -33,7 +33,8 @@ class InnerCalls:
 
     def __init__(self, run: Run, calls: Calls, caller: Caller) -> None:
         self._run, self._calls, self._caller = run, calls, caller
-        self._stored = [step.call for step in caller.owed.steps if step.call.purpose == "inner"]
+        inner = (step.call for step in caller.owed.steps if step.call.purpose == "inner")
+        self._stored = [call for call in inner if call.id not in caller.inner]
         self._asked: dict[str, _Asked] = {}
         self._ids_by_request: dict[tuple[str, str], list[str]] = defaultdict(list)
         self.held_s = 0.0

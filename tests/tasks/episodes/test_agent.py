@@ -334,6 +334,21 @@ def test_an_episode_that_breaks_off_keeps_its_transcript_and_no_later_analysis_s
     ] * 2
 
 
+def test_a_run_verifies_though_a_routed_user_breaks_off_before_the_agent_has_spoken(tmp_path, provider):
+    def answer(call):
+        if call.body["model"] != "customer":
+            return "Done."
+        finish = "length" if "q7." in call.text else "stop"
+        return Say("###STOP###" if "Done." in call.text else "Two teas.", finish=finish, extra={"provider": "Upstream"})
+
+    user = 'user = { seat = "customer", system = "You want {{ id }}." }'
+    folder = shop_study(tmp_path, provider.url, user, items=12, more=CUSTOMER.format(url=provider.url))
+    edit(folder, 'user = "{{ question }}{{ hint }}"', 'system = "Serve.{{ hint }}"')
+    provider.answer = answer
+    results = run_plain(folder)
+    assert (results["units"]["harness_error"], results["verification"]["mismatches"]) == (2, [])
+
+
 @pytest.mark.parametrize(
     ("reply", "words"),
     [(Reply("I want two", cut_off=True), "cut off. Raise max_tokens in seats.customer"), (Reply(" "), "said nothing")],

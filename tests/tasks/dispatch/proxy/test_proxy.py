@@ -90,7 +90,9 @@ def test_an_unmodified_agent_runs_streaming_and_not_and_our_bill_is_the_provider
     assert [means(results, arm)["score"] for arm in ("plain", "hinted")] == [1, 1]
     assert (len(provider.calls), results["spend_usd"]) == (8, pytest.approx(bill(provider)))
     assert means(results)["cost_usd"] == 40e-6
-    assert {unit["fields"] for unit in exported(tmp_path)} == {'{"steps": 2, "tool_calls": 1, "tool_errors": 0}'}
+    # Only the Messages API marks a tool's error. On the others, a count of 0 would be a guess.
+    counts = {"steps": 2, "tool_calls": 1} | ({"tool_errors": 0} if "anthropic" in agent else {})
+    assert {unit["fields"] for unit in exported(tmp_path)} == {json.dumps(counts)}
     for call in provider.calls:
         assert KEY in (call.headers.get("x-api-key") or call.headers["authorization"])
         assert "stream" not in call.body and any("tokens" in key for key in call.body)
@@ -225,6 +227,37 @@ def test_a_program_s_steps_are_a_measure_for_which_fewer_is_better(tmp_path, pro
     results = run_plain(tmp_path)
     assert (means(results)["steps"], means(results, "hinted")["steps"]) == (1, 2)
     assert (results["contrasts"][0]["estimate"], results["contrasts"][0]["better"]) == (1, "lower")
+
+
+def test_a_program_that_answers_without_its_model_has_taken_no_steps(tmp_path, provider):
+    code = "def answer(messages, params):\n    return ask('a') and ask('b') if '0' in messages[0]['content'] else 'yes'"
+    provider.answer = lambda call: "yes"
+    found = means(run_plain(own_agent(tmp_path, provider.url, code, items=4)))
+    assert (found["steps"], found["tool_calls"], found["cost_usd"]) == (0.5, 0, 10e-6)
+    assert "tool_errors" not in found
+
+
+def test_a_request_that_a_later_turn_repeats_gets_a_new_reply_and_a_resume_pays_for_neither_again(tmp_path, provider):
+    own_agent(tmp_path, provider.url, "def answer(messages, params):\n    return ask(f'{messages[0]} {params}')")
+    edit(tmp_path, "[arms]", 'follow_ups = ["Sure?", "Really?"]\n[arms]')
+    control = Control()
+
+    def answer(call):
+        if call.nth == 2:
+            control.stop.set()
+        return "yes" if call.nth == 3 else "no"
+
+    provider.answer = answer
+    assert run_plain(tmp_path, control=control)["status"] == "stopped"
+    found = means(run_plain(tmp_path))
+    assert (len(provider.calls), found["steps"], found["score"]) == (12, 3, 1)
+
+
+def test_a_program_s_failure_cannot_be_retried_since_it_would_get_the_same_replies(tmp_path):
+    own_agent(tmp_path, "http://127.0.0.1:9", "def answer(messages, params): pass")
+    edit(tmp_path, "[dispatch]", '[rules]\non_model_failure = "retry"\n[dispatch]')
+    with pytest.raises(InputError, match="cannot be redrawn"):
+        equipoise.preflight(tmp_path)
 
 
 def test_a_paid_seat_behind_the_proxy_needs_a_ceiling(tmp_path):
