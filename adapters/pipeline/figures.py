@@ -42,7 +42,7 @@ def pipeline_figures(study: Study, rows: Rows, *, own_gate: bool) -> Figures:
 
 
 def _gate_counts(study: Study, rows: Rows) -> Iterator[GateCounts]:
-    """Y, for each arm, how many products the gate checked and what became of them."""
+    """Yield, for each arm, how many products the gate checked and what became of them."""
     made = products(rows)
     for arm in sorted(study.arms):
         verdicts = [row for row in rows["gate"] if row.arm == arm and row.usable]

@@ -92,7 +92,7 @@ def _options(fields: Mapping[str, Any], names: str | list[str]) -> list[str]:
 
 
 def _order(stored: Stored, row: Row, count: int) -> list[int]:
-    """R, for each option as it was shown, its position in the item."""
+    """Return, for each option as it was shown, its position in the item."""
     ranks = [stored.rank("shuffle", row.item, row.draw, at) for at in range(count)]
     return [ranks.index(rank) for rank in sorted(ranks)]
 

@@ -82,7 +82,7 @@ class ClaimTest:
 
     @property
     def _worst_cases(self) -> list["ClaimTest"]:
-        """R, for each edge of the claim, the test with missing scores set against it. Empty if none is missing."""
+        """Return, for each edge of the claim, the test with missing scores set against it. Empty if none is missing."""
         return [self._filled[side] for _, side in self._claim.edges] if self._filled else []
 
     def support(self) -> Support:

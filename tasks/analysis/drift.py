@@ -121,7 +121,7 @@ def _vector(rows: Sequence[Row], scores: Mapping[str, float]) -> Floats:
 
 
 def _served(earlier: Sequence[Results], results: Results, arms: Sequence[ArmDrift]) -> Iterator[ServedChange]:
-    """Y, for each seat, the models and fingerprints that the provider reported in the baseline and now."""
+    """Yield, for each seat, the models and fingerprints that the provider reported in the baseline and now."""
     baseline = {number for arm in arms for number in arm["baseline_runs"]}
     calls = (call for past in earlier if past["run"] in baseline for call in past["served"])
     then, served_now = models_by_seat(calls), models_by_seat(results["served"])

@@ -174,7 +174,7 @@ def _adapter_checks(study: Study) -> list[Check]:
 
 
 def _application_checks(study: Study) -> Iterator[Check]:
-    """Y, for each function or command seat, whether it loads."""
+    """Yield, for each function or command seat, whether it loads."""
     for name, seat in study.spec.seats.items():
         if seat.function or seat.command:
             child = start_application(study, name)

@@ -99,7 +99,7 @@ class ClaimCheck:
         return type(self)(self._margin, self._method, self._method.filled(calls, *self.ends[::side]), self.ends)
 
     def _worst_cases(self) -> list["ClaimCheck"]:
-        """R, for each edge of the claim, the check with the missing scores set against it."""
+        """Return, for each edge of the claim, the check with the missing scores set against it."""
         return [case for case in map(self._filled, self._margin.edges) if case]
 
     def look(self, exact: bool | None = None) -> Look:

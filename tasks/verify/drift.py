@@ -75,7 +75,7 @@ def _previous(stored: Stored, results: Json, queries: Queries) -> str | None:
 
 
 def _served(before: Sequence[Json], now: Sequence[Json]) -> Iterator[Json]:
-    """Y, for each seat, the models and fingerprints that the provider reported before and now."""
+    """Yield, for each seat, the models and fingerprints that the provider reported before and now."""
 
     def names(calls: Sequence[Json], seat: str) -> list[str]:
         own = {f"{call['model'] or ''} {call['fingerprint'] or ''}".strip() for call in calls if call["seat"] == seat}

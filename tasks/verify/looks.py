@@ -127,7 +127,7 @@ class Replay:
         }
 
     def _saved(self, rows: Iterable[Row]) -> Iterator[tuple[int, float | None]]:
-        """Y, for each stage, arm and seat, the number of unsent units and their cost at that cell's mean."""
+        """Yield, for each stage, arm and seat, the number of unsent units and their cost at that cell's mean."""
         counts: Counter[Any] = Counter()
         paid = defaultdict(list)
         for row in rows:
