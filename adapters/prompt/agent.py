@@ -20,6 +20,7 @@ from equipoise.tasks.episodes.scripts import MESSAGE_TOKENS, known_tokens
 from equipoise.tasks.episodes.toolbox import ForkedToolboxes, ToolSource
 from equipoise.tasks.render.templates import Template, Templates
 from equipoise.tasks.score.stages import reply_bound
+from equipoise.tasks.treatment.application import key_variables
 from equipoise.tasks.wire.requests import output_cap
 from equipoise.units.episode import Episode
 from equipoise.units.measure import Measure, Range
@@ -91,6 +92,7 @@ class AgentPlan:
 
     def __init__(self, study: Study, agent: Agent, templates: AgentTemplates, values_for: Values) -> None:
         self._study, self._agent, self._templates, self._values_for = study, agent, templates, values_for
+        self._key_variables = tuple(key_variables(study))
         every = (self.settings(arm, item) for item in study.items for arm in study.arms)
         sources_and_limits = {(settings.source, settings.max_steps) for settings in every}
         self._most_steps = max(steps for _, steps in sources_and_limits)
@@ -118,7 +120,7 @@ class AgentPlan:
             for name in names
             if sendable_name(name) != name
         ]
-        if any(settings.source) and not tools:
+        if not (settings.source.is_empty or tools):
             faults.append(f"{PLACE}: {settings.source} has no tool. Add a public method.")
         if faults:
             raise InputError(*faults)
@@ -159,7 +161,8 @@ class AgentPlan:
 
     def _tools_of(self, unit: Unit) -> tuple[ToolSource, Mapping[str, Any]]:
         """Return where a unit's tools come from, and the item's fields that they are given."""
-        return self.settings(unit.arm, unit.item).source, self._study.items[unit.item].fields
+        source = self.settings(unit.arm, unit.item).source._replace(key_variables=self._key_variables)
+        return source, self._study.items[unit.item].fields
 
 
 class _Sizes(NamedTuple):

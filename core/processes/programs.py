@@ -94,17 +94,17 @@ def load_function(folder: Path, reference: str, digests: Mapping[str, str]) -> A
 def answered(text: Any, cost_usd: Any, fields: Any, **kept: Any) -> bytes:
     """Return an answer's envelope. A Decimal or a NumPy number beside the reply must not make it a failure."""
     with suppress(TypeError, ValueError):  # The envelope reports whatever is still not JSON, or not an amount.
-        fields = json.loads(json.dumps(fields, default=_as_json), parse_constant=lambda _: None)
+        fields = json.loads(json.dumps(fields, default=as_json), parse_constant=lambda _: None)
     with suppress(ValueError):
         cost_usd = float(str(cost_usd))
     return envelope(text, cost_usd, fields, **kept)
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """Return a value that `json` cannot write as a dict, a list or text."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if hasattr(value, "tolist"):  # NumPy's and pandas' values.
+        return value.tolist()
+    return dict(value) if hasattr(value, "keys") and hasattr(value, "__getitem__") else str(value)
 
 
 def envelope(text: Any, cost_usd: Any = None, fields: Any = None, **kept: Any) -> bytes:

@@ -23,6 +23,8 @@ from equipoise.errors import EquipoiseError, InputError, describe
 from equipoise.processes.children import end_kept, start_kept
 
 LOADING_S = 600
+SAME_ORDER = {"PYTHONHASHSEED": "0"}
+"""For code that a resume runs again. Its sets then keep their order, so that it repeats its requests."""
 Load = Callable[[], Callable[..., Any]]
 """Called once in the child, to give the function. It must be picklable."""
 

@@ -11,11 +11,11 @@ from equipoise.errors import STUDY_CODE, InputError, describe, suggest
 from equipoise.io.files import read_bytes, sha256
 
 
-def require_unchanged(folder: Path, digests: Mapping[str, str]) -> None:
+def require_unchanged(folder: Path, digests: Mapping[str, str], cure: str = "Put it back.") -> None:
     """Refuse to run files on disk that are not those that the study has read."""
     for file, digest in digests.items():
         if sha256(read_bytes(folder / file, file)) != digest:
-            raise InputError(f"{file}: it has changed since the run began. Put it back.")
+            raise InputError(f"{file}: it has changed since the run began. {cure}")
 
 
 def import_callable(folder: Path, reference: str) -> Any:
@@ -29,7 +29,7 @@ def import_callable(folder: Path, reference: str) -> Any:
     try:
         module = import_module(".".join(path.parts) if in_package else path.name)
     except (Exception, SystemExit) as error:
-        raise InputError(f"{file}: importing it raised {describe(error)}. Fix the file.") from None
+        raise InputError(f"{file}: importing it raised {describe(error).rstrip('.')}. Fix the file.") from None
     if not (folder / file).samefile(getattr(module, "__file__", None) or folder):
         raise InputError(f"{file}: Python has another module of that name. Rename the file.")
     setattr(module, STUDY_CODE, True)

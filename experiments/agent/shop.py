@@ -1,6 +1,4 @@
-"""A small shop for an agent to work in, and the check of what the agent leaves behind."""
-
-from typing import Any
+"""A small shop for an agent to work in."""
 
 
 class Shop:
@@ -24,8 +22,3 @@ class Shop:
     def state(self) -> dict[str, str]:
         """Return the end state, for the scorer. This method is not a tool."""
         return self._statuses
-
-
-def ends_right(text: str, fields: dict[str, str], episode: Any) -> bool:
-    """Say whether the order ended as the policy requires, whatever the agent told the customer."""
-    return bool(episode.state == {fields["order"]: fields["ends_as"]})

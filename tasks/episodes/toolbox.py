@@ -15,12 +15,14 @@ from typing import Any, NamedTuple
 from equipoise.errors import InputError
 from equipoise.io.event_loop import Deadline, call_outside_event_loop
 from equipoise.processes.messages import packed, receive
-from equipoise.processes.user_code import LOADING_S, Child, ChildError
+from equipoise.processes.user_code import LOADING_S, SAME_ORDER, Child, ChildError
 from equipoise.units.episode import EpisodeFault, ToolResult
 from equipoise.units.messages import Tool, ToolCall
 from equipoise.units.rows import Unit
 
 CLOSING_S = 5
+PATIENCE_S = 60
+"""The least time for work without which an episode cannot be scored."""
 
 
 class ToolSource(NamedTuple):
@@ -29,6 +31,12 @@ class ToolSource(NamedTuple):
     reference: str | None
     """A class, as "shop.py:Shop"."""
     mcp: tuple[str, ...]
+    key_variables: tuple[str, ...] = ()
+    """The environment variables to keep from the MCP server, which may be a stranger's."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.reference or self.mcp)
 
     def __str__(self) -> str:
         return self.reference or " ".join(self.mcp)
@@ -71,7 +79,7 @@ class ForkedToolboxes:
 
     def definitions(self, source: ToolSource, fields: Mapping[str, Any]) -> list[Tool]:
         """Return the tools that a source offers. The first item that needs them stands for all."""
-        if not any(source):
+        if source.is_empty:
             return []
         if source not in self._definitions:
             toolbox = ForkedToolbox(partial(self._connect, source), source, fields, self._timeout_s)
@@ -97,26 +105,25 @@ class ForkedToolboxes:
     def _fork(self, source: ToolSource) -> socket.socket:
         """Return a connection to a fresh fork of the tools' process, and start that process if need be."""
         key = source.reference, bool(source.mcp)
-        if key in self._parents and self._parents[key][0].has_ended:
-            self._parents.pop(key)[1].cleanup()
         if key not in self._parents:
-            load = partial(_load, self._folder, source.reference, self._digests, bool(source.mcp))
-            parent, folder = Child(str(source), load, LOADING_S), TemporaryDirectory(prefix="equipoise-")
-            try:
-                parent(f"{folder.name}/tools")
-            except ChildError as error:
-                raise InputError(f"study.toml: agent: {error}.") from None
-            self._parents[key] = parent, folder
+            folder = TemporaryDirectory(prefix="equipoise-")
+            load = partial(_load, self._folder, source, self._digests, f"{folder.name}/tools")
+            self._parents[key] = Child(str(source), load, LOADING_S, SAME_ORDER), folder
+        fork, folder = self._parents[key]
+        try:
+            fork()
+        except ChildError as error:
+            raise InputError(f"study.toml: agent: {error}.") from None
         connection = socket.socket(socket.AF_UNIX)
-        connection.connect(f"{self._parents[key][1].name}/tools")
+        connection.connect(f"{folder.name}/tools")
         return connection
 
 
-def _load(folder: Path, reference: str | None, digests: Mapping[str, str], mcp: bool) -> Callable[..., None]:
+def _load(folder: Path, source: ToolSource, digests: Mapping[str, str], address: str) -> Callable[[], None]:
     """In the child: load the tools, and return the function that forks for each episode."""
-    from equipoise.tasks.episodes.tool_process import start_forking  # Only the child needs its libraries.
+    from equipoise.tasks.episodes.tool_process import load_tools  # Only the child needs its libraries.
 
-    return start_forking(folder, reference, digests, mcp=mcp)
+    return load_tools(folder, source.reference, digests, address, mcp=bool(source.mcp))
 
 
 class ForkedToolbox:
@@ -165,7 +172,7 @@ class ForkedToolbox:
         """Ask for something without which the episode cannot be scored."""
         await self._start()
         try:
-            value, fault = await self._ask(max(self._timeout_s, 60), method, *arguments)
+            value, fault = await self._ask(max(self._timeout_s, PATIENCE_S), method, *arguments)
         except _NoAnswer as silence:
             raise EpisodeFault(f"{self._source}: {what} {silence}") from None
         if fault:
@@ -180,9 +187,14 @@ class ForkedToolbox:
                     self._process = _Process(await receive(reader), reader, writer)
             except (OSError, EOFError):
                 raise InputError(f"No process could be started for {self._source}. Run again to go on.") from None
-            await self._required("starting the tools", "start", self._fields, self._source.mcp)
+            await self._required(
+                "starting the tools", "start", self._fields, self._source.mcp, self._source.key_variables
+            )
             for call in self._answered:
-                await self._required(f"repeating {call.name}", "use", call.name, call.arguments)
+                try:
+                    await self._ask(max(self._timeout_s, PATIENCE_S), "use", call.name, call.arguments)
+                except _NoAnswer as silence:
+                    raise EpisodeFault(f"{self._source}: repeating {call.name} {silence}") from None
 
     async def _ask(self, timeout_s: float, *request: Any) -> tuple[Any, str | None]:
         """Call a method in the episode's process, and return its value or else its fault."""

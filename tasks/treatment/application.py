@@ -8,7 +8,7 @@ from urllib.parse import quote
 from equipoise.design.study import Study
 from equipoise.io.files import sha256
 from equipoise.processes.programs import load_command, load_function
-from equipoise.processes.user_code import Child
+from equipoise.processes.user_code import SAME_ORDER, Child
 from equipoise.spec.applications import freeze_files
 
 TRACING_OFF = {
@@ -36,13 +36,19 @@ def start_application(study: Study, name: str, proxy: str = NO_PROXY_YET, token:
     return Child(seat.function or seat.model, load, rules.timeout_s, env)
 
 
+def key_variables(study: Study) -> list[str]:
+    """Return the environment variables that may hold the keys of a study's models."""
+    models = [seat for seat in study.spec.seats.values() if not seat.wire.application]
+    named = [variable for seat in models for variable in (seat.api_key_env, *seat.headers_env.values()) if variable]
+    return [*named, "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]
+
+
 def _proxy_environment(study: Study, used: Sequence[str], proxy: str, token: str) -> dict[str, str | None]:
     """Return the variables that lead the SDKs to the proxy, and that hide the study's real keys."""
-    models = [seat for seat in study.spec.seats.values() if not seat.wire.application]
-    secrets = [variable for seat in models for variable in (seat.api_key_env, *seat.headers_env.values()) if variable]
     direct = ",".join(filter(None, [os.environ.get("NO_PROXY") or os.environ.get("no_proxy"), "127.0.0.1"]))
     return {
-        **dict.fromkeys([*secrets, "ANTHROPIC_AUTH_TOKEN"]),
+        **dict.fromkeys(key_variables(study)),
+        **SAME_ORDER,
         **TRACING_OFF,
         **dict.fromkeys(_AT_V1, f"{proxy}/v1"),
         **dict.fromkeys(_AT_ROOT, proxy),

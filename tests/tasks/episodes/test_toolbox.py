@@ -1,12 +1,14 @@
 """The processes in which an agent's tools run."""
 
 import asyncio
+import json
 import time
 from contextlib import closing
 
 import psutil
 import pytest
 
+from equipoise.errors import InputError
 from equipoise.io.files import sha256
 from equipoise.tasks.episodes.toolbox import ForkedToolboxes, ToolSource
 from equipoise.units.messages import ToolCall
@@ -16,10 +18,41 @@ SOURCE = ToolSource("tools.py:Tools", ())
 TOOLS = b"""
 from __future__ import annotations
 
-import enum, functools, os, re, socket, subprocess, time
+import dataclasses, enum, functools, os, re, socket, sqlite3, subprocess, time
+import numpy
 from pydantic import BaseModel, Field
 
 socket.setdefaulttimeout(0.1)
+DATABASE = sqlite3.connect(":memory:")
+DATABASE.row_factory = sqlite3.Row
+
+
+class Order:
+    def __init__(self):
+        self.paid, self.count, self._secret = numpy.False_, numpy.int64(3), 1
+
+
+@dataclasses.dataclass
+class WithDefault:
+    state: dict = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass
+class WithRequired:
+    state: dict
+
+
+class WithNamed(BaseModel):
+    count: int = 0
+    fields: dict = {}
+
+    def state(self):
+        return self.fields
+
+
+class Positional:
+    def total(self, *numbers: int) -> int:
+        return sum(numbers)
 
 
 class Status(enum.StrEnum):
@@ -88,6 +121,17 @@ class Tools:
         self.state = {Status.SHIPPED: [Status.SHIPPED, note]}
         return Status.SHIPPED
 
+    def order(self):
+        self.state = Order()
+        return DATABASE.execute("SELECT 3 AS count").fetchone()
+
+    async def letters(self):
+        for letter in set("abcdefghijkl"):
+            yield letter
+
+    def binary(self) -> bytes:
+        return bytes([255])
+
     def start_a_child(self) -> int:
         return subprocess.Popen(["sleep", "60"]).pid
 
@@ -106,13 +150,17 @@ class Tools:
 @pytest.fixture
 def toolboxes(tmp_path):
     (tmp_path / "tools.py").write_bytes(TOOLS)
-    with closing(ForkedToolboxes(tmp_path, {"tools.py": sha256(TOOLS)}, 1, lambda unit: (SOURCE, {}))) as opened:
+
+    def tools_of(name):
+        return ToolSource(f"tools.py:{name}", ()) if name else SOURCE, {"answer": "yes"}
+
+    with closing(ForkedToolboxes(tmp_path, {"tools.py": sha256(TOOLS)}, 1, tools_of)) as opened:
         yield opened
 
 
-def in_one_episode(toolboxes, work):
+def in_one_episode(toolboxes, work, class_name=None):
     async def episode():
-        tools = toolboxes.open(None)
+        tools = toolboxes.open(class_name)
         try:
             return await work(tools)
         finally:
@@ -202,3 +250,60 @@ def test_a_tool_s_children_end_when_it_crashes(toolboxes):
     child, crashed = texts_of(toolboxes, ("start_a_child", {}), ("crash", {}))
     assert crashed == "The tool ended its process."
     until(lambda: not psutil.pid_exists(int(child)), seconds=10)
+
+
+def test_values_of_numpy_of_a_database_and_of_a_plain_class_keep_their_meaning(toolboxes):
+    async def work(tools):
+        return (await tools.use(ToolCall("order", {}))).text, await tools.state()
+
+    assert in_one_episode(toolboxes, work) == ('{"count":3}', {"paid": False, "count": 3})
+
+
+def test_a_set_has_the_same_order_after_a_resume(toolboxes):
+    [before] = texts_of(toolboxes, ("letters", {}))
+    toolboxes.close()
+    assert texts_of(toolboxes, ("letters", {})) == [before] and sorted(json.loads(before)) == list("abcdefghijkl")
+
+
+def test_a_call_whose_result_was_an_error_is_repeated_after_a_crash(toolboxes):
+    binary, _, status = texts_of(toolboxes, ("binary", {}), ("crash", {}), ("status", {}))
+    assert "utf-8" in binary and status == "shipped"
+
+
+@pytest.mark.parametrize(
+    ("name", "state"), [("WithDefault", {}), ("WithRequired", {"answer": "yes"}), ("WithNamed", {"answer": "yes"})]
+)
+def test_the_item_s_fields_go_only_to_a_constructor_that_asks_for_them(toolboxes, name, state):
+    assert in_one_episode(toolboxes, lambda tools: tools.state(), name) == state
+    assert toolboxes.definitions(ToolSource(f"tools.py:{name}", ()), {}) == []
+
+
+def test_a_tool_whose_arguments_have_no_names_is_refused(toolboxes):
+    with pytest.raises(InputError, match='"total" takes its arguments by position'):
+        toolboxes.definitions(ToolSource("tools.py:Positional", ()), {})
+
+
+def test_an_mcp_server_has_the_environment_without_keys_and_is_started_again_after_a_crash(tmp_path, monkeypatch):
+    (tmp_path / "server.py").write_text("""
+import os
+from mcp.server.mcpserver import MCPServer
+
+server, seen = MCPServer("shop"), []
+
+@server.tool()
+def look_up(name: str) -> str:
+    seen.append(os.environ.get(name, "unset"))
+    return " ".join(seen)
+
+@server.tool()
+def crash() -> None:
+    os._exit(1)
+
+server.run()
+""")
+    monkeypatch.setenv("SHOP_DB", "copy.db")
+    monkeypatch.setenv("MODEL_KEY", "sk-simulated")
+    source = ToolSource(None, ("python", "server.py"), ("MODEL_KEY",))
+    with closing(ForkedToolboxes(tmp_path, {}, 60, lambda unit: (source, {}))) as toolboxes:
+        texts = texts_of(toolboxes, ("look_up", {"name": "SHOP_DB"}), ("crash", {}), ("look_up", {"name": "MODEL_KEY"}))
+    assert texts == ["copy.db", "The tool ended its process.", "copy.db unset"]
