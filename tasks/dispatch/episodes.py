@@ -184,11 +184,15 @@ class EpisodeRun:
         return treatment_fault(self._study, self._stage, self._owed.unit, call.body)
 
     def _take_inner_calls(self, reply: Reply) -> None:
-        """Find the calls that a program's reply names. If it failed for want of a provider, its unit is dropped."""
+        """Find the calls that a program's reply names. If a provider left one unanswered, the unit is dropped.
+
+        That holds whatever the program made of the error, so that no score decides which units count.
+        """
         made = {step.call.id: step.call for step in self._owed.steps}
         self._caller.inner |= {id: made[id] for id in reply.native.get("calls", ()) if id in made}
-        for call in self._inner if reply.failure else ():
-            if call.last and call.is_dropped and not call.is_unservable:
+        answered = {call.request for call in self._inner if call.is_answered}
+        for call in self._inner:
+            if call.last and call.is_dropped and not (call.is_unservable or call.request in answered):
                 raise CallDropped(call.last.cause, call.last.detail["excerpt"])
 
     def _transcript(self, ending: Ending, state: Any = None) -> Transcript | None:

@@ -142,8 +142,10 @@ class Walk:
         self._check_measures(row, unit, [settled[id] for id in turns], inner)
         last = settled[next(id for id in reversed(used) if by_id[id].purpose != "inner")]
         last = settled[turns[-1]] if turns and not last.dropped else last
-        if last.reply and last.reply.failure:  # A program that fails for want of a provider is not at fault.
-            last = next((end for end in inner if end.dropped and end.cause not in OWN_FAULTS), last)
+        if last.reply:  # A program that lacked a provider is not scored, unless it asked again and was answered.
+            answered = {by_id[id].request for id in used if settled[id].reply}
+            lacking = (settled[id] for id in used if by_id[id].purpose == "inner" and by_id[id].request not in answered)
+            last = next((end for end in lacking if end.dropped and end.cause not in OWN_FAULTS), last)
         if row.route != last.route and not inner:
             tally.mismatch(row, f"its route {differing(row.route, 'its reply gives', last.route)}")
         if last.reply is None:

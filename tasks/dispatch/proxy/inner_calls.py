@@ -1,8 +1,9 @@
 """The calls that a user's program makes while it serves one unit."""
 
 import asyncio
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from equipoise.tasks.dispatch.calls import CallDropped, Caller, Calls, SeatGiven
 from equipoise.tasks.dispatch.proxy.requests import InnerRequest, Refusal
 from equipoise.tasks.dispatch.signals import Halted, PaidWork
 from equipoise.tasks.dispatch.sources.source import Suspended
+
+Span = tuple[float, float]
 
 
 class _Asked(NamedTuple):
@@ -37,10 +40,19 @@ class InnerCalls:
         self._stored = [call for call in inner if call.id not in caller.inner]
         self._asked: dict[str, _Asked] = {}
         self._ids_by_request: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self.held_s = 0.0
-        """How long its calls have waited for Equipoise: for a rate limit, for money or for an outage to end."""
+        self._waits: list[Span] = []
+        self._at_provider: list[Span] = []
+        self.was_replayed = False
+        """Whether it got a stored reply at once, so that its time is not what a user would wait."""
         self.interrupted = asyncio.Event()
         """Set when a call could not be made. The unit is then unfinished, whatever the program answers."""
+
+    @property
+    def held_s(self) -> float:
+        """How long it waited for Equipoise alone: for a rate limit, for money or for an outage to end."""
+        now = monotonic()
+        waits = [(began, min(ended, now)) for began, ended in self._waits]
+        return max(_covered_s(waits) - _covered_s(self._at_provider), 0)
 
     async def answer(
         self, request: InnerRequest, headers: Mapping[str, str], was_abandoned: Callable[[], bool], *, is_retry: bool
@@ -92,9 +104,18 @@ class InnerCalls:
         return call
 
     async def _make(self, call: Call, on_answer: Callable[[ReplyRow], None]) -> None:
-        began = monotonic()
+        began, at = monotonic(), len(self._waits)
+        self._waits.append((began, math.inf))
+        self.was_replayed |= not call.is_owed or self._calls.source_of(call).is_free
+
+        def answered(row: ReplyRow) -> None:
+            now = monotonic()
+            self._waits[at] = began, now
+            self._at_provider.append((now - row.detail.get("latency_s", 0), now))
+            on_answer(row)
+
         try:
-            await self._calls.reply_to(Caller(self._caller.owed, None, self._caller.on_dead, on_answer), call)
+            await self._calls.reply_to(Caller(self._caller.owed, None, self._caller.on_dead, answered), call)
         except CallDropped:
             pass  # The program gets the provider's error, and may have a way round it.
         except (Suspended, SeatGivenUp):
@@ -105,4 +126,13 @@ class InnerCalls:
             self.interrupted.set()
         finally:
             call.body = b""
-            self.held_s += max(monotonic() - began - (call.last.detail.get("latency_s", 0) if call.last else 0), 0)
+            self._waits[at] = began, min(self._waits[at][1], monotonic())
+
+
+def _covered_s(spans: Sequence[Span]) -> float:
+    """Return the length of time that lies within any of the spans, which may overlap."""
+    total, reached = 0.0, -math.inf
+    for began, ended in sorted(spans):
+        total += max(ended - max(began, reached), 0)
+        reached = max(reached, ended)
+    return total

@@ -83,16 +83,9 @@ class Program(Source):
             reply = failure(f"the reply is over {most:,} bytes")
         if len(key := job.keys.get(call.seat, "")) >= SHORTEST_SECRET:
             reply = reply.replace(key.encode(), b"[key]")
-        if session:
-            made = await session.inner_calls.wait_for_calls()
-            if session.inner_calls.interrupted.is_set():
-                return RawReply(None, {}, b"", ("not_connected", "the run stopped before the program had finished"))
-            limit_s = job.study.spec.dispatch.timeout_s
-            if seconds >= limit_s and session.inner_calls.held_s > MOST_HELD * limit_s:
-                return RawReply(None, {}, b"", ("deadline", "the program ran out of time while its calls were held up"))
-            # Its calls have their own bills, so the program itself costs only what it reports.
-            reply = json.dumps({"usage": {"cost": 0}, **json.loads(reply), "calls": made}).encode()
-        return RawReply(200, {}, reply, latency_s=round(seconds, 6))
+        if session is None:
+            return RawReply(200, {}, reply, latency_s=round(seconds, 6))
+        return await _with_inner_calls(reply, seconds, session.inner_calls, job.study.spec.dispatch.timeout_s)
 
     async def aclose(self) -> None:
         for pool in self._pools.values():
@@ -110,6 +103,18 @@ class Program(Source):
                 self._address = await self._proxy.start()
         seats = self._job.study.spec.seats
         return Session({used: seats[used] for used in seats[call.seat].uses}, self._inner_calls_of(call))
+
+
+async def _with_inner_calls(reply: bytes, seconds: float, inner_calls: InnerCalls, limit_s: float) -> RawReply:
+    """Return a program's reply with the ids of its calls, or else the reason why it could not finish."""
+    held_s, made = inner_calls.held_s, await inner_calls.wait_for_calls()
+    if inner_calls.interrupted.is_set():
+        return RawReply(None, {}, b"", ("not_connected", "the run stopped before the program had finished"))
+    if seconds >= limit_s and held_s > MOST_HELD * limit_s:
+        return RawReply(None, {}, b"", ("deadline", "the program ran out of time while its calls were held up"))
+    # Its calls have their own bills, so the program itself costs only what it reports.
+    reply = json.dumps({"usage": {"cost": 0}, **json.loads(reply), "calls": made}).encode()
+    return RawReply(200, {}, reply, latency_s=None if inner_calls.was_replayed else round(max(seconds - held_s, 0), 6))
 
 
 async def _end_when_interrupted(inner_calls: InnerCalls, serving: list[_Process]) -> None:

@@ -202,12 +202,53 @@ def answer(messages, params):
     assert Counter(call.text for call in provider.calls) == {"Slow.": 2, "Retried.": 2, "Sampled.": 4}
 
 
-def test_a_program_that_fails_for_want_of_a_provider_is_missing_and_not_wrong(tmp_path, provider):
-    own_agent(tmp_path, provider.url, "def answer(messages, params):\n    return ask(messages[0]['content'])", items=12)
-    provider.answer = lambda call: error(500) if "Question 0" in call.text else "yes"
+@pytest.mark.parametrize(
+    ("on_error", "outages", "dropped"),
+    [("raise", 99, 2), ("return 'Sorry.'", 99, 2), ("return 'yes'", 99, 2), ("return ask(question)", 2, 0)],
+)
+def test_a_program_that_lacks_a_provider_is_missing_whatever_it_makes_of_that(
+    tmp_path, provider, on_error, outages, dropped
+):
+    code = f"""
+def answer(messages, params):
+    question = messages[0]["content"] + str(params)
+    try:
+        return ask(question)
+    except KeyError:
+        {on_error}
+"""
+    own_agent(tmp_path, provider.url, code, items=12)
+    provider.answer = lambda call: error(500) if "Question 0" in call.text and call.nth <= outages else "yes"
     results = run_plain(tmp_path)
-    assert (results["units"]["dropped"], means(results)["score"], len(provider.calls)) == (2, 1, 26)
+    assert (results["units"]["dropped"], means(results)["score"]) == (dropped, 1)
+    assert len(provider.calls) == 28 - dropped
     assert equipoise.analyze(tmp_path)["differences"] == []
+
+
+def test_a_program_s_latency_leaves_out_our_queue_and_is_missing_when_a_reply_was_stored(tmp_path, provider):
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+
+def answer(messages, params):
+    began = time.perf_counter()
+    text, _ = ThreadPoolExecutor(2).map(ask, [f"{params} {n}" for n in range(2)])
+    return {"text": text, "fields": {"waited_s": time.perf_counter() - began}}
+"""
+    own_agent(tmp_path, provider.url, code, items=1)
+    edit(tmp_path, "[dispatch]", "requests_per_minute = 120\n[dispatch]")
+    provider.answer = lambda call: "yes"
+    means(run_plain(tmp_path))
+    slowest = max(exported(tmp_path), key=lambda unit: json.loads(unit["fields"])["waited_s"])
+    assert 0 < slowest["latency_s"] <= json.loads(slowest["fields"])["waited_s"] - 0.3
+    means(run_plain(tmp_path, new=True, reuse=True))
+    assert [unit["latency_s"] for unit in exported(tmp_path)] == [None, None]
+
+
+def test_each_process_of_a_program_gives_a_set_the_same_order(tmp_path, provider):
+    own_agent(tmp_path, provider.url, "def answer(messages, params):\n    return ask(str(set('abcdefghijkl')))")
+    provider.answer = lambda call: "yes"
+    run_plain(tmp_path)
+    assert len({call.text for call in provider.calls}) == 1
 
 
 def test_a_new_run_reuses_the_calls_that_a_program_made(tmp_path, provider):
