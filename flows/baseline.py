@@ -36,7 +36,7 @@ def take_baseline(study: Study, ledger: Ledger, folder: Path) -> int:
         if not runs:
             return 0
         theirs = Earlier(study, reusable_runs(runs[0].ledger, runs[0].study))
-        needed = {origin.run for origin in theirs.match(study.stages[0], theirs.first_calls()).values()}
+        needed = theirs.runs_of_use()
         held = [run.lock for run in reusable_runs(ledger, study.spec.name)]
         for run in theirs.runs:
             if run.id in needed and run.lock not in held:

@@ -38,6 +38,16 @@ class Origin(NamedTuple):
     number: int
     unit: str
     item: str
+    opening: str | None
+    """The digest of its unit's first request."""
+
+
+class Place(NamedTuple):
+    """What reuse must know of a unit that is still owed."""
+
+    item: str
+    draw: int
+    opening: str | None
 
 
 class PaidAnswer(NamedTuple):
@@ -55,8 +65,7 @@ class PaidAnswer(NamedTuple):
 class OpeningRequests(NamedTuple):
     """What a stage asks first, and what its run has reused so far."""
 
-    places: dict[str, tuple[str, int]]
-    """The item and draw of each unit."""
+    places: dict[str, Place]
     unsent: list[UnitRequest]
     taken: set[tuple[int, str]]
     """The run's id and the call of each origin that already serves."""
@@ -77,10 +86,11 @@ def paid_answers(run: Run) -> Iterator[PaidAnswer]:
     """Yield the run's answers and model failures, but for those that it reused, in the order of sending."""
     query = sa.select(units.c.unit, calls.c.seat, units.c.draw, calls.c.request, calls.c.call, attempts.c.number)
     query = query.add_columns(units.c.item, *replies.c["dead", "http_status", "body"], blobs.c.content, calls.c.api)
+    query = query.add_columns(units.c.request.label("opening"))
     query = query.select_from(ATTEMPTS_OF_UNITS.join(blobs, blobs.c.digest == calls.c.request))
     query = query.where(calls.c.run == run.id, ~calls.c.shared, replies.c.cause.in_(ANSWERED_CAUSES), ~REUSED)
     for row in run.ledger.rows(query.order_by(calls.c.unit, calls.c.call, attempts.c.number)):
-        origin = Origin(run.id, row.call, row.number, row.unit, row.item)
+        origin = Origin(run.id, row.call, row.number, row.unit, row.item, row.opening)
         yield PaidAnswer(UnitRequest(*row[:4]), origin, row.dead, row.http_status, row.body, row.content, row.api)
 
 
@@ -102,7 +112,7 @@ def opening_requests(run: Run, stage: str) -> OpeningRequests:
             origin = json.loads(row.detail)["reused"]
             found.taken.add((origin["run_id"], origin_call(origin)))
         if row.stage == stage and row.outcome is None:
-            found.places[row.unit] = row.item, row.draw
+            found.places[row.unit] = Place(row.item, row.draw, row.request)
             if row.request and row.source is None:
                 found.unsent.append(UnitRequest(*row[:4]))
     return found

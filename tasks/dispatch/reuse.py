@@ -9,18 +9,18 @@ from equipoise.design.study import Study
 from equipoise.io.files import canonical, sha256
 from equipoise.io.materials import Materials
 from equipoise.ledger import events
-from equipoise.ledger.reuse import Origin, PaidAnswer, UnitRequest, paid_answers
+from equipoise.ledger.reuse import Origin, PaidAnswer, Place, UnitRequest, paid_answers
 from equipoise.ledger.run import Run
 from equipoise.spec.applications import freeze_files
 from equipoise.spec.seats import Seat
-from equipoise.tasks.render.units import is_held_to_spans, render_stage
+from equipoise.tasks.render.units import render_stage
 from equipoise.tasks.wire.replies import RawReply, parse
 from equipoise.tasks.wire.requests import with_storing_off
 
 # What decides who answers, and is not in the request's bytes. A seat's name, price, pace and batching do not.
 _ENDPOINT = {
     *("api", "model", "base_url", "base_url_env", "headers", "query", "simulated"),
-    *("loras", "weights", "context", "function", "command", "url", "text_path", "cost_path", "uses"),
+    *("loras", "weights", "context", "function", "command", "url", "text_path", "cost_path"),
 }
 _Asked = tuple[str, int, str]
 """An endpoint, a draw and a request's digest."""
@@ -34,11 +34,7 @@ class Earlier:
 
     def __init__(self, study: Study, runs: Sequence[Run], now: Run | None = None) -> None:
         self._study, self.runs, self._now = study, runs, now
-        # A program under a span contract runs again, since the proof needs its requests in this run.
-        proven = [seat for seat in study.spec.seats if is_held_to_spans(study, study.stages[0], seat)]
-        proven = proven if proven and study.adapter.contract(study).spans else []
-        endpoints = _endpoints(study.spec.seats, study.materials)
-        self._endpoints = {seat: endpoint for seat, endpoint in endpoints.items() if seat not in proven}
+        self._endpoints = _endpoints(study.spec.seats, study.materials)
         self._answers: dict[_Asked, dict[tuple[int, str], list[tuple[Origin, bool]]]] = defaultdict(dict)
         for run in runs:
             for asked, answer in self._usable(run):
@@ -50,6 +46,14 @@ class Earlier:
         return [
             UnitRequest(call.id, call.unit.seat, call.unit.draw, sha256(call.body)) for call in rendered if call.body
         ]
+
+    def runs_of_use(self) -> set[int]:
+        """Return the ids of the runs that may answer a call of the study's first stage."""
+        stage = self._study.stages[0]
+        # The calls of an episode or a program are not known yet.
+        if stage.episodes or any(seat.uses for seat in self._study.spec.seats.values()):
+            return {run for answers in self._answers.values() for run, _ in answers}
+        return {origin.run for origin in self.match(stage, self.first_calls()).values()}
 
     def match(
         self, stage: Stage, calls: Sequence[UnitRequest], taken: Collection[tuple[int, str]] = ()
@@ -74,14 +78,31 @@ class Earlier:
         return found
 
     def match_step(
-        self, stage: Stage, wanted: UnitRequest, call: str, item: str, taken: Collection[tuple[int, str]]
+        self,
+        stage: Stage,
+        wanted: UnitRequest,
+        call: str,
+        taken: Collection[tuple[int, str]],
+        owed: Mapping[str, Place],
     ) -> Origin | None:
-        """Return the reply for one call of an episode: that call's own, or else the earliest about the same item."""
+        """Return the reply for one call of an episode: that call's own, or else the earliest about the same item.
+
+        A unit that is `owed`, and that opens as it did before, keeps its own replies.
+        """
+
+        def is_free(origin: Origin) -> bool:
+            is_kept = origin.unit in owed and owed[origin.unit].opening == origin.opening
+            # An episode that has not started asks under its unit's id, and may turn out to share the call.
+            return call in (origin.call, wanted.unit) or origin.unit == wanted.unit or not is_kept
+
+        item = owed[wanted.unit].item
         retries = self._study.on_model_failure(stage) == "retry"
         found = self._answers.get((self._endpoints.get(wanted.seat, ""), wanted.draw, wanted.request), {})
         answers = [answers[-1 if retries else 0] for source, answers in found.items() if source not in taken]
         usable = [origin for origin, dead in answers if origin.item == item and not (retries and dead)]
-        return min(usable, key=lambda origin: (origin.call != call, origin.unit != wanted.unit), default=None)
+        return min(
+            filter(is_free, usable), key=lambda origin: (origin.call != call, origin.unit != wanted.unit), default=None
+        )
 
     def _usable(self, run: Run) -> Iterator[tuple[_Asked, PaidAnswer]]:
         """Yield the answers that a run got from endpoints that the study still uses."""
@@ -104,11 +125,9 @@ class Earlier:
         """Return whether two seats had the same model files and address, which the design does not hold."""
         seat = self._study.spec.seats[ours]
         if seat.base_url_env:
-            return _noted(run, events.Address, [theirs]) == {canonical(address_digest(seat))}
-        if self._now and (seat.wire.local or seat.uses):
-            return _noted(run, events.Model, [theirs, *seat.uses]) == _noted(
-                self._now, events.Model, [ours, *seat.uses]
-            )
+            return _noted(run, events.Address, theirs) == {canonical(address_digest(seat))}
+        if self._now and seat.wire.local:
+            return _noted(run, events.Model, theirs) == _noted(self._now, events.Model, ours)
         return True
 
 
@@ -117,10 +136,10 @@ def address_digest(seat: Seat) -> str:
     return sha256(seat.wire.base_url(seat))
 
 
-def _noted(run: Run, kind: type[events.Model | events.Address], seats: Sequence[str]) -> set[str]:
-    """Return the digests of the models or addresses that a run recorded for these seats."""
+def _noted(run: Run, kind: type[events.Model | events.Address], seat: str) -> set[str]:
+    """Return the digests of the models or addresses that a run recorded for a seat."""
     noted: Sequence[Mapping[str, Any]] = run.events(kind)
-    return {canonical(event["sha256"]) for event in noted if event["seat"] in seats}
+    return {canonical(event["sha256"]) for event in noted if event["seat"] == seat}
 
 
 def _endpoints(seats: Mapping[str, Seat], materials: Materials) -> dict[str, str]:
@@ -129,13 +148,13 @@ def _endpoints(seats: Mapping[str, Seat], materials: Materials) -> dict[str, str
     def endpoint(name: str) -> list[Any]:
         seat = seats[name]
         code = {file: sha256(materials.content(file)) for file in freeze_files(name, seat, materials)}
-        return [seat.model_dump(mode="json", include=_ENDPOINT), code, *map(endpoint, seat.uses)]
+        return [seat.model_dump(mode="json", include=_ENDPOINT), code]
 
     def is_reusable(seat: Seat) -> bool:
-        """Return whether a seat's replies can be reused. A program that calls paid seats runs again, for its cost.
+        """Return whether a seat's replies can be reused. A table is read again, since its rows may have changed.
 
-        A table is read again, since its rows may have changed.
+        A program with `uses` runs again, so that its calls, with their steps and costs, are in this run too.
         """
-        return bool(seat.files or not (seat.url or seat.path)) and all(seats[used].wire.local for used in seat.uses)
+        return bool(seat.files or not (seat.url or seat.path)) and not seat.uses
 
     return {name: sha256(canonical(endpoint(name))) for name, seat in seats.items() if is_reusable(seat)}

@@ -57,6 +57,5 @@ class EarlierRuns(Source):
         """Return the earlier reply that answers a call, or None if there is none to reuse."""
         if call.id in self._matched or call.purpose == "probe" or (call.id == call.unit and not self._stage.episodes):
             return self._matched.get(call.id)
-        item, draw = self._units[call.unit]
-        wanted = UnitRequest(call.unit, call.seat, draw, call.request)
-        return self._earlier.match_step(self._stage, wanted, call.id, item, self._taken)
+        wanted = UnitRequest(call.unit, call.seat, self._units[call.unit].draw, call.request)
+        return self._earlier.match_step(self._stage, wanted, call.id, self._taken, self._units)
