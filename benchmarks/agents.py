@@ -44,9 +44,10 @@ def speed(scratch: Path) -> None:
 
 def memory(scratch: Path) -> None:
     with provider(scratch, 0.05) as url:
-        few, many = (run_episodes(scratch, url, episodes).largest_megabytes for episodes in (500, 2_000))
-    figure = f"{few:.0f} MB and {many:.0f} MB"
-    report("The largest process at 500 and 2,000 episodes", figure, "10% more", many <= 1.1 * few)
+        few, many, most = (run_episodes(scratch, url, episodes).largest_megabytes for episodes in (500, 2_000, 8_000))
+    figure = f"{few:.0f}, {many:.0f} and {most:.0f} MB: {(most - many) / 6:.1f} kB for each of the last 6,000"
+    met = many <= 1.1 * few and most <= 1.1 * many
+    report("The largest process at 500, 2,000 and 8,000 episodes", figure, "10% more for four times as many", met)
 
 
 def proxy(scratch: Path) -> None:
@@ -58,8 +59,9 @@ def proxy(scratch: Path) -> None:
         return 1000 * mean(json.loads(unit["fields"])["call_s"] for unit in exported(folder))
 
     with provider(scratch, 0.2) as url:
-        direct, proxied = milliseconds_a_call("direct", f', url = "{url}"'), milliseconds_a_call("proxied", "")
-    figure = f"{proxied:.0f} ms against {direct:.0f} ms: {proxied / direct - 1:.1%} more"
+        direct = milliseconds_a_call("direct", f', url = "{url}"')
+        least, proxied, most = sorted(milliseconds_a_call(f"proxied-{round}", "") for round in range(3))
+    figure = f"{proxied:.0f} ms ({least:.0f} to {most:.0f}) against {direct:.0f} ms: {proxied / direct - 1:.1%} more"
     report("Calls of 200 ms through the proxy, 64 at once", figure, "10%", proxied <= 1.1 * direct)
 
 
