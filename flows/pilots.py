@@ -25,6 +25,12 @@ def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
     # A pilot has no resume, so it cannot wait for a batch.
     changes["seats"] = {name: seat.model_copy(update={"batch": False}) for name, seat in study.spec.seats.items()}
     if local:
+        for used in (used for seat in study.spec.seats.values() for used in seat.uses):
+            if _as_local(study.spec.seats[used], local).model != study.spec.seats[used].model:
+                raise InputError(
+                    f"--local: a program asks for the model of seats.{used} by name, so no other can take its place. "
+                    "Leave --local out, or change the seat and the program."
+                )
         changes["seats"] = {name: _as_local(seat, local) for name, seat in study.spec.seats.items()}
     return replace(study, spec=study.spec.model_copy(update=changes), sample=sample)
 

@@ -77,7 +77,9 @@ def power_table(
     alpha = test.contrast.alpha / family_size(tests, test)
     alone = replace(test, contrast=test.contrast.model_copy(update={"alpha": alpha}))
     stopping = study.spec.stopping or Stopping(looks=1)
-    worst, table = verdict["worst_case_usd"], []
+    # A program's calls have no worst case. Preflight gives the ceiling in its place, which cannot be scaled.
+    is_bounded = not any(seat.get("behind_proxy") for seat in verdict["seats"])
+    worst, table = verdict["worst_case_usd"] if is_bounded else None, []
     for count, times in product(items, draws):
         layout = Layout(test.arms, count, times, cluster_sizes=sizes, **shape)
         growth = count * times / (now_items * now_draws)

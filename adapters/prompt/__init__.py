@@ -26,6 +26,7 @@ from equipoise.scoring.tools import OFFERED_TOOLS, with_tools
 from equipoise.spec.agent import Agent
 from equipoise.tasks.episodes.scripts import Script, conversation_needs
 from equipoise.tasks.render.templates import Template, Templates
+from equipoise.tasks.score.judges import TRANSCRIPTS
 from equipoise.tasks.score.stages import scored_stages
 from equipoise.units.messages import Message, Prompt, Reply
 from equipoise.units.rows import Record, Rows, Unit
@@ -206,6 +207,7 @@ class PromptAdapter(Adapter):
                 text = f'"{name}" is empty in {len(blank):,} of them, such as "{blank[0]}".'
                 yield Check("items", False, text, warning=True)
         yield from self._tool_checks(study)
+        yield from self._blinding_checks(study)
         if self.images:
             yield from size_checks(study, _seats(study))
         if self.shuffle:
@@ -214,6 +216,17 @@ class PromptAdapter(Adapter):
             if _logprob_params(study, seat) is None:
                 text = f'seats.{seat} is known to give none that can be read. Use another seat, or kind = "choice".'
                 yield Check("log-probabilities", False, text)
+
+    def _blinding_checks(self, study: Study) -> Iterator[Check]:
+        """Warn if a judge's transcript shows a message that the arms fill in, from which it could tell them apart."""
+        shown = {name for names in TRANSCRIPTS.values() for name in names}
+        if any(template.names & shown for place, template in study.templates.items() if place.endswith(".prompt")):
+            arm_keys = {*Templates(study).arm_keys}
+            later = [("user", text, f"prompt.follow_ups[{at}]") for at, text in enumerate(self.follow_ups)]
+            for role, text, place in (*self._turns(), *later):
+                if role != "system" and (keys := Template(text, place, study.materials).names & arm_keys):
+                    text = f'the judge\'s transcript shows {place}, where "{min(keys)}" may tell it the arm.'
+                    yield Check("judge", False, f"{text} To keep it blind, move that to prompt.system.", warning=True)
 
     def _turns(self) -> Iterator[tuple[Any, str, str]]:
         """Yield the role, the template and the place in the study file of each opening message."""

@@ -37,9 +37,9 @@ def failures_left_out(count: int, measure: str, *, is_claim: bool) -> str:
     )
 
 
-def many_model_failures(measure: Measure) -> str:
+def many_model_failures(measure: Measure, *, at_worst: bool) -> str:
     """Return the warning that much of a contrast rests on model failures."""
-    stand = "count as the worst score" if measure.range else f"count with their own {measure.name}"
+    stand = "count as the worst score" if at_worst else f"count with their own {measure.name}"
     return f"over a tenth of the units are model failures, which {stand}."
 
 

@@ -30,6 +30,8 @@ class SeatQuote(TypedDict):
     host: NotRequired[str | None]
     units: int
     """The most calls to the seat, without retries. Each turn of a conversation or step of an agent is one."""
+    behind_proxy: NotRequired[bool]
+    """Whether it is a paid seat that a program calls. The figures leave those calls out, since they have no limit."""
     blocks: NotRequired[int | None]
     prompt_tokens: int
     prompt_tokens_basis: str

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, Self
 
-from equipoise.io.files import canonical
 from equipoise.io.pictures import Picture
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -97,7 +96,9 @@ class Transcript:
             said = _fields_of(message) | {"native": None, "tool_calls": list(map(_fields_of, message.tool_calls))}
             return {key: value for key, value in said.items() if value}
 
-        return canonical(_fields_of(self) | {"messages": list(map(stored, self.messages))}).encode()
+        # Unsorted, since a scorer that reads it later must find the keys of the state in the same order.
+        whole = _fields_of(self) | {"messages": list(map(stored, self.messages))}
+        return json.dumps(whole, separators=(",", ":"), allow_nan=False).encode()
 
     @classmethod
     def from_json(cls, content: bytes) -> Self:

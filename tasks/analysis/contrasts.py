@@ -353,7 +353,8 @@ def _flags(test: Comparison, frame: pl.DataFrame, entry: ContrastResult) -> Iter
     if left_out:
         yield f"{name}: {cautions.failures_left_out(left_out, test.measure.name, is_claim=bool(test.claim))}"
     elif len(failures) > frame.height / 10:
-        yield f"{name}: {cautions.many_model_failures(test.measure)}"
+        at_worst = test.measure.worst is not None and not isinstance(test.measure, CallMeasure)
+        yield f"{name}: {cautions.many_model_failures(test.measure, at_worst=at_worst)}"
     if "over_draws" in entry:
         if lacking := frame.filter(pl.col("score").is_null())["item"].n_unique():
             yield f"{name}: {cautions.draws_lost(lacking)}"

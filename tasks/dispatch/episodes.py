@@ -27,6 +27,11 @@ from equipoise.units.rows import ANSWERED_CAUSES, SKIP_REASONS, Cause, Outcome
 if TYPE_CHECKING:
     from equipoise.tasks.dispatch.sender import Sender
 
+UNSTEADY_TOOLS = (
+    "a tool gives another result each time that it is run, and with batches the tools run again for every step. "
+    'Take random ids and clock times out of its results, or take "batch" out'
+)
+
 
 class _Turn(NamedTuple):
     """A call to the model under test, with its reply."""
@@ -154,6 +159,10 @@ class EpisodeRun:
             if stored_step == step and self._run.is_older:  # Its release may have built the request with other bytes.
                 call.body = self._run.ledger.blob(call.request)
                 return call
+        paid = sum(stored_step == step and call.is_answered for _, stored_step, call in owed.steps)
+        others = self._stage.episodes.other_seats if self._stage.episodes else ()
+        if paid > 1 and self._is_agent and self._sender.has_batches([owed.unit.seat, *others]):
+            raise EpisodeFault(UNSTEADY_TOOLS)  # It is replayed after each batch, so it would buy this step for ever.
         call = owed.calls_of_slice.setdefault(wanted.id, wanted) if ask.shared else wanted
         call.body = wanted.body
         owed.steps.append(CallOfUnit(owed.id, step, call))

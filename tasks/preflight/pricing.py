@@ -125,6 +125,8 @@ class Quote:
                 "worst_case_with_retries_usd": None if quote.worst is None else 2 * quote.worst / 1e12,
                 "prices": {model: price.model_dump() for model, price in seat.prices.items()},
             }
+            if name in self.behind_proxy:
+                entry["behind_proxy"] = True
             if seat.price and seat.price != self._study.spec.seats[name].price:
                 entry["price"] = seat.price.model_dump()
             if seat.model in quote.sources:

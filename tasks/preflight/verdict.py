@@ -30,6 +30,8 @@ from equipoise.units.measure import OF_THE_CALL
 if TYPE_CHECKING:
     from equipoise.tasks.dispatch.reuse import Earlier
 
+NO_PROXY_AT_IMPORT = " The proxy answers only while the program serves a unit, so call no model on import."
+
 
 class Preflight(NamedTuple):
     """Preflight's verdict, and the requests that it rendered if they were kept."""
@@ -182,7 +184,7 @@ def _application_checks(study: Study) -> Iterator[Check]:
                 child(None)
                 yield Check("application", True, f"seats.{name}: {seat.function or seat.model} loads")
             except InputError as error:
-                yield Check("application", False, f"seats.{name}: {error}")
+                yield Check("application", False, f"seats.{name}: {error}{NO_PROXY_AT_IMPORT * bool(seat.uses)}")
             finally:
                 child.end()
 

@@ -10,6 +10,13 @@ from equipoise.results.wording import money
 
 MARKS = {"same": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 
+_BEHIND_PROXY = {
+    "calls at most": "no limit",
+    "prompt tokens a call": "unknown",
+    "worst case": "the ceiling",
+    "with retries": "the ceiling",
+}
+
 
 def check_word(passed: bool | None, warning: bool = False) -> str:
     """Return the word for a check's result."""
@@ -54,6 +61,7 @@ def preflight_sections(verdict: Verdict) -> Iterator[Section]:
             "worst case": money(seat["worst_case_usd"]),
             "with retries": money(seat["worst_case_with_retries_usd"]),
         }
+        | (_BEHIND_PROXY if seat.get("behind_proxy") else {})
         for seat in verdict["seats"]
     ]
     sizes = ", ".join(

@@ -48,7 +48,7 @@ def judge_stage(
         replies = {field: reply.text for field, reply in zip(score.sees, shown, strict=True)}
         for field, judged in zip(transcripts, shown, strict=True):
             if field in template.names and field not in study.items[row.item].fields:
-                replies[field] = (judged.transcript and str(judged.transcript())) or judged.text
+                replies[field] = _episode_of(judged)
         item = as_shown(study.items[row.item], row.data)
         return score.request(template.render(replies, item.fields, item=row.item))
 
@@ -91,6 +91,14 @@ def judge_stage(
         supplies=tuple(supplied.name for supplied in score.measures(measure)),
         against=against,
     )
+
+
+def _episode_of(row: Row) -> str:
+    """Return a unit's transcript for a judge. A program's answer follows it, unless its model said just that."""
+    if row.transcript is None or not (transcript := row.transcript()).messages:
+        return row.text
+    said = [message.content for message in transcript.messages if message.role == "assistant"]
+    return str(transcript) if said[-1].strip() == row.text.strip() else f"{transcript}\nFinal answer: {row.text}"
 
 
 def _transcript_bound(study: Study, reply_tokens: int) -> int:

@@ -155,6 +155,22 @@ class Walk:
         else:
             steps = [Step(by_id[id].purpose, by_id[id].content, settled[id].reply) for id in used]
             self._check_reading(row, steps, last.reply, last.cause)
+            if self._stored.design["seats"][row.seat].get("uses"):
+                self._check_counts_of_program(row, last.reply, [end.reply for end in inner if end.reply])
+
+    def _check_counts_of_program(self, row: Row, answer: Reply, replies: Sequence[Reply]) -> None:
+        """Check a program's steps and tool calls against its model's replies, and its errors against its transcript."""
+        transcript = json.loads(self._stored.blob(row.transcript)) if row.transcript else {}
+        said = transcript["messages"][transcript["start"] :] if transcript else ()
+        counts = {
+            "steps": len(replies),
+            "tool_calls": sum(len(reply.tool_calls) for reply in replies),
+            "tool_errors": sum("is_error" in message for message in said),
+        }
+        for name, count in counts.items():
+            is_ours = name not in answer.fields and name not in self._stored.scorers
+            if is_ours and row.fields.get(name, count) != count:
+                self._tally.mismatch(row, f"its {name} are {row.fields[name]}, and its calls give {count}")
 
     def _check_place(self, row: Row, unit: UnitRow, call: StoredCall) -> None:
         """Check that a call's id follows from its unit or block, its step, its seat and its request."""
