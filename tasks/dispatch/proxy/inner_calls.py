@@ -4,8 +4,8 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, NamedTuple
 
 from equipoise.errors import InputError
 from equipoise.io.files import canonical, sha256
@@ -21,14 +21,13 @@ from equipoise.tasks.dispatch.sources.source import Suspended
 Span = tuple[float, float]
 
 
-class _Asked(NamedTuple):
-    """A call that the program has asked for, and the work that answers it."""
+@dataclass(slots=True)
+class _InFlight:
+    """A call whose reply is not yet in the ledger."""
 
-    call: Call
-    work: PaidWork
-    live_answer: "asyncio.Future[ReplyRow]"
-    was_abandoned: Callable[[], bool]
-    """Says whether the program hung up before it had the reply."""
+    ready: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the provider has answered, or else when the work on the call has ended."""
+    answer: ReplyRow | None = None
 
 
 class InnerCalls:
@@ -38,8 +37,12 @@ class InnerCalls:
         self._run, self._calls, self._caller = run, calls, caller
         inner = (step.call for step in caller.owed.steps if step.call.purpose == "inner")
         self._stored = [call for call in inner if call.id not in caller.inner]
-        self._asked: dict[str, _Asked] = {}
-        self._ids_by_request: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._asked: dict[str, Call] = {}
+        self._asked_by_request: dict[tuple[str, str], list[Call]] = defaultdict(list)
+        self._work: set[PaidWork] = set()
+        self._in_flight: dict[str, _InFlight] = {}
+        self._undelivered: dict[str, Callable[[], bool]] = {}
+        """For each call whose reply the program has not had: whether it has hung up on that call."""
         self._waits: list[Span] = []
         self._at_provider: list[Span] = []
         self.was_replayed = False
@@ -55,37 +58,49 @@ class InnerCalls:
         return max(_covered_s(waits) - _covered_s(self._at_provider), 0)
 
     async def answer(
-        self, request: InnerRequest, headers: Mapping[str, str], was_abandoned: Callable[[], bool], *, is_retry: bool
+        self, request: InnerRequest, headers: Mapping[str, str], has_hung_up: Callable[[], bool], *, is_retry: bool
     ) -> tuple[int, bytes]:
         """Return the status and the body of the provider's reply."""
         digest = sha256(request.body)
-        same = [self._asked[id] for id in self._ids_by_request[request.seat, digest]]
-        repeated = next((asked for asked in same if asked.was_abandoned()), same[-1] if same and is_retry else None)
-        if repeated:
-            call, work, live_answer, _ = repeated
-        else:
-            call = self._call_for(request, digest)
+        same = self._asked_by_request[request.seat, digest]
+        call = next(filter(self._was_abandoned, same), same[-1] if same and is_retry else None)
+        if call is None:
+            same.append(call := self._call_for(request, digest))
             call.body, call.headers = request.body, headers
-            live_answer = asyncio.get_running_loop().create_future()
-            work = PaidWork(self._make(call, live_answer.set_result))
-            self._ids_by_request[request.seat, digest].append(call.id)
-        self._asked[call.id] = _Asked(call, work, live_answer, was_abandoned)
-        endings: list[asyncio.Future[Any]] = [work, live_answer]
-        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-        # The program need not wait for the disk: nothing that it goes on to ask or answer is stored before this reply.
-        if not work.done():
-            return live_answer.result().http_status or 200, live_answer.result().body
+            self._start(call)
+        self._undelivered[call.id] = has_hung_up
+        reply = await self._reply_to(call)
+        if self._undelivered.get(call.id) is has_hung_up and not has_hung_up():
+            del self._undelivered[call.id]
+        return reply
+
+    async def wait_for_calls(self) -> list[str]:
+        """Wait for the calls that are still in flight, and return the ids of all in the order of asking."""
+        if self._work:
+            await asyncio.wait(self._work)
+        return list(self._asked)
+
+    def _was_abandoned(self, call: Call) -> bool:
+        return call.id in self._undelivered and self._undelivered[call.id]()
+
+    def _start(self, call: Call) -> None:
+        self._asked[call.id], self._in_flight[call.id] = call, _InFlight()
+        work = PaidWork(self._make(call))
+        self._work.add(work)
+        work.add_done_callback(self._work.discard)
+
+    async def _reply_to(self, call: Call) -> tuple[int, bytes]:
+        """Wait for a call, and return its reply or raise the reason why it has none."""
+        if flight := self._in_flight.get(call.id):
+            await flight.ready.wait()
+            # The program need not wait for the disk: nothing that it goes on to ask or answer is stored before this.
+            if flight.answer:
+                return flight.answer.http_status or 200, flight.answer.body
         if call.is_owed or call.last is None:
             raise Refusal(402, f"Equipoise has stopped this run, and can resume it. {self._calls.why_stopped}")
         if call.last.dead and (call.last.http_status or 0) < 400:
             raise Refusal(502, f"The provider failed twice ({call.last.cause}: {call.last.detail['excerpt']}).")
         return call.last.http_status or 200, reply_body(self._run, call.last.attempt)
-
-    async def wait_for_calls(self) -> list[str]:
-        """Wait for the calls that are still in flight, and return the ids of all in the order of asking."""
-        if self._asked:
-            await asyncio.wait([asked.work for asked in self._asked.values()])
-        return list(self._asked)
 
     def _call_for(self, request: InnerRequest, digest: str) -> Call:
         """Return the stored call that has this request and is not yet replayed, or else a new call."""
@@ -103,8 +118,9 @@ class InnerCalls:
         self._calls.record(owed.steps[-1], is_frozen=False)
         return call
 
-    async def _make(self, call: Call, on_answer: Callable[[ReplyRow], None]) -> None:
-        began, at = monotonic(), len(self._waits)
+    async def _make(self, call: Call) -> None:
+        """Make a call or replay it, and wake the requests that wait for it."""
+        began, at, flight = monotonic(), len(self._waits), self._in_flight[call.id]
         self._waits.append((began, math.inf))
         self.was_replayed |= not call.is_owed or self._calls.source_of(call).is_free
 
@@ -112,7 +128,8 @@ class InnerCalls:
             now = monotonic()
             self._waits[at] = began, now
             self._at_provider.append((now - row.detail.get("latency_s", 0), now))
-            on_answer(row)
+            flight.answer = row
+            flight.ready.set()
 
         try:
             await self._calls.reply_to(Caller(self._caller.owed, None, self._caller.on_dead, answered), call)
@@ -126,6 +143,7 @@ class InnerCalls:
             self.interrupted.set()
         finally:
             call.body = b""
+            self._in_flight.pop(call.id).ready.set()
             self._waits[at] = began, min(self._waits[at][1], monotonic())
 
 

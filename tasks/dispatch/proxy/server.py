@@ -78,14 +78,12 @@ class Proxy:
         if not any(serving is session for serving in self.sessions.values()):
             raise Refusal(401, "The unit that made this request has ended.")
         headers = {name: request.headers[name] for name in _FORWARDED if name in request.headers}
-        delivered = False
 
-        def was_abandoned() -> bool:
-            return not delivered and (request.transport is None or request.transport.is_closing())
+        def has_hung_up() -> bool:
+            return request.transport is None or request.transport.is_closing()
 
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
-        status, body = await session.inner_calls.answer(inner, headers, was_abandoned, is_retry=is_retry)
-        delivered = not was_abandoned()
+        status, body = await session.inner_calls.answer(inner, headers, has_hung_up, is_retry=is_retry)
         if status == 200 and inner.asked.get("stream"):
             events = wire.stream(json.loads(body.decode("utf-8-sig", "replace")), inner.asked)
             return web.Response(body=events, content_type="text/event-stream")

@@ -1,6 +1,7 @@
 """Users' own programs, calling a simulated provider through the proxy."""
 
 import asyncio
+import gc
 import json
 import shutil
 from collections import Counter
@@ -11,6 +12,7 @@ import pytest
 import equipoise
 from equipoise.errors import InputError
 from equipoise.ledger import journal
+from equipoise.ledger.calls import ReplyRow
 from equipoise.ledger.database import LedgerFault
 from equipoise.tasks.dispatch.control import Control
 from tests.provider import Say, error
@@ -180,6 +182,20 @@ def test_nothing_is_sent_or_scored_on_the_strength_of_a_reply_that_could_not_be_
     stopped = run_plain(tmp_path)
     assert (stopped["status"], stopped["units"]["pending"]) == ("stopped", 2)
     assert {call.body["messages"][0]["content"] for call in provider.calls} == {"First."}
+
+
+def test_a_reply_leaves_memory_once_the_program_and_the_ledger_have_it(tmp_path, provider):
+    code = "def answer(messages, params):\n    return [ask(f'Step {step}.') for step in range(30)][-1]"
+    held = []
+
+    def answer(call):
+        if call.text == "Step 29.":
+            held.append(sum(type(row) is ReplyRow and b"A long reply" in row.body for row in gc.get_objects()))
+        return "A long reply."
+
+    provider.answer = answer
+    means(run_plain(own_agent(tmp_path, provider.url, code, items=1, concurrency=1)))
+    assert len(held) == 2 and max(held) < 5
 
 
 def test_a_client_s_own_retry_is_not_paid_twice_and_a_second_sample_is(tmp_path, provider):
