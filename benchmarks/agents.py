@@ -4,12 +4,13 @@ Usage: python -m benchmarks.agents [speed] [memory] [proxy] [kills]
 """
 
 import json
-import os
 import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
 from statistics import mean
+
+import psutil
 
 from benchmarks.harness import EQUIPOISE, HERE, Measured, laboratory, measure, peer, provider, report, write_study
 from tests.kills import STEPS, run_with_kills, with_tally
@@ -79,8 +80,10 @@ def main() -> None:
     with laboratory() as (scratch, _):
         for name in sys.argv[1:] or parts:
             (folder := scratch / name).mkdir()
+            psutil.cpu_times_percent()  # The next call gives the shares since this one.
             parts[name](folder)
-            print(f"| Load average after it | {os.getloadavg()[0]:.1f} | | |", flush=True)
+            stolen = getattr(psutil.cpu_times_percent(), "steal", 0)  # Only Linux reports it.
+            print(f"| CPU time that a virtual machine's host took meanwhile | {stolen:.1f}% | | |", flush=True)
 
 
 if __name__ == "__main__":
