@@ -25,6 +25,7 @@ Span = tuple[float, float]
 class _InFlight:
     """A call whose reply is not yet in the ledger."""
 
+    work: PaidWork
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the provider has answered, or else when the work on the call has ended."""
     answer: ReplyRow | None = None
@@ -39,7 +40,6 @@ class InnerCalls:
         self._stored = [call for call in inner if call.id not in caller.inner]
         self._asked: dict[str, Call] = {}
         self._asked_by_request: dict[tuple[str, str], list[Call]] = defaultdict(list)
-        self._work: set[PaidWork] = set()
         self._in_flight: dict[str, _InFlight] = {}
         self._undelivered: dict[str, Callable[[], bool]] = {}
         """For each call whose reply the program has not had: whether it has hung up on that call."""
@@ -67,7 +67,8 @@ class InnerCalls:
         if call is None:
             same.append(call := self._call_for(request, digest))
             call.body, call.headers = request.body, headers
-            self._start(call)
+            self._asked[call.id] = call
+            self._in_flight[call.id] = _InFlight(PaidWork(self._make(call)))
         self._undelivered[call.id] = has_hung_up
         reply = await self._reply_to(call)
         if self._undelivered.get(call.id) is has_hung_up and not has_hung_up():
@@ -76,18 +77,12 @@ class InnerCalls:
 
     async def wait_for_calls(self) -> list[str]:
         """Wait for the calls that are still in flight, and return the ids of all in the order of asking."""
-        if self._work:
-            await asyncio.wait(self._work)
+        if self._in_flight:
+            await asyncio.wait([flight.work for flight in self._in_flight.values()])
         return list(self._asked)
 
     def _was_abandoned(self, call: Call) -> bool:
         return call.id in self._undelivered and self._undelivered[call.id]()
-
-    def _start(self, call: Call) -> None:
-        self._asked[call.id], self._in_flight[call.id] = call, _InFlight()
-        work = PaidWork(self._make(call))
-        self._work.add(work)
-        work.add_done_callback(self._work.discard)
 
     async def _reply_to(self, call: Call) -> tuple[int, bytes]:
         """Wait for a call, and return its reply or raise the reason why it has none."""
