@@ -92,6 +92,12 @@ class Ledger:
                 ) from None
             raise LedgerFault(f"{self.name}: the ledger cannot be used ({cause}). Check it, then run again.") from None
 
+    def checkpoint(self) -> None:
+        """Copy SQLite's write-ahead log into the ledger's file, as far as readers allow. PostgreSQL does so itself."""
+        if self.path:
+            with self.begin() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
+
     def rows(self, query: sa.Executable, **given: object) -> Iterator[Any]:
         """Yield the rows of a query, fetching a thousand at a time."""
         with self.begin() as connection:

@@ -2,26 +2,23 @@
 
 import asyncio
 import math
-import time
-from collections import Counter, deque
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from typing import Self
 
 from equipoise.io.files import sha256
 from equipoise.io.home import daily_cap, home
 from equipoise.ledger.calls import Attempt, CallOfUnit, ReplyRow, UnitEnd
 from equipoise.ledger.database import Ledger, LedgerFault
-from equipoise.ledger.journal import Entries, affordable, commit, spent, write
+from equipoise.ledger.journal import Entries, commit, spent, write
 from equipoise.ledger.run import Run
 from equipoise.spec.study_file import Dispatch
+from equipoise.tasks.dispatch.day import Day
+from equipoise.tasks.dispatch.disk import Disk
 from equipoise.tasks.dispatch.signals import PaidWork, Signals
 from equipoise.tasks.wire.prices import pico
 
 SPARE_BYTES = 8 * 1024**2
-CLAIMS_IN_A_SMALL_GROUP, LEAST_CLAIMS_A_SECOND = 3, 1000
 
 
 @dataclass
@@ -41,55 +38,6 @@ class _Group:
         return rest
 
 
-class Day:
-    """The user's spend today, over all studies. It is kept in PostgreSQL if the run is, and else in the home folder."""
-
-    def __init__(self, ledger: Ledger, cap_usd: float | None) -> None:
-        self.cap = None if cap_usd is None else pico(cap_usd)
-        self.total = 0
-        self._ledger = ledger
-        self._changes: Counter[str] = Counter()
-        self._day_of: dict[str, str] = {}
-        self._written_at = 0.0
-        if self.cap is not None:
-            self.reserve([])
-
-    def settle(self, attempt: Attempt, charged: int | None) -> None:
-        if change := (charged or 0) - (attempt.reserved or 0):
-            self._changes[self._day_of[attempt.call]] += change
-        self._day_of.pop(attempt.call, None)
-
-    def correct(self, reserved_at: str, change: int) -> None:
-        """Settle a batch, which another process may have reserved, and on another day."""
-        self._changes[f"day {datetime.fromisoformat(reserved_at).date()}"] += change
-        self.catch_up(now=True)
-
-    def catch_up(self, *, now: bool = False) -> None:
-        """Write what `reserve` has put off."""
-        if any(self._changes.values()):
-            with suppress(LedgerFault):
-                self.reserve([], now=now)
-
-    def reserve(self, attempts: list[Attempt], *, now: bool = False) -> int:
-        """Return how many of the attempts fit under the cap. With no cap, the total is written only once a second."""
-        today, granted = f"day {datetime.now(UTC).date()}", len(attempts)
-        if self.cap is None:
-            self._changes[today] += sum(attempt.reserved or 0 for attempt in attempts)
-        if self.cap is not None or (any(self._changes.values()) and (now or time.monotonic() > self._written_at + 1)):
-            with self._ledger.begin() as connection:
-                for day in sorted({*self._changes, today}):
-                    self.total = self._ledger.add(connection, day, self._changes[day])
-                if self.cap is not None:
-                    granted = affordable(attempts, self.cap - self.total)
-                    self.total = self._ledger.add(
-                        connection, today, sum(attempt.reserved or 0 for attempt in attempts[:granted])
-                    )
-            self._changes.clear()
-            self._written_at = time.monotonic()
-        self._day_of.update((attempt.call, today) for attempt in attempts[:granted])
-        return granted
-
-
 class Recorder:
     """Writes attempts, replies and outcomes to the ledger in group commits, and keeps the total of the spend."""
 
@@ -97,7 +45,6 @@ class Recorder:
         """`has_proxy` says that users' programs make calls through the proxy, and so wait for their claims."""
         self._run, self._rules, self._signals = run, rules, signals
         self._has_proxy = has_proxy
-        self._commits_s: deque[float] = deque(maxlen=50)
         self.ceiling = None if rules.ceiling_usd is None else pico(rules.ceiling_usd)
         self.committed = spent(run)
         self.flying = 0
@@ -113,7 +60,7 @@ class Recorder:
         with ExitStack() as stack:
             shared = ledger if ledger.path is None else stack.enter_context(Ledger(home() / "spend.sqlite"))
             self.day = Day(shared, daily_cap(self._rules.daily_cap_usd))
-            self._disk = stack.enter_context(ThreadPoolExecutor(1))
+            self._disk = stack.enter_context(closing(Disk(ledger, has_proxy=self._has_proxy)))
             if self._spare:
                 stack.callback(self._spare.unlink, missing_ok=True)
                 try:
@@ -209,22 +156,9 @@ class Recorder:
             # Two turns of the loop let a reply and the claim that takes its place share one commit.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-            group, self._next = self._next, self._next.split_off(self._most_claims())
-            began = time.monotonic()
+            group, self._next = self._next, self._next.split_off(self._disk.claims_to_commit(len(self._next.granted)))
             await self._flush(group)
-            if group.granted:
-                self._commits_s.append(time.monotonic() - began)
-
-    def _most_claims(self) -> int:
-        """Return how many attempts the next commit may claim.
-
-        Calls that share a commit leave together and come back together, and each then waits for the work on all the
-        others. That adds to the latency of a program's calls, so those go in small groups. On a slow disk the
-        groups are larger, so that LEAST_CLAIMS_A_SECOND can still be made.
-        """
-        if not self._has_proxy:
-            return len(self._next.granted)
-        return max(CLAIMS_IN_A_SMALL_GROUP, int(min(self._commits_s, default=0) * LEAST_CLAIMS_A_SECOND))
+            await self._disk.checkpoint_if_due()
 
     async def _flush(self, group: _Group) -> None:
         """Commit a group of entries, and tell each waiter whether its entry was granted or stored."""
@@ -273,6 +207,6 @@ class Recorder:
                 self.day.settle(attempt, 0)
             self.flying += sum(attempt.reserved or 0 for attempt in attempts[:granted])
             self.flying -= sum(reply.attempt.reserved or 0 for reply in replies)
-            # Only the wait for the disk leaves the loop: a thread that wrote the rows would fight it for the GIL.
-            await asyncio.get_running_loop().run_in_executor(self._disk, transaction.pop_all().close)
+            # Only the wait for the disk may leave the loop: a thread that wrote the rows would fight it for the GIL.
+            await self._disk.commit(transaction.pop_all().close)
         return granted

@@ -2,25 +2,15 @@
 
 import asyncio
 import sqlite3
-import threading
 import time
 from contextlib import closing
-from itertools import chain
-from types import SimpleNamespace
 
 import pytest
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from equipoise.io.files import sha256
-from equipoise.ledger import journal
-from equipoise.ledger.calls import Attempt
-from equipoise.ledger.database import PICO, Ledger
-from equipoise.spec.study_file import Dispatch
-from equipoise.tasks.dispatch import recorder
 from equipoise.tasks.dispatch.control import Control
-from equipoise.tasks.dispatch.signals import Signals
 from equipoise.tasks.dispatch.sources import http
-from tests.core.ledger.test_ledger import planned
 from tests.provider import error
 from tests.support import exported, run_plain, write_study
 
@@ -96,31 +86,3 @@ def test_a_slice_s_retry_does_not_take_a_reply_that_awaits_its_commit_for_lost(t
     run_plain(folder := write_study(tmp_path / "s", provider.url, 55, dispatch="concurrency = 30"), control=control)
     causes = [call["cause"] for call in exported(folder, "attempts")]
     assert sorted(causes) == ["ok"] * (len(provider.calls) - 2) + ["server_error", "throttled"]
-
-
-@pytest.mark.parametrize(
-    ("has_proxy", "commit_s", "sizes"),
-    [(False, 0, [20]), (True, 0, [3, 3, 3, 3, 3, 3, 2]), (True, 0.01, [3, 10, 7])],
-    ids=["our own calls", "programs on a quick disk", "programs on a slow disk"],
-)
-def test_the_calls_of_programs_are_claimed_in_small_groups_if_the_disk_is_quick(
-    tmp_path, monkeypatch, has_proxy, commit_s, sizes
-):
-    clock, groups = SimpleNamespace(now=0), []
-
-    def write(connection, run, entries, ceiling):
-        groups.append([attempt.call for attempt in entries.attempts])
-        clock.now += commit_s * 1.01
-        return journal.write(connection, run, entries, ceiling)
-
-    async def claim_all(run):
-        rules = Dispatch(ceiling_usd=16)
-        async with recorder.Recorder(run, rules, Signals(threading.Event()), has_proxy=has_proxy) as writer:
-            return await asyncio.gather(*(writer.commit_attempt(Attempt(call, 1, 1, "r", PICO)) for call in calls))
-
-    monkeypatch.setattr(recorder, "write", write)
-    monkeypatch.setattr(recorder, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    calls = [f"u{n}" for n in range(20)]
-    with Ledger(tmp_path / "ledger.sqlite") as ledger:
-        assert asyncio.run(claim_all(planned(ledger, 20))) == [True] * 16 + [False] * 4
-    assert (list(map(len, groups)), list(chain(*groups))) == (sizes, calls)
