@@ -30,7 +30,7 @@ class ClassTools:
 
     def __init__(self, kind: type) -> None:
         self.names = _method_names(kind)
-        self._kind, self._loop = kind, asyncio.Runner()
+        self._make, self._loop = _maker(kind), asyncio.Runner()
         self._instance: Any = None
         self._callers: dict[str, TypeAdapter[Any]] = {}
         # These are slow to build, and a plain method's needs no instance. So it is built before any fork.
@@ -40,15 +40,8 @@ class ClassTools:
                     self._callers[name] = TypeAdapter(self._bound_later(name, function))
 
     def start(self, fields: Mapping[str, Any]) -> None:
-        """Make the instance. The item's fields go to a parameter that is called `fields`, or else that is required."""
-        parameters = inspect.signature(self._kind).parameters
-        first = next(iter(parameters.values()), None)
-        if "fields" in parameters and parameters["fields"].kind is not inspect.Parameter.POSITIONAL_ONLY:
-            self._instance = self._kind(fields=fields)
-        elif first and first.default is first.empty and first.kind <= first.POSITIONAL_OR_KEYWORD:
-            self._instance = self._kind(fields)
-        else:
-            self._instance = self._kind()
+        """Make the episode's instance."""
+        self._instance = self._make(fields)
 
     def definitions(self) -> list[Tool]:
         """Return the name, description and schema of each tool."""
@@ -105,6 +98,20 @@ class ClassTools:
         return Tool(name, (docs.description or "").strip(), schema)
 
 
+def _maker(kind: type) -> Callable[[Mapping[str, Any]], Any]:
+    """Return what makes an instance. The item's fields go to a parameter called `fields`, or else to a required one."""
+    try:
+        parameters = inspect.signature(kind).parameters
+    except ValueError:  # Its constructor is that of a built-in class, such as dict.
+        return lambda fields: kind()
+    first = next(iter(parameters.values()), None)
+    if "fields" in parameters and parameters["fields"].kind is not inspect.Parameter.POSITIONAL_ONLY:
+        return lambda fields: kind(fields=fields)
+    if first and first.default is first.empty and first.kind <= first.POSITIONAL_OR_KEYWORD:
+        return kind
+    return lambda fields: kind()
+
+
 def _plain(value: Any) -> Any:
     """Return a value that JSON cannot hold as one that it can. An object with no text gives its public attributes."""
     if hasattr(value, "__dict__") and str(value) == object.__repr__(value) and not hasattr(value, "keys"):
@@ -118,7 +125,8 @@ async def _collected(values: AsyncIterator[Any]) -> list[Any]:
 
 def _method_names(kind: type) -> list[str]:
     """Return the public methods in the order in which they are written, those of base classes first."""
-    names = [name for base in reversed(kind.__mro__) if base is not BaseModel for name in vars(base)]
+    bases = [base for base in reversed(kind.__mro__) if base is not BaseModel and base.__module__ != "builtins"]
+    names = [name for base in bases for name in vars(base)]
     public = [name for name in dict.fromkeys(names) if not name.startswith("_") and name not in _NO_TOOLS]
     return [name for name in public if inspect.isroutine(method := getattr(kind, name)) and callable(method)]
 

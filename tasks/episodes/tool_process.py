@@ -7,8 +7,10 @@ with another, and can be killed alone.
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -39,6 +41,7 @@ def load_tools(
         raise InputError(f"{reference}: this is not a class. Make the tools the methods of a class.")
     tools = _Tools(ClassTools(kind), _mcp_client() if mcp else None)
     _warm_up()
+    _wait_our_turn_when_woken()
     Path(address).unlink(missing_ok=True)
     listener = socket.create_server(address, family=socket.AF_UNIX)
     listener.settimeout(CONNECTING_S)
@@ -79,6 +82,16 @@ def _warm_up() -> None:
     tools.start({})
     tools.use("echo", {"text": ""})
     tools.state()
+
+
+def _wait_our_turn_when_woken() -> None:
+    """Ask Linux not to interrupt Equipoise's event loop for the fork that it has just sent a tool call to.
+
+    The forks keep their full share of the CPU.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class _Tools:

@@ -42,6 +42,11 @@ class WithRequired:
     state: dict
 
 
+class WithBuiltIn(dict):
+    def state(self):
+        return dict(self)
+
+
 class WithNamed(BaseModel):
     count: int = 0
     fields: dict = {}
@@ -271,7 +276,8 @@ def test_a_call_whose_result_was_an_error_is_repeated_after_a_crash(toolboxes):
 
 
 @pytest.mark.parametrize(
-    ("name", "state"), [("WithDefault", {}), ("WithRequired", {"answer": "yes"}), ("WithNamed", {"answer": "yes"})]
+    ("name", "state"),
+    [("WithDefault", {}), ("WithBuiltIn", {}), ("WithRequired", {"answer": "yes"}), ("WithNamed", {"answer": "yes"})],
 )
 def test_the_item_s_fields_go_only_to_a_constructor_that_asks_for_them(toolboxes, name, state):
     assert in_one_episode(toolboxes, lambda tools: tools.state(), name) == state
