@@ -12,7 +12,18 @@ from statistics import mean
 
 import psutil
 
-from benchmarks.harness import EQUIPOISE, HERE, Measured, laboratory, measure, peer, provider, report, write_study
+from benchmarks.harness import (
+    EQUIPOISE,
+    HERE,
+    Measured,
+    laboratory,
+    measure,
+    middle,
+    peer,
+    provider,
+    report,
+    write_study,
+)
 from tests.kills import STEPS, run_with_kills, with_tally
 from tests.provider import Provider
 from tests.support import edit, exported
@@ -27,28 +38,35 @@ uses = ["one"]
 [seats.one]"""
 
 
-def run_episodes(scratch: Path, url: str, episodes: int) -> Measured:
-    folder = with_tally(write_study(scratch / f"episodes-{episodes}", url, episodes))
-    return measure([*EQUIPOISE, "run", "."], folder, url, episodes * STEPS)
+def run_episodes(folder: Path, url: str, episodes: int) -> Measured:
+    return measure([*EQUIPOISE, "run", "."], with_tally(write_study(folder, url, episodes)), url, episodes * STEPS)
 
 
 def speed(scratch: Path) -> None:
+    """The tools take turns for three rounds, after a small run of each has filled the system's caches."""
     with provider(scratch, 0.05) as url:
-        run_episodes(scratch, url, 20)
         peer("inspect", scratch / "inspect-warm", url, 10, steps=STEPS)
-        ours, inspect = run_episodes(scratch, url, 500), peer("inspect", scratch / "inspect", url, 500, steps=STEPS)
-    share = ours.seconds / inspect.seconds
-    figure = f"{ours.seconds:.1f} s against {inspect.seconds:.1f} s: {share:.2f} of its time"
-    figure += f" ({ours.cpu_s:.0f} and {inspect.cpu_s:.0f} CPU seconds)"
+        run_episodes(scratch / "warm", url, 20)
+        ours, theirs = [], []
+        for turn in range(3):
+            ours.append(run_episodes(scratch / f"ours-{turn}", url, 500).seconds)
+            theirs.append(peer("inspect", scratch / f"inspect-{turn}", url, 500, steps=STEPS).seconds)
+    least, share, most = sorted(own / other for own, other in zip(ours, theirs, strict=True))
+    figure = f"{middle(ours)[1]} against {middle(theirs)[1]}: {share:.2f} of its time ({least:.2f} to {most:.2f})"
     report("500 ten-step episodes, against Inspect AI", figure, "0.2", share <= 0.2)
 
 
 def memory(scratch: Path) -> None:
+    """Units of a single call show how much of any growth is that of every study."""
+
+    def run_single_calls(folder: Path, url: str, units: int) -> Measured:
+        return measure([*EQUIPOISE, "run", "."], write_study(folder, url, units), url, units)
+
     with provider(scratch, 0.05) as url:
-        few, many, most = (run_episodes(scratch, url, episodes).largest_megabytes for episodes in (500, 2_000, 8_000))
-    figure = f"{few:.0f}, {many:.0f} and {most:.0f} MB: {(most - many) / 6:.1f} kB for each of the last 6,000"
-    met = many <= 1.1 * few and most <= 1.1 * many
-    report("The largest process at 500, 2,000 and 8,000 episodes", figure, "10% more for four times as many", met)
+        for name, run in {"episodes": run_episodes, "single-calls": run_single_calls}.items():
+            few, many, most = (run(scratch / f"{name}-{n}", url, n).largest_megabytes for n in (500, 2_000, 8_000))
+            work = f"The largest process at 500, 2,000 and 8,000 {name.replace('-', ' ')}"
+            report(work, f"{few:.0f}, {many:.0f} and {most:.0f} MB", "no growth", most <= few)
 
 
 def proxy(scratch: Path) -> None:
