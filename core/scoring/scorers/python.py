@@ -1,14 +1,14 @@
 """The scorer that calls the user's own function."""
 
-import inspect
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from equipoise.errors import describe
 from equipoise.io.event_loop import call_outside_event_loop
 from equipoise.scoring.options import as_shown
 from equipoise.scoring.scorers.base import NO_ANSWER, SCORER_FAILED, Scorer
+from equipoise.scoring.user_function import takes_episode
 from equipoise.units.messages import Prompt, Reply, Transcript
 from equipoise.units.rows import Record, Unit
 
@@ -51,13 +51,3 @@ class Python(Scorer):
             return Record(text, value)
 
         return read
-
-
-def takes_episode(function: Callable[..., Any]) -> bool:
-    """Say whether a scoring function has a third parameter that is required, or is called `episode`."""
-    try:
-        third = list(inspect.signature(function).parameters.values())[2]
-    except (IndexError, ValueError):
-        return False
-    positional = third.kind in (third.POSITIONAL_ONLY, third.POSITIONAL_OR_KEYWORD)
-    return positional and (third.name == "episode" or third.default is third.empty)
