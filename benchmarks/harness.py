@@ -63,8 +63,6 @@ class Measured:
     span_s: float
     """The seconds from the first request to the last reply, by the provider's log."""
     throttled: int
-    cpu_s: float
-    """The CPU seconds of the command, and of the processes that it waited for."""
     largest_megabytes: float
     """The peak memory of the largest process. A sum would count the pages that forks share once for each fork."""
 
@@ -134,8 +132,8 @@ def measure(command: Sequence[str | Path], folder: Path, url: str, calls: int) -
             f"{command} gave {status} after {counted['calls']} calls:\n{(folder / 'output.log').read_text()[-2000:]}"
         )
     alone = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    megabytes, cpu_s = max(alone, together.result()) / 1e6, usage.ru_utime + usage.ru_stime
-    return Measured(seconds, megabytes, counted["span_s"], counted["throttled"], cpu_s, alone / 1e6)
+    megabytes = max(alone, together.result()) / 1e6
+    return Measured(seconds, megabytes, counted["span_s"], counted["throttled"], alone / 1e6)
 
 
 def peer(name: str, folder: Path, url: str, items: int, steps: int = 1) -> Measured:

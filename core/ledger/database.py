@@ -20,6 +20,7 @@ from equipoise.ledger.schema import REVISION, accounts, blobs, metadata
 
 URL_VARIABLE = "EQUIPOISE_LEDGER_URL"
 PICO = 10**12
+_BLOB = sa.select(blobs.c.content).where(blobs.c.digest == sa.bindparam("digest"))
 
 
 class LedgerFault(Stopped):
@@ -104,10 +105,10 @@ class Ledger:
             for batch in connection.execute(query, given, execution_options={"yield_per": 1000}).partitions():
                 yield from batch
 
-    def scalar(self, query: sa.Executable) -> Any:
+    def scalar(self, query: sa.Executable, **given: object) -> Any:
         """Return the first column of a query's first row, or None."""
         with self.begin() as connection:
-            return connection.scalar(query)
+            return connection.scalar(query, given)
 
     def insert(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Sequence[Any]], end: str = "") -> None:
         """Add rows that hold all of a table's columns, in order. SQLAlchemy would do work on each row."""
@@ -128,7 +129,7 @@ class Ledger:
 
     def blob(self, digest: str) -> bytes:
         """Return the bytes that are stored under a digest."""
-        content = self.scalar(sa.select(blobs.c.content).where(blobs.c.digest == digest))
+        content = self.scalar(_BLOB, digest=digest)
         if content is None:
             raise InputError(f"{self.name}: the stored file {digest[:12]} is missing. Restore the ledger from a copy.")
         return bytes(content)

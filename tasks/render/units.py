@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from equipoise.design.adapter import Stage
@@ -116,11 +115,22 @@ def is_held_to_spans(study: Study, stage: Stage, seat: str) -> bool:
 
 def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
     """Plan a stage from the rows of the earlier stages, and yield each unit with its request."""
+    return _render(study, stage, lambda: stage.plan(rows))
+
+
+def render_call(study: Study, stage: Stage, unit: Unit) -> Rendered:
+    """Build the request of one call within a unit's episode. The unit holds that call's prompt."""
+    [rendered] = _render(study, stage, lambda: [unit])
+    return rendered
+
+
+def _render(study: Study, stage: Stage, plan: Callable[[], Iterable[Unit]]) -> Iterator[Rendered]:
+    """Yield each unit of a plan with its request. An error in the adapter's plan becomes a message."""
     seen: set[str] = set()
     checker = None
     standing: dict[tuple[str, str], dict[str, Any]] = {}
     try:
-        for unit in stage.plan(rows):
+        for unit in plan():
             stratum = unit.seat if unit.stratum is None else unit.stratum
             labels = {type(unit.item), type(unit.arm), type(unit.variant), type(stratum)}
             if labels != {str} or type(unit.draw) is not int:
@@ -152,11 +162,6 @@ def render_stage(study: Study, stage: Stage, rows: Rows) -> Iterator[Rendered]:
         raise
     except Exception as error:
         raise InputError(f'Planning the stage "{stage.name}" raised {describe(error)}. Fix the adapter.') from error
-
-
-def render_call(study: Study, stage: Stage, unit: Unit) -> Rendered:
-    """Build the request of one call within a unit's episode. The unit holds that call's prompt."""
-    return next(render_stage(study, replace(stage, plan=lambda rows: [unit]), {}))
 
 
 def treatment_fault(study: Study, stage: Stage, unit: Unit, body: bytes) -> str | None:
