@@ -120,7 +120,7 @@ def chromium():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     # Pages may reach the loopback address and nothing else.
     quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    path = program("chromium")
+    path = shutil.which("chromium-headless-shell") or program("chromium")
     with sync_playwright() as playwright:
         # Chromium would otherwise spend much CPU on emulating a GPU.
         browser = playwright.chromium.launch(executable_path=path, args=[*quiet, "--disable-gpu"])
