@@ -20,6 +20,7 @@ from equipoise.ledger.schema import REVISION, accounts, blobs, metadata
 
 URL_VARIABLE = "EQUIPOISE_LEDGER_URL"
 PICO = 10**12
+_ANY_QUERY = sa.text("SELECT 1")
 _BLOB = sa.select(blobs.c.content).where(blobs.c.digest == sa.bindparam("digest"))
 
 
@@ -93,12 +94,6 @@ class Ledger:
                 ) from None
             raise LedgerFault(f"{self.name}: the ledger cannot be used ({cause}). Check it, then run again.") from None
 
-    def checkpoint(self) -> None:
-        """Copy SQLite's write-ahead log into the ledger's file, as far as readers allow. PostgreSQL does so itself."""
-        if self.path:
-            with self.begin() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
-
     def rows(self, query: sa.Executable, **given: object) -> Iterator[Any]:
         """Yield the rows of a query, fetching a thousand at a time."""
         with self.begin() as connection:
@@ -166,6 +161,22 @@ class Ledger:
         """Take the lock for running or freezing a study. A SQLite ledger has one study, whatever its name."""
         return self.hold("study" if self.path else f"study {study}")
 
+    def require_locks(self) -> None:
+        """Raise LedgerFault if PostgreSQL has let go of this process's locks, since another may now do its work."""
+        if self._held:
+            self._ask_locker(_ANY_QUERY)
+
+    def _ask_locker(self, query: sa.Executable) -> Any:
+        """Ask on the PostgreSQL connection that holds the locks. A lost one is replaced only when it held none."""
+        with self._locking, self._translated():
+            if self._locker and self._locker.invalidated:
+                if self._held:
+                    raise LedgerFault(f"{self.name}: the connection to the ledger was lost. Check it, then run again.")
+                self._locker.close()
+                self._locker = None
+            self._locker = self._locker or self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            return self._locker.scalar(query)
+
     def _take(self, name: str) -> Any:
         if self.path:
             lock = FileLock(self.path.with_name(".locks") / f"{sha256(name)[:16]}.lock", thread_local=False)
@@ -179,9 +190,7 @@ class Ledger:
         key = int(sha256(name)[:15], 16)
 
         def ask(function: Any) -> bool:
-            with self._locking, self._translated():
-                self._locker = self._locker or self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-                return bool(self._locker.scalar(sa.select(function(sa.cast(key, sa.BigInteger)))))
+            return bool(self._ask_locker(sa.select(function(sa.cast(key, sa.BigInteger)))))
 
         def release() -> None:
             self._held.discard(name)

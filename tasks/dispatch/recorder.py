@@ -60,7 +60,7 @@ class Recorder:
         with ExitStack() as stack:
             shared = ledger if ledger.path is None else stack.enter_context(Ledger(home() / "spend.sqlite"))
             self.day = Day(shared, daily_cap(self._rules.daily_cap_usd))
-            self._disk = stack.enter_context(closing(Disk(ledger, has_proxy=self._has_proxy)))
+            self._disk = stack.enter_context(closing(Disk(has_proxy=self._has_proxy)))
             if self._spare:
                 stack.callback(self._spare.unlink, missing_ok=True)
                 try:
@@ -158,7 +158,6 @@ class Recorder:
             await asyncio.sleep(0)
             group, self._next = self._next, self._next.split_off(self._disk.claims_to_commit(len(self._next.granted)))
             await self._flush(group)
-            await self._disk.checkpoint_if_due()
 
     async def _flush(self, group: _Group) -> None:
         """Commit a group of entries, and tell each waiter whether its entry was granted or stored."""
@@ -197,6 +196,8 @@ class Recorder:
         replies = group.entries.replies
         for reply in replies:
             self.day.settle(reply.attempt, reply.charged)
+        if attempts:
+            self._run.ledger.require_locks()
         attempts = attempts[: self.day.reserve(attempts)]
         with ExitStack() as transaction:
             connection = transaction.enter_context(self._run.ledger.begin())

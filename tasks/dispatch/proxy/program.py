@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 from equipoise.errors import InputError
@@ -13,6 +14,7 @@ from equipoise.processes.programs import failure
 from equipoise.processes.user_code import Child, ChildError, Pool
 from equipoise.tasks.dispatch.job import Job
 from equipoise.tasks.dispatch.proxy.inner_calls import InnerCalls
+from equipoise.tasks.dispatch.proxy.stalls import Stalls
 from equipoise.tasks.dispatch.sources.source import Source
 from equipoise.tasks.treatment.application import NO_PROXY_YET, start_application
 from equipoise.tasks.wire.client import SHORTEST_SECRET
@@ -57,6 +59,7 @@ class Program(Source):
         self._proxy: Proxy | None = None
         self._address = NO_PROXY_YET
         self._starting = asyncio.Lock()
+        self._stalls = Stalls()
 
     async def exchange(self, call: Call) -> RawReply:
         """Run the user's program on a request, and return its reply with the ids of its model calls."""
@@ -68,6 +71,7 @@ class Program(Source):
                 cast(Callable[[], Child], start), job.study.spec.dispatch.concurrency
             )
         serving: list[_Process] = []
+        began = monotonic()
         answer = asyncio.wrap_future(self._pools[call.seat, call.arm].submit(call.body, session, serving))
         stopping = session and asyncio.create_task(_end_when_interrupted(session.inner_calls, serving))
         try:
@@ -85,9 +89,11 @@ class Program(Source):
             reply = reply.replace(key.encode(), b"[key]")
         if session is None:
             return RawReply(200, {}, reply, latency_s=round(seconds, 6))
-        return await _with_inner_calls(reply, seconds, session.inner_calls, job.study.spec.dispatch.timeout_s)
+        stalled_s, limit_s = self._stalls.seconds_since(began), job.study.spec.dispatch.timeout_s
+        return await _with_inner_calls(reply, seconds, stalled_s, session.inner_calls, limit_s)
 
     async def aclose(self) -> None:
+        self._stalls.close()
         for pool in self._pools.values():
             pool.close()
         if self._proxy:
@@ -105,16 +111,20 @@ class Program(Source):
         return Session({used: seats[used] for used in seats[call.seat].uses}, self._inner_calls_of(call))
 
 
-async def _with_inner_calls(reply: bytes, seconds: float, inner_calls: InnerCalls, limit_s: float) -> RawReply:
+async def _with_inner_calls(
+    reply: bytes, seconds: float, stalled_s: float, inner_calls: InnerCalls, limit_s: float
+) -> RawReply:
     """Return a program's reply with the ids of its calls, or else the reason why it could not finish."""
     held_s, made = inner_calls.held_s, await inner_calls.wait_for_calls()
     if inner_calls.interrupted.is_set():
         return RawReply(None, {}, b"", ("not_connected", "the run stopped before the program had finished"))
-    if seconds >= limit_s and held_s > MOST_HELD * limit_s:
+    if seconds >= limit_s and max(held_s, stalled_s) > MOST_HELD * limit_s:
         return RawReply(None, {}, b"", ("deadline", "the program ran out of time while its calls were held up"))
     # Its calls have their own bills, so the program itself costs only what it reports.
     reply = json.dumps({"usage": {"cost": 0}, **json.loads(reply), "calls": made}).encode()
-    return RawReply(200, {}, reply, latency_s=None if inner_calls.was_replayed else round(max(seconds - held_s, 0), 6))
+    # No one can tell how much of a stall the program spent in waiting for us.
+    is_timed = not (inner_calls.was_replayed or stalled_s)
+    return RawReply(200, {}, reply, latency_s=round(max(seconds - held_s, 0), 6) if is_timed else None)
 
 
 async def _end_when_interrupted(inner_calls: InnerCalls, serving: list[_Process]) -> None:

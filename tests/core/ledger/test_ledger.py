@@ -158,6 +158,29 @@ def test_a_lock_is_held_by_one_at_a_time(ledger, location):
             assert later
 
 
+def drop_lock_holders(url):
+    """End each connection that holds a lock, as a gateway does with one that has long been idle."""
+    holders = (
+        "pg_locks JOIN pg_database d ON d.oid = database WHERE locktype = 'advisory' AND datname = current_database()"
+    )
+    with Ledger(url) as other:
+        assert other.scalar(sa.text(f"SELECT count(pg_terminate_backend(pid, 5000)) FROM {holders}"))
+
+
+def test_a_lost_lock_is_a_fault_until_it_is_let_go(postgres):
+    with Ledger(postgres) as ledger:
+        with ledger.hold("x"):
+            ledger.require_locks()
+            drop_lock_holders(postgres)
+            for _ in range(2):
+                with pytest.raises(LedgerFault, match="run again"):
+                    ledger.require_locks()
+            with pytest.raises(LedgerFault, match="was lost"), ledger.hold("y"):
+                pass
+        with ledger.hold("x") as free:
+            assert free
+
+
 def test_each_attempt_asked_for_gives_its_own_request_and_reply_in_order(ledger):
     run = planned(ledger, 60)
     sent = [Attempt(f"u{n}", number, number, f"request {n}", 1) for n in range(60) for number in (1, 2)]

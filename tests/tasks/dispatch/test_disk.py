@@ -1,13 +1,12 @@
 """How the recorder waits for disks of several speeds. The clock is simulated."""
 
 import asyncio
-import sqlite3
 import threading
+from concurrent.futures import wait
 from itertools import chain
 from types import SimpleNamespace
 
 import pytest
-import sqlalchemy as sa
 
 from equipoise.ledger import journal
 from equipoise.ledger.calls import Attempt
@@ -23,14 +22,13 @@ CALLS = [f"u{n}" for n in range(20)]
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    """A planned run. Each commit takes `commit_s`, and is listed in `on_loop` by where it was made."""
+    """A planned run. Each commit takes `commit_s`."""
 
     def commit():
-        bench.on_loop.append(threading.current_thread() is threading.main_thread())
         bench.now += bench.commit_s
 
     with Ledger(tmp_path / "ledger.sqlite") as ledger:
-        bench = SimpleNamespace(run=planned(ledger, len(CALLS)), now=0, commit_s=0, on_loop=[])
+        bench = SimpleNamespace(run=planned(ledger, len(CALLS)), now=0, commit_s=0)
         monkeypatch.setattr(disk, "monotonic", lambda: bench.now)
         before_each_write_commits(monkeypatch, commit)
         yield bench
@@ -42,7 +40,6 @@ def record(bench, work, has_proxy=True):
     async def recording():
         signals = Signals(threading.Event())
         async with recorder.Recorder(bench.run, Dispatch(ceiling_usd=16), signals, has_proxy=has_proxy) as writer:
-            bench.on_loop.clear()
             return await work(lambda call, cost=0: writer.commit_attempt(Attempt(call, 1, 1, "r", cost)))
 
     return asyncio.run(recording())
@@ -69,57 +66,33 @@ def test_the_calls_of_programs_are_claimed_in_small_groups_if_the_disk_is_quick(
 
 
 @pytest.mark.parametrize(
-    ("has_proxy", "commits_s", "on_loop"),
-    [
-        (False, [0.001] * 3, [False] * 3),
-        (True, [0.001] * 3, [False, True, True]),
-        (True, [0.01] * 3, [False] * 3),
-        (True, [0.001, 0.5] + [0.001] * 17, [False, True] + [False] * 16 + [True]),
-    ],
+    ("has_proxy", "commits_s", "waited"),
+    [(False, [0.001] * 3, 0), (True, [0.001] * 3, 3), (True, [0.01] * 3, 1), (True, [0.001, 0.001, 0.5, 0.001], 4)],
     ids=["our own calls", "a quick disk", "a slow disk", "a disk that stalls once"],
 )
-def test_the_loop_itself_waits_only_for_a_disk_that_has_proved_quick(bench, has_proxy, commits_s, on_loop):
+def test_the_loop_itself_waits_only_for_a_disk_that_is_usually_quick(bench, monkeypatch, has_proxy, commits_s, waited):
+    waits = []
+    monkeypatch.setattr(disk, "wait", lambda *given: waits.append(given) or wait(*given))
+
     async def one_by_one(claim):
         for call, seconds in zip(CALLS, commits_s, strict=False):
             bench.commit_s = seconds
             assert await claim(call)
 
     record(bench, one_by_one, has_proxy)
-    assert bench.on_loop == on_loop
+    assert len(waits) == waited
 
 
-async def claim_a_second_apart(bench, claim):
-    granted = []
-    for call in CALLS[:3]:
-        bench.now += disk.CHECKPOINT_EVERY_S + 0.1
-        granted.append(await claim(call))
-    return granted
+def test_the_loop_goes_on_while_a_quick_disk_hangs_and_the_claim_waits(bench, monkeypatch):
+    disk_is_back = threading.Event()
 
+    async def work(claim):
+        assert await claim(CALLS[0])
+        before_each_write_commits(monkeypatch, lambda: disk_is_back.wait(30))
+        claimed = claim(CALLS[1])
+        await asyncio.sleep(0.05)
+        was_granted_early = claimed.done()
+        disk_is_back.set()
+        return was_granted_early, await claimed
 
-def test_commits_on_the_loop_are_checkpointed_by_a_thread(bench):
-    threads = []
-
-    @sa.event.listens_for(bench.run.ledger.engine, "before_cursor_execute")
-    def note_checkpoint(connection, cursor, statement, *_):
-        if "wal_checkpoint" in statement:
-            threads.append(threading.current_thread())
-
-    record(bench, lambda claim: claim_a_second_apart(bench, claim))
-    assert threads
-    assert threading.main_thread() not in threads
-    without_its_log = sqlite3.connect(f"{bench.run.ledger.path.as_uri()}?immutable=1", uri=True)
-    assert without_its_log.execute("SELECT count(*) FROM attempts").fetchone() == (3,)
-    without_its_log.close()
-
-
-def test_a_checkpoint_that_fails_refuses_no_claim(bench):
-    failures = []
-
-    @sa.event.listens_for(bench.run.ledger.engine, "do_execute")
-    def fail_checkpoint(cursor, statement, *_):
-        if "wal_checkpoint" in statement:
-            failures.append(statement)
-            raise sqlite3.OperationalError("disk I/O error")
-
-    assert record(bench, lambda claim: claim_a_second_apart(bench, claim)) == [True] * 3
-    assert failures
+    assert record(bench, work) == (False, True)

@@ -11,6 +11,7 @@ from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 from equipoise.io.files import sha256
 from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.dispatch.sources import http
+from tests.core.ledger.test_ledger import drop_lock_holders
 from tests.provider import error
 from tests.support import exported, run_plain, write_study
 
@@ -86,3 +87,16 @@ def test_a_slice_s_retry_does_not_take_a_reply_that_awaits_its_commit_for_lost(t
     run_plain(folder := write_study(tmp_path / "s", provider.url, 55, dispatch="concurrency = 30"), control=control)
     causes = [call["cause"] for call in exported(folder, "attempts")]
     assert sorted(causes) == ["ok"] * (len(provider.calls) - 2) + ["server_error", "throttled"]
+
+
+def test_a_run_that_has_lost_its_lock_keeps_its_reply_and_sends_no_more(tmp_path, provider, postgres):
+    def answer(call):
+        if len(provider.calls) == 3:
+            drop_lock_holders(postgres)
+        return "yes"
+
+    provider.answer = answer
+    folder = write_study(tmp_path, provider.url, dispatch=f'concurrency = 1\nledger = "{postgres}"')
+    stopped = run_plain(folder)
+    assert (stopped["status"], len(provider.calls)) == ("stopped", 3)
+    assert (run_plain(folder)["units"]["scored"], len(provider.calls)) == (20, 20)

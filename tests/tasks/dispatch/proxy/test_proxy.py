@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import shutil
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -332,6 +333,25 @@ def test_a_time_out_that_our_own_rate_limit_caused_is_no_failure_of_the_program(
     assert (results["units"]["failed"], results["verification"]["mismatches"]) == (0, [])
     assert "deadline" in {attempt["cause"] for attempt in exported(tmp_path, "attempts")}
     assert max(call.nth for call in provider.calls) == 1
+
+
+@pytest.mark.parametrize(("limit", "dead"), [("", []), ("timeout_s = 1", ["deadline"])])
+def test_a_ledger_that_hangs_neither_fails_a_program_nor_counts_in_its_latency(
+    tmp_path, provider, monkeypatch, limit, dead
+):
+    code = "def answer(messages, params):\n    ask('First.')\n    time.sleep(0.2)\n    return ask('Second.')"
+    edit(own_agent(tmp_path, provider.url, code, items=1, concurrency=1), "[dispatch]", f"[dispatch]\n{limit}")
+    provider.answer, hangs = lambda call: "yes", [1.3]
+
+    def write(connection, run, entries, ceiling):
+        if entries.replies and hangs:  # The program has its first reply, and will ask again during the hang.
+            time.sleep(hangs.pop())
+        return journal.write(connection, run, entries, ceiling)
+
+    monkeypatch.setattr("equipoise.tasks.dispatch.recorder.write", write)
+    assert means(run_plain(tmp_path))["score"] == 1
+    assert [call["cause"] for call in exported(tmp_path, "attempts") if call["dead"]][:1] == dead
+    assert None in [unit["latency_s"] for unit in exported(tmp_path)]
 
 
 def test_a_resumed_program_that_asks_something_else_does_not_wait_for_its_unfinished_call(tmp_path, provider):
