@@ -1,6 +1,6 @@
 """The one decision on all of a run's claims and its drift alarm."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.records import Results
@@ -11,7 +11,7 @@ MOST_NAMED = 4
 
 def gate_of(results: Results) -> Decision | None:
     """Return the gate's decision, or None if the run has neither a claim nor a monitor."""
-    decisions = {contrast.get("decision") for contrast in results["contrasts"]} - {None}
+    decisions = set(_decisions(results).values())
     drift = results.get("drift")
     if "fail" in decisions or (drift and drift["alarm"]):
         return "fail"
@@ -23,12 +23,31 @@ def gate_of(results: Results) -> Decision | None:
     return "pass" if results.get("unchanged") else None
 
 
+def _decisions(results: Results) -> dict[str, str]:
+    """Return the decision on each claim, as the run's errata leave it. One that they put in doubt is inconclusive."""
+    corrected: dict[str, Any] = {}
+    is_relabelled = False
+    for erratum in results.get("errata", ()):
+        if "restated" in erratum:  # It lists its changes against the stored results, not against earlier errata.
+            corrected, is_relabelled = {}, bool(erratum["restated"]["labels"])
+        corrected |= {figure["figure"]: figure.get("replacement") for figure in erratum["figures"]}
+    decisions: dict[str, str] = {}
+    for at, contrast in enumerate(results["contrasts"]):
+        if stored := contrast.get("decision"):
+            place = f"contrasts[{at}].decision"
+            decision = corrected.get(place, stored)
+            # An erratum corrects the judge's scores, and says nothing of the decision on people's labels.
+            labels_are_stale = "labels" in contrast and (is_relabelled or place in corrected)
+            stands = corrected.get("status", "complete") == "complete" and not labels_are_stale
+            decisions[contrast["name"]] = decision if stands and decision in ("pass", "fail") else "inconclusive"
+    return decisions
+
+
 def gate_sentence(results: Results) -> str:
     """Return the one answer for all of a run's claims, or "" if it has none or supports no conclusion."""
-    names: dict[str | None, list[str]] = {"pass": [], "fail": [], "inconclusive": []}
-    for contrast in results["contrasts"]:
-        if decision := contrast.get("decision"):
-            names[decision].append(contrast["name"])
+    names: dict[str, list[str]] = {"pass": [], "fail": [], "inconclusive": []}
+    for name, decision in _decisions(results).items():
+        names[decision].append(name)
     total = sum(map(len, names.values()))
     if not total or results["status"] in ("void", "stopped"):
         return ""

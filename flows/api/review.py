@@ -36,6 +36,13 @@ from equipoise.tasks.report.errata import errata_section, page_texts, struck_sec
 from equipoise.tasks.report.history import write_history
 from equipoise.tasks.report.write import write_report
 
+_CORRECTED = re.compile(
+    "contrasts|arms|turns|breakdown|pairwise|guesses|rules|cells|units|adapter|status|ranking|stopping"
+)
+"""The parts of the results that an erratum takes from a new analysis."""
+_NONE_IS_AN_ANSWER = re.compile(r"^ranking|^stopping|\.more_items$")
+"""Where None means "beaten by no arm" or "no more items are needed", and withdraws no figure."""
+
 
 def look_early(run: Run, how: str, unblind: bool) -> bool:
     """Return whether scores by arm may be shown. Looking before the grid is sealed is recorded."""
@@ -142,12 +149,8 @@ def erratum(
             figures = {
                 change["figure"]: change["now"]
                 for change in differing
-                if re.match(
-                    r"contrasts|arms|turns|breakdown|pairwise|guesses|rules|cells|units|adapter|status",
-                    change["figure"],
-                )
-                # Here None is an answer, such as "beaten by no arm", and not a figure withdrawn.
-                or (re.match(r"ranking|stopping", change["figure"]) and change["now"] is not None)
+                if _CORRECTED.match(change["figure"])
+                and not (change["now"] is None and _NONE_IS_AN_ANSWER.search(change["figure"]))
             } | figures
     with stored_run(folder, run) as (stored, source):
         number = len(stored.events(events.Erratum)) + 1
@@ -186,10 +189,11 @@ def _restate(run: Run, source: Path, relabel: Mapping[str, str], number: int) ->
     results = restated_results(study, run, labels, number)
     content = (json.dumps(results, indent=1) + "\n").encode()
     run.ledger.store({sha256(content): content})
+    has_labels = any(labels.get("corrected") for labels in run.events(events.Agreement))
     record = Restatement(
         labels=labels,
         status=results["status"],
-        finding=finding(results),
+        finding=finding(results) + " This is on the judge's scores alone, without people's labels." * has_labels,
         report=results["report"] or "",
         results=sha256(content),
     )

@@ -155,8 +155,9 @@ def make_erratum(
     )
     if not (figures or statements or restated):
         faults.append("An erratum must touch a figure or a statement. Give --figure, --statement or --relabel.")
-    if None in figures.values() and not needs_new_calls:
-        faults.append("Give each figure its replacement, or say with --needs-new-calls why there is none.")
+    if (withdrawn := [path for path, value in figures.items() if value is None]) and not needs_new_calls:
+        cure = "Give each figure its replacement, or say with --needs-new-calls why there is none."
+        faults.append(f"There is no new value for {', '.join(withdrawn[:5])}. {cure}")
     for path, value in figures.items():
         if isinstance(figure_at(results, path), int | float) and not isinstance(value, int | float | None):
             faults.append(f"{path} is a number, and its replacement is not. Give a number.")

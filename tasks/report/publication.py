@@ -43,7 +43,9 @@ def publication(dossier: Dossier) -> list[Section]:
     warnings += [f"This run is {results['status']}. {reason}" for reason in results["reasons"]]
     warnings += [f"Erratum {erratum['number']} corrects this run. {erratum['fault']}" for erratum in dossier.errata]
     tables = list(_tables(results))
+    on_labels = list(label_notes(dossier.label_sets, results["contrasts"]))
     if restated := dossier.restated:
+        on_labels = [f"With the arms under their old labels: {note}" for note in on_labels]
         warnings.append(
             " ".join([f"Under the right labels, its status is {restated['status']}.", *restated["reasons"]])
         )
@@ -53,7 +55,7 @@ def publication(dossier: Dossier) -> list[Section]:
         Section("", "\n".join(warnings)),
         *tables,
         Section("Methods", methods),
-        Section(CAUTIONS, "\n".join([*label_notes(dossier.label_sets, results["contrasts"]), *results["flags"]])),
+        Section(CAUTIONS, "\n".join([*on_labels, *results["flags"]])),
         Section("Limits", " ".join(results["limits"])),
         errata_section(dossier.errata, dossier.results),
     ]

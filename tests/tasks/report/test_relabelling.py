@@ -12,6 +12,7 @@ from equipoise.cli.main import equipoise as group
 from equipoise.errors import InputError
 from equipoise.flows.view import viewing
 from equipoise.tasks.analysis import relabelling
+from tests import support
 from tests.support import exported, published, run_plain
 from tests.tasks.replies.studies import records, write_csv, write_study
 
@@ -131,3 +132,38 @@ def test_view_serves_the_restated_report(swapped):
         site, path = link.partition("/runs")[0], "/runs/1/erratum-1/report.html"
         assert path in web.get(site).text
         assert web.get(site + path).content == (swapped / path[1:]).read_bytes()
+
+
+def test_the_gate_follows_the_errata(tmp_path, provider):
+    def gate():
+        done = CliRunner().invoke(group, ["run", str(folder), "--gate", "--json"], catch_exceptions=False)
+        assert json.loads(done.stdout)["gate"] == equipoise.history(folder)["runs"][0]["gate"]
+        return done.exit_code
+
+    provider.answer = lambda call: "yes" if "HINT" in call.text else "no"
+    folder = support.write_study(tmp_path / "study", provider.url, 20, more='claim = "better"')
+    run_plain(folder)
+    codes, why = [gate()], {"fault": "The key was wrong.", "effect": "See the figure."}
+    for erratum in (
+        {"relabel": SWAP},
+        {"relabel": {"plain": "plain", "hinted": "hinted"}},
+        {"figures": {"contrasts[0].decision": "fail"}, **why},
+        {"figures": {"contrasts[0].decision": None}, "needs_new_calls": "The replies are lost.", **why},
+        {"figures": {"contrasts[0].decision": "pass"}, **why},
+        {"figures": {"status": "void"}, **why},
+    ):
+        equipoise.erratum(folder, **erratum)
+        codes.append(gate())
+    assert codes == [0, 3, 0, 3, 6, 0, 6]
+
+
+def test_a_claim_that_a_new_analysis_settles_needs_no_more_items_and_no_new_calls(tmp_path, provider):
+    provider.answer = lambda call: "oui" if "HINT" in call.text and "n 1" in call.text else "no"
+    folder = support.write_study(tmp_path / "study", provider.url, 20, more='claim = "better"')
+    items = folder / "items.csv"
+    items.write_text(items.read_text().replace("10?,yes", "10?,oui").replace("11?,yes", "11?,oui"))
+    [before] = run_plain(folder)["contrasts"]
+    assert (before["decision"], bool(before["more_items"])) == ("inconclusive", True)
+    items.write_text(items.read_text().replace(",yes", ",oui"))
+    noted = equipoise.erratum(folder, fault="The key was wrong.", effect="It passes.", from_analysis=True)
+    assert {"figure": "contrasts[0].decision", "stored": "inconclusive", "replacement": "pass"} in noted["figures"]

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -14,7 +15,7 @@ from equipoise.errors import InputError
 from equipoise.tasks.analysis import corrected
 from equipoise.tasks.stats.ppi import corrected_difference
 from tests.provider import Say
-from tests.support import edit, run_plain, shared
+from tests.support import edit, published, run_plain, shared
 from tests.tasks.dispatch.test_limits import DECLARED, WORST, second_seat
 from tests.tasks.score.test_judges import rows_of
 from tests.tasks.score.test_rubrics_and_pairs import PAIRWISE, RUBRIC, judged_study
@@ -174,6 +175,12 @@ def test_a_judged_claim_is_decided_by_people_s_labels_once_the_run_has_them(tmp_
     assert gate()[0] == 3
     equipoise.agreement(folder, sheet)
     assert gate()[0] == 0 and equipoise.verify(folder)["mismatches"] == []
+
+    swapped = shutil.copytree(folder, tmp_path / "swapped", symlinks=True)
+    restated = equipoise.erratum(swapped, relabel={"plain": "hinted", "hinted": "plain"})["restated"]
+    assert restated["finding"].endswith("without people's labels.")
+    assert equipoise.run(swapped, gate=True)["gate"] == "inconclusive"
+    assert "under their old labels: hint: on these labels" in published(swapped)
 
     monkeypatch.setattr("equipoise.tasks.analysis.labelled.decision_on", lambda *given: "fail")
     equipoise.agreement(folder, sheet)
