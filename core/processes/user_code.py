@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from multiprocessing.connection import Connection, Pipe
 from queue import Empty, LifoQueue, SimpleQueue
@@ -177,4 +178,5 @@ def _serve(line: Connection) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: None)  # A service's stop signals every process, and the call must end.
     gc.disable()  # Until the code has loaded: imports make little garbage, and looking for it slows them.
-    _serve(Connection(int(sys.argv[1])))
+    with suppress(ConnectionError):  # The parent was killed during a call.
+        _serve(Connection(int(sys.argv[1])))

@@ -1,6 +1,7 @@
 """A reply from the user's code always belongs to the request that it is given for."""
 
 import os
+import socket
 import sys
 import time
 from functools import partial
@@ -8,6 +9,7 @@ from functools import partial
 import pytest
 
 from equipoise.processes.user_code import Child, ChildError
+from tests.support import until
 
 
 def forking(how, number):
@@ -49,3 +51,13 @@ def test_the_reply_to_an_abandoned_request_is_not_taken_for_the_next():
 def test_a_forked_copy_does_not_hide_a_crash():
     with pytest.raises(ChildError, match="ended its process"):
         Child("work", partial(loaded, crashing_beside_a_copy), 30)()
+
+
+def test_a_child_whose_answer_finds_no_parent_prints_no_traceback(capfd):
+    child = Child("work", partial(loaded, abs), 30)
+    assert child(-1) == 1
+    with socket.socket(fileno=os.dup(child._line.fileno())) as line:
+        line.shutdown(socket.SHUT_RD)  # A killed parent also stops writing, and the child may notice either first.
+    child._line.send((0, (-2,)))
+    until(lambda: child.has_ended, seconds=30)
+    assert capfd.readouterr().err == ""
