@@ -19,8 +19,11 @@ def pilot_study(study: Study, blocks: int, local: bool | str) -> Study:
     """Return the study cut down to about `blocks` blocks a seat, and with `local`, moved to a local model."""
     if blocks < 1:
         raise InputError("A pilot needs at least one block.")
-    sample = min(len(study.items), blocks)
-    changes: dict[str, Any] = {"draws": min(study.spec.draws, math.ceil(blocks / sample))}
+    # With fewer draws, a test of pass^k or pass@k would be another test.
+    needs_draws = any(contrast.over_draws != "mean" for contrast in study.spec.contrasts)
+    sample = min(len(study.items), math.ceil(blocks / study.spec.draws) if needs_draws else blocks)
+    draws = study.spec.draws if needs_draws else min(study.spec.draws, math.ceil(blocks / sample))
+    changes: dict[str, Any] = {"draws": draws}
     changes["dispatch"] = study.spec.dispatch.model_copy(update={"work_pool": None, "workers": 1})
     # A pilot has no resume, so it cannot wait for a batch.
     changes["seats"] = {name: seat.model_copy(update={"batch": False}) for name, seat in study.spec.seats.items()}

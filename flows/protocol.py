@@ -131,7 +131,7 @@ async def carry_out(job: Job, steps: Steps) -> Results:
         steps.do("report", lambda: write_run_report(run, study.folder, verification, items))
     except Stopped as stop:
         if not isinstance(stop, LedgerFault):
-            run.note(events.Stopped, reason=str(stop))
+            run.note(events.Stopped, reason=str(stop), attempts=run.count_attempts())
             steps.publish(job)
         raise
     steps.publish(job)

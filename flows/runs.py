@@ -10,7 +10,7 @@ from equipoise.errors import InputError, Stopped, suggest
 from equipoise.io.materials import Materials
 from equipoise.io.study_file import read_study_file, study_folder
 from equipoise.ledger import events
-from equipoise.ledger.database import Ledger, locate
+from equipoise.ledger.database import Ledger, LedgerFault, locate
 from equipoise.ledger.run import Run, list_runs
 from equipoise.results.records import Results
 from equipoise.tasks.analysis.status import status_of
@@ -63,6 +63,15 @@ def summary_of(run: Run, folder: Path) -> Results:
     if (verification := run.folder(folder) / "verification.json").exists():
         summary["verification"] = json.loads(verification.read_bytes())
     return summary
+
+
+def is_running(run: Run) -> bool:
+    """Return whether a run is the latest of its kind, and another process holds its study's lock."""
+    try:
+        with run.ledger.hold_study(run.study) as free:
+            return not free and list_runs(run.ledger, run.study, run.kind)[-1].id == run.id
+    except LedgerFault:  # A read-only copy has no locks.
+        return False
 
 
 def stopped_summary(folder: Path, kind: str, stop: Stopped) -> Results:

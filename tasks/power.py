@@ -25,9 +25,12 @@ from equipoise.tasks.report.page import write_page
 from equipoise.tasks.stats.differences import Pairs
 from equipoise.tasks.stats.sequential import Looks, look_sizes, shares_of, stops
 from equipoise.tasks.stats.simulate import Layout, World, latent_correlation, within_clusters
+from equipoise.units.measure import OF_THE_CALL
 from equipoise.units.rows import Rows
 
 MOST_SIMULATED_UNITS = 2_000_000_000
+AMOUNTS = (*OF_THE_CALL, "steps", "tool_calls", "tool_errors")
+"""The built-in measures that are never a pass or a fail."""
 
 
 @dataclass(frozen=True)
@@ -114,8 +117,7 @@ def power_table(
 def _effects(test: Comparison, world: World, asked: Sequence[float]) -> Sequence[float]:
     """Return the effects asked for, or else a few that suit the scale. An arm's mean cannot leave the scale."""
     mean, spread = float(np.mean(world.scores)), max(world.scores[-1] - world.scores[0], 1e-9)
-    two_valued = len(set(world.scores)) == 2
-    ends = (world.scores[0], world.scores[-1]) if two_valued else test.measure.range or (-np.inf, np.inf)
+    ends = (world.scores[0], world.scores[-1]) if world.is_pass_or_fail else test.measure.range or (-np.inf, np.inf)
     fall, rise = (round(end - mean, 12) for end in ends)
     if impossible := [effect for effect in asked if not fall <= effect <= rise]:
         raise InputError(
@@ -169,6 +171,11 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
         raise InputError(f"{test.name}: {fault}")
     if test.claim and not (test.measure.range or pilot):
         raise InputError(f"{test.name}: a claim on {test.measure.name} needs real values to plan from. Use --pilot.")
+    is_amount = test.measure.name in AMOUNTS and not test.measure.range
+    if is_amount and (assumed.rate or not pilot):
+        raise InputError(
+            f"{test.name}: {test.measure.name} needs real values to plan from. Use --pilot, and no --rate."
+        )
     low, high = test.measure.range or (0, 1)
     right = min(max(round((assumed.rate or 0.5) * 1000), 1), 999)
     greedy = all(seat.params.get("temperature") == 0 for seat in study.spec.seats.values())
@@ -200,6 +207,7 @@ def _world(study: Study, test: Comparison, assumed: Assumptions, pilot: Comparis
             world.repeatability if within is None else within,
             frame["score"].null_count() / frame.height,
             world.cluster_correlation if together is None else together,
+            (0, np.inf) if is_amount else (low, high),
         )
     given = {name: value for name, value in vars(assumed).items() if name != "rate" and value is not None}
     return replace(world, **given), measured - given.keys()

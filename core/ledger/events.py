@@ -203,6 +203,8 @@ class Stopped(Event):
     """The run stopped before its end."""
 
     reason: str
+    attempts: NotRequired[int]
+    """How many it had made. If it now has more, it was resumed."""
 
 
 class Looked(Event):

@@ -134,6 +134,9 @@ class Run:
         query = sa.select(attempts.c.call).outerjoin(replies, ATTEMPT_REPLY).where(attempts.c.run == self.id, reached)
         return self.ledger.scalar(query.limit(1)) is not None or bool(self.last(Sealed) or self.last(SheetWritten))
 
+    def count_attempts(self) -> int:
+        return int(self.ledger.scalar(sa.select(sa.func.count()).where(attempts.c.run == self.id)))
+
     def is_planned(self, stage: str, wave: int | None = None) -> bool:
         """Return whether a stage's units are stored for a wave, or with no wave given, for any wave."""
         return any(event["stage"] == stage and wave in (None, event.get("wave")) for event in self.events(Planned))

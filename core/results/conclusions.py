@@ -8,7 +8,7 @@ from equipoise.errors import counted, listed_in_words
 from equipoise.results.arms import Ranked
 from equipoise.results.contrasts import Stop
 from equipoise.results.preflight import LookPlan
-from equipoise.results.records import Verification
+from equipoise.results.records import Results, Verification
 from equipoise.results.wording import money, number
 
 NOT_VERIFIED = "Verification failed, so these figures must not be used."
@@ -42,15 +42,19 @@ def expected_text(plan: LookPlan) -> str:
     return f"Expected with looks: {with_effect} if each test has 80% power, and {without} if there is no effect."
 
 
-def stop_text(stop: Stop, *, has_contrasts: bool) -> str:
+def stop_text(stop: Stop, results: Results) -> str:
     """Return the sentence that says where a run stopped, and what that saved."""
     look = f"look {stop['look']} of {stop['looks']}"
     if stop["reason"] == "end":
         where = f"It went on to {look}."
     else:
-        where = f"Stopped at {look}, {_WHY[stop['reason']] if has_contrasts else 'once one arm was left'}."
-    amount = f", and about {money(stop['saved_usd'])}" if stop["saved_usd"] else ""
-    return f"{where} The looks saved {counted(stop['calls_saved'], 'call')}{amount}." if stop["calls_saved"] else where
+        where = f"Stopped at {look}, {_WHY[stop['reason']] if results['contrasts'] else 'once one arm was left'}."
+    kind = results.get("unit_kind")
+    saved = counted(stop["calls_saved"], "unit" if kind else "call")  # A judge's units are no episodes.
+    if stop["saved_usd"]:
+        saved += f", and about {money(stop['saved_usd'])}"
+        saved += " besides the simulated user's cost" * (kind == "episode_with_user")
+    return f"{where} The looks saved {saved}." if stop["calls_saved"] else where
 
 
 def verification_text(verification: Verification | None) -> str:

@@ -51,9 +51,9 @@ class Stop(TypedDict):
     clusters: list[int]
     """The number of clusters at each look."""
     calls_saved: int
-    """The number of calls that were not sent."""
+    """The number of units that were not sent. Each is one call, unless it is an episode."""
     saved_usd: float | None
-    """The estimated cost of those calls, at the mean cost of the ones that were sent."""
+    """The estimated cost of those units, at the mean `cost_usd` of the ones that were sent."""
 
 
 class SupportingAnalysis(TypedDict):

@@ -20,6 +20,8 @@ def finding(results: Results, struck: Sequence[str] = ()) -> str:
 
     `struck` has a pattern for each statement that an erratum corrects. Such a sentence is left as it was stored.
     """
+    if results.get("running"):
+        return "Another process is running this study now. Until the run ends, no scores are shown."
     if results["status"] == "stopped":
         return "The run has not finished. `equipoise run` resumes it; until it ends, no scores are shown."
     lines = results["headline"].split("\n")

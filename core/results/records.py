@@ -24,6 +24,7 @@ RULEBOOK = 3
 """Labels the rules by which this release reads replies and computes results. A lock says which made its run."""
 Json = dict[str, Any]
 Status = Literal["complete", "void", "unreliable", "stopped"]
+UnitKind = Literal["episode", "episode_with_user"]
 
 
 class Units(TypedDict):
@@ -255,6 +256,8 @@ class Results(TypedDict, total=False):
     """Each arm's pass^k and pass@k, if the study has several draws."""
     turns: list[TurnMean]
     """Each arm's mean at each turn, if the study has follow-up turns."""
+    unit_kind: UnitKind
+    """What a unit is, if it is not one call. A simulated user's cost is in `usage`, and not in `cost_usd`."""
     measure_words: list[MeasureWords]
     """What the report calls each measure."""
     breakdown: list[Category]
@@ -297,6 +300,8 @@ class Results(TypedDict, total=False):
     # A run's summary adds these.
     attrition: list[DeadCall]
     """From a command, not in the file: the first 1,000 dead calls."""
+    running: bool
+    """From `status`, for an unfinished run: whether another process is working on the study now."""
     errata: list[Erratum]
     """From a command, not in the file: the corrections that were added after the run."""
     differences: list[Difference]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from equipoise.errors import counted, listed_in_words
 from equipoise.results.lock import Amendment
-from equipoise.results.wording import number
+from equipoise.results.wording import money, number
 
 LABEL_NOTES = {
     "pilot": "This is a pilot, kept apart from the registered runs.",
@@ -88,6 +88,12 @@ def relabelling(labels: Mapping[str, str]) -> str:
     """Return words such as "the units labelled gated are ungated"."""
     changes = [f"the units labelled {old} are {new}" for old, new in labels.items()]
     return listed_in_words(changes) if changes else "each unit has the label that the run stored"
+
+
+def user_cost(total_usd: float, episodes: int | None) -> str:
+    """Return the note that gives a simulated user's cost, which the agent's leaves out."""
+    each = f", which is {money(round(1000 * total_usd / episodes, 9))} for 1,000 episodes" if episodes else ""
+    return f"cost_usd is the agent's cost alone. The simulated user cost {money(total_usd)} more{each}."
 
 
 def restated(erratum: int, labels: Mapping[str, str]) -> str:

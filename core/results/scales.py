@@ -44,7 +44,6 @@ class Scale:
 
 
 _OF_THE_CALL = {
-    "cost_usd": Scale("the cost of 1,000 calls", 1000, "${}", "{} USD", "USD"),
     "latency_s": Scale("latency", 1, "{} s", "{} s", "s"),
     "output_tokens": Scale("output tokens"),
 }
@@ -61,11 +60,19 @@ def in_stage(results: Results, measure: str, stage: str | None) -> str:
     return f" in the stage {stage}" * ("stage" in words if words else has_stages(results))
 
 
+def cost_words(results: Results) -> str:
+    """Return the words for 1,000 times a unit's cost."""
+    kind = results.get("unit_kind")
+    return "agent's " * (kind == "episode_with_user") + f"cost of 1,000 {'episodes' if kind else 'calls'}"
+
+
 def scale_of(results: Results, measure: str) -> Scale:
     """Return how a measure's values are said."""
     words = described(results, measure)
     if words and words["is_rate"]:
         return Scale(words["words"], 100, "{}%", "{} points", "%", is_rate=True)
+    if measure == "cost_usd":
+        return Scale(f"the {cost_words(results)}", 1000, "${}", "{} USD", "USD")
     return _OF_THE_CALL.get(measure) or Scale(words["words"] if words else measure)
 
 

@@ -293,10 +293,13 @@ def until_stopped(kind: str, study: "Study", work: "Work", control: "Control | N
 
 def status(folder: str | Path, *, run: int | str | None = None) -> Json:
     """Return how far a run is, with its attrition log, and its results once it has finished."""
-    from equipoise.flows.runs import stored_run, summary_of
+    from equipoise.flows.runs import is_running, stored_run, summary_of
 
     with stored_run(folder, run) as (stored, source):
-        return Result(summary_of(stored, source), source)
+        summary = summary_of(stored, source)
+        if summary["status"] == "stopped":
+            summary["running"] = is_running(stored)
+        return Result(summary, source)
 
 
 def export(

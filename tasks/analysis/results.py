@@ -120,6 +120,9 @@ def analyse(
         "limits": study.spec.rules.limits,
         "adapter": adapter,
     }
+    stage = study.stage()
+    if stage.episodes or any(study.spec.seats[seat].uses for seat in stage.seats):
+        results["unit_kind"] = "episode_with_user" if stage.episodes and stage.episodes.other_seats else "episode"
     return as_json(results)
 
 

@@ -56,7 +56,8 @@ def status_of(run: Run) -> Results:
             results["flags"] = [*label_notes(label_sets, results["contrasts"]), *results["flags"]]
         return results | log
     cells, stop = run.cells(), run.last(events.Stopped)
-    reasons = [stop["reason"]] if stop else []
+    was_resumed = stop and "attempts" in stop and stop["attempts"] < run.count_attempts()
+    reasons = [stop["reason"]] if stop and not was_resumed else []
     if plan := run.lock["preflight"].get("stopping"):
         reasons.append(run_notes.looks_so_far(len(run.events(events.Look)), len(plan["clusters"])))
     return {

@@ -22,7 +22,7 @@ from equipoise.tasks.analysis.status import restore_results
 from equipoise.tasks.replies.frozen import seats_with_sheets
 from equipoise.tasks.wire.values import Usage
 from equipoise.units.measure import Measure
-from equipoise.units.rows import Rows
+from equipoise.units.rows import Outcome, Rows
 
 
 def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
@@ -32,11 +32,13 @@ def results_of(study: Study, run: Run, rows: Rows, label: str) -> Results:
     simulated = sorted(name for name, seat in study.spec.seats.items() if seat.simulated)
     flags = [*_run_flags(run, label, simulated, served), *reuse_flags(run, served, results["contrasts"])]
     flags += table_flags(study, rows, seats_with_sheets(run))
+    totals = run.totals()
+    flags += _user_cost_flags(study, rows, usage, reused=totals["reused"])
     return results | {
         "run": run.number,
         "label": label,
         "simulated": bool(simulated),
-        **run.totals(),
+        **totals,
         "flags": flags + results["flags"],
         "usage": usage,
         "served": served,
@@ -91,6 +93,17 @@ def _usage(run: Run) -> tuple[list[UsageTotal], list[Served]]:
         {"seat": seat, "model": model, "route": route, "fingerprint": fingerprint, "calls": calls}
         for (seat, model, route, fingerprint), calls in sorted(served.items())
     ]
+
+
+def _user_cost_flags(study: Study, rows: Rows, usage: Sequence[UsageTotal], *, reused: int) -> Iterator[str]:
+    """Yield what a simulated user cost, since no unit's `cost_usd` holds that."""
+    stage = study.stage()
+    users = set(stage.episodes.other_seats if stage.episodes else ()) - set(stage.seats)
+    costs = [total["cost_usd"] for total in usage if total["stage"] == stage.name and total["seat"] in users]
+    if any(costs) and None not in costs:
+        played = sum(row.outcome not in (Outcome.SKIPPED, Outcome.PENDING) for row in rows[stage.name])
+        # A reused reply cost nothing in this run, so the bill then gives no price for an episode.
+        yield run_notes.user_cost(round(sum(filter(None, costs)), 12), None if reused else played)
 
 
 def _run_flags(run: Run, label: str, simulated: Sequence[str], served: Sequence[Served]) -> Iterator[str]:

@@ -29,7 +29,8 @@ class Budget:
         """Calls that were let in and have not ended."""
         self.batched = 0
         """Calls that were let into batches, whose reservations may yet come back."""
-        self.exhausted: Halted | None = None
+        self.refused: int | None = None
+        """The cost of the first calls for which the money did not suffice."""
         self._surcharge = Counter(
             {event["seat"]: event["surcharge"] for event in job.run.events(events.ReservationRaised)}
         )
@@ -145,14 +146,18 @@ class Budget:
 
     def run_out(self, needed: int) -> None:
         """Record that the ceiling or the daily cap cannot cover the next calls, as the reason to stop."""
+        self.refused = needed if self.refused is None else self.refused
+
+    @property
+    def exhausted(self) -> Halted | None:
+        """The reason to stop, with what is left now: cheaper calls may have gone on since the refusal."""
+        if self.refused is None:
+            return None
         left, limit = self._recorder.room or (0, "ceiling_usd")
-        short = needed - max(left, 0)
-        lacking = f", which is {money(usd(short))} more than is left" if short > 0 else ", and no longer fit"
-        self.exhausted = self.exhausted or Halted(
-            f"The next calls could cost {money(usd(needed))}{lacking} under {limit}. "
-            f"This run has spent {money(usd(self._recorder.committed))}. Raise the limit to go on.",
-            "StoppedAtCeiling",
-        )
+        short = self.refused - max(left, 0)
+        lacking = f", which is {money(usd(short))} more than is left" if short > 0 else ", and did not fit"
+        reason = f"The next calls could cost {money(usd(self.refused))}{lacking} under {limit}."
+        return Halted(f"{reason} Raise the limit to go on.", "StoppedAtCeiling")
 
     async def _others_may_settle(self, since: float) -> bool:
         """Wait a little, if other workers have calls in flight whose reservations may come back."""

@@ -91,7 +91,8 @@ def preflight_study(
     for (name, _), schema in survey.schemas.items():
         checks += schema_checks(name, study.spec.seats[name], schema)
     checks += [*_key_checks(study), *_application_checks(study), *rehearse(study, rows, pilot=pilot)]
-    looks, look_checks = plan_looks(study, rows, quote.worst_case_usd)
+    # A program's calls have no worst case. The quote gives the ceiling in its place, which cannot be scaled.
+    looks, look_checks = plan_looks(study, rows, None if quote.behind_proxy else quote.worst_case_usd)
     checks = list(dict.fromkeys([*checks, *look_checks, *more]))
     failed = [check for check in checks if check.passed is False]
     worst, strata = quote.worst_case_usd, {row.stratum for row in rows}

@@ -2,6 +2,7 @@
 
 from equipoise.results.conclusions import stop_text
 from equipoise.results.records import Results
+from equipoise.results.scales import cost_words
 from equipoise.results.sections import Section
 from equipoise.results.wording import money, number, p_text
 from equipoise.tasks.report.means import arm_columns
@@ -25,7 +26,7 @@ def looks_section(results: Results) -> Section:
         for at, (look, size) in enumerate(zip(entry["stopping"]["looks"], stop["clusters"], strict=False), 1)
     ]
     unsent = " Units that were never sent count as skipped, and are not attrition." * bool(stop["calls_saved"])
-    return Section("Looks", stop_text(stop, has_contrasts=bool(results["contrasts"])) + unsent, table)
+    return Section("Looks", stop_text(stop, results) + unsent, table)
 
 
 def ranking_section(results: Results) -> Section:
@@ -39,7 +40,7 @@ def ranking_section(results: Results) -> Section:
             "could be best": "yes" if ranked["could_be_best"] else f"no: {ranked['beaten_by']} beats it",
             **({"dropped at look": ranked["dropped_at"] or ""} if screened else {}),
             "items": ranked["items"],
-            "cost of 1,000 calls": money(ranked["cost_usd"] and ranked["cost_usd"] * 1000),
+            cost_words(results): money(ranked["cost_usd"] and ranked["cost_usd"] * 1000),
             "latency, s": number(ranked["latency_s"]),
         }
         for ranked in ranking

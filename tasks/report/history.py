@@ -15,7 +15,7 @@ from equipoise.results.drift_wording import accepted_line, alarm_lines, quiet_li
 from equipoise.results.errata import CorrectedFigure, Erratum
 from equipoise.results.gate import Decision, gate_of
 from equipoise.results.intervals import method_names
-from equipoise.results.records import Count, Results, Status, Units
+from equipoise.results.records import Count, Results, Status, UnitKind, Units
 from equipoise.results.scales import Scale, arm_label, main_measure, scale_of
 from equipoise.results.sections import Section
 from equipoise.results.wording import interval_text, money, number, p_text, spend_text
@@ -73,6 +73,7 @@ class PastRun(TypedDict):
     errata: list[PastErratum]
     arms: list[ArmMean]
     measure_words: list[MeasureWords]
+    unit_kind: UnitKind | None
     ranking: list[Ranked] | None
     gate: Decision | None
     drift: Drift | None
@@ -142,8 +143,9 @@ def _past_run(run: Run, results: Results, before: PastRun | None) -> PastRun:
         "errata": [_past_erratum(erratum, results) for erratum in run.events(events.Erratum)],
         "arms": results.get("arms", []),
         "measure_words": results.get("measure_words", []),
+        "unit_kind": results.get("unit_kind"),
         "ranking": results.get("ranking"),
-        "gate": gate_of(results),
+        "gate": gate_of(results | {"errata": run.events(events.Erratum)}),
         "drift": results.get("drift"),
         "accepted": accepted["reason"] if accepted else None,
     }
@@ -187,7 +189,10 @@ def history_sections(history: History) -> Iterator[Section]:
 
 def _scale(run: PastRun, measure: str) -> Scale:
     """Return how a run's report words a measure's values."""
-    return scale_of({"measure_words": run["measure_words"]}, measure)
+    words: Results = {"measure_words": run["measure_words"]}
+    if kind := run["unit_kind"]:
+        words["unit_kind"] = kind
+    return scale_of(words, measure)
 
 
 def _row(run: PastRun, cells: Mapping[str, object]) -> dict[str, object]:

@@ -53,7 +53,8 @@ def _summary(summary: Results, corrections: Sequence[str], folder: Path | None) 
     """Yield the sections that sum up a run: its finding, its cautions, its counts and its report's path."""
     notes = [*summary.get("reasons", ()), *summary.get("flags", ()), *corrections]
     label = {"registered": "run"}.get(summary.get("label", "run"), summary.get("label", "run"))
-    title = f"{summary['study']}, {label}{' ' + str(summary['run']) if summary.get('run') else ''}: {summary['status']}"
+    state = "unfinished" if summary.get("running") else summary["status"]
+    title = f"{summary['study']}, {label}{' ' + str(summary['run']) if summary.get('run') else ''}: {state}"
     yield Section(title, finding(summary, struck_patterns(summary.get("errata", ()))), means_section(summary).table)
     if notes:
         yield Section(CAUTIONS, "\n".join(notes))
@@ -75,7 +76,7 @@ def _summary(summary: Results, corrections: Sequence[str], folder: Path | None) 
         yield dead_calls_section(log, 10)
     lines = [units_text(summary)]
     if stop := summary.get("stopping"):
-        lines.insert(0, stop_text(stop, has_contrasts=bool(summary["contrasts"])))
+        lines.insert(0, stop_text(stop, summary))
     if summary.get("verification"):
         lines.append(verification_text(summary["verification"]))
     if report := summary.get("report"):

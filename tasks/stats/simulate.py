@@ -20,7 +20,7 @@ class World:
     """A model of the scores for simulation: each unit has a latent normal ease, which picks its score's quantile."""
 
     scores: Sequence[float]
-    """The control's scores, in ascending order. With two distinct values, an effect moves their rate."""
+    """The control's scores, in ascending order."""
     correlation: float = 0.5
     """Of ease, between an item's arms."""
     repeatability: float = 0.7
@@ -28,6 +28,14 @@ class World:
     attrition: float = 0.0
     cluster_correlation: float = 0.0
     """Between the differences of two items of one cluster."""
+    ends: tuple[float, float] | None = None
+    """The lowest and highest score that a unit could have. By default, those in `scores`."""
+
+    @property
+    def is_pass_or_fail(self) -> bool:
+        """Whether each score is at one end of the scale, so that an effect moves a rate and not each score."""
+        seen = set(self.scores)
+        return len(seen) == 2 and seen == set(self.ends or seen)
 
 
 class Layout:
@@ -72,7 +80,7 @@ class Layout:
         )
         quantile, scores = ndtr(np.ravel(ease)), np.array(world.scores)
         effect = np.array([effects.get(arm, 0.0) for arm in self._arms])[self._arm]
-        if len(set(world.scores)) == 2:
+        if world.is_pass_or_fail:
             low, high = scores[0], scores[-1]
             drawn = np.where(quantile > 1 - (scores.mean() - low + effect) / (high - low), high, low)
         else:

@@ -34,6 +34,7 @@ PROSE = {
     "notes",
     "detail",
     "measure_words",
+    "unit_kind",
 }
 DESCRIPTIVE = {
     "guesses",

@@ -43,7 +43,7 @@ class _Driver:
             changed |= await self._poll()
             if changed:
                 await self._score()
-                sender.budget.exhausted = None
+                sender.budget.refused = None
                 if self._may_buy:
                     await claim_due(sender)
             refused = await self._create()

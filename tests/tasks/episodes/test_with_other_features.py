@@ -1,5 +1,6 @@
 """Agents and programs with reuse, baselines, batches, judges and later analyses. All replies are simulated."""
 
+import asyncio
 import re
 from contextlib import closing
 
@@ -8,6 +9,10 @@ import pytest
 import equipoise
 from equipoise.errors import InputError
 from equipoise.flows.pilots import pilot_study
+from equipoise.flows.protocol import Steps, run_unregistered
+from equipoise.results.conclusions import stop_text
+from equipoise.results.finding import finding
+from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.report.markdown import markdown_of
 from equipoise.tasks.report.preflight import preflight_sections
 from equipoise.units.messages import Transcript
@@ -152,3 +157,54 @@ def test_a_program_has_no_worst_case_to_quote_or_to_scale(tmp_path, provider):
 def test_a_local_pilot_cannot_replace_a_model_that_a_program_names(tmp_path, provider):
     with pytest.raises(InputError, match=r"asks for the model of seats\.model by name"):
         pilot_study(equipoise.load_study(program(tmp_path, provider)), 2, True)
+
+
+def test_preflight_expects_no_cost_of_a_program_s_looks(tmp_path, provider):
+    tested = CONTRAST.replace("steps", "score") + "[stopping]\nlooks = 2\n[dispatch]"
+    edit(program(tmp_path, provider, items=40), "[dispatch]", tested)
+    plan = equipoise.preflight(tmp_path)["stopping"]
+    assert (plan["expected_usd"], plan["expected_usd_without_effect"]) == (None, None)
+
+
+def test_an_episode_is_never_called_a_call_and_its_simulated_user_s_cost_is_named(tmp_path, provider):
+    edit(user_first(tmp_path, provider), 'control = "plain"', 'control = "plain"\nmeasure = "cost_usd"')
+    results = run_plain(tmp_path)
+    assert "the agent's cost of 1,000 episodes" in finding(results)
+    assert any("user cost $0.0048 more, which is $0.40 for 1,000 episodes" in flag for flag in results["flags"])
+    stop = {"look": 1, "looks": 2, "reason": "efficacy", "calls_saved": 40, "saved_usd": 0.5}
+    assert "saved 40 units, and about $0.50 besides the simulated user's cost" in stop_text(stop, results)
+
+
+def test_power_takes_a_program_s_steps_from_a_pilot_and_not_as_a_pass_or_a_fail(tmp_path, provider):
+    code = """
+def answer(messages, params):
+    return [ask(f"{messages} {n}") for n in range(3 + int(messages[0]["content"][-2]) % 2)][-1]
+"""
+    edit(program(tmp_path, provider, code, items=8), "[dispatch]", CONTRAST + "[dispatch]")
+    with pytest.raises(InputError, match="steps needs real values"):
+        equipoise.power(tmp_path)
+    asyncio.run(run_unregistered(pilot_study(equipoise.load_study(tmp_path), 8, False), Steps(Control()), "pilot"))
+    found = equipoise.power(tmp_path, pilot=True, items=[30], effects=[-1], simulations=5)
+    assert (found["assumptions"]["control_mean"], found["table"][0]["power"]) == (3.5, 1)
+
+
+def test_a_pilot_keeps_the_draws_that_a_test_of_pass_k_needs(tmp_path):
+    folder = shop_study(tmp_path, "http://127.0.0.1:9", items=20, top="draws = 3", more='over_draws = "all"')
+    pilot = pilot_study(equipoise.load_study(folder), 8, False)
+    assert (len(pilot.items), pilot.spec.draws) == (3, 3)
+
+
+def test_status_gives_the_reason_for_a_stop_only_until_the_run_goes_on(tmp_path, provider):
+    def answer(call):
+        seen.append(equipoise.status(tmp_path))
+        return "yes"
+
+    edit(program(tmp_path, provider, concurrency=1), "ceiling_usd = 1", "ceiling_usd = 0.0001")
+    run_plain(tmp_path)
+    stopped = equipoise.status(tmp_path)
+    assert (stopped["running"], "Raise the limit" in stopped["reasons"][0]) == (False, True)
+    edit(tmp_path, "ceiling_usd = 0.0001", "ceiling_usd = 1")
+    provider.answer, seen = answer, []
+    run_plain(tmp_path)
+    assert (seen[0]["running"], seen[0]["reasons"]) == (True, [])
+    assert finding(seen[0]).startswith("Another process is running")
