@@ -5,7 +5,6 @@ import json
 import secrets
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 from equipoise.errors import InputError
@@ -71,7 +70,7 @@ class Program(Source):
                 cast(Callable[[], Child], start), job.study.spec.dispatch.concurrency
             )
         serving: list[_Process] = []
-        began = monotonic()
+        stalled_before_s = self._stalls.total_s()
         answer = asyncio.wrap_future(self._pools[call.seat, call.arm].submit(call.body, session, serving))
         stopping = session and asyncio.create_task(_end_when_interrupted(session.inner_calls, serving))
         try:
@@ -89,7 +88,7 @@ class Program(Source):
             reply = reply.replace(key.encode(), b"[key]")
         if session is None:
             return RawReply(200, {}, reply, latency_s=round(seconds, 6))
-        stalled_s, limit_s = self._stalls.seconds_since(began), job.study.spec.dispatch.timeout_s
+        stalled_s, limit_s = self._stalls.total_s() - stalled_before_s, job.study.spec.dispatch.timeout_s
         return await _with_inner_calls(reply, seconds, stalled_s, session.inner_calls, limit_s)
 
     async def aclose(self) -> None:

@@ -7,26 +7,22 @@ TICK_S, STALL_S = 0.1, 1
 
 
 class Stalls:
-    """The spans of over STALL_S in which the running loop did nothing. Close it after use."""
+    """Adds up the spans of over STALL_S in which the running loop did nothing. Close it after use."""
 
     def __init__(self) -> None:
-        self._spans: list[tuple[float, float]] = []
-        self._seen_at = monotonic()
+        self._total_s, self._seen_at = 0.0, monotonic()
         self._tick()
 
     def close(self) -> None:
         self._timer.cancel()
 
-    def seconds_since(self, moment: float) -> float:
-        """Return how long the loop has stood still since a moment of `monotonic`."""
-        self._note_gap()
-        return sum(ended - max(began, moment) for began, ended in self._spans if ended > moment)
+    def total_s(self) -> float:
+        """Return how long the loop has stood still so far, with any stall that is just ending."""
+        before, self._seen_at = self._seen_at, monotonic()
+        if (gap_s := self._seen_at - before) > STALL_S:
+            self._total_s += gap_s
+        return self._total_s
 
     def _tick(self) -> None:
-        self._note_gap()
+        self.total_s()
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
-
-    def _note_gap(self) -> None:
-        before, self._seen_at = self._seen_at, monotonic()
-        if self._seen_at - before > STALL_S:
-            self._spans.append((before, self._seen_at))
