@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import isclose
 
-from equipoise.results.intervals import interval_cell, method_names
+from equipoise.results.arms import ArmMean
+from equipoise.results.intervals import CLUSTER_ROBUST, interval_cell, method_names
 from equipoise.results.records import Results
 from equipoise.results.scales import ArmEntry, Scale, arm_label, best_first, in_stage, main_measure, scale_of
 from equipoise.results.sections import Plot, Section
@@ -13,6 +15,13 @@ from equipoise.units.measure import OF_THE_CALL
 def arm_columns(entry: ArmEntry) -> dict[str, object]:
     """Return the cells that name an entry's arm, and its seat in a study that has several."""
     return {"seat": entry["seat"], "arm": entry["arm"]} if entry.get("seat") else {"arm": entry["arm"]}
+
+
+def arm_interval_cell(arm: ArmMean, ends: str) -> str:
+    """Return an arm's interval for a table. Scores that never varied give one of no width, which shows no precision."""
+    (low, high), method = arm["interval"], arm.get("interval_method")
+    has_no_width = method == CLUSTER_ROBUST and low is not None and high is not None and isclose(low, high)
+    return interval_cell("degenerate" if has_no_width else ends, method)
 
 
 def _scaled(scale: Scale, value: float | None) -> float | None:
@@ -45,11 +54,7 @@ def means_section(results: Results) -> Section:
     table = [
         arm_columns(arm)
         | {scale.words + stage: scale.value(arm["mean"], near)}
-        | {
-            level: interval_cell(
-                " to ".join(scale.value(end, near) for end in arm["interval"]), arm.get("interval_method")
-            )
-        }
+        | {level: arm_interval_cell(arm, " to ".join(scale.value(end, near) for end in arm["interval"]))}
         | {"items": arm["items"]}
         | ({"cut off": arm["cut_off"]} if any_cut_off else {})
         for arm in arms

@@ -11,7 +11,7 @@ from equipoise.results.records import Results
 from equipoise.results.scales import scale_of
 from equipoise.results.sections import Section
 from equipoise.results.wording import has_stages, number, range_text
-from equipoise.tasks.report.means import arm_columns
+from equipoise.tasks.report.means import arm_columns, arm_interval_cell
 from equipoise.units.measure import OF_THE_CALL
 
 
@@ -20,7 +20,7 @@ def _means(arms: Sequence[ArmMean]) -> list[dict[str, object]]:
     known = {arm["measure"] for arm in arms if arm["mean"] or (arm["mean"] == 0 and arm["measure"] != "cost_usd")}
     return [
         {"measure": arm["measure"], **arm_columns(arm), "mean": number(arm["mean"])}
-        | {f"{arm['level']:.0%} interval": interval_cell(range_text(arm["interval"]), arm.get("interval_method"))}
+        | {f"{arm['level']:.0%} interval": arm_interval_cell(arm, range_text(arm["interval"]))}
         | {"items": arm["items"]}
         for arm in arms
         if arm["measure"] in known

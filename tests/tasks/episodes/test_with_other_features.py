@@ -14,6 +14,7 @@ from equipoise.results.conclusions import stop_text
 from equipoise.results.finding import finding
 from equipoise.tasks.dispatch.control import Control
 from equipoise.tasks.report.markdown import markdown_of
+from equipoise.tasks.report.measures import arms_section
 from equipoise.tasks.report.preflight import preflight_sections
 from equipoise.units.messages import Transcript
 from tests.batch_provider import BatchProvider
@@ -173,6 +174,11 @@ def test_an_episode_is_never_called_a_call_and_its_simulated_user_s_cost_is_name
     assert any("user cost $0.0048 more, which is $0.40 for 1,000 episodes" in flag for flag in results["flags"])
     stop = {"look": 1, "looks": 2, "reason": "efficacy", "calls_saved": 40, "saved_usd": 0.5}
     assert "saved 40 units, and about $0.50 besides the simulated user's cost" in stop_text(stop, results)
+
+
+def test_counts_that_never_vary_are_not_shown_as_certain(tmp_path, provider):
+    table = arms_section(run_plain(program(tmp_path, provider))).table
+    assert [row["95% interval"] for row in table if row["measure"] == "steps"] == ["degenerate (cluster-robust t)"] * 2
 
 
 def test_power_takes_a_program_s_steps_from_a_pilot_and_not_as_a_pass_or_a_fail(tmp_path, provider):
