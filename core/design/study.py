@@ -128,6 +128,10 @@ class Study:
         named = (stage for stage in self.stages if stage.name == name or (name is None and stage.is_scored))
         return next(named, self.stages[0])
 
+    def needs_proxy(self, stage: Stage) -> bool:
+        """Return whether a seat of the stage is a program that calls its models through the proxy."""
+        return any(self.spec.seats[seat].uses for seat in stage.seats)
+
     def measures(self, stage: Stage) -> dict[str, Measure]:
         """Return a stage's score, the measures that it declares, and those of its calls."""
         score = [Measure("score", stage.score_range, stage.better)] if stage.score_range else []

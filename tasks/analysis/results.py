@@ -121,7 +121,7 @@ def analyse(
         "adapter": adapter,
     }
     stage = study.stage()
-    if stage.episodes or any(study.spec.seats[seat].uses for seat in stage.seats):
+    if stage.episodes or study.needs_proxy(stage):
         results["unit_kind"] = "episode_with_user" if stage.episodes and stage.episodes.other_seats else "episode"
     return as_json(results)
 

@@ -47,13 +47,14 @@ class Sender:
         self.first_replies = FirstReplies(job, stage.name, cells, signals)
         self.rejections = Rejections(job, stage.name, cells, signals)
         async with AsyncExitStack() as stack:
-            has_proxy = any(job.study.spec.seats[seat].uses for seat in stage.seats)
-            recorder = Recorder(job.run, self._rules, signals, has_proxy=has_proxy)
+            recorder = Recorder(job.run, self._rules, signals, has_proxy=job.study.needs_proxy(stage))
             self.recorder = await stack.enter_async_context(recorder)
             self.progress = StageProgress(job.run, stage.name, cells, self.recorder)
             self.budget = Budget(job, stage.name, self.recorder, signals)
             self.reader = stack.enter_context(Reader(job.study, stage))
-            program = Program(job, lambda call: InnerCalls(job.run, self.calls, self.calls.callers[call.id]))
+            program = Program(
+                job, lambda call, stalls: InnerCalls(job.run, self.calls, self.calls.callers[call.id], stalls)
+            )
             sources = open_sources(job, stage, program, stack)
             if stage.episodes and stage.episodes.toolboxes:
                 stack.callback(stage.episodes.toolboxes.close)

@@ -25,7 +25,7 @@ def plan_reuse(study: Study, earlier: "Earlier | None") -> tuple[Collection[str]
     text = f"{plan['reused']:,} reused from earlier runs, and {plan['to_send']:,} to send"
     if reused and any(seat.wire.local for seat in study.spec.seats.values()):
         text += ", if the local model's files are unchanged"
-    if any(study.spec.seats[seat].uses for seat in first.seats):
+    if study.needs_proxy(first):
         text += ". A program runs again, and its own calls reuse what they can"
     elif first.episodes:
         text += " among the episodes' first calls. Later calls reuse what they can too, but all are priced in full"

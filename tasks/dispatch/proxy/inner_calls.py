@@ -15,6 +15,7 @@ from equipoise.ledger.owed import reply_body
 from equipoise.ledger.run import Run
 from equipoise.tasks.dispatch.calls import CallDropped, Caller, Calls, SeatGivenUp
 from equipoise.tasks.dispatch.proxy.requests import InnerRequest, Refusal
+from equipoise.tasks.dispatch.proxy.stalls import Stalls
 from equipoise.tasks.dispatch.signals import Halted, PaidWork
 from equipoise.tasks.dispatch.sources.source import Suspended
 
@@ -34,8 +35,9 @@ class _InFlight:
 class InnerCalls:
     """One run of the program. A request that an earlier run of it paid for gets its stored reply."""
 
-    def __init__(self, run: Run, calls: Calls, caller: Caller) -> None:
+    def __init__(self, run: Run, calls: Calls, caller: Caller, stalls: Stalls) -> None:
         self._run, self._calls, self._caller = run, calls, caller
+        self._stalls, self._stalled_before_s = stalls, stalls.total_s()
         inner = (step.call for step in caller.owed.steps if step.call.purpose == "inner")
         self._stored = [call for call in inner if call.id not in caller.inner]
         self._asked: dict[str, Call] = {}
@@ -56,6 +58,11 @@ class InnerCalls:
         now = monotonic()
         waits = [(began, min(ended, now)) for began, ended in self._waits]
         return max(_covered_s(waits) - _covered_s(self._at_provider), 0)
+
+    @property
+    def stalled_s(self) -> float:
+        """How long Equipoise stood still while it ran."""
+        return self._stalls.total_s() - self._stalled_before_s
 
     async def answer(
         self, request: InnerRequest, headers: Mapping[str, str], has_hung_up: Callable[[], bool], *, is_retry: bool

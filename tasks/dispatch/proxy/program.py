@@ -52,13 +52,12 @@ class _Process:
 class Program(Source):
     """A user's function or command. No process serves two arms, or two calls at once, so nothing leaks between them."""
 
-    def __init__(self, job: Job, inner_calls_of: Callable[[Call], InnerCalls]) -> None:
+    def __init__(self, job: Job, inner_calls_of: Callable[[Call, Stalls], InnerCalls]) -> None:
         self._job, self._inner_calls_of = job, inner_calls_of
         self._pools: dict[tuple[str, str], Pool] = {}
         self._proxy: Proxy | None = None
         self._address = NO_PROXY_YET
         self._starting = asyncio.Lock()
-        self._stalls = Stalls()
 
     async def exchange(self, call: Call) -> RawReply:
         """Run the user's program on a request, and return its reply with the ids of its model calls."""
@@ -70,7 +69,6 @@ class Program(Source):
                 cast(Callable[[], Child], start), job.study.spec.dispatch.concurrency
             )
         serving: list[_Process] = []
-        stalled_before_s = self._stalls.total_s()
         answer = asyncio.wrap_future(self._pools[call.seat, call.arm].submit(call.body, session, serving))
         stopping = session and asyncio.create_task(_end_when_interrupted(session.inner_calls, serving))
         try:
@@ -88,11 +86,9 @@ class Program(Source):
             reply = reply.replace(key.encode(), b"[key]")
         if session is None:
             return RawReply(200, {}, reply, latency_s=round(seconds, 6))
-        stalled_s, limit_s = self._stalls.total_s() - stalled_before_s, job.study.spec.dispatch.timeout_s
-        return await _with_inner_calls(reply, seconds, stalled_s, session.inner_calls, limit_s)
+        return await _with_inner_calls(reply, seconds, session.inner_calls, job.study.spec.dispatch.timeout_s)
 
     async def aclose(self) -> None:
-        self._stalls.close()
         for pool in self._pools.values():
             pool.close()
         if self._proxy:
@@ -107,14 +103,13 @@ class Program(Source):
                 self._proxy = Proxy()
                 self._address = await self._proxy.start()
         seats = self._job.study.spec.seats
-        return Session({used: seats[used] for used in seats[call.seat].uses}, self._inner_calls_of(call))
+        inner_calls = self._inner_calls_of(call, self._proxy.stalls)
+        return Session({used: seats[used] for used in seats[call.seat].uses}, inner_calls)
 
 
-async def _with_inner_calls(
-    reply: bytes, seconds: float, stalled_s: float, inner_calls: InnerCalls, limit_s: float
-) -> RawReply:
+async def _with_inner_calls(reply: bytes, seconds: float, inner_calls: InnerCalls, limit_s: float) -> RawReply:
     """Return a program's reply with the ids of its calls, or else the reason why it could not finish."""
-    held_s, made = inner_calls.held_s, await inner_calls.wait_for_calls()
+    held_s, stalled_s, made = inner_calls.held_s, inner_calls.stalled_s, await inner_calls.wait_for_calls()
     if inner_calls.interrupted.is_set():
         return RawReply(None, {}, b"", ("not_connected", "the run stopped before the program had finished"))
     if seconds >= limit_s and max(held_s, stalled_s) > MOST_HELD * limit_s:

@@ -11,6 +11,7 @@ from aiohttp import web
 from equipoise.spec.seats import Seat
 from equipoise.tasks.dispatch.proxy.inner_calls import InnerCalls
 from equipoise.tasks.dispatch.proxy.requests import MOST_REQUEST_BYTES, Refusal, inner_request
+from equipoise.tasks.dispatch.proxy.stalls import Stalls
 from equipoise.tasks.wire import PROXIED
 from equipoise.tasks.wire.format import ProxiedFormat
 
@@ -32,6 +33,7 @@ class Proxy:
     def __init__(self) -> None:
         self.sessions: dict[str, Session] = {}
         """By token."""
+        self.stalls = Stalls()
         self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.1)
 
     async def start(self) -> str:
@@ -41,6 +43,7 @@ class Proxy:
         return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def aclose(self) -> None:
+        self.stalls.close()
         await self._runner.cleanup()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
