@@ -1,5 +1,6 @@
 """The one decision on all of a run's claims and its drift alarm."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from equipoise.errors import counted, listed_in_words
@@ -11,7 +12,7 @@ MOST_NAMED = 4
 
 def gate_of(results: Results) -> Decision | None:
     """Return the gate's decision, or None if the run has neither a claim nor a monitor."""
-    decisions = set(_decisions(results).values())
+    decisions = {decision for _, decision in _decisions(results)}
     drift = results.get("drift")
     if "fail" in decisions or (drift and drift["alarm"]):
         return "fail"
@@ -23,15 +24,14 @@ def gate_of(results: Results) -> Decision | None:
     return "pass" if results.get("unchanged") else None
 
 
-def _decisions(results: Results) -> dict[str, str]:
-    """Return the decision on each claim, as the run's errata leave it. One that they put in doubt is inconclusive."""
+def _decisions(results: Results) -> Iterator[tuple[str, str]]:
+    """Yield each claim's name and its decision after the errata. One that they put in doubt is inconclusive."""
     corrected: dict[str, Any] = {}
     is_relabelled = False
     for erratum in results.get("errata", ()):
         if "restated" in erratum:  # It lists its changes against the stored results, not against earlier errata.
             corrected, is_relabelled = {}, bool(erratum["restated"]["labels"])
         corrected |= {figure["figure"]: figure.get("replacement") for figure in erratum["figures"]}
-    decisions: dict[str, str] = {}
     for at, contrast in enumerate(results["contrasts"]):
         if stored := contrast.get("decision"):
             place = f"contrasts[{at}].decision"
@@ -39,14 +39,13 @@ def _decisions(results: Results) -> dict[str, str]:
             # An erratum corrects the judge's scores, and says nothing of the decision on people's labels.
             labels_are_stale = "labels" in contrast and (is_relabelled or place in corrected)
             stands = corrected.get("status", "complete") == "complete" and not labels_are_stale
-            decisions[contrast["name"]] = decision if stands and decision in ("pass", "fail") else "inconclusive"
-    return decisions
+            yield contrast["name"], decision if stands and decision in ("pass", "fail") else "inconclusive"
 
 
 def gate_sentence(results: Results) -> str:
     """Return the one answer for all of a run's claims, or "" if it has none or supports no conclusion."""
     names: dict[str, list[str]] = {"pass": [], "fail": [], "inconclusive": []}
-    for name, decision in _decisions(results).items():
+    for name, decision in _decisions(results):
         names[decision].append(name)
     total = sum(map(len, names.values()))
     if not total or results["status"] in ("void", "stopped"):

@@ -189,11 +189,12 @@ def _restate(run: Run, source: Path, relabel: Mapping[str, str], number: int) ->
     results = restated_results(study, run, labels, number)
     content = (json.dumps(results, indent=1) + "\n").encode()
     run.ledger.store({sha256(content): content})
-    has_labels = any(labels.get("corrected") for labels in run.events(events.Agreement))
+    people_corrected = any(label_set.get("corrected") for label_set in run.events(events.Agreement))
+    caveat = " This is on the judge's scores alone, without people's labels." if people_corrected else ""
     record = Restatement(
         labels=labels,
         status=results["status"],
-        finding=finding(results) + " This is on the judge's scores alone, without people's labels." * has_labels,
+        finding=finding(results) + caveat,
         report=results["report"] or "",
         results=sha256(content),
     )

@@ -125,7 +125,7 @@ def history_page(history: History, name: str) -> str:
 def _past_run(run: Run, results: Results, before: PastRun | None) -> PastRun:
     """Return what the history keeps of one run."""
     served, rulebook, seal = _served(run, results), results.get("rulebook", 1), results["seal"]
-    accepted = run.last(events.Accepted)
+    accepted, errata = run.last(events.Accepted), run.events(events.Erratum)
     return {
         "run": run.number,
         "status": results["status"],
@@ -140,12 +140,12 @@ def _past_run(run: Run, results: Results, before: PastRun | None) -> PastRun:
         "served": served,
         "served_changed": before is not None and served != before["served"],
         "contrasts": [cast(ContrastResult, {key: entry.get(key) for key in _KEPT}) for entry in results["contrasts"]],
-        "errata": [_past_erratum(erratum, results) for erratum in run.events(events.Erratum)],
+        "errata": [_past_erratum(erratum, results) for erratum in errata],
         "arms": results.get("arms", []),
         "measure_words": results.get("measure_words", []),
         "unit_kind": results.get("unit_kind"),
         "ranking": results.get("ranking"),
-        "gate": gate_of(results | {"errata": run.events(events.Erratum)}),
+        "gate": gate_of(results | {"errata": errata}),
         "drift": results.get("drift"),
         "accepted": accepted["reason"] if accepted else None,
     }
